@@ -1,0 +1,2 @@
+name: td3
+exploration_noise: 0.1

@@ -1,0 +1,1 @@
+id: MountainCar-v0

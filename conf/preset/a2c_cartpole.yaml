@@ -1,0 +1,6 @@
+# @package _global_
+total_timesteps: 200000
+num_envs: 8
+algo:
+  learning_rate: 1e-3
+  learning_rate_schedule: linear

@@ -1,0 +1,2 @@
+# @package _global_
+# No preset: only the defaults and the group files apply.

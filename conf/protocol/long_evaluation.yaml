@@ -1,0 +1,4 @@
+# @package _global_
+env:
+  evaluation:
+    max_episode_steps: 2000

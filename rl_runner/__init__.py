@@ -1,0 +1,69 @@
+"""A fast reinforcement-learning experiment runner. docs/python-api.md lists what is public."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from rl_runner.api import (
+        A2C,
+        DQN,
+        PPO,
+        SAC,
+        TD3,
+        NoisyDQN,
+        load,
+        train,
+        train_a2c,
+        train_dqn,
+        train_noisy_dqn,
+        train_ppo,
+        train_sac,
+        train_td3,
+    )
+    from rl_runner.cli.compose import load_config
+    from rl_runner.config import TrainConfig
+    from rl_runner.errors import InputError
+    from rl_runner.runtime.callbacks import Callback, TrainResult
+
+__all__ = [
+    "A2C",
+    "DQN",
+    "PPO",
+    "SAC",
+    "TD3",
+    "Callback",
+    "InputError",
+    "NoisyDQN",
+    "TrainConfig",
+    "TrainResult",
+    "load",
+    "load_config",
+    "train",
+    "train_a2c",
+    "train_dqn",
+    "train_noisy_dqn",
+    "train_ppo",
+    "train_sac",
+    "train_td3",
+]
+
+_OUTSIDE_API = {
+    "Callback": "runtime.callbacks",
+    "InputError": "errors",
+    "TrainConfig": "config",
+    "TrainResult": "runtime.callbacks",
+    "load_config": "cli.compose",
+}
+
+
+def __getattr__(name: str) -> Any:
+    # Lazy, so that `--help` does not wait for torch.
+    if name in ("algorithms", "models", "registry"):
+        return import_module(f"{__name__}.{name}")
+    if name in __all__:
+        return getattr(import_module(f"{__name__}.{_OUTSIDE_API.get(name, 'api')}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

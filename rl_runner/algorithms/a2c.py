@@ -1,0 +1,62 @@
+"""A2C: the synchronous form of Mnih et al. (2016), "Asynchronous Methods for Deep RL"."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from torch import Tensor
+
+from rl_runner.algorithms.base import Metrics, UpdateResult, detached, require_shape
+from rl_runner.algorithms.on_policy import OnPolicyAlgorithm, OnPolicySettings, actor_critic_loss
+from rl_runner.algorithms.optimizers import RMSprop
+from rl_runner.batches import RolloutBatch
+from rl_runner.settings import setting
+
+
+@dataclass(frozen=True, kw_only=True)
+class A2CSettings(OnPolicySettings):
+    learning_rate: float = 7e-4
+    num_steps: int = 5
+    gae_lambda: float = 1.0
+    rmsprop: Literal["torch", "tensorflow"] = setting(
+        "torch", "whose RMSprop: torch, or tensorflow with its gentler first steps"
+    )
+
+
+def a2c_loss(
+    batch: RolloutBatch,
+    log_probs: Tensor,
+    values: Tensor,
+    entropy: Tensor,
+    *,
+    ent_coef: float = A2CSettings.ent_coef,
+    vf_coef: float = A2CSettings.vf_coef,
+) -> Metrics:
+    """The policy gradient with raw advantages. The three tensors are the model's, each [batch]."""
+    require_shape(batch.advantages.shape, log_probs=log_probs)
+    policy_loss = -(batch.advantages * log_probs).mean()
+    return actor_critic_loss(policy_loss, values, batch.returns, entropy, ent_coef, vf_coef)
+
+
+class A2C(OnPolicyAlgorithm[A2CSettings]):
+    settings_class = A2CSettings
+
+    def build_optimizer(self) -> RMSprop:
+        return RMSprop(
+            self.model.parameters(),
+            self.learning_rate,
+            self.settings.max_grad_norm,
+            like_tensorflow=self.settings.rmsprop == "tensorflow",
+        )
+
+    def update(self, batch: RolloutBatch) -> UpdateResult:
+        """One gradient step on the whole rollout."""
+        self.gradient_steps += 1
+        return UpdateResult(self.update_model(batch), 1)
+
+    def update_model(self, batch: RolloutBatch) -> Metrics:
+        settings = self.settings
+        metrics = a2c_loss(
+            batch, *self.evaluate(batch), ent_coef=settings.ent_coef, vf_coef=settings.vf_coef
+        )
+        self.optimizer.minimize(metrics["loss"])
+        return detached(metrics)

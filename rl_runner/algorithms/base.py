@@ -1,0 +1,162 @@
+"""What every algorithm shares: its common settings, its policy, its clock and its saved state."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
+
+import torch
+from gymnasium import Space
+from torch import Tensor
+
+from rl_runner.errors import InputError
+from rl_runner.models.mlp import Activation
+from rl_runner.models.policy import ActingNetwork, Policy
+from rl_runner.models.preprocessing import Preprocessor
+from rl_runner.randomness import Stream, seeded_globals
+from rl_runner.settings import Settings, setting
+from rl_runner.spaces import ActionKind, ActionLayout, ObservationLayout
+from rl_runner.tensors import Observations
+
+Metrics = dict[str, Tensor]
+Schedule = Literal["constant", "linear"]
+
+
+class UpdateResult(NamedTuple):
+    metrics: Metrics
+    num_gradient_steps: int
+    priorities: Tensor | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class AlgorithmSettings(Settings):
+    prefix = "algo."
+
+    learning_rate: float = setting(3e-4, "the optimiser's step size", at_least=0)
+    learning_rate_schedule: Schedule = setting("constant", "constant, or linear to 0 over the run")
+    gamma: float = setting(0.99, "discount for each env step", at_least=0, at_most=1)
+    hidden_sizes: tuple[int, ...] = setting((64, 64), "units in each hidden layer", at_least=1)
+    activation: Activation = setting("relu", "relu, tanh, elu or silu")
+    max_grad_norm: float | None = setting(None, "limit on the gradient's norm; null: none", above=0)
+    normalize_observations: bool = setting(
+        False, "standardise observations, other than images, by running statistics"
+    )
+
+
+SettingsT = TypeVar("SettingsT", bound=AlgorithmSettings)
+
+
+class Algorithm(Generic[SettingsT]):
+    """Networks, optimisers and one update rule. Keyword arguments are the `algo.*` settings."""
+
+    settings_class: type[SettingsT]
+    action_kinds: ClassVar[tuple[ActionKind, ...]]
+
+    def __init__(
+        self,
+        observation_space: Space,
+        action_space: Space,
+        *,
+        seed: int = 0,
+        device: str = "cpu",
+        **settings: Any,
+    ) -> None:
+        self.settings = self.settings_class.from_mapping(settings)
+        self.observation_layout = ObservationLayout(observation_space)
+        self.action_layout = ActionLayout(action_space)
+        if self.action_layout.kind not in self.action_kinds:
+            raise InputError(f"{type(self).__name__} cannot act in {action_space}.")
+        self.device = torch.device(device)
+        self.exploration_noise = Stream(seed, "exploration", self.device)
+        self.update_noise = Stream(seed, "updates", self.device)
+        self.env_steps = 0
+        self.gradient_steps = 0
+        self.learning_rate = self.scalar(self.settings.learning_rate)
+        self.preprocessor = Preprocessor(
+            self.observation_layout, self.settings.normalize_observations
+        )
+        with seeded_globals(seed, "initialisation"):
+            network = self.build()
+        self.policy = Policy(self.preprocessor, network, self.action_layout).to(self.device)
+        self._decoder = self.policy.decoder
+
+    def build(self) -> ActingNetwork:
+        """Make the networks and optimisers, as attributes, and return the network that acts."""
+        raise NotImplementedError
+
+    def update(self, batch: Any) -> UpdateResult:
+        raise NotImplementedError
+
+    def advance(self, env_steps: int, progress: float) -> None:
+        """Tell the algorithm the time: env steps so far, and the share of the run that is done."""
+        self.env_steps = env_steps
+        if self.settings.learning_rate_schedule == "linear":
+            self.learning_rate.fill_(self.settings.learning_rate * (1 - progress))
+
+    def scheduled_values(self) -> dict[str, float]:
+        """What changes with time, for the log."""
+        return {"learning_rate": float(self.learning_rate)}
+
+    def scalar(self, value: float) -> Tensor:
+        """A value that changes during a run has to be a tensor, for a traced update to see it."""
+        return torch.tensor(value, dtype=torch.float32, device=self.device)
+
+    def observe(self, observations: Observations) -> Observations:
+        """`prepare`, for fresh observations: they also move the running statistics."""
+        return observations if self.preprocessor.is_identity else self._observe(observations)
+
+    def prepare(self, observations: Observations) -> Observations:
+        """The env's observations as the networks take them."""
+        return observations if self.preprocessor.is_identity else self._prepare(observations)
+
+    def to_env(self, actions: Tensor) -> Tensor:
+        """Actions in the env's own unit, shape and dtype."""
+        return actions if self._decoder.is_identity else self._to_env(actions)
+
+    def _observe(self, observations: Observations) -> Observations:
+        return self.preprocessor(observations, learn=True)
+
+    def _prepare(self, observations: Observations) -> Observations:
+        return self.preprocessor(observations)
+
+    def _to_env(self, actions: Tensor) -> Tensor:
+        return self._decoder(actions)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The counters, and every public attribute that is a tensor or has a `state_dict`."""
+        parts = {
+            name: part.detach() if isinstance(part, Tensor) else part.state_dict()
+            for name, part in self._stateful_parts().items()
+        }
+        return {"env_steps": self.env_steps, "gradient_steps": self.gradient_steps, **parts}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.env_steps, self.gradient_steps = state["env_steps"], state["gradient_steps"]
+        for name, part in self._stateful_parts().items():
+            if isinstance(part, Tensor):
+                part.detach().copy_(state[name])
+            else:
+                part.load_state_dict(state[name])
+
+    def _stateful_parts(self) -> dict[str, Any]:
+        return {
+            name: part
+            for name, part in vars(self).items()
+            if not name.startswith("_")
+            and part is not self.policy  # made of the other parts
+            and (isinstance(part, Tensor) or hasattr(part, "state_dict"))
+        }
+
+
+def crossings(interval: int, before: int, after: int) -> int:
+    """How many multiples of `interval` lie in (before, after]. An interval of 0 has none."""
+    return after // interval - before // interval if interval else 0
+
+
+def require_shape(shape: torch.Size, **tensors: Tensor) -> None:
+    """Refuse what would broadcast: [batch, 1] against [batch] gives a wrong loss silently."""
+    for name, tensor in tensors.items():
+        if tensor.shape != shape:
+            raise ValueError(f"{name} has the shape {list(tensor.shape)}, not {list(shape)}.")
+
+
+def detached(metrics: Metrics) -> Metrics:
+    return {name: value.detach() for name, value in metrics.items()}

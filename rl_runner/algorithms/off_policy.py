@@ -1,0 +1,74 @@
+"""What the algorithms that learn from replay share."""
+
+from dataclasses import dataclass
+from typing import Literal, TypeVar
+
+from torch import Tensor, nn
+from torch.nn import functional
+
+from rl_runner.algorithms.base import Algorithm, AlgorithmSettings
+from rl_runner.models.critics import StackedCritics
+from rl_runner.models.encoders import behind, make_encoder
+from rl_runner.models.mlp import MLP
+from rl_runner.settings import setting
+from rl_runner.tensors import Observations
+
+LossKind = Literal["mse", "huber"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class OffPolicySettings(AlgorithmSettings):
+    hidden_sizes: tuple[int, ...] = (256, 256)
+    batch_size: int = setting(256, "transitions in a gradient step", at_least=1)
+    buffer_capacity: int = setting(1_000_000, "transitions kept for replay", at_least=1)
+    learning_starts: int = setting(
+        1000, "env steps of random actions before the first update", at_least=0
+    )
+    train_frequency: int = setting(1, "env steps between rounds of updates", at_least=1)
+    gradient_steps: int = setting(1, "gradient steps in a round", at_least=1)
+    tau: float = setting(0.005, "share of the way that a target network moves", above=0, at_most=1)
+    loss: LossKind = setting("mse", "loss on the TD error: mse or huber")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ContinuousSettings(OffPolicySettings):
+    n_critics: int = setting(2, "critics in the ensemble", at_least=1)
+
+
+SettingsT = TypeVar("SettingsT", bound=OffPolicySettings)
+ContinuousSettingsT = TypeVar("ContinuousSettingsT", bound=ContinuousSettings)
+
+
+class OffPolicyAlgorithm(Algorithm[SettingsT]):
+    def explore(self, observations: Observations) -> Tensor:
+        """The actions to take while training."""
+        raise NotImplementedError
+
+
+class ContinuousAlgorithm(OffPolicyAlgorithm[ContinuousSettingsT]):
+    """An actor and an ensemble of critics. With images, each of the two has its own encoder."""
+
+    action_kinds = ("bounded",)
+
+    def build_actor_network(self, outputs: int) -> nn.Module:
+        encoder, size = make_encoder(self.observation_layout)
+        network = MLP([size, *self.settings.hidden_sizes, outputs], self.settings.activation)
+        return behind(encoder, network).to(self.device)
+
+    def build_critic_network(self) -> nn.Module:
+        settings = self.settings
+        encoder, size = make_encoder(self.observation_layout)
+        sizes = [size + self.action_layout.size, *settings.hidden_sizes]
+        network = StackedCritics(sizes, settings.activation, settings.n_critics)
+        return behind(encoder, network).to(self.device)
+
+
+def td_loss(values: Tensor, target: Tensor, kind: LossKind) -> Tensor:
+    """The mean loss of `values`, [batch], or the sum of such means for [critics, batch]."""
+    if target.ndim != 1 or values.shape[-1] != len(target):
+        raise ValueError(
+            f"Values of the shape {list(values.shape)} need a target of the shape [batch], "
+            f"not {list(target.shape)}. Are the rewards and discounts [batch]?"
+        )
+    loss = functional.mse_loss if kind == "mse" else functional.huber_loss
+    return loss(values, target.expand_as(values), reduction="sum") / len(target)

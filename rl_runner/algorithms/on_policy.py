@@ -1,0 +1,102 @@
+"""What PPO and A2C share: their settings, their model, how they act, and the loss's other terms."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from rl_runner.algorithms.base import Algorithm, AlgorithmSettings, Metrics, require_shape
+from rl_runner.algorithms.optimizers import Optimizer
+from rl_runner.batches import RolloutBatch
+from rl_runner.models.actor_critic import ActorCritic
+from rl_runner.models.distributions import distribution_for
+from rl_runner.models.mlp import Activation
+from rl_runner.settings import setting
+from rl_runner.tensors import Observations, batch_size_of
+
+
+@dataclass(frozen=True, kw_only=True)
+class OnPolicySettings(AlgorithmSettings):
+    activation: Activation = "tanh"
+    max_grad_norm: float | None = 0.5
+    num_steps: int = setting(2048, "env steps of each env in a rollout", at_least=1)
+    gae_lambda: float = setting(0.95, "lambda of the advantage estimate", at_least=0, at_most=1)
+    ent_coef: float = setting(0.0, "weight of the entropy bonus", at_least=0)
+    vf_coef: float = setting(0.5, "weight of the value loss", at_least=0)
+    normalize_rewards: bool = setting(
+        False, "divide rewards by the running deviation of the discounted return"
+    )
+    log_std_init: float = setting(
+        0.0, "first log deviation of Box actions, whose range is 2", at_least=-20, at_most=20
+    )
+    orthogonal_init: bool = setting(True, "orthogonal first weights; false: torch's default")
+
+
+class Decision(NamedTuple):
+    actions: Tensor
+    log_probs: Tensor
+    values: Tensor
+
+
+SettingsT = TypeVar("SettingsT", bound=OnPolicySettings)
+
+
+class OnPolicyAlgorithm(Algorithm[SettingsT]):
+    action_kinds = ("discrete", "multi_discrete", "bounded", "unbounded")
+
+    def build(self) -> ActorCritic:
+        settings = self.settings
+        distribution = distribution_for(self.action_layout, settings.log_std_init)
+        self.model = ActorCritic(
+            self.observation_layout, distribution, settings.hidden_sizes, settings.activation
+        )
+        if settings.orthogonal_init:
+            self.model.initialize_orthogonally()
+        self.model.to(self.device)
+        self.optimizer = self.build_optimizer()
+        return self.model
+
+    def build_optimizer(self) -> Optimizer:
+        raise NotImplementedError
+
+    def explore(self, observations: Observations) -> Decision:
+        noise = self.model.draw_noise(self.exploration_noise, batch_size_of(observations))
+        return self.decide(observations, noise)
+
+    @torch.no_grad()
+    def decide(self, observations: Observations, noise: Tensor) -> Decision:
+        outputs, values = self.model(observations)
+        actions = self.model.distribution.choose(outputs, noise)
+        log_probs, _ = self.model.distribution.score(outputs, actions)
+        return Decision(actions, log_probs, values)
+
+    @torch.no_grad()
+    def value(self, observations: Observations) -> Tensor:
+        return self.model.value(observations)
+
+    def evaluate(self, batch: RolloutBatch) -> tuple[Tensor, Tensor, Tensor]:
+        """The current log-probabilities of the batch's actions, the values and the entropies."""
+        outputs, values = self.model(batch.observations)
+        log_probs, entropy = self.model.distribution.score(outputs, batch.actions)
+        return log_probs, values, entropy
+
+
+def actor_critic_loss(
+    policy_loss: Tensor,
+    values: Tensor,
+    returns: Tensor,
+    entropy: Tensor,
+    ent_coef: float,
+    vf_coef: float,
+) -> Metrics:
+    require_shape(returns.shape, values=values, entropy=entropy)
+    value_loss = functional.mse_loss(values, returns)
+    entropy_loss = -entropy.mean()
+    return {
+        "loss": policy_loss.add(value_loss, alpha=vf_coef).add(entropy_loss, alpha=ent_coef),
+        "policy_loss": policy_loss,
+        "value_loss": value_loss,
+        "entropy_loss": entropy_loss,
+    }

@@ -1,0 +1,91 @@
+"""PPO: Schulman et al. (2017), "Proximal Policy Optimization Algorithms"."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from rl_runner.algorithms.base import Metrics, Schedule, UpdateResult, detached, require_shape
+from rl_runner.algorithms.on_policy import OnPolicyAlgorithm, OnPolicySettings, actor_critic_loss
+from rl_runner.algorithms.optimizers import Adam
+from rl_runner.batches import RolloutBatch
+from rl_runner.models.actor_critic import ActorCritic
+from rl_runner.settings import setting
+
+
+@dataclass(frozen=True, kw_only=True)
+class PPOSettings(OnPolicySettings):
+    update_epochs: int = setting(10, "passes over each rollout", at_least=1)
+    minibatch_size: int = setting(64, "transitions in a gradient step", at_least=1)
+    clip_coef: float = setting(0.2, "how far the probability ratio may move from 1", above=0)
+    clip_coef_schedule: Schedule = setting("constant", "constant, or linear to 0 over the run")
+
+
+def ppo_loss(
+    batch: RolloutBatch,
+    log_probs: Tensor,
+    values: Tensor,
+    entropy: Tensor,
+    *,
+    clip_coef: Tensor | float = PPOSettings.clip_coef,
+    ent_coef: float = PPOSettings.ent_coef,
+    vf_coef: float = PPOSettings.vf_coef,
+) -> Metrics:
+    """The clipped objective. The three tensors are the model's, each [batch]."""
+    require_shape(log_probs.shape, old_log_probs=batch.log_probs, advantages=batch.advantages)
+    log_ratio = log_probs - batch.log_probs
+    ratio = log_ratio.exp()
+    clip = torch.as_tensor(clip_coef, device=ratio.device)
+    clipped = ratio.clamp(1 - clip, 1 + clip)
+    policy_loss = -torch.minimum(ratio * batch.advantages, clipped * batch.advantages).mean()
+    metrics = actor_critic_loss(policy_loss, values, batch.returns, entropy, ent_coef, vf_coef)
+    with torch.no_grad():
+        metrics["approx_kl"] = (ratio - 1 - log_ratio).mean()
+        metrics["clip_fraction"] = (clipped != ratio).float().mean()
+    return metrics
+
+
+class PPO(OnPolicyAlgorithm[PPOSettings]):
+    settings_class = PPOSettings
+
+    def build(self) -> ActorCritic:
+        self.clip_coef = self.scalar(self.settings.clip_coef)
+        return super().build()
+
+    def build_optimizer(self) -> Adam:
+        limit = self.settings.max_grad_norm
+        return Adam(self.model.parameters(), self.learning_rate, limit, eps=1e-5)
+
+    def advance(self, env_steps: int, progress: float) -> None:
+        super().advance(env_steps, progress)
+        if self.settings.clip_coef_schedule == "linear":
+            self.clip_coef.fill_(self.settings.clip_coef * (1 - progress))
+
+    def scheduled_values(self) -> dict[str, float]:
+        return {**super().scheduled_values(), "clip_coef": float(self.clip_coef)}
+
+    def update(self, batch: RolloutBatch) -> UpdateResult:
+        """Epochs of shuffled minibatches. The metrics are their means."""
+        steps = []
+        for _ in range(self.settings.update_epochs):
+            order = self.update_noise.permutation(len(batch.actions))
+            for indices in order.split(self.settings.minibatch_size):
+                steps.append(self.update_minibatch(batch, indices))
+        self.gradient_steps += len(steps)
+        means = {name: torch.stack([step[name] for step in steps]).mean() for name in steps[0]}
+        return UpdateResult(means, len(steps))
+
+    def update_minibatch(self, rollout: RolloutBatch, indices: Tensor) -> Metrics:
+        batch = rollout.select(indices)
+        if len(indices) > 1:
+            deviation, mean = batch.advantages.std(), batch.advantages.mean()
+            batch = batch._replace(advantages=(batch.advantages - mean) / (deviation + 1e-8))
+        metrics = ppo_loss(
+            batch,
+            *self.evaluate(batch),
+            clip_coef=self.clip_coef,
+            ent_coef=self.settings.ent_coef,
+            vf_coef=self.settings.vf_coef,
+        )
+        self.optimizer.minimize(metrics["loss"])
+        return detached(metrics)

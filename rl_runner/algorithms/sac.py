@@ -1,0 +1,129 @@
+"""SAC: Haarnoja et al. (2018), "Soft Actor-Critic Algorithms and Applications"."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from rl_runner.algorithms.base import Metrics, UpdateResult, detached
+from rl_runner.algorithms.off_policy import (
+    ContinuousAlgorithm,
+    ContinuousSettings,
+    LossKind,
+    td_loss,
+)
+from rl_runner.algorithms.optimizers import Adam
+from rl_runner.batches import ReplayBatch
+from rl_runner.models.actors import SquashedGaussianActor
+from rl_runner.models.critics import CriticEnsemble
+from rl_runner.settings import setting
+from rl_runner.tensors import Observations, batch_size_of
+
+
+@dataclass(frozen=True, kw_only=True)
+class SACSettings(ContinuousSettings):
+    alpha: float | Literal["auto"] = setting(
+        0.2, "weight of the entropy; auto learns it, starting from 1", at_least=0
+    )
+
+
+def sac_critic_loss(
+    actor: SquashedGaussianActor,
+    critic: CriticEnsemble,
+    batch: ReplayBatch,
+    next_noise: Tensor,
+    alpha: Tensor | float,
+    loss: LossKind,
+) -> Metrics:
+    """Every critic's distance from the soft target. Next actions are the current actor's."""
+    with torch.no_grad():
+        next_actions, log_probs = actor.sample(batch.next_observations, next_noise)
+        next_values = critic.lowest_target(batch.next_observations, next_actions)
+        target = batch.rewards + batch.discounts * (next_values - alpha * log_probs)  # [batch]
+    values = critic(batch.observations, batch.actions)  # [critics, batch]
+    return {"critic_loss": 0.5 * td_loss(values, target, loss), "target_q_mean": target.mean()}
+
+
+def sac_actor_loss(
+    actor: SquashedGaussianActor,
+    critic: CriticEnsemble,
+    observations: Observations,
+    noise: Tensor,
+    alpha: Tensor | float,
+) -> Metrics:
+    """Minus the soft value of the actor's actions. `entropy_term` is alpha times the entropy."""
+    actions, log_probs = actor.sample(observations, noise)
+    entropy = -log_probs.mean()
+    entropy_term = alpha * entropy
+    value = critic(observations, actions).min(dim=0).values.mean()
+    return {"actor_loss": -(value + entropy_term), "entropy_term": entropy_term, "entropy": entropy}
+
+
+def sac_loss(
+    actor: SquashedGaussianActor,
+    critic: CriticEnsemble,
+    batch: ReplayBatch,
+    noise: Tensor,
+    next_noise: Tensor,
+    *,
+    alpha: Tensor | float = 0.2,
+    loss: LossKind = "mse",
+) -> Metrics:
+    """Both losses at the same weights. The noises are standard normal, in the actions' shape."""
+    return {
+        **sac_critic_loss(actor, critic, batch, next_noise, alpha, loss),
+        **sac_actor_loss(actor, critic, batch.observations, noise, alpha),
+    }
+
+
+class SAC(ContinuousAlgorithm[SACSettings]):
+    settings_class = SACSettings
+
+    def build(self) -> SquashedGaussianActor:
+        size = self.action_layout.size
+        self.actor = SquashedGaussianActor(self.build_actor_network(2 * size), size)
+        self.critic = CriticEnsemble(self.build_critic_network())
+        rate, limit = self.learning_rate, self.settings.max_grad_norm
+        self.actor_optimizer = Adam(self.actor.parameters(), rate, limit)
+        self.critic_optimizer = Adam(self.critic.parameters(), rate, limit)
+        if self.settings.alpha == "auto":
+            self.log_alpha = self.scalar(0.0).requires_grad_()
+            self.alpha_optimizer = Adam([self.log_alpha], rate)
+        else:
+            self._fixed_alpha = self.scalar(self.settings.alpha)
+        return self.actor
+
+    def explore(self, observations: Observations) -> Tensor:
+        noise = self.actor.draw_noise(self.exploration_noise, batch_size_of(observations))
+        return self.act_noisily(observations, noise)
+
+    @torch.no_grad()
+    def act_noisily(self, observations: Observations, noise: Tensor) -> Tensor:
+        return self.actor.act(observations, noise)
+
+    def update(self, batch: ReplayBatch) -> UpdateResult:
+        """One gradient step each for the critics, the actor and a learned alpha."""
+        noise = self.actor.draw_noise(self.update_noise, len(batch.actions))
+        next_noise = self.actor.draw_noise(self.update_noise, len(batch.actions))
+        self.gradient_steps += 1
+        return UpdateResult(self.update_networks(batch, noise, next_noise), 1)
+
+    def update_networks(self, batch: ReplayBatch, noise: Tensor, next_noise: Tensor) -> Metrics:
+        actor, critic, settings = self.actor, self.critic, self.settings
+        learns_alpha = settings.alpha == "auto"
+        alpha = self.log_alpha.detach().exp() if learns_alpha else self._fixed_alpha
+
+        metrics = sac_critic_loss(actor, critic, batch, next_noise, alpha, settings.loss)
+        self.critic_optimizer.minimize(metrics["critic_loss"])
+
+        metrics |= sac_actor_loss(actor, critic, batch.observations, noise, alpha)
+        self.actor_optimizer.minimize(metrics["actor_loss"])
+
+        if learns_alpha:
+            target_entropy = -self.action_layout.size
+            surplus = metrics["entropy"].detach() - target_entropy
+            self.alpha_optimizer.minimize(self.log_alpha * surplus)
+
+        critic.update_target(settings.tau)
+        return detached({**metrics, "alpha": alpha})

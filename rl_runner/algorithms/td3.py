@@ -1,0 +1,105 @@
+"""TD3: Fujimoto et al. (2018), "Addressing Function Approximation Error"."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from rl_runner.algorithms.base import Metrics, UpdateResult, detached
+from rl_runner.algorithms.off_policy import (
+    ContinuousAlgorithm,
+    ContinuousSettings,
+    LossKind,
+    td_loss,
+)
+from rl_runner.algorithms.optimizers import Adam
+from rl_runner.batches import ReplayBatch
+from rl_runner.models.actors import TD3Actor
+from rl_runner.models.critics import TD3Critic
+from rl_runner.settings import setting
+from rl_runner.tensors import Observations, batch_size_of
+
+
+@dataclass(frozen=True, kw_only=True)
+class TD3Settings(ContinuousSettings):
+    advice: ClassVar = {
+        "policy_noise": "TD3 has two noises: algo.exploration_noise is added when acting, and "
+        "algo.target_policy_noise smooths the critics' target."
+    }
+
+    exploration_noise: float = setting(
+        0.0, "deviation of the noise when acting, on actions in [-1, 1]", at_least=0
+    )
+    target_policy_noise: float = setting(
+        0.2, "deviation of the noise on target actions, in [-1, 1]", at_least=0
+    )
+    target_policy_noise_clip: float = setting(0.5, "limit on the target's noise", at_least=0)
+    policy_delay: int = setting(2, "gradient steps between actor and target updates", at_least=1)
+    actor_has_target: bool = setting(True, "false: next actions come from the current actor")
+
+
+def td3_critic_loss(
+    actor: TD3Actor, critic: TD3Critic, batch: ReplayBatch, noise: Tensor, loss: LossKind
+) -> Metrics:
+    """Every critic's distance from the clipped double-Q target."""
+    with torch.no_grad():
+        next_actions = actor.act_target(batch.next_observations, noise)
+        target = critic.get_bellman_target(batch, next_actions)  # [batch]
+    values = critic(batch.observations, batch.actions)  # [critics, batch]
+    return {"critic_loss": td_loss(values, target, loss), "target_q_mean": target.mean()}
+
+
+def td3_loss(
+    actor: TD3Actor, critic: TD3Critic, batch: ReplayBatch, noise: Tensor, *, loss: LossKind = "mse"
+) -> Metrics:
+    """Both losses at the same weights. `noise` is standard normal, in the actions' shape."""
+    metrics = td3_critic_loss(actor, critic, batch, noise, loss)
+    return {**metrics, "actor_loss": actor.loss(batch.observations, critic)}
+
+
+class TD3(ContinuousAlgorithm[TD3Settings]):
+    settings_class = TD3Settings
+
+    def build(self) -> TD3Actor:
+        settings = self.settings
+        self.actor = TD3Actor(
+            self.build_actor_network(self.action_layout.size),
+            settings.actor_has_target,
+            settings.target_policy_noise,
+            settings.target_policy_noise_clip,
+        )
+        self.critic = TD3Critic(self.build_critic_network())
+        rate, limit = self.learning_rate, settings.max_grad_norm
+        self.actor_optimizer = Adam(self.actor.parameters(), rate, limit)
+        self.critic_optimizer = Adam(self.critic.parameters(), rate, limit)
+        return self.actor
+
+    def explore(self, observations: Observations) -> Tensor:
+        noise = self.exploration_noise.normal(batch_size_of(observations), self.action_layout.size)
+        return self.act_noisily(observations, noise)
+
+    @torch.no_grad()
+    def act_noisily(self, observations: Observations, noise: Tensor) -> Tensor:
+        actions = self.actor.act(observations)
+        return actions.add(noise, alpha=self.settings.exploration_noise).clamp(-1.0, 1.0)
+
+    def update(self, batch: ReplayBatch) -> UpdateResult:
+        """The critics; and on every `policy_delay`-th call, the actor and the targets."""
+        metrics = self.update_critic(batch, self.update_noise.normal(*batch.actions.shape))
+        self.gradient_steps += 1
+        if self.gradient_steps % self.settings.policy_delay == 0:
+            metrics |= self.update_actor_and_targets(batch.observations)
+        return UpdateResult(metrics, 1)
+
+    def update_critic(self, batch: ReplayBatch, noise: Tensor) -> Metrics:
+        metrics = td3_critic_loss(self.actor, self.critic, batch, noise, self.settings.loss)
+        self.critic_optimizer.minimize(metrics["critic_loss"])
+        return detached(metrics)
+
+    def update_actor_and_targets(self, observations: Observations) -> Metrics:
+        loss = self.actor.loss(observations, self.critic)
+        self.actor_optimizer.minimize(loss)
+        self.actor.update_target(self.settings.tau)
+        self.critic.update_target(self.settings.tau)
+        return {"actor_loss": loss.detach()}

@@ -1,0 +1,163 @@
+"""The managed classes, `train` and `load`."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, ClassVar, TypeVar
+
+from rl_runner.config import TrainConfig
+from rl_runner.errors import InputError
+from rl_runner.launch import launch
+from rl_runner.planning import Plan, make_plan, plan_from_checkpoint, require_evaluation_fits
+from rl_runner.randomness import Stream
+from rl_runner.runs.checkpoints import find_checkpoint, read_checkpoint, write_checkpoint
+from rl_runner.runtime.callbacks import Callback, TrainResult
+from rl_runner.runtime.evaluation import evaluate
+from rl_runner.runtime.machine import torch_threads
+from rl_runner.runtime.reporter import Reporter
+from rl_runner.runtime.snapshots import policy_snapshot
+
+A = TypeVar("A", bound="Agent")
+
+
+class Agent:
+    """An algorithm with its config: it learns, acts, and is saved and loaded."""
+
+    _algo: ClassVar[str | None] = None
+    _has_trained: bool
+
+    def __init__(self, config: TrainConfig) -> None:
+        self._require_own_algorithm(config.algo)
+        self._adopt(make_plan(config))
+
+    @property
+    def config(self) -> TrainConfig:
+        """The config, with every default and every `auto` filled in."""
+        return self._plan.config
+
+    def learn(self, callbacks: Sequence[Callback] = ()) -> TrainResult:
+        """Train for `total_timesteps`, writing a run folder."""
+        if self._has_trained:
+            raise InputError("This agent has trained already. Make a new one for a new run.")
+        self._has_trained = True
+        result = launch(self._plan, self.algorithm, list(callbacks), Reporter())
+        self._global_step = int(result.metrics["global_step"])
+        return result
+
+    def evaluate(self, num_episodes: int | None = None) -> dict[str, float]:
+        """The `eval_*` metrics, on the run's evaluation env and seeds."""
+        config, algorithm = self.config, self.algorithm
+        if num_episodes is not None:
+            config = replace(config, eval_episodes=num_episodes)
+        require_evaluation_fits(self._plan)
+        with torch_threads(config.threads):
+            return evaluate(
+                algorithm.policy, algorithm.observation_layout, config, algorithm.device
+            )
+
+    def predict(self, observation: Any, deterministic: bool = True) -> Any:
+        """The env's action for the env's observation, or a batch of them for a batch."""
+        rows, single = self.algorithm.observation_layout.to_batch(observation)
+        with torch_threads(self.config.threads), self.algorithm.policy.frozen():
+            actions = self.algorithm.policy.choose(rows, self._stream, deterministic)
+        return actions[0] if single else actions
+
+    def save(self, path: str | Path) -> Path:
+        """Write the policy and its config to one file, and return the file's path."""
+        path = Path(path).expanduser()
+        write_checkpoint(path, policy_snapshot(self.algorithm, self.config, self._global_step))
+        return path
+
+    @classmethod
+    def load(cls: type[A], path: str | Path, device: str = "cpu") -> A:
+        """The agent in a checkpoint, or in a run folder's last checkpoint."""
+        path = Path(path).expanduser()
+        file = find_checkpoint(path) if path.is_dir() else find_checkpoint(None, str(path))
+        checkpoint = read_checkpoint(file)
+        plan = plan_from_checkpoint(checkpoint, device)
+        cls._require_own_algorithm(plan.config.algo)
+        agent_class: Any = _managed_class(plan.config.algo) if cls is Agent else cls
+        agent = agent_class.__new__(agent_class)
+        agent._adopt(plan)
+        agent.algorithm.policy.load_state_dict(checkpoint["policy"])
+        if "trainer" in checkpoint:
+            agent.algorithm.load_state_dict(checkpoint["trainer"]["algorithm"])
+        agent._global_step, agent._has_trained = checkpoint["global_step"], True
+        return agent
+
+    def _adopt(self, plan: Plan) -> None:
+        self._plan = plan
+        self.algorithm = plan.build_algorithm()
+        self._stream = Stream(plan.config.seed, "predictions", self.algorithm.device)
+        self._global_step = 0
+        self._has_trained = False
+
+    @classmethod
+    def _require_own_algorithm(cls, algo: str) -> None:
+        if cls._algo not in (None, algo):
+            raise InputError(
+                f"{cls.__name__} takes algo={cls._algo!r}, and this is {algo!r}. "
+                "rl_runner.train and rl_runner.load take any algorithm."
+            )
+
+
+class PPO(Agent):
+    _algo = "ppo"
+
+
+class A2C(Agent):
+    _algo = "a2c"
+
+
+class DQN(Agent):
+    _algo = "dqn"
+
+
+class NoisyDQN(Agent):
+    _algo = "noisy_dqn"
+
+
+class SAC(Agent):
+    _algo = "sac"
+
+
+class TD3(Agent):
+    _algo = "td3"
+
+
+def _managed_class(algo: str) -> type[Agent]:
+    return next((managed for managed in Agent.__subclasses__() if managed._algo == algo), Agent)
+
+
+def load(path: str | Path, device: str = "cpu") -> Agent:
+    """The agent in a run folder or a checkpoint, whatever its algorithm."""
+    return Agent.load(path, device)
+
+
+def train(config: TrainConfig, callbacks: Sequence[Callback] = ()) -> TrainResult:
+    """Train whichever algorithm the config names."""
+    return Agent(config).learn(callbacks)
+
+
+def train_ppo(config: TrainConfig, callbacks: Sequence[Callback] = ()) -> TrainResult:
+    return PPO(config).learn(callbacks)
+
+
+def train_a2c(config: TrainConfig, callbacks: Sequence[Callback] = ()) -> TrainResult:
+    return A2C(config).learn(callbacks)
+
+
+def train_dqn(config: TrainConfig, callbacks: Sequence[Callback] = ()) -> TrainResult:
+    return DQN(config).learn(callbacks)
+
+
+def train_noisy_dqn(config: TrainConfig, callbacks: Sequence[Callback] = ()) -> TrainResult:
+    return NoisyDQN(config).learn(callbacks)
+
+
+def train_sac(config: TrainConfig, callbacks: Sequence[Callback] = ()) -> TrainResult:
+    return SAC(config).learn(callbacks)
+
+
+def train_td3(config: TrainConfig, callbacks: Sequence[Callback] = ()) -> TrainResult:
+    return TD3(config).learn(callbacks)

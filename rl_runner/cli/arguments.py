@@ -1,0 +1,40 @@
+"""The command line's words: Hydra's flags in any place, `--config`, and a first bare word."""
+
+import sys
+from argparse import Namespace
+from collections.abc import Sequence
+from typing import NoReturn
+
+from hydra._internal.utils import get_args_parser
+
+from rl_runner.cli.groups import group_options
+from rl_runner.errors import InputError, did_you_mean
+
+
+def parse_arguments(words: Sequence[str]) -> Namespace:
+    parser = get_args_parser()
+    parser.add_argument("--config", help="One YAML file that holds a whole experiment")
+    parser.error = _refuse  # type: ignore[method-assign]
+    arguments = parser.parse_intermixed_args(words)
+    arguments.config_dir = arguments.config_dir or arguments.config_path
+    if arguments.experimental_rerun:
+        raise InputError("To run an experiment again, use --config RUN/config.yaml.")
+    overrides, modes = arguments.overrides, group_options("mode")
+    for index, word in enumerate(overrides):
+        if "=" in word or word.startswith("~") or arguments.shell_completion:
+            continue
+        if index > 0:
+            raise InputError(f"{word!r} is not an override. Write KEY=VALUE, without spaces.")
+        if word not in modes:
+            raise InputError(f"{word!r} is not a mode or KEY=VALUE. {did_you_mean(word, modes)}")
+        overrides[0] = f"mode={word}"
+    return arguments
+
+
+def program() -> str:
+    """This program, as the user called it."""
+    return "rl-runner" if sys.argv[0].endswith("rl-runner") else "python -m rl_runner"
+
+
+def _refuse(message: str) -> NoReturn:
+    raise InputError(f"{message}. Settings are written KEY=VALUE; see --help.")

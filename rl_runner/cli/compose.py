@@ -1,0 +1,156 @@
+"""Hydra's composition: groups, a preset and overrides in; the keys that they set out."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+from hydra import version
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.utils import create_config_search_path
+from hydra.core.config_search_path import SearchPathQuery
+from hydra.core.config_store import ConfigStore
+from hydra.core.utils import setup_globals
+from hydra.errors import HydraException, OverrideParseException
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from rl_runner.cli.arguments import parse_arguments
+from rl_runner.cli.groups import CONF_DIR, GROUPS, group_options
+from rl_runner.config import TrainConfig, merge
+from rl_runner.config_files import read_config_file, resolve_interpolations
+from rl_runner.errors import InputError, did_you_mean
+
+# conf/config.yaml goes by this name, so that a config.yaml in the user's folder cannot hide it.
+_PRIMARY = "rl_runner_config"
+
+
+@dataclass(frozen=True)
+class Request:
+    """What one job was asked to do. `keys` holds only what a file or an override set."""
+
+    mode: str
+    keys: dict[str, Any]
+    preset: str | None
+
+
+class Composer(ConfigLoaderImpl):
+    """Lets every key through without `+`. They are checked later, where the errors are better."""
+
+    def __init__(
+        self, config_dir: str | None, config_file: str | None, config_name: str | None
+    ) -> None:
+        search_path = create_config_search_path(f"file://{CONF_DIR}")
+        if config_dir is not None:
+            if not Path(config_dir).is_dir():
+                raise InputError(f"--config-dir: there is no folder {config_dir}.")
+            config_dir = str(Path(config_dir).resolve())
+            search_path.prepend("command-line", f"file://{config_dir}", SearchPathQuery("main"))
+        super().__init__(search_path)
+        ConfigStore.instance().store(_PRIMARY, OmegaConf.load(CONF_DIR / "config.yaml"))
+        setup_globals()
+        self.config_dir, self.config_name = config_dir, config_name or _PRIMARY
+        self.file_keys = None if config_file is None else read_config_file(config_file)
+
+    def load_configuration(
+        self, config_name: str | None, overrides: list[str], *args: Any, **kwargs: Any
+    ) -> DictConfig:
+        opened = [self._open(override) for override in overrides]
+        return super().load_configuration(config_name, opened, *args, **kwargs)
+
+    def compose(self, overrides: Sequence[str], run_mode: RunMode = RunMode.RUN) -> DictConfig:
+        self._check_group_choices(overrides)
+        with hydra_errors_as_input_errors():
+            return self.load_configuration(self.config_name, list(overrides), run_mode)
+
+    def request(self, overrides: Sequence[str]) -> Request:
+        composed = self.compose(overrides)
+        keys: Any = OmegaConf.to_container(composed)
+        hydra = keys.pop("hydra")
+        keys = resolve_interpolations(merge(self.file_keys or {}, keys))
+        for group in ("protocol", "preset"):
+            if group in keys:
+                raise InputError(
+                    f"{group} is a group, chosen on the command line with {group}=NAME. "
+                    "A file of that group must begin with the line `# @package _global_`."
+                )
+        if hydra["run"]["dir"] != ".":
+            with hydra_errors_as_input_errors():
+                keys.setdefault("run_dir", composed.hydra.run.dir)
+        for key in ("run_dir", "output_dir", "checkpoint"):
+            if type(keys.get(key)) is int:  # a folder named after a job's number
+                keys[key] = str(keys[key])
+        preset = hydra["runtime"]["choices"].get("preset")
+        exists = preset != "none" and preset in group_options("preset", self.config_dir)
+        return Request(keys.pop("mode", "train"), keys, preset if exists else None)
+
+    def _open(self, override: str) -> str:
+        key = override.partition("=")[0].lstrip("+")
+        if key in GROUPS:
+            return override.lstrip("+")
+        if re.match(r"~|hydra[./]", key) or self.repository.group_exists(key.partition("@")[0]):
+            return override
+        return "++" + override.lstrip("+")
+
+    def _check_group_choices(self, overrides: Sequence[str]) -> None:
+        for override in overrides:
+            group, _, choice = override.lstrip("+").partition("=")
+            if group in ("algo", "env") and self.file_keys is not None:
+                key = "algo.name" if group == "algo" else "env.id"
+                raise InputError(f"No group file applies to --config. Set {key}, not {group}.")
+            if group not in GROUPS or re.search(r"[,(\[{/'\"]", choice):
+                continue
+            options = group_options(group, self.config_dir)
+            if choice not in options:
+                advice = did_you_mean(choice.lower(), options, f"{group}=")
+                if group == "env":
+                    advice += " Any Gymnasium id works as env.id=ID."
+                raise InputError(f"There is no {group} named {choice!r}. {advice}")
+
+
+@contextmanager
+def hydra_errors_as_input_errors() -> Iterator[None]:
+    try:
+        yield
+    except OverrideParseException as error:
+        override = error.override.lstrip("+")
+        key, _, value = override.partition("=")
+        raise InputError(
+            f"{override!r} cannot be read as an override. If the value is text with special "
+            f"characters, quote it for the shell and again for Hydra: \"{key}='{value}'\""
+        ) from None
+    except UnicodeDecodeError:
+        raise InputError("A file in --config-dir is not UTF-8 text. Save it as UTF-8.") from None
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError) as error:
+        if isinstance(error, InputError):
+            raise
+        text = str(error).partition("\nConfig search path")[0].replace("'++", "'")
+        cause = str(error.__cause__ or "").partition("\n")[0]
+        raise InputError(f"{text.strip()}\n{cause}".strip()) from None
+
+
+@contextmanager
+def hydra_version_base() -> Iterator[None]:
+    """Hydra keeps its compatibility level in a global, which may be another program's too."""
+    state = version.VersionBase.instance()
+    before = state.version_base
+    version.setbase("1.3")
+    try:
+        yield
+    finally:
+        state.version_base = before
+
+
+def load_config(*arguments: str) -> TrainConfig:
+    """The config that the command line resolves from the same arguments."""
+    from rl_runner.planning import with_defaults
+
+    parsed = parse_arguments(arguments)
+    with hydra_version_base():
+        composer = Composer(parsed.config_dir, parsed.config, parsed.config_name)
+        request = composer.request(parsed.overrides)
+    return with_defaults(TrainConfig.from_keys(request.keys))

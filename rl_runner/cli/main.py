@@ -1,0 +1,60 @@
+"""The program's entry: arguments in, exit status out."""
+
+import os
+import sys
+from argparse import Namespace
+from collections.abc import Sequence
+
+from rl_runner.cli.usage import settings_table, usage
+from rl_runner.errors import InputError
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    if words in ([], ["--help"], ["-h"]):
+        print(usage())
+        return 0
+    if os.getcwd() not in sys.path:  # as under `python -m`, for an env's own later imports
+        sys.path.insert(0, os.getcwd())
+    from rl_runner.cli.arguments import parse_arguments
+    from rl_runner.cli.compose import hydra_version_base
+    from rl_runner.cli.outcomes import exit_status_of
+
+    with hydra_version_base():
+        return exit_status_of(lambda: _dispatch(parse_arguments(words)))
+
+
+def _dispatch(arguments: Namespace) -> int:
+    from rl_runner.cli.compose import Composer
+
+    composer = Composer(arguments.config_dir, arguments.config, arguments.config_name)
+    overrides = arguments.overrides
+    if arguments.help:
+        print(usage(arguments.config_dir))
+        _print_algorithm_help(composer.request(overrides).keys.get("algo") or {})
+        return 0
+    if arguments.cfg or arguments.info or arguments.hydra_help or arguments.shell_completion:
+        from rl_runner.cli.inspection import inspect
+
+        inspect(composer, arguments)
+        return 0
+    if arguments.multirun or "hydra.mode=MULTIRUN" in overrides:
+        from rl_runner.cli.sweep import sweep
+
+        return sweep(composer, overrides)
+    request = composer.request(overrides)
+    from rl_runner.cli.modes import MODES
+
+    if request.mode not in MODES:
+        raise InputError(f"mode must be one of {', '.join(MODES)}, not {request.mode!r}.")
+    MODES[request.mode](request)
+    return 0
+
+
+def _print_algorithm_help(section: dict) -> None:
+    if "name" in section:
+        from rl_runner.registry import get_algorithm_spec
+
+        spec = get_algorithm_spec(section.pop("name"))
+        print(f"settings of {spec.name}:")
+        print(settings_table(spec.settings, spec.settings.from_mapping(section).to_mapping()))

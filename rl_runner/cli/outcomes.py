@@ -1,0 +1,27 @@
+"""How a job's end reaches the user: a message, and an exit status."""
+
+import signal
+import sys
+import traceback
+from collections.abc import Callable
+
+from rl_runner.errors import InputError, RunError
+
+FAILED, REFUSED = 1, 2
+
+
+def exit_status_of(job: Callable[[], int]) -> int:
+    try:
+        return job()
+    except InputError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return REFUSED
+    except RunError as error:
+        print(f"failed: {error}", file=sys.stderr)
+        return FAILED
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return 128 + signal.SIGINT
+    except Exception:
+        traceback.print_exc()
+        return FAILED

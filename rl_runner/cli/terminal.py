@@ -1,0 +1,111 @@
+"""What a person sees on stderr, and the line that a program reads on stdout."""
+
+import json
+import os
+import re
+import shlex
+import sys
+import time
+from datetime import timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rl_runner.cli.arguments import program
+from rl_runner.runtime.reporter import Reporter
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+_SECONDS_BETWEEN_LINES = 30
+_SPEED_WINDOW_SECONDS = 20
+
+
+def say(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+def print_result(run_dir: Path | None, checkpoint: Path, metrics: dict[str, float]) -> None:
+    if not sys.stdout.isatty():
+        paths = {"run_dir": run_dir and str(run_dir), "checkpoint_path": str(checkpoint)}
+        print(json.dumps({**paths, "metrics": metrics}), flush=True)
+
+
+def command_for(mode: str, run_dir: Path) -> str:
+    """A command to paste: the path is quoted for Hydra, then for the shell."""
+    inside = run_dir.is_relative_to(Path.cwd())
+    path = os.path.relpath(run_dir) if inside else str(run_dir)
+    return f"{program()} mode={mode} {shlex.quote(f'run_dir={quote_for_hydra(path)}')}"
+
+
+def quote_for_hydra(path: str) -> str:
+    if re.fullmatch(r"[A-Za-z0-9_./-]+", path) and re.search("/|-.*-", path):
+        return path
+    escaped = re.sub(r'(\\*)("|\$\{|$)', lambda m: m[1] * 2 + (m[2] and "\\" + m[2]), path)
+    return f'"{escaped}"'
+
+
+def clock(seconds: float) -> str:
+    return str(timedelta(seconds=round(seconds)))
+
+
+class TerminalReporter(Reporter):
+    """A live bar on a terminal, and an occasional plain line anywhere else."""
+
+    def __init__(self) -> None:
+        self.bar: Progress | None = None
+        self.marks: list[tuple[float, int]] = []
+        self.next_line = time.monotonic() + _SECONDS_BETWEEN_LINES
+
+    def note(self, text: str) -> None:
+        if self.bar is None:
+            say(text)
+        else:
+            self.bar.console.print(text, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+    def warn(self, text: str) -> None:
+        self.note(f"warning: {text}")
+
+    def progress(self, step: int, total: int, recent_return: float | None) -> None:
+        now = time.monotonic()
+        self.marks = [mark for mark in self.marks[:-1] if mark[0] > now - _SPEED_WINDOW_SECONDS] + [
+            *self.marks[-1:],
+            (now, step),
+        ]
+        since, step_then = self.marks[0]
+        parts = [f"{step:,}/{total:,}"]
+        if recent_return is not None:
+            parts.append(f"return {recent_return:.1f}")
+        if step > step_then and now > since:
+            speed = (step - step_then) / (now - since)
+            parts += [f"{speed:,.0f} steps/s", f"{clock((total - step) / speed)} left"]
+        if sys.stderr.isatty():
+            self._draw(step, total, "  ".join(parts))
+        elif now >= self.next_line:
+            self.next_line = now + _SECONDS_BETWEEN_LINES
+            say("  ".join(parts))
+
+    def __enter__(self) -> "TerminalReporter":
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        if self.bar is not None:
+            self.bar.stop()
+            self.bar = None
+
+    def _draw(self, step: int, total: int, text: str) -> None:
+        if self.bar is None:
+            from rich.console import Console
+            from rich.progress import BarColumn, Progress
+
+            self.bar = Progress(
+                BarColumn(bar_width=None),
+                "{task.description}",
+                console=Console(stderr=True),
+                auto_refresh=False,
+                transient=True,
+                redirect_stdout=sys.stdout.isatty(),
+            )
+            self.bar.add_task("")
+            self.bar.start()
+        task = self.bar.task_ids[0]
+        self.bar.update(task, completed=step, total=total, description=text, refresh=True)

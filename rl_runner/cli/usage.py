@@ -1,0 +1,60 @@
+"""`--help`. Without an algorithm it imports nothing heavy."""
+
+import textwrap
+from collections.abc import Mapping
+from dataclasses import MISSING, fields
+from typing import Any
+
+from rl_runner.cli.groups import group_options
+from rl_runner.config import TrainConfig, top_level_keys
+from rl_runner.settings import Settings
+
+_INTRODUCTION = """\
+usage: python -m rl_runner [MODE] algo=NAME env=NAME [KEY=VALUE ...] [-m] [--config FILE]
+
+  python -m rl_runner algo=td3 env=pendulum
+  python -m rl_runner algo=ppo env.id=my_envs:Maze env.size=9 env.evaluation.size=13
+  python -m rl_runner -m algo=td3,sac env=pendulum seed=1,2,3
+  python -m rl_runner eval run_dir=outputs/RUN checkpoint=best eval_episodes=100
+  python -m rl_runner algo=td3 --help          an algorithm's settings
+"""
+
+_FLAGS = """\
+flags:
+  -m                 run every combination of comma-separated values
+  --config FILE      a whole experiment in one YAML file, such as a run's config.yaml
+  --config-dir DIR   a folder with your own algo/, env/, preset/ or protocol/ files
+  --cfg job          print the resolved config, and run nothing
+  --hydra-help       Hydra's other flags
+"""
+
+
+def usage(config_dir: str | None = None) -> str:
+    groups = [
+        textwrap.fill(
+            " ".join(group_options(group, config_dir)),
+            width=100,
+            initial_indent=f"{group + ':':10}",
+            subsequent_indent=" " * 10,
+        )
+        for group in ("algo", "env", "mode", "protocol")
+    ]
+    defaults = {item.name: item.default for item in fields(TrainConfig)}
+    keys = settings_table(TrainConfig, {name: defaults[name] for name in top_level_keys()})
+    return "\n".join([_INTRODUCTION, *groups, "", "keys:", keys, "", _FLAGS])
+
+
+def settings_table(settings: type[Settings], values: Mapping[str, Any]) -> str:
+    shown = {
+        name: f"{settings.prefix}{name}={_as_override(value)}"
+        for name, value in values.items()
+        if value is not MISSING
+    }
+    width = max(map(len, shown.values()))
+    return "\n".join(f"  {text:{width}}  {settings.rule(n).meaning}" for n, text in shown.items())
+
+
+def _as_override(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(str, value))}]"
+    return "null" if value is None else str(value).lower() if type(value) is bool else str(value)

@@ -1,0 +1,52 @@
+"""The `env` section: a shared base, and what training and evaluation each change in it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from difflib import get_close_matches
+from typing import Any, Literal
+
+from rl_runner.config import TrainConfig, merge
+from rl_runner.errors import InputError
+
+Phase = Literal["training", "evaluation"]
+PHASES: tuple[Phase, ...] = ("training", "evaluation")
+SECTION_KEYS = ("id", "wrappers", *PHASES)
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """One phase's env. `own_keys` are the keys that came from the phase's own section."""
+
+    phase: Phase
+    id: str
+    kwargs: dict[str, Any]
+    wrappers: dict[str, Any]
+    own_keys: frozenset[str]
+
+    def key(self, name: str) -> str:
+        """`name` as the user wrote it on the command line."""
+        return f"env.{self.phase}.{name}" if name in self.own_keys else f"env.{name}"
+
+
+def scenario_for(config: TrainConfig, phase: Phase) -> Scenario:
+    base = {key: value for key, value in config.env_kwargs.items() if key not in PHASES}
+    own = _section(config.env_kwargs.get(phase), f"env.{phase}")
+    for nested in PHASES:
+        if nested in own:
+            raise InputError(f"env.{phase}.{nested} is nested too deep. Write env.{nested}.")
+    for key, value in base.items():
+        # An env that takes **kwargs would swallow a misspelt section without a word.
+        near = get_close_matches(str(key), ("wrappers", *PHASES), n=1, cutoff=0.8)
+        if near and key != near[0] and isinstance(value, Mapping):
+            raise InputError(f"env.{key} is not a section. Did you mean env.{near[0]}?")
+    kwargs = merge({"id": config.env_id, **base}, own)
+    env_id, wrappers = kwargs.pop("id"), _section(kwargs.pop("wrappers", None), "env.wrappers")
+    if not isinstance(env_id, str):
+        raise InputError(f"env.{phase}.id must be text, not {env_id!r}.")
+    return Scenario(phase, env_id, kwargs, wrappers, frozenset(own))
+
+
+def _section(value: Any, key: str) -> dict[str, Any]:
+    if value is not None and not isinstance(value, Mapping):
+        raise InputError(f"{key} must be a mapping, as in {key}.NAME=VALUE, not {value!r}.")
+    return dict(value or {})

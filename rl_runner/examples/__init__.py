@@ -1,0 +1,1 @@
+"""One short reference script for each algorithm."""

@@ -1,0 +1,56 @@
+"""The user's own code, named as `module:Class` and found in the current folder too."""
+
+import importlib
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import ModuleType
+from typing import TypeVar
+
+from rl_runner.errors import InputError, did_you_mean
+
+T = TypeVar("T")
+
+
+@contextmanager
+def current_folder_importable() -> Iterator[None]:
+    folder = os.getcwd()
+    sys.path.insert(0, folder)
+    try:
+        yield
+    finally:
+        sys.path.remove(folder)
+
+
+def import_user_module(name: str, key: str) -> ModuleType:
+    """Import the module that the setting `key` names. An error inside it keeps its traceback."""
+    if name.endswith(".py") or not all(part.isidentifier() for part in name.split(".")):
+        raise InputError(f"{key}: {name!r} is not a module's name. For my_envs.py, write my_envs.")
+    importlib.invalidate_caches()
+    with current_folder_importable():
+        try:
+            return importlib.import_module(name)
+        except ModuleNotFoundError as error:
+            if not f"{name}.".startswith(f"{error.name}."):
+                raise
+            raise InputError(
+                f"{key}: there is no module {name}, in {os.getcwd()} or installed. "
+                "Run from the folder that holds it."
+            ) from None
+
+
+def import_class(reference: object, base: type[T], key: str) -> type[T]:
+    """The class that `reference` names. Nothing is returned that is not a subclass of `base`."""
+    if not isinstance(reference, str) or reference.count(":") != 1:
+        raise InputError(f"{key} must be written module:Class, not {reference!r}.")
+    module_name, name = reference.split(":")
+    module = import_user_module(module_name, key)
+    found = getattr(module, name, None)
+    if found is None:
+        public = [item for item in dir(module) if not item.startswith("_")]
+        raise InputError(f"{key}: {module_name} has no {name}. {did_you_mean(name, public)}")
+    if not (isinstance(found, type) and issubclass(found, base)):
+        kind = f"{base.__module__.partition('.')[0]}'s {base.__name__}"
+        raise InputError(f"{key}: {reference} must be a subclass of {kind}.")
+    return found

@@ -1,0 +1,63 @@
+"""The policy and state-value networks of PPO and A2C."""
+
+import math
+from collections.abc import Sequence
+
+from torch import Tensor, nn
+
+from rl_runner.models.distributions import Distribution
+from rl_runner.models.encoders import make_encoder
+from rl_runner.models.mlp import MLP
+from rl_runner.models.policy import ActingNetwork
+from rl_runner.randomness import Stream
+from rl_runner.spaces import ObservationLayout
+from rl_runner.tensors import Observations
+
+
+class ActorCritic(ActingNetwork):
+    """Two separate MLPs. With images, the two share all but their last layer."""
+
+    def __init__(
+        self,
+        layout: ObservationLayout,
+        distribution: Distribution,
+        hidden_sizes: Sequence[int],
+        activation: str,
+    ) -> None:
+        super().__init__()
+        self.distribution = distribution
+        self.encoder, size = make_encoder(layout)
+        self.trunk = None
+        if self.encoder is not None and hidden_sizes:
+            self.trunk = MLP([size, *hidden_sizes], activation)
+            size, hidden_sizes = hidden_sizes[-1], ()
+        self.actor = MLP([size, *hidden_sizes, distribution.size], activation)
+        self.critic = MLP([size, *hidden_sizes, 1], activation)
+
+    def initialize_orthogonally(self) -> None:
+        for module in self.modules():
+            if isinstance(module, nn.Conv2d) and module.bias is not None:
+                nn.init.orthogonal_(module.weight, math.sqrt(2))
+                nn.init.zeros_(module.bias)
+        if self.trunk is not None:
+            self.trunk.initialize_orthogonally(last_gain=math.sqrt(2))
+        self.actor.initialize_orthogonally(last_gain=0.01)
+        self.critic.initialize_orthogonally(last_gain=1.0)
+
+    def forward(self, observations: Observations) -> tuple[Tensor, Tensor]:
+        """The distribution's inputs, [batch, size], and the values, [batch]."""
+        features = self._shared(observations)
+        return self.actor(features), self.critic(features).squeeze(-1)
+
+    def act(self, observations: Observations, noise: Tensor | None = None) -> Tensor:
+        return self.distribution.choose(self.actor(self._shared(observations)), noise)
+
+    def value(self, observations: Observations) -> Tensor:
+        return self.critic(self._shared(observations)).squeeze(-1)
+
+    def draw_noise(self, stream: Stream, batch_size: int) -> Tensor:
+        return self.distribution.draw_noise(stream, batch_size)
+
+    def _shared(self, observations: Observations) -> Tensor:
+        features = observations if self.encoder is None else self.encoder(observations)
+        return features if self.trunk is None else self.trunk.activation(self.trunk(features))

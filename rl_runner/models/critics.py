@@ -1,0 +1,56 @@
+"""Ensembles of action-value networks for continuous actions."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from rl_runner.batches import ReplayBatch
+from rl_runner.models.mlp import MLP
+from rl_runner.models.targets import Polyak, frozen_copy
+from rl_runner.tensors import Observations
+
+
+class StackedCritics(nn.Module):
+    """`count` MLPs of (observation, action), computed in one batched product for each layer."""
+
+    def __init__(self, sizes: Sequence[int], activation: str, count: int) -> None:
+        super().__init__()
+        self.mlp = MLP([*sizes, 1], activation, stack=count)
+
+    def forward(self, observations: Tensor, actions: Tensor, member: int | None = None) -> Tensor:
+        return self.mlp(torch.cat([observations, actions], dim=1), member).squeeze(-1)
+
+
+class CriticEnsemble(nn.Module):
+    """Critics and their target copies.
+
+    `network(observations, actions)` gives [critics, batch], and with an index as a third
+    argument, that critic's [batch].
+    """
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+        self.target = frozen_copy(network)
+        self._polyak = Polyak(network, self.target)
+
+    def forward(self, observations: Observations, actions: Tensor) -> Tensor:
+        return self.network(observations, actions)
+
+    def first(self, observations: Observations, actions: Tensor) -> Tensor:
+        return self.network(observations, actions, 0)
+
+    def lowest_target(self, observations: Observations, actions: Tensor) -> Tensor:
+        """The lowest of the target critics' values, [batch]."""
+        return self.target(observations, actions).amin(dim=0)
+
+    def update_target(self, tau: float) -> None:
+        self._polyak.step(tau)
+
+
+class TD3Critic(CriticEnsemble):
+    def get_bellman_target(self, batch: ReplayBatch, next_actions: Tensor) -> Tensor:
+        """The clipped double-Q target, [batch]."""
+        next_values = self.lowest_target(batch.next_observations, next_actions)
+        return batch.rewards + batch.discounts * next_values

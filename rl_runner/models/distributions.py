@@ -1,0 +1,90 @@
+"""Action distributions as functions of a network's outputs and of noise that is passed in."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from rl_runner.models.actors import HALF_LOG_TWO_PI
+from rl_runner.randomness import Stream
+from rl_runner.spaces import ActionLayout
+
+
+class Distribution(nn.Module):
+    """`size` is the number of outputs that it takes from the network."""
+
+    size: int
+
+    def draw_noise(self, stream: Stream, batch_size: int) -> Tensor:
+        raise NotImplementedError
+
+    def choose(self, outputs: Tensor, noise: Tensor | None) -> Tensor:
+        """A sample, or without noise the most likely action."""
+        raise NotImplementedError
+
+    def score(self, outputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+        """The actions' log-probabilities and the distributions' entropies, each [batch]."""
+        raise NotImplementedError
+
+
+class Categorical(Distribution):
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.size = size
+
+    def draw_noise(self, stream: Stream, batch_size: int) -> Tensor:
+        return stream.gumbel(batch_size, self.size)
+
+    def choose(self, outputs: Tensor, noise: Tensor | None) -> Tensor:
+        return (outputs if noise is None else outputs + noise).argmax(dim=-1)
+
+    def score(self, outputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+        log_probs = outputs.log_softmax(dim=-1)
+        entropy = -(log_probs.exp() * log_probs).sum(dim=-1)
+        return log_probs.gather(1, actions.unsqueeze(1)).squeeze(1), entropy
+
+
+class MultiCategorical(Categorical):
+    """Independent categorical parts."""
+
+    def __init__(self, counts: Sequence[int]) -> None:
+        super().__init__(sum(counts))
+        self.counts = list(counts)
+
+    def choose(self, outputs: Tensor, noise: Tensor | None) -> Tensor:
+        parts = (outputs if noise is None else outputs + noise).split(self.counts, dim=-1)
+        return torch.stack([part.argmax(dim=-1) for part in parts], dim=-1)
+
+    def score(self, outputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+        parts = zip(outputs.split(self.counts, dim=-1), actions.unbind(-1), strict=True)
+        log_probs, entropies = zip(*(Categorical.score(self, *part) for part in parts), strict=True)
+        return torch.stack(log_probs).sum(dim=0), torch.stack(entropies).sum(dim=0)
+
+
+class Gaussian(Distribution):
+    """The network gives the mean. The standard deviation is learned apart from the observation."""
+
+    def __init__(self, size: int, log_std_init: float) -> None:
+        super().__init__()
+        self.size = size
+        self.log_std = nn.Parameter(torch.full((size,), log_std_init))
+
+    def draw_noise(self, stream: Stream, batch_size: int) -> Tensor:
+        return stream.normal(batch_size, self.size)
+
+    def choose(self, outputs: Tensor, noise: Tensor | None) -> Tensor:
+        return outputs if noise is None else outputs.addcmul(self.log_std.exp(), noise)
+
+    def score(self, outputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+        deviations = (actions - outputs) / self.log_std.exp()
+        log_normalizer = (self.log_std + HALF_LOG_TWO_PI).sum()
+        log_probs = -0.5 * deviations.square().sum(dim=-1) - log_normalizer
+        return log_probs, (log_normalizer + 0.5 * self.size).expand_as(log_probs)
+
+
+def distribution_for(actions: ActionLayout, log_std_init: float) -> Distribution:
+    if actions.kind == "discrete":
+        return Categorical(actions.counts[0])
+    if actions.kind == "multi_discrete":
+        return MultiCategorical(actions.counts)
+    return Gaussian(actions.size, log_std_init)

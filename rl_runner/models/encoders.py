@@ -1,0 +1,80 @@
+"""From prepared observations to one vector: images through convolutions, the rest as it is."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from rl_runner.spaces import Leaf, ObservationLayout
+from rl_runner.tensors import Observations, leaves_of
+
+# Each layer is (channels, kernel, stride). The first network is Mnih et al.'s (2015).
+_NATURE_LAYERS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
+_SMALL_LAYERS = ((16, 4, 2), (32, 3, 2))
+_SMALLEST_NATURE_SIDE = 36
+
+
+class ImageEncoder(nn.Module):
+    def __init__(self, leaf: Leaf) -> None:
+        super().__init__()
+        assert leaf.image_axes is not None
+        *planes, height, width = (leaf.space.shape[axis] for axis in leaf.image_axes)
+        channels = math.prod(planes)
+        self.axes = (0, *(axis + 1 for axis in leaf.image_axes))
+        self.shape = (channels, height, width)
+        self.scale = leaf.scale
+        large = min(height, width) >= _SMALLEST_NATURE_SIDE
+        self.convolutions = nn.ModuleList()
+        for outputs, kernel, stride in _NATURE_LAYERS if large else _SMALL_LAYERS:
+            self.convolutions.append(nn.Conv2d(channels, outputs, kernel, stride))
+            channels = outputs
+            height, width = (height - kernel) // stride + 1, (width - kernel) // stride + 1
+        self.size = channels * height * width
+
+    def forward(self, images: Tensor) -> Tensor:
+        planes = images.permute(self.axes).reshape(-1, *self.shape)
+        planes = planes.to(torch.float32, memory_format=torch.channels_last, copy=True)
+        planes = planes.mul_(self.scale)
+        for convolution in self.convolutions:
+            planes = convolution(planes).relu_()
+        return planes.permute(0, 2, 3, 1).flatten(1)
+
+
+class Encoder(nn.Module):
+    """Takes what `Preprocessor` gives: the images, then the vector if there is one."""
+
+    def __init__(self, layout: ObservationLayout) -> None:
+        super().__init__()
+        images = [ImageEncoder(leaf) for leaf in layout.images]
+        self.images = nn.ModuleList(images)
+        self.size = layout.vector_size + sum(image.size for image in images)
+
+    def forward(self, observations: Observations) -> Tensor:
+        leaves = leaves_of(observations)
+        parts = [encode(leaf) for encode, leaf in zip(self.images, leaves, strict=False)]
+        parts += leaves[len(parts) :]
+        return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
+
+
+class Encoded(nn.Module):
+    """`network`, with an encoder before its first argument."""
+
+    def __init__(self, encoder: Encoder, network: nn.Module) -> None:
+        super().__init__()
+        self.encoder = encoder
+        self.network = network
+
+    def forward(self, observations: Observations, *others: object) -> Tensor:
+        return self.network(self.encoder(observations), *others)
+
+
+def make_encoder(layout: ObservationLayout) -> tuple[Encoder | None, int]:
+    """An encoder if there are images, and the size of the vector that dense layers get."""
+    if not layout.images:
+        return None, layout.vector_size
+    encoder = Encoder(layout)
+    return encoder, encoder.size
+
+
+def behind(encoder: Encoder | None, network: nn.Module) -> nn.Module:
+    return network if encoder is None else Encoded(encoder, network)

@@ -1,0 +1,36 @@
+"""The factorised noisy layer of Fortunato et al. (2018)."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+
+class NoisyLinear(nn.Module):
+    """A dense layer with learned weight noise: on in `train()`, off in `eval()`."""
+
+    def __init__(self, in_features: int, out_features: int, sigma_init: float = 0.5) -> None:
+        super().__init__()
+        self.in_features, self.out_features = in_features, out_features
+        self.noise_size = in_features + out_features
+        bound = 1 / math.sqrt(in_features)
+        shape = (in_features, out_features)
+        self.weight_mu = nn.Parameter(torch.empty(shape).uniform_(-bound, bound))
+        self.weight_sigma = nn.Parameter(torch.full(shape, sigma_init * bound))
+        self.bias_mu = nn.Parameter(torch.empty(out_features).uniform_(-bound, bound))
+        self.bias_sigma = nn.Parameter(torch.full((out_features,), sigma_init * bound))
+
+    def forward(self, inputs: Tensor, noise: Tensor | None = None) -> Tensor:
+        """`noise` is `noise_size` standard normal numbers, the inputs' first. A batch shares them.
+
+        Given noise is used in either mode. Without it, training mode draws from torch's generator.
+        """
+        if noise is None:
+            if not self.training:
+                return inputs @ self.weight_mu + self.bias_mu
+            noise = torch.randn(self.noise_size, device=inputs.device)
+        scaled = noise.sign() * noise.abs().sqrt()
+        input_noise, output_noise = scaled[: self.in_features], scaled[self.in_features :]
+        weight_noise = input_noise[:, None] * output_noise
+        weight = torch.addcmul(self.weight_mu, self.weight_sigma, weight_noise)
+        return inputs @ weight + torch.addcmul(self.bias_mu, self.bias_sigma, output_noise)

@@ -1,0 +1,105 @@
+"""The whole policy: the env's observation in, the env's action out."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rl_runner.models.preprocessing import Preprocessor
+from rl_runner.randomness import Stream
+from rl_runner.spaces import ActionLayout
+from rl_runner.tensors import Observations, to_array, to_tensors
+
+
+class ActingNetwork(nn.Module):
+    """A network that chooses actions, in the algorithms' units, from prepared observations."""
+
+    def act(self, observations: Observations, noise: Tensor | None = None) -> Tensor:
+        """The greedy actions, or with the noise of `draw_noise` sampled ones."""
+        raise NotImplementedError
+
+    def draw_noise(self, stream: Stream, batch_size: int) -> Tensor | None:
+        """None if the network has no distribution to sample from."""
+        return None
+
+
+class ActionDecoder(nn.Module):
+    """Indices get their offset. [-1, 1] is stretched over the bounds, then clipped to them."""
+
+    center: Tensor
+    radius: Tensor
+    low: Tensor
+    high: Tensor
+
+    def __init__(self, layout: ActionLayout) -> None:
+        super().__init__()
+        self.shape = layout.space.shape or ()
+        self.dtype = torch.from_numpy(np.zeros(0, layout.space.dtype)).dtype
+        self.is_discrete = bool(layout.counts)
+        self.is_identity = (
+            layout.kind == "discrete" and layout.low[0] == 0 and self.dtype == torch.int64
+        )
+        bounds = {"low": layout.low, "high": layout.high}
+        if not self.is_discrete:
+            low = np.where(layout.bounded, layout.low.astype(float), -1)
+            high = np.where(layout.bounded, layout.high.astype(float), 1)
+            bounds |= {"center": (high + low) / 2, "radius": (high - low) / 2}
+            precision = np.float32 if self.dtype == torch.float32 else np.float64
+            bounds = {name: values.astype(precision) for name, values in bounds.items()}
+        for name, values in bounds.items():
+            self.register_buffer(name, torch.tensor(values), persistent=False)
+
+    def forward(self, actions: Tensor) -> Tensor:
+        if self.is_identity:
+            return actions
+        if self.is_discrete:
+            actions = actions + self.low
+        else:
+            actions = torch.addcmul(self.center, actions, self.radius).clamp(self.low, self.high)
+            if not self.dtype.is_floating_point:
+                actions = actions.round()
+        return actions.to(self.dtype).reshape(-1, *self.shape)
+
+
+class Policy(nn.Module):
+    """All that evaluation and `predict` use."""
+
+    def __init__(
+        self, preprocessor: Preprocessor, network: ActingNetwork, actions: ActionLayout
+    ) -> None:
+        super().__init__()
+        self.preprocessor = preprocessor
+        self.network = network
+        self.decoder = ActionDecoder(actions)
+        self.action_layout = actions
+
+    def forward(self, observations: Observations) -> Tensor:
+        """The greedy action."""
+        return self.decoder(self.network.act(self.preprocessor(observations)))
+
+    def choose(
+        self, rows: np.ndarray, stream: Stream, deterministic: bool = True, epsilon: float = 0.0
+    ) -> np.ndarray:
+        """The env's actions for rows of observations. Call it inside `frozen`."""
+        observations = to_tensors(rows, stream.device)
+        if deterministic and epsilon == 0:
+            return to_array(self.forward(observations))
+        noise = None if deterministic else self.network.draw_noise(stream, len(rows))
+        actions = to_array(self.network.act(self.preprocessor(observations), noise))
+        explores = stream.generator.random(len(rows)) < epsilon
+        actions[explores] = self.action_layout.random(stream.generator, int(explores.sum()))
+        return to_array(self.decoder(to_tensors(actions, stream.device)))
+
+    @contextmanager
+    def frozen(self) -> Iterator[None]:
+        """Evaluation mode, without gradients."""
+        modes = [(module, module.training) for module in self.modules()]
+        self.eval()
+        try:
+            with torch.no_grad():
+                yield
+        finally:
+            for module, training in modes:
+                module.training = training

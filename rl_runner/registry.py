@@ -1,0 +1,65 @@
+"""Algorithms by name: all that the dispatcher knows about them."""
+
+from dataclasses import dataclass
+
+from rl_runner.algorithms import A2C, DQN, PPO, SAC, TD3, NoisyDQN
+from rl_runner.algorithms.base import Algorithm, AlgorithmSettings
+from rl_runner.algorithms.on_policy import OnPolicyAlgorithm
+from rl_runner.errors import InputError, did_you_mean
+from rl_runner.runtime.trainers import OffPolicyTrainer, OnPolicyTrainer, Trainer
+from rl_runner.spaces import ActionKind
+
+__all__ = ["AlgorithmSpec", "get_algorithm_spec", "list_algorithm_specs", "register_algorithm"]
+
+
+@dataclass(frozen=True)
+class AlgorithmSpec:
+    """A name for an algorithm class. Its settings, trainer and spaces follow from the class."""
+
+    name: str
+    algorithm: type[Algorithm]
+
+    @property
+    def settings(self) -> type[AlgorithmSettings]:
+        return self.algorithm.settings_class
+
+    @property
+    def trainer(self) -> type[Trainer]:
+        return (
+            OnPolicyTrainer if issubclass(self.algorithm, OnPolicyAlgorithm) else OffPolicyTrainer
+        )
+
+    @property
+    def action_kinds(self) -> tuple[ActionKind, ...]:
+        return self.algorithm.action_kinds
+
+
+_SPECS = {
+    spec.name: spec
+    for spec in (
+        AlgorithmSpec("ppo", PPO),
+        AlgorithmSpec("a2c", A2C),
+        AlgorithmSpec("dqn", DQN),
+        AlgorithmSpec("noisy_dqn", NoisyDQN),
+        AlgorithmSpec("sac", SAC),
+        AlgorithmSpec("td3", TD3),
+    )
+}
+
+
+def register_algorithm(spec: AlgorithmSpec) -> None:
+    if spec.name in _SPECS:
+        raise InputError(f"An algorithm named {spec.name} is registered already.")
+    if not (isinstance(spec.algorithm, type) and issubclass(spec.algorithm, Algorithm)):
+        raise InputError(f"{spec.name} must be a subclass of a class in rl_runner.algorithms.")
+    _SPECS[spec.name] = spec
+
+
+def get_algorithm_spec(name: str) -> AlgorithmSpec:
+    if name not in _SPECS:
+        raise InputError(f"There is no algorithm {name}. {did_you_mean(name, _SPECS)}")
+    return _SPECS[name]
+
+
+def list_algorithm_specs() -> list[AlgorithmSpec]:
+    return list(_SPECS.values())

@@ -1,0 +1,1 @@
+"""The training loops, and all that happens around them."""

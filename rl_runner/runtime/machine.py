@@ -1,0 +1,39 @@
+"""The device and the threads that a run uses."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from rl_runner.errors import InputError
+
+
+def choose_device(device: str, has_images: bool) -> str:
+    """Small dense networks are faster on the CPU than on any GPU."""
+    if device == "auto":
+        return "cuda" if has_images and torch.cuda.is_available() else "cpu"
+    if not re.fullmatch(r"cpu|cuda(:(0|[1-9]\d?))?", device):
+        raise InputError(f"device must be auto, cpu, cuda or cuda:N, not {device!r}.")
+    if device != "cpu" and (torch.device(device).index or 0) >= torch.cuda.device_count():
+        raise InputError(
+            f"device={device} is not there: torch {torch.__version__} sees "
+            f"{torch.cuda.device_count()} CUDA devices. Use device=cpu."
+        )
+    return device
+
+
+def available_cores() -> int:
+    """The cores that this process may use, which on a cluster are fewer than the machine's."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@contextmanager
+def torch_threads(count: int | str) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count if isinstance(count, int) else before)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

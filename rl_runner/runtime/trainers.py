@@ -1,0 +1,130 @@
+"""The two training loops. Neither asks which algorithm it runs."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from rl_runner.algorithms.base import Algorithm, UpdateResult, crossings
+from rl_runner.algorithms.off_policy import OffPolicyAlgorithm
+from rl_runner.algorithms.on_policy import OnPolicyAlgorithm
+from rl_runner.config import TrainConfig
+from rl_runner.data.replay import ReplayBuffer
+from rl_runner.data.rollout import RolloutBuffer
+from rl_runner.randomness import Stream
+from rl_runner.runtime.collector import Collector
+from rl_runner.tensors import to_array, to_tensors
+
+
+class Trainer:
+    """Each turn is one step of every env and the updates that it brings due.
+
+    Between turns, `state_dict` holds all that training needs to go on.
+    """
+
+    buffer: Any
+    total_steps: int
+    """The step that the run ends at: `total_timesteps`, rounded up to what this loop can do."""
+
+    def __init__(self, algorithm: Algorithm, collector: Collector, config: TrainConfig) -> None:
+        self.algorithm, self.collector, self.config = algorithm, collector, config
+
+    def collect(self) -> bool:
+        """Step the envs, and say whether that ends a stretch of collecting."""
+        raise NotImplementedError
+
+    def updates(self) -> Iterator[UpdateResult]:
+        """Run the updates that follow a stretch of collecting."""
+        raise NotImplementedError
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name: part.state_dict() for name, part in self._parts().items()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for name, part in self._parts().items():
+            part.load_state_dict(state[name])
+
+    def _parts(self) -> dict[str, Any]:
+        return {"algorithm": self.algorithm, "buffer": self.buffer, "collector": self.collector}
+
+    def _round_total_up_to(self, multiple: int) -> int:
+        return -(-self.config.total_timesteps // multiple) * multiple
+
+
+class OnPolicyTrainer(Trainer):
+    algorithm: OnPolicyAlgorithm
+
+    def __init__(self, algorithm: Algorithm, collector: Collector, config: TrainConfig) -> None:
+        super().__init__(algorithm, collector, config)
+        settings = algorithm.settings
+        self.rollout_size = settings.num_steps * config.num_envs
+        self.total_steps = self._round_total_up_to(self.rollout_size)
+        self.buffer = RolloutBuffer(
+            settings.num_steps,
+            config.num_envs,
+            settings.gamma,
+            settings.gae_lambda,
+            settings.normalize_rewards,
+            algorithm.device,
+        )
+
+    def collect(self) -> bool:
+        algorithm = self.algorithm
+        observations = algorithm.observe(to_tensors(self.collector.observations, algorithm.device))
+        decision = algorithm.explore(observations)
+        step = self.collector.step(to_array(algorithm.to_env(decision.actions)))
+        self.buffer.add(observations, decision, step)
+        if step.any_ended and step.truncated.any():
+            self.buffer.truncate(step.truncated, self._value(step.next_observations))
+        return self.buffer.is_full
+
+    def updates(self) -> Iterator[UpdateResult]:
+        # Schedules read the rollout's start, so that the last update has a learning rate too.
+        now = self.collector.global_step
+        self.algorithm.advance(now, (now - self.rollout_size) / self.total_steps)
+        yield self.algorithm.update(self.buffer.finish(self._value(self.collector.observations)))
+
+    def _value(self, rows: Any) -> Any:
+        return self.algorithm.value(self.algorithm.prepare(to_tensors(rows, self.algorithm.device)))
+
+
+class OffPolicyTrainer(Trainer):
+    algorithm: OffPolicyAlgorithm
+
+    def __init__(self, algorithm: Algorithm, collector: Collector, config: TrainConfig) -> None:
+        super().__init__(algorithm, collector, config)
+        self.settings = algorithm.settings
+        self.total_steps = self._round_total_up_to(config.num_envs)
+        self.buffer = ReplayBuffer(
+            algorithm.observation_layout,
+            algorithm.action_layout,
+            min(self.settings.buffer_capacity, self.total_steps),
+            config.num_envs,
+            self.settings.gamma,
+            Stream(config.seed, "replay", algorithm.device),
+        )
+
+    def collect(self) -> bool:
+        algorithm, collector = self.algorithm, self.collector
+        before = collector.global_step
+        observations = algorithm.observe(to_tensors(collector.observations, algorithm.device))
+        if before < self.settings.learning_starts:
+            generator = algorithm.exploration_noise.generator
+            random_actions = algorithm.action_layout.random(generator, collector.num_envs)
+            actions = to_tensors(random_actions, algorithm.device)
+        else:
+            actions = algorithm.explore(observations)
+        step = collector.step(to_array(algorithm.to_env(actions)))
+        self.buffer.add(to_array(actions), step)
+        algorithm.advance(collector.global_step, before / self.total_steps)
+        return crossings(self.settings.train_frequency, before, collector.global_step) > 0
+
+    def updates(self) -> Iterator[UpdateResult]:
+        algorithm, settings, now = self.algorithm, self.settings, self.collector.global_step
+        since = max(now - self.collector.num_envs, settings.learning_starts)
+        for _ in range(crossings(settings.train_frequency, since, now) * settings.gradient_steps):
+            batch = self.buffer.sample(settings.batch_size)
+            if not algorithm.preprocessor.is_identity:
+                batch = batch._replace(
+                    observations=algorithm.prepare(batch.observations),
+                    next_observations=algorithm.prepare(batch.next_observations),
+                )
+            yield algorithm.update(batch)

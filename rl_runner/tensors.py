@@ -1,0 +1,50 @@
+"""Arrays to tensors and back. An observation with several leaves is a tuple of tensors."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+Observations = Any
+"""A tensor of shape [batch, ...], or a tuple of them for a space with several leaves."""
+
+CPU = torch.device("cpu")
+
+
+def to_tensors(array: np.ndarray, device: torch.device = CPU) -> Observations:
+    """A tensor that may share the array's memory; a record array gives a tuple of copies."""
+    names = array.dtype.names
+    if names is not None:
+        return tuple(to_tensors(array[name].copy(), device) for name in names)
+    tensor = torch.from_numpy(array)
+    return tensor if device == CPU else tensor.to(device)
+
+
+def to_array(tensor: Tensor) -> np.ndarray:
+    return (tensor if tensor.is_cpu else tensor.cpu()).numpy()
+
+
+def map_leaves(function: Callable[[Tensor], Tensor], observations: Observations) -> Observations:
+    if isinstance(observations, tuple):
+        return tuple(function(leaf) for leaf in observations)
+    return function(observations)
+
+
+def leaves_of(observations: Observations) -> tuple[Tensor, ...]:
+    return observations if isinstance(observations, tuple) else (observations,)
+
+
+def batch_size_of(observations: Observations) -> int:
+    return leaves_of(observations)[0].shape[0]
+
+
+def array_state(array: np.ndarray) -> Tensor:
+    """The array as a tensor for a checkpoint, without a copy. Records go as their bytes."""
+    return torch.from_numpy(array if array.dtype.names is None else array.view(np.uint8))
+
+
+def load_array_state(array: np.ndarray, state: Tensor) -> None:
+    """Copy what `array_state` gave into the first rows of `array`."""
+    array_state(array)[: len(state)].copy_(state)
