@@ -41,6 +41,9 @@ class TrainConfig(Settings):
     threads: int | Literal["auto"] = setting(
         "auto", "CPU threads; auto: 1, or up to 8 for images", at_least=1, at_most=1024
     )
+    compile: bool | Literal["auto"] = setting(
+        "auto", "train in native code; auto: where that repays compiling"
+    )
     output_dir: str = setting("outputs", "where new run folders go")
     run_dir: str | None = setting(None, "the exact run folder; null: a new one in output_dir")
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing
 
 from rl_runner.algorithms.base import Algorithm
+from rl_runner.compilation import build_kernels, running_natively
 from rl_runner.envs.factory import make_env
 from rl_runner.envs.scenario import scenario_for
 from rl_runner.envs.tracking import TrackedEnv
@@ -28,7 +29,9 @@ def launch(
     preset: str | None = None,
 ) -> TrainResult:
     config = plan.config
+    build_kernels(plan.compilation, reporter)
     with ExitStack() as stack:
+        stack.enter_context(running_natively(algorithm, plan.compilation))
         stack.enter_context(torch_threads(config.threads))
         stack.enter_context(seeded_globals(config.seed, "training globals"))
         scenario = scenario_for(config, "training")
@@ -45,8 +48,10 @@ def launch(
         run.note(
             f"Training {config.algo} on {config.env_id} for {trainer.total_steps:,} steps "
             f"(seed {config.seed}, {f'preset {preset}' if preset else 'no preset'}, "
-            f"{config.device}) in {folder.path}"
+            f"{config.device}, {'native' if config.compile else 'eager'}) in {folder.path}"
         )
+        if plan.compilation.obstacle:
+            run.warn(f"Running eagerly, which is slower: {plan.compilation.obstacle}.")
         try:
             return run.train()
         except KeyboardInterrupt:

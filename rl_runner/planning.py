@@ -1,11 +1,12 @@
 """The door: a config is checked in full, and every `auto` decided, before anything is written."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from gymnasium import Space
 
 from rl_runner.algorithms.base import Algorithm
+from rl_runner.compilation import Compilation, decide
 from rl_runner.config import TrainConfig
 from rl_runner.envs.factory import make_env
 from rl_runner.envs.scenario import Phase, scenario_for
@@ -27,6 +28,7 @@ class Plan:
     spec: AlgorithmSpec
     observation_space: Space
     action_space: Space
+    compilation: Compilation = field(default_factory=Compilation)
 
     def build_algorithm(self) -> Algorithm:
         config = self.config
@@ -55,7 +57,9 @@ def make_plan(config: TrainConfig) -> Plan:
     _require_fit(spec, ActionLayout(action_space), config.env_id)
     plan = _on_this_machine(config, observation_space, action_space)
     require_evaluation_fits(plan)
-    return plan
+    compilation = decide(plan.config, spec.trainer, plan.build_algorithm())
+    config = replace(plan.config, compile=compilation.compiler is not None)
+    return replace(plan, config=config, compilation=compilation)
 
 
 def plan_from_checkpoint(checkpoint: dict[str, Any], device: str = "cpu") -> Plan:

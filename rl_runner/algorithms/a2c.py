@@ -5,7 +5,7 @@ from typing import Literal
 
 from torch import Tensor
 
-from rl_runner.algorithms.base import Metrics, UpdateResult, detached, require_shape
+from rl_runner.algorithms.base import Metrics, UpdateResult, detached, kernel, require_shape
 from rl_runner.algorithms.on_policy import OnPolicyAlgorithm, OnPolicySettings, actor_critic_loss
 from rl_runner.algorithms.optimizers import RMSprop
 from rl_runner.batches import RolloutBatch
@@ -53,6 +53,7 @@ class A2C(OnPolicyAlgorithm[A2CSettings]):
         self.gradient_steps += 1
         return UpdateResult(self.update_model(batch), 1)
 
+    @kernel
     def update_model(self, batch: RolloutBatch) -> Metrics:
         settings = self.settings
         metrics = a2c_loss(

@@ -1,7 +1,9 @@
 """What every algorithm shares: its common settings, its policy, its clock and its saved state."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
+from functools import wraps
+from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar, cast
 
 import torch
 from gymnasium import Space
@@ -18,6 +20,25 @@ from rl_runner.tensors import Observations
 
 Metrics = dict[str, Tensor]
 Schedule = Literal["constant", "linear"]
+
+
+Kernel = TypeVar("Kernel", bound=Callable[..., Any])
+
+
+def kernel(method: Kernel) -> Kernel:
+    """Mark an algorithm's method as a function of tensors, which can then run as native code.
+
+    It takes and returns tensors, or tuples and dicts of them, and may change the algorithm's own
+    tensors in place. Its Python runs only when it is traced: it must not count, draw from NumPy,
+    or branch on a tensor's value.
+    """
+
+    @wraps(method)
+    def run(self: "Algorithm", *arguments: Any) -> Any:
+        backend = self.backend
+        return method(self, *arguments) if backend is None else backend(method, self, arguments)
+
+    return cast(Kernel, run)
 
 
 class UpdateResult(NamedTuple):
@@ -49,6 +70,8 @@ class Algorithm(Generic[SettingsT]):
 
     settings_class: type[SettingsT]
     action_kinds: ClassVar[tuple[ActionKind, ...]]
+    backend: Callable[..., Any] | None = None
+    """Runs the `@kernel` methods. None runs them eagerly."""
 
     def __init__(
         self,
@@ -111,12 +134,15 @@ class Algorithm(Generic[SettingsT]):
         """Actions in the env's own unit, shape and dtype."""
         return actions if self._decoder.is_identity else self._to_env(actions)
 
+    @kernel
     def _observe(self, observations: Observations) -> Observations:
         return self.preprocessor(observations, learn=True)
 
+    @kernel
     def _prepare(self, observations: Observations) -> Observations:
         return self.preprocessor(observations)
 
+    @kernel
     def _to_env(self, actions: Tensor) -> Tensor:
         return self._decoder(actions)
 

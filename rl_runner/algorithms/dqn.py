@@ -6,7 +6,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
-from rl_runner.algorithms.base import Metrics, UpdateResult, crossings, detached
+from rl_runner.algorithms.base import Metrics, UpdateResult, crossings, detached, kernel
 from rl_runner.algorithms.off_policy import LossKind, OffPolicyAlgorithm, OffPolicySettings, td_loss
 from rl_runner.algorithms.optimizers import Adam
 from rl_runner.batches import ReplayBatch
@@ -99,6 +99,7 @@ class DQN(OffPolicyAlgorithm[SettingsT]):
         draws = self.exploration_noise.uniform(batch_size_of(observations), 2)
         return self.act_epsilon_greedily(observations, draws)
 
+    @kernel
     @torch.no_grad()
     def act_epsilon_greedily(self, observations: Observations, draws: Tensor) -> Tensor:
         chance, choice = draws.unbind(1)
@@ -112,6 +113,7 @@ class DQN(OffPolicyAlgorithm[SettingsT]):
         self.gradient_steps += 1
         return UpdateResult(self.update_network(batch, noise, target_noise), 1)
 
+    @kernel
     def update_network(
         self, batch: ReplayBatch, noise: Tensor | None, target_noise: Tensor | None
     ) -> Metrics:
@@ -121,5 +123,6 @@ class DQN(OffPolicyAlgorithm[SettingsT]):
         self.optimizer.minimize(metrics["loss"])
         return detached(metrics)
 
+    @kernel
     def update_target(self) -> None:
         self._polyak.step(self.settings.tau)

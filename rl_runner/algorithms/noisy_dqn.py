@@ -6,6 +6,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
+from rl_runner.algorithms.base import kernel
 from rl_runner.algorithms.dqn import DQN, QLearningSettings
 from rl_runner.models.encoders import make_encoder
 from rl_runner.models.q_networks import MLPNoisyQNetwork
@@ -39,6 +40,7 @@ class NoisyDQN(DQN[NoisyDQNSettings]):
         noise = self.network.draw_noise(self.exploration_noise, batch_size_of(observations))
         return self.act_noisily(observations, noise)
 
+    @kernel
     @torch.no_grad()
     def act_noisily(self, observations: Observations, noise: Tensor | None) -> Tensor:
         return self.network.act(observations, noise)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rl_runner.algorithms.base import Algorithm, AlgorithmSettings, Metrics, require_shape
+from rl_runner.algorithms.base import Algorithm, AlgorithmSettings, Metrics, kernel, require_shape
 from rl_runner.algorithms.optimizers import Optimizer
 from rl_runner.batches import RolloutBatch
 from rl_runner.models.actor_critic import ActorCritic
@@ -61,10 +61,14 @@ class OnPolicyAlgorithm(Algorithm[SettingsT]):
     def build_optimizer(self) -> Optimizer:
         raise NotImplementedError
 
+    def gradient_steps_for(self, rollout_size: int) -> int:
+        return 1
+
     def explore(self, observations: Observations) -> Decision:
         noise = self.model.draw_noise(self.exploration_noise, batch_size_of(observations))
         return self.decide(observations, noise)
 
+    @kernel
     @torch.no_grad()
     def decide(self, observations: Observations, noise: Tensor) -> Decision:
         outputs, values = self.model(observations)
@@ -72,6 +76,7 @@ class OnPolicyAlgorithm(Algorithm[SettingsT]):
         log_probs, _ = self.model.distribution.score(outputs, actions)
         return Decision(actions, log_probs, values)
 
+    @kernel
     @torch.no_grad()
     def value(self, observations: Observations) -> Tensor:
         return self.model.value(observations)

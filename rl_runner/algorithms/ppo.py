@@ -5,7 +5,14 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from rl_runner.algorithms.base import Metrics, Schedule, UpdateResult, detached, require_shape
+from rl_runner.algorithms.base import (
+    Metrics,
+    Schedule,
+    UpdateResult,
+    detached,
+    kernel,
+    require_shape,
+)
 from rl_runner.algorithms.on_policy import OnPolicyAlgorithm, OnPolicySettings, actor_critic_loss
 from rl_runner.algorithms.optimizers import Adam
 from rl_runner.batches import RolloutBatch
@@ -64,6 +71,9 @@ class PPO(OnPolicyAlgorithm[PPOSettings]):
     def scheduled_values(self) -> dict[str, float]:
         return {**super().scheduled_values(), "clip_coef": float(self.clip_coef)}
 
+    def gradient_steps_for(self, rollout_size: int) -> int:
+        return self.settings.update_epochs * -(-rollout_size // self.settings.minibatch_size)
+
     def update(self, batch: RolloutBatch) -> UpdateResult:
         """Epochs of shuffled minibatches. The metrics are their means."""
         steps = []
@@ -75,6 +85,7 @@ class PPO(OnPolicyAlgorithm[PPOSettings]):
         means = {name: torch.stack([step[name] for step in steps]).mean() for name in steps[0]}
         return UpdateResult(means, len(steps))
 
+    @kernel
     def update_minibatch(self, rollout: RolloutBatch, indices: Tensor) -> Metrics:
         batch = rollout.select(indices)
         if len(indices) > 1:

@@ -6,7 +6,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from rl_runner.algorithms.base import Metrics, UpdateResult, detached
+from rl_runner.algorithms.base import Metrics, UpdateResult, detached, kernel
 from rl_runner.algorithms.off_policy import (
     ContinuousAlgorithm,
     ContinuousSettings,
@@ -98,6 +98,7 @@ class SAC(ContinuousAlgorithm[SACSettings]):
         noise = self.actor.draw_noise(self.exploration_noise, batch_size_of(observations))
         return self.act_noisily(observations, noise)
 
+    @kernel
     @torch.no_grad()
     def act_noisily(self, observations: Observations, noise: Tensor) -> Tensor:
         return self.actor.act(observations, noise)
@@ -109,6 +110,7 @@ class SAC(ContinuousAlgorithm[SACSettings]):
         self.gradient_steps += 1
         return UpdateResult(self.update_networks(batch, noise, next_noise), 1)
 
+    @kernel
     def update_networks(self, batch: ReplayBatch, noise: Tensor, next_noise: Tensor) -> Metrics:
         actor, critic, settings = self.actor, self.critic, self.settings
         learns_alpha = settings.alpha == "auto"

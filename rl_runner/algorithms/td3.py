@@ -6,7 +6,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from rl_runner.algorithms.base import Metrics, UpdateResult, detached
+from rl_runner.algorithms.base import Metrics, UpdateResult, detached, kernel
 from rl_runner.algorithms.off_policy import (
     ContinuousAlgorithm,
     ContinuousSettings,
@@ -79,6 +79,7 @@ class TD3(ContinuousAlgorithm[TD3Settings]):
         noise = self.exploration_noise.normal(batch_size_of(observations), self.action_layout.size)
         return self.act_noisily(observations, noise)
 
+    @kernel
     @torch.no_grad()
     def act_noisily(self, observations: Observations, noise: Tensor) -> Tensor:
         actions = self.actor.act(observations)
@@ -92,11 +93,13 @@ class TD3(ContinuousAlgorithm[TD3Settings]):
             metrics |= self.update_actor_and_targets(batch.observations)
         return UpdateResult(metrics, 1)
 
+    @kernel
     def update_critic(self, batch: ReplayBatch, noise: Tensor) -> Metrics:
         metrics = td3_critic_loss(self.actor, self.critic, batch, noise, self.settings.loss)
         self.critic_optimizer.minimize(metrics["critic_loss"])
         return detached(metrics)
 
+    @kernel
     def update_actor_and_targets(self, observations: Observations) -> Metrics:
         loss = self.actor.loss(observations, self.critic)
         self.actor_optimizer.minimize(loss)

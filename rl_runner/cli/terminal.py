@@ -65,6 +65,12 @@ class TerminalReporter(Reporter):
     def warn(self, text: str) -> None:
         self.note(f"warning: {text}")
 
+    def compiling(self, done: int, total: int) -> None:
+        if done == 0:
+            self.note(f"Compiling {total} kernels. Later runs of these shapes find them cached.")
+        if sys.stderr.isatty():
+            self._draw(done, total, f"{done}/{total} compiled")
+
     def progress(self, step: int, total: int, recent_return: float | None) -> None:
         now = time.monotonic()
         self.marks = [mark for mark in self.marks[:-1] if mark[0] > now - _SPEED_WINDOW_SECONDS] + [

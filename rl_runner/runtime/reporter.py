@@ -10,5 +10,8 @@ class Reporter:
     def warn(self, text: str) -> None:
         warnings.warn(text, stacklevel=2)
 
+    def compiling(self, done: int, total: int) -> None:
+        pass
+
     def progress(self, step: int, total: int, recent_return: float | None) -> None:
         """Called when training starts, then a few times a second."""

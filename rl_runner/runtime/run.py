@@ -165,6 +165,10 @@ class Run:
         self.folder.log(text)
         self.reporter.note(text)
 
+    def warn(self, text: str) -> None:
+        self.folder.log(f"warning: {text}")
+        self.reporter.warn(text)
+
     def _speed_since(self, mark: tuple[int, float]) -> float:
         return (self.step - mark[0]) / max(time.monotonic() - mark[1], 1e-9)
 

@@ -1,17 +1,23 @@
 """The two training loops. Neither asks which algorithm it runs."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
+
+import torch
 
 from rl_runner.algorithms.base import Algorithm, UpdateResult, crossings
 from rl_runner.algorithms.off_policy import OffPolicyAlgorithm
 from rl_runner.algorithms.on_policy import OnPolicyAlgorithm
+from rl_runner.batches import ReplayBatch, RolloutBatch
 from rl_runner.config import TrainConfig
 from rl_runner.data.replay import ReplayBuffer
 from rl_runner.data.rollout import RolloutBuffer
 from rl_runner.randomness import Stream
 from rl_runner.runtime.collector import Collector
-from rl_runner.tensors import to_array, to_tensors
+from rl_runner.tensors import Observations, to_array, to_tensors
+
+_REHEARSED_UPDATES = 100  # enough to reach a delayed one
 
 
 class Trainer:
@@ -26,6 +32,16 @@ class Trainer:
 
     def __init__(self, algorithm: Algorithm, collector: Collector, config: TrainConfig) -> None:
         self.algorithm, self.collector, self.config = algorithm, collector, config
+
+    @staticmethod
+    def count_gradient_steps(algorithm: Any, config: TrainConfig) -> float:
+        """About how many a run takes."""
+        raise NotImplementedError
+
+    @staticmethod
+    def rehearse(algorithm: Any, config: TrainConfig) -> None:
+        """Make every call that training makes of the algorithm, on blank data of its shapes."""
+        raise NotImplementedError
 
     def collect(self) -> bool:
         """Step the envs, and say whether that ends a stretch of collecting."""
@@ -66,6 +82,21 @@ class OnPolicyTrainer(Trainer):
             algorithm.device,
         )
 
+    @staticmethod
+    def count_gradient_steps(algorithm: OnPolicyAlgorithm, config: TrainConfig) -> float:
+        size = algorithm.settings.num_steps * config.num_envs
+        return math.ceil(config.total_timesteps / size) * algorithm.gradient_steps_for(size)
+
+    @staticmethod
+    def rehearse(algorithm: OnPolicyAlgorithm, config: TrainConfig) -> None:
+        rows = _blank_observations(algorithm, config.num_envs)
+        algorithm.to_env(algorithm.explore(algorithm.observe(rows)).actions)
+        algorithm.value(algorithm.prepare(rows))
+        size = algorithm.settings.num_steps * config.num_envs
+        observations = algorithm.preprocessor(_blank_observations(algorithm, size))
+        numbers = torch.zeros(3, size)
+        algorithm.update(RolloutBatch(observations, _any_actions(algorithm, size), *numbers))
+
     def collect(self) -> bool:
         algorithm = self.algorithm
         observations = algorithm.observe(to_tensors(self.collector.observations, algorithm.device))
@@ -102,6 +133,23 @@ class OffPolicyTrainer(Trainer):
             Stream(config.seed, "replay", algorithm.device),
         )
 
+    @staticmethod
+    def count_gradient_steps(algorithm: OffPolicyAlgorithm, config: TrainConfig) -> float:
+        settings = algorithm.settings
+        steps = max(config.total_timesteps - settings.learning_starts, 0)
+        return steps / settings.train_frequency * settings.gradient_steps
+
+    @staticmethod
+    def rehearse(algorithm: OffPolicyAlgorithm, config: TrainConfig) -> None:
+        rows = _blank_observations(algorithm, config.num_envs)
+        algorithm.to_env(algorithm.explore(algorithm.observe(rows)))
+        algorithm.advance(config.total_timesteps, 1.0)
+        size = algorithm.settings.batch_size
+        observations = algorithm.prepare(_blank_observations(algorithm, size))
+        actions, zeros = _any_actions(algorithm, size), torch.zeros(size)
+        for _ in range(_REHEARSED_UPDATES):
+            algorithm.update(ReplayBatch(observations, actions, zeros, observations, zeros))
+
     def collect(self) -> bool:
         algorithm, collector = self.algorithm, self.collector
         before = collector.global_step
@@ -128,3 +176,11 @@ class OffPolicyTrainer(Trainer):
                     next_observations=algorithm.prepare(batch.next_observations),
                 )
             yield algorithm.update(batch)
+
+
+def _blank_observations(algorithm: Algorithm, count: int) -> Observations:
+    return to_tensors(algorithm.observation_layout.empty(count))
+
+
+def _any_actions(algorithm: Algorithm, count: int) -> torch.Tensor:
+    return to_tensors(algorithm.action_layout.random(algorithm.exploration_noise.generator, count))

@@ -1,0 +1,95 @@
+"""Operations that work on each element alone, as C++ expressions."""
+
+import re
+from typing import Any
+
+import torch
+
+from rl_runner.native.graph import Call, View
+from rl_runner.native.statements import Statement, assign
+
+# {name} is the operation's argument of that name, and T the type that it computes in.
+_EXPRESSIONS = {
+    "_to_copy": "{self}",
+    "abs": "{self} < 0 ? -{self} : {self}",
+    "add": "{self} + {alpha} * {other}",
+    "addcdiv": "{self} + {value} * {tensor1} / {tensor2}",
+    "addcmul": "{self} + {value} * {tensor1} * {tensor2}",
+    "clone": "{self}",
+    "copy": "{src}",
+    "div": "{self} / {other}",
+    "elu": "{scale} * ({self} > 0 ? {self} : {alpha} * exp_minus_one({input_scale} * {self}))",
+    "exp": "exponential({self})",
+    "fill": "{value}",
+    "full": "{fill_value}",
+    "full_like": "{fill_value}",
+    "leaky_relu": "{self} > 0 ? {self} : {self} * {negative_slope}",
+    "leaky_relu_backward": "{self} > 0 ? {grad_output} : {grad_output} * {negative_slope}",
+    "lerp": "interpolate({self}, {end}, {weight})",
+    "log": "logarithm({self})",
+    "masked_fill": "{mask} ? {value} : {self}",
+    "maximum": "larger({self}, {other})",
+    "minimum": "smaller({self}, {other})",
+    "mul": "{self} * {other}",
+    "neg": "-{self}",
+    "reciprocal": "1 / {self}",
+    "relu": "{self} < 0 ? 0 : {self}",
+    "rsub": "{other} - {alpha} * {self}",
+    "scalar_tensor": "{s}",
+    "sigmoid": "sigmoid({self})",
+    "sigmoid_backward": "{grad_output} * {output} * (1 - {output})",
+    "sign": "({self} > 0) - ({self} < 0)",
+    "silu": "{self} * sigmoid({self})",
+    "silu_backward": "{grad_output} * sigmoid({self}) * (1 + {self} * (1 - sigmoid({self})))",
+    "sqrt": "root({self})",
+    "sub": "{self} - {alpha} * {other}",
+    "tanh": "hyperbolic_tangent({self})",
+    "tanh_backward": "{grad_output} * (1 - {output} * {output})",
+    "threshold_backward": "{self} <= {threshold} ? 0 : {grad_output}",
+    "where": "{condition} ? {self} : {other}",
+    "logical_and": "{self} && {other}",
+    "logical_not": "!{self}",
+    "logical_or": "{self} || {other}",
+    **dict.fromkeys(("ones", "ones_like", "new_ones"), "1"),
+    **dict.fromkeys(("zero", "zeros", "zeros_like", "new_zeros"), "0"),
+    **dict.fromkeys(("empty", "empty_like", "empty_strided", "new_empty"), "0"),
+}
+_COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
+_POWERS = {1: "{self}", 2: "{self} * {self}", 3: "{self} * {self} * {self}"}
+
+
+def lower_elementwise(call: Call) -> list[Statement] | None:
+    expression, out = _expression_of(call), call.results[0]
+    if expression is None or out is None:
+        return None
+    names = list(dict.fromkeys(re.findall(r"\{(\w+)\}", expression)))
+    operands = [call.arguments[name] for name in names]
+    if not all(isinstance(operand, View | int | float) for operand in operands):
+        return None
+    numbered = expression.format(**{name: f"{{{index}}}" for index, name in enumerate(names)})
+    dtype = _common_dtype(operands) if call.name in _COMPARISONS else None
+    return [assign(out, numbered, *operands, dtype=dtype)]
+
+
+def _expression_of(call: Call) -> str | None:
+    name, arguments = call.name, call.arguments
+    if name in _COMPARISONS:
+        return f"{{self}} {_COMPARISONS[name]} {{other}}"
+    if name == "clamp":
+        floored = "{self}" if arguments["min"] is None else "larger({self}, {min})"
+        return floored if arguments["max"] is None else f"smaller({floored}, {{max}})"
+    if name == "pow":
+        return _POWERS.get(arguments["exponent"])
+    if name == "elu_backward" and not arguments["is_result"]:
+        below = "{alpha} * {input_scale} * exponential({input_scale} * {self_or_result})"
+        return f"{{grad_output}} * {{scale}} * ({{self_or_result}} > 0 ? 1 : {below})"
+    return None if arguments.get("rounding_mode") else _EXPRESSIONS.get(name)
+
+
+def _common_dtype(operands: list[Any]) -> torch.dtype:
+    """torch's promotion, in which numbers and tensors without axes count for less."""
+    examples = [
+        torch.empty((1,) * bool(item.shape), dtype=item.dtype) if isinstance(item, View) else item
+        for item in operands
+    ]
+    return torch.result_type(*examples)

@@ -1,0 +1,95 @@
+"""A traced kernel: a straight list of torch operations on strided views of memory."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+
+@dataclass(eq=False)
+class Memory:
+    """`state` outlives a call (weights, moments); a `temporary` lives inside one."""
+
+    kind: Literal["input", "output", "state", "temporary"]
+    nbytes: int
+    tensor: Tensor | None = None
+    """For state: a tensor over it."""
+
+
+@dataclass(frozen=True)
+class View:
+    """A tensor's place in a Memory. Offset and strides count elements."""
+
+    memory: Memory
+    dtype: torch.dtype
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int = 0
+
+    @classmethod
+    def contiguous(
+        cls, kind: Literal["output", "temporary"], shape: Sequence[int], dtype: torch.dtype
+    ) -> "View":
+        strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+        return cls(Memory(kind, math.prod(shape) * dtype.itemsize), dtype, tuple(shape), strides)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def broadcast_to(self, shape: Sequence[int]) -> "View":
+        own = [
+            0 if side == 1 else step for side, step in zip(self.shape, self.strides, strict=True)
+        ]
+        return replace(self, shape=tuple(shape), strides=(*[0] * (len(shape) - len(own)), *own))
+
+    def narrow(self, axis: int, start: int, length: int) -> "View":
+        shape = (*self.shape[:axis], length, *self.shape[axis + 1 :])
+        return replace(self, shape=shape, offset=self.offset + start * self.strides[axis])
+
+    def with_new_axes(self, axes: Sequence[int]) -> "View":
+        """Axes of length 1 at these places of the result."""
+        shape, strides = list(self.shape), list(self.strides)
+        for axis in sorted(axes):
+            shape.insert(axis, 1)
+            strides.insert(axis, 0)
+        return replace(self, shape=tuple(shape), strides=tuple(strides))
+
+    def transposed(self) -> "View":
+        shape, strides = self.shape, self.strides
+        return replace(
+            self,
+            shape=(*shape[:-2], shape[-1], shape[-2]),
+            strides=(*strides[:-2], strides[-1], strides[-2]),
+        )
+
+
+@dataclass
+class Call:
+    """`arguments` holds every argument by its name in the schema, with Views for tensors."""
+
+    operation: Any
+    arguments: dict[str, Any]
+    results: list[View | None]
+
+    @property
+    def name(self) -> str:
+        """The same for `add` and `add_`: the results say where each writes."""
+        namespace, _, name = self.operation._schema.name.partition("::")
+        return name.removesuffix("_") if namespace == "aten" else f"{namespace}::{name}"
+
+    def views(self) -> list[View]:
+        values = (v if isinstance(v, list) else [v] for v in self.arguments.values())
+        return [item for items in values for item in items if isinstance(item, View)]
+
+
+@dataclass
+class Graph:
+    inputs: list[Memory] = field(default_factory=list)
+    calls: list[Call] = field(default_factory=list)
+    outputs: list[View] = field(default_factory=list)
+    literals: list[Tensor] = field(default_factory=list)
+    """State that the kernel made from Python values, with `torch.tensor`."""

@@ -1,0 +1,186 @@
+// Matrix products with every size and stride known at compile time. A tile of the result stays
+// in registers while it runs down one panel of the right factor, which stays in the first cache.
+
+#if defined(__AVX512F__)
+constexpr int LANES = 16, TILE_VECTORS = 4;
+#elif defined(__AVX__)
+constexpr int LANES = 8, TILE_VECTORS = 2;
+#elif defined(__aarch64__)
+constexpr int LANES = 4, TILE_VECTORS = 4;
+#else
+constexpr int LANES = 4, TILE_VECTORS = 2;
+#endif
+
+typedef float Vector __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+typedef float Quad __attribute__((vector_size(16), aligned(4), may_alias));
+typedef int QuadOrder __attribute__((vector_size(16)));
+
+#ifdef __clang__
+#define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, QuadOrder{__VA_ARGS__})
+#endif
+#define UNROLLED _Pragma("GCC unroll 16")
+#define ROLLED _Pragma("GCC unroll 1")
+
+enum Start { ZERO, BIAS };
+enum Finish { PLAIN, RELU, MASK };
+
+template <long Row, long Column> struct Strides {
+    static constexpr long row = Row, column = Column;
+};
+
+constexpr long least(long a, long b) { return a < b ? a : b; }
+
+INLINE float total(Vector v) {
+    Quad sum = *(Quad*)&v;
+    UNROLLED for (int i = 1; i < LANES / 4; i++) sum += ((Quad*)&v)[i];
+    return (sum[0] + sum[2]) + (sum[1] + sum[3]);
+}
+
+template <long Size> INLINE float dot(const float* a, const float* b) {
+    constexpr int chains = Size >= 32 * LANES ? 4 : 1;
+    constexpr long whole = Size - Size % (chains * LANES);
+    Vector sums[chains] = {};
+    for (long k = 0; k < whole; k += chains * LANES)
+        UNROLLED for (int c = 0; c < chains; c++)
+            sums[c] += *(Vector*)(a + k + c * LANES) * *(Vector*)(b + k + c * LANES);
+    UNROLLED for (int c = 1; c < chains; c++) sums[0] += sums[c];
+    float sum = total(sums[0]);
+    ROLLED for (long k = whole; k < Size; k++) sum += a[k] * b[k];
+    return sum;
+}
+
+// Width columns of `from`, as Depth rows of Padded numbers each.
+template <long Depth, long Width, long Padded, class From>
+static __attribute__((noinline)) void pack(float* __restrict to, const float* __restrict from) {
+    if constexpr (From::row == 1 && From::column != 1 && Depth % 4 == 0 && Width % 4 == 0) {
+        ROLLED for (long j = 0; j < Width; j += 4)
+            ROLLED for (long k = 0; k < Depth; k += 4) {
+                Quad in[4];
+                UNROLLED for (int r = 0; r < 4; r++)
+                    in[r] = *(Quad*)(from + (j + r) * From::column + k);
+                Quad a = SHUFFLE(in[0], in[1], 0, 4, 1, 5), b = SHUFFLE(in[2], in[3], 0, 4, 1, 5);
+                Quad c = SHUFFLE(in[0], in[1], 2, 6, 3, 7), d = SHUFFLE(in[2], in[3], 2, 6, 3, 7);
+                *(Quad*)(to + k * Padded + j) = SHUFFLE(a, b, 0, 1, 4, 5);
+                *(Quad*)(to + (k + 1) * Padded + j) = SHUFFLE(a, b, 2, 3, 6, 7);
+                *(Quad*)(to + (k + 2) * Padded + j) = SHUFFLE(c, d, 0, 1, 4, 5);
+                *(Quad*)(to + (k + 3) * Padded + j) = SHUFFLE(c, d, 2, 3, 6, 7);
+            }
+    } else {
+        ROLLED for (long k = 0; k < Depth; k++)
+            if constexpr (From::column == 1)
+                __builtin_memcpy(to + k * Padded, from + k * From::row, 4 * Width);
+            else
+                for (long j = 0; j < Width; j++)
+                    to[k * Padded + j] = from[k * From::row + j * From::column];
+    }
+    if constexpr (Padded > Width)
+        ROLLED for (long k = 0; k < Depth; k++)
+            __builtin_memset(to + k * Padded + Width, 0, 4 * (Padded - Width));
+}
+
+// out[M, N] = left[M, K] @ right[K, N]. `extra` is the bias, or with MASK the activations whose
+// zeros stop a gradient.
+template <long M, long N, long K, Start start, Finish finish,
+          class Out, class Left, class Right, class Extra>
+struct Product {
+    // With few rows, a wider tile keeps enough independent sums in flight.
+    static constexpr long PANEL = LANES * (M == 1 ? 8 : M <= 3 ? 4 : TILE_VECTORS);
+    static constexpr long ROWS = least(M, N <= LANES ? 8 : 6);
+    // Walking down a column of a wide matrix lands in the same few cache sets.
+    static constexpr bool PACK_LEFT = Left::column >= 128 && N > PANEL && M > 1;
+
+    template <class T> INLINE T finished(T sum, T extra) {
+        const T zero = {};
+        if constexpr (start == BIAS) sum += extra;
+        if constexpr (finish == RELU) return sum < zero ? zero : sum;
+        if constexpr (finish == MASK) return extra <= zero ? zero : sum;
+        return sum;
+    }
+
+    INLINE void store(float* out, const float* extra, long i, long j, float sum) {
+        constexpr bool has_extra = start == BIAS || finish == MASK;
+        float other = has_extra ? extra[i * Extra::row + j * Extra::column] : 0;
+        out[i * Out::row + j * Out::column] = finished(sum, other);
+    }
+
+    template <long Rows, long Width, class A, long Step>
+    INLINE void tile(float* out, const float* left, const float* right, const float* extra) {
+        constexpr long vectors = (Width + LANES - 1) / LANES;
+        constexpr bool has_extra = start == BIAS || finish == MASK;
+        Vector sums[Rows][vectors] = {};
+        _Pragma("GCC unroll 2") for (long k = 0; k < K; k++)
+            UNROLLED for (long i = 0; i < Rows; i++)
+                UNROLLED for (long v = 0; v < vectors; v++)
+                    sums[i][v] += left[i * A::row + k * A::column]
+                        * *(Vector*)(right + k * Step + v * LANES);
+        if constexpr (Width % LANES == 0 && Out::column == 1 && (!has_extra || Extra::column == 1)) {
+            UNROLLED for (long i = 0; i < Rows; i++)
+                UNROLLED for (long v = 0; v < vectors; v++) {
+                    Vector other = {};
+                    if constexpr (has_extra) other = *(Vector*)(extra + i * Extra::row + v * LANES);
+                    *(Vector*)(out + i * Out::row + v * LANES) = finished(sums[i][v], other);
+                }
+        } else {
+            float spilled[Rows][vectors * LANES];
+            UNROLLED for (long i = 0; i < Rows; i++)
+                UNROLLED for (long v = 0; v < vectors; v++)
+                    *(Vector*)&spilled[i][v * LANES] = sums[i][v];
+            ROLLED for (long i = 0; i < Rows; i++)
+                ROLLED for (long j = 0; j < Width; j++) store(out, extra, i, j, spilled[i][j]);
+        }
+    }
+
+    template <long Width>
+    INLINE void panel(float* out, const float* left, const float* right, const float* extra,
+                      float* scratch) {
+        constexpr long padded = (Width + LANES - 1) / LANES * LANES;
+        constexpr bool packs = Right::column != 1 || padded != Width
+            || (M > 2 * ROWS && K * Right::row > 4096);
+        constexpr long step = packs ? padded : Right::row, whole = M - M % ROWS;
+        if constexpr (packs) {
+            pack<K, Width, padded, Right>(scratch, right);
+            right = scratch;
+        }
+        using A = Strides<PACK_LEFT ? 1 : Left::row, PACK_LEFT ? ROWS : Left::column>;
+        constexpr long row_step = PACK_LEFT ? K : Left::row;
+        ROLLED for (long i = 0; i < whole; i += ROWS)
+            tile<ROWS, Width, A, step>(
+                out + i * Out::row, left + i * row_step, right, extra + i * Extra::row);
+        if constexpr (whole < M)
+            tile<M - whole, Width, A, step>(
+                out + whole * Out::row, left + whole * row_step, right, extra + whole * Extra::row);
+    }
+
+    static __attribute__((noinline)) void run(float* __restrict out, const float* left,
+                                              const float* right, const float* extra,
+                                              float* __restrict scratch) {
+        if constexpr (N <= 4 && Left::column == 1 && K >= 2 * LANES) {
+            // Too narrow to fill a vector: one dot product for each result.
+            pack<N, K, K, Strides<Right::column, Right::row>>(scratch, right);
+            ROLLED for (long i = 0; i < M; i++)
+                UNROLLED for (long j = 0; j < N; j++)
+                    store(out, extra, i, j, dot<K>(left + i * Left::row, scratch + j * K));
+        } else {
+            if constexpr (PACK_LEFT) {
+                using Columns = Strides<Left::column, Left::row>;
+                constexpr long whole = M - M % ROWS;
+                float* packed = scratch + K * PANEL;
+                ROLLED for (long i = 0; i < whole; i += ROWS)
+                    pack<K, ROWS, ROWS, Columns>(packed + i * K, left + i * Left::row);
+                if constexpr (whole < M)
+                    pack<K, M - whole, ROWS, Columns>(packed + whole * K, left + whole * Left::row);
+                left = packed;
+            }
+            constexpr long whole = N - N % PANEL;
+            if constexpr (whole > 0)
+                ROLLED for (long j = 0; j < whole; j += PANEL)
+                    panel<PANEL>(out + j * Out::column, left, right + j * Right::column,
+                                 extra + j * Extra::column, scratch);
+            if constexpr (whole < N)
+                panel<N - whole>(out + whole * Out::column, left, right + whole * Right::column,
+                                 extra + whole * Extra::column, scratch);
+        }
+    }
+};

@@ -1,0 +1,107 @@
+"""Records what a function does to tensors, backward pass and optimiser included."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tag, Tensor
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from rl_runner.native.graph import Call, Graph, Memory, View
+from rl_runner.native.nesting import UntraceableError, builder_like, collect_tensors
+
+_LEAVING_TORCH = (Tensor.numpy, Tensor.tolist, Tensor.__array__, Tensor.data_ptr, Tensor.__dlpack__)
+
+
+def trace(function: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[Graph, Any]:
+    """Run `function` once, and undo its effects on tensors. Returns the graph and its result."""
+    inputs: list[Tensor] = []
+    collect_tensors(arguments, inputs, [])
+    copies = [tensor.clone(memory_format=torch.contiguous_format) for tensor in inputs]
+    recorder = _Recorder(copies)
+    generator_state = torch.get_rng_state()
+    try:
+        with _StayInTorch(), recorder:
+            result = function(*builder_like(arguments)(iter(copies)))
+        outputs: list[Tensor] = []
+        collect_tensors((result,), outputs, [])
+        recorder.graph.outputs = [recorder.view(tensor) for tensor in outputs]
+    finally:
+        torch.set_rng_state(generator_state)
+        for storage, before in recorder.saved_state:
+            storage.copy_(before)
+    return recorder.graph, result
+
+
+class _StayInTorch(TorchFunctionMode):
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in _LEAVING_TORCH:
+            raise UntraceableError(f"it takes values out of torch, with {func.__name__}")
+        return func(*args, **(kwargs or {}))
+
+
+class _Recorder(TorchDispatchMode):
+    def __init__(self, inputs: list[Tensor]) -> None:
+        super().__init__()
+        self.graph = Graph()
+        self.memories: dict[int, Memory] = {}
+        self.saved_state: list[tuple[torch.UntypedStorage, torch.UntypedStorage]] = []
+        self.kept_alive: list[torch.UntypedStorage] = []  # so that no address is used twice
+        self.graph.inputs = [self.view(tensor, "input").memory for tensor in inputs]
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # skipping it imports it, which takes seconds
+
+    def view(self, tensor: Tensor, kind_if_new: Any = "state") -> View:
+        if tensor.layout != torch.strided or not tensor.is_cpu:
+            raise UntraceableError("it uses a sparse tensor, or one that is not on the CPU")
+        storage = tensor.untyped_storage()
+        if storage._cdata not in self.memories:
+            self.kept_alive.append(storage)
+            self.memories[storage._cdata] = memory = Memory(kind_if_new, storage.nbytes())
+            if kind_if_new == "state":
+                memory.tensor = tensor
+                # All of it: batch norm writes its statistics without declaring so.
+                self.saved_state.append((storage, storage.clone()))
+        memory, offset = self.memories[storage._cdata], int(tensor.storage_offset())
+        return View(memory, tensor.dtype, tuple(tensor.shape), tensor.stride(), offset)
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        _require_fixed_behaviour(func, args)
+        if func is torch.ops.aten.lift_fresh.default:
+            self.graph.literals.append(args[0])
+            func = torch.ops.aten.clone.default  # each call starts from the literal's value
+        schema = func._schema
+        given = dict(zip((argument.name for argument in schema.arguments), args, strict=False))
+        defaults = {a.name: a.default_value for a in schema.arguments if a.has_default_value()}
+        arguments = {name: self._record(v) for name, v in (defaults | given | kwargs).items()}
+        result = func(*args, **kwargs)
+        items = result if isinstance(result, tuple | list) else [result]
+        views = [self.view(t, "temporary") if isinstance(t, Tensor) else None for t in items]
+        call = Call(func, arguments, views)
+        # Views are read off each tensor as it is used, so the calls that make them are not needed.
+        read = {view.memory for view in call.views()}
+        only_aliases = not schema.is_mutable and all(v and v.memory in read for v in views)
+        if not (only_aliases or Tag.inplace_view in func.tags):
+            self.graph.calls.append(call)
+        return result
+
+    def _record(self, value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [self._record(item) for item in value]
+        return self.view(value) if isinstance(value, Tensor) else value
+
+
+def _require_fixed_behaviour(operation: Any, args: Any) -> None:
+    name = operation.overloadpacket.__name__
+    if Tag.data_dependent_output in operation.tags:
+        raise UntraceableError("it reads a tensor's value in Python, as `.item()` or `if` does")
+    by_numbers = name == "index" and all(i is None or i.dtype == torch.int64 for i in args[1])
+    if (Tag.dynamic_output_shape in operation.tags and not by_numbers) or name in (
+        "resize_",
+        "set_",
+    ):
+        raise UntraceableError(f"it uses {name}, whose result has no fixed shape")
