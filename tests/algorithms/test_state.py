@@ -1,0 +1,59 @@
+"""An algorithm's `state_dict` holds all that it needs to go on."""
+
+import io
+
+import pytest
+import torch
+from gymnasium.spaces import Box, Discrete
+
+from rl_runner.algorithms import ReplayBatch, RolloutBatch
+from rl_runner.registry import get_algorithm_spec
+from tests.tiny_envs import ALGORITHMS_AND_KINDS, is_on_policy
+
+ACTIONS = {"discrete": Discrete(3), "bounded": Box(-1, 1, (2,))}
+WHERE_KNOWN = {
+    "hidden_sizes": [8],
+    "normalize_observations": True,
+    "learning_rate_schedule": "linear",
+    "clip_coef_schedule": "linear",
+    "update_epochs": 2,
+    "minibatch_size": 4,
+    "target_update_interval": 16,
+    "exploration_fraction": 1.0,
+    "exploration_noise": 0.1,
+    "alpha": "auto",
+}
+
+
+def build(algo, kind, seed):
+    spec = get_algorithm_spec(algo)
+    settings = {name: value for name, value in WHERE_KNOWN.items() if hasattr(spec.settings, name)}
+    return spec.algorithm(Box(-9, 9, (3,)), ACTIONS[kind], seed=seed, **settings)
+
+
+def practise(algorithm, algo, turns):
+    """Act, learn and advance on made-up data. Returns all that came out."""
+    outputs = []
+    for turn in turns:
+        rows = torch.randn(8, 4, generator=torch.Generator().manual_seed(turn))
+        observations, rewards = algorithm.observe(rows[:, :3]), rows[:, 3]
+        chosen = algorithm.explore(observations)
+        if is_on_policy(algo):
+            batch = RolloutBatch(observations, chosen.actions, chosen.log_probs, rewards, rewards)
+        else:
+            discounts = torch.full((8,), 0.9)
+            batch = ReplayBatch(observations, chosen, rewards, observations.flip(0), discounts)
+        outputs.append((batch.actions, algorithm.update(batch).metrics, algorithm.gradient_steps))
+        algorithm.advance(8 * (turn + 1), turn / 10)
+    return outputs, algorithm.policy.state_dict()
+
+
+@pytest.mark.parametrize(("algo", "kind"), ALGORITHMS_AND_KINDS)
+def test_a_restored_algorithm_goes_on_exactly_as_the_original(algo, kind):
+    original, restored, file = build(algo, kind, seed=0), build(algo, kind, seed=1), io.BytesIO()
+    practise(original, algo, range(5))  # odd: between two delayed or target updates
+    torch.save(original.state_dict(), file)
+    file.seek(0)
+    restored.load_state_dict(torch.load(file, weights_only=True))
+    expected = practise(original, algo, range(5, 9))
+    torch.testing.assert_close(practise(restored, algo, range(5, 9)), expected, rtol=0, atol=0)

@@ -1,0 +1,97 @@
+"""What an evaluation measures, and which policy is kept as the best."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+
+from rl_runner import Callback, load
+from tests.runtime.watching import clock_agent, series, short_agent, watch, weights
+from tests.tiny_envs import ALGORITHMS, Clock
+
+
+@pytest.mark.filterwarnings("ignore:.*share an object")
+def test_short_episodes_do_not_crowd_out_long_ones(tmp_path):
+    agent = short_agent("ppo", tmp_path, env_id="tests.tiny_envs:ShortOrLong", num_envs=2)
+    assert agent.evaluate(num_episodes=10) == {
+        "eval_return_mean": 50.5,
+        "eval_return_std": 49.5,
+        "eval_length_mean": 50.5,
+        "eval_episodes": 10,
+    }
+
+
+@pytest.mark.parametrize("episodes", [2, 7])
+def test_the_result_does_not_depend_on_the_number_of_envs(episodes, tmp_path):
+    one, four = (short_agent("td3", tmp_path, num_envs=n).evaluate(episodes) for n in (1, 4))
+    assert one["eval_episodes"] == episodes
+    assert four == pytest.approx(one, abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("options", "share"),
+    [({}, 0.0), ({"eval_deterministic": False}, 0.25), ({"eval_epsilon": 0.2}, 0.1)],
+    ids=["greedy", "sampled", "epsilon"],
+)
+def test_how_often_evaluation_leaves_the_greedy_action(options, share, tmp_path):
+    agent = clock_agent("ppo", tmp_path, {"length": 500, "record": True}, **options)
+    *_, weight, bias = agent.algorithm.model.actor.parameters()
+    weight.detach().zero_()
+    bias.detach().copy_(torch.tensor([0.75, 0.25]).log())
+    Clock.recorded.clear()
+    agent.evaluate(num_episodes=4)
+    actions = [action for env in Clock.recorded for action in env.actions]
+    assert np.mean(actions) == pytest.approx(share, rel=0.2)
+
+
+@pytest.mark.parametrize("algo", ALGORITHMS)
+def test_predictions_are_greedy_and_alike_alone_or_in_a_batch(algo, tmp_path):
+    agent = short_agent(algo, tmp_path)
+    rows = np.random.default_rng(0).uniform(-3, 3, (50, 3)).astype(np.float32)
+    np.testing.assert_allclose([agent.predict(row) for row in rows], agent.predict(rows), atol=1e-5)
+
+
+class Spoiler(Callback):
+    """Keeps each evaluated policy. After the third, it turns the actor to one of the bounds."""
+
+    def __init__(self, algorithm):
+        self.algorithm, self.policies = algorithm, []
+
+    def on_eval_end(self, progress, result):
+        self.policies.append(weights(self.algorithm.policy))
+        if len(self.policies) == 3:
+            *_, bias = self.algorithm.policy.network.actor.parameters()
+            bias.detach().fill_(50.0)
+
+
+def test_best_is_the_policy_with_the_best_evaluation(tmp_path):
+    settings = {"normalize_observations": True}
+    agent = short_agent("ppo", tmp_path, "bounded", settings, eval_interval=32, eval_episodes=20)
+    spoiler = Spoiler(agent.algorithm)
+    seen = watch(agent, [spoiler])
+    returns = [value for _, value in series(seen.rows, "eval_return_mean")]
+    best, last = (load(seen.result.run_dir / f"checkpoints/{n}.pt") for n in ("best", "last"))
+    assert returns[0] < max(returns) > returns[-1]
+    assert torch.equal(weights(best.algorithm.policy), spoiler.policies[np.argmax(returns)])
+    assert best.evaluate()["eval_return_mean"] == max(returns)
+    assert last.evaluate()["eval_return_mean"] == returns[-1]
+
+
+def test_an_evaluation_of_nan_does_not_stay_the_best(tmp_path, monkeypatch):
+    step, broken = Clock.step, [True]
+
+    def step_with_nan(env, action):
+        observation, reward, *rest = step(env, action)
+        return observation, math.nan if broken and not env.record else reward, *rest
+
+    class Mender(Callback):
+        def on_eval_end(self, progress, result):
+            broken.clear()
+
+    monkeypatch.setattr(Clock, "step", step_with_nan)
+    agent = clock_agent("a2c", tmp_path, eval_interval=80)
+    result = agent.learn([Mender()])
+    assert result.metrics["eval_return_mean"] == 3
+    best = load(result.run_dir / "checkpoints/best.pt")
+    assert torch.equal(weights(best.algorithm.policy), weights(agent.algorithm.policy))

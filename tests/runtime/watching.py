@@ -1,0 +1,67 @@
+"""Short runs, and what can be seen of them from outside."""
+
+import json
+from copy import deepcopy
+from types import SimpleNamespace
+
+import torch
+
+from rl_runner.api import Agent
+from rl_runner.registry import get_algorithm_spec
+from tests.tiny_envs import Clock, is_on_policy, tiny_config
+
+
+def short_agent(algo, output_dir, kind=None, algo_kwargs=(), **overrides):
+    """An agent that trains for a moment: 160 steps of 4 envs, with tiny networks."""
+    own = {"num_steps": 8} if is_on_policy(algo) else {"learning_starts": 40, "train_frequency": 8}
+    settings = {"hidden_sizes": [8], **own, **dict(algo_kwargs)}
+    fields = {"total_timesteps": 160, "num_envs": 4, "eval_episodes": 2, **overrides}
+    return Agent(tiny_config(algo, output_dir, kind, settings, **fields))
+
+
+def clock_agent(algo, output_dir, env=(), algo_kwargs=(), **overrides):
+    """A short agent on Clock, with actions that fit it. The training envs record."""
+    discrete = "discrete" in get_algorithm_spec(algo).action_kinds
+    actions = {} if discrete else {"low": [-1], "high": [1]}
+    # The checker warns of Clock's reused array.
+    env_kwargs = {**actions, **dict(env), "disable_env_checker": True, "training": {"record": True}}
+    overrides |= {"env_id": "tests.tiny_envs:Clock", "env_kwargs": env_kwargs}
+    return short_agent(algo, output_dir, None, algo_kwargs, **overrides)
+
+
+def watch(agent, callbacks=()):
+    """Train; and keep each update's batch and metrics, the recording envs and the metric rows."""
+    batches, updates, update = [], [], agent.algorithm.update
+
+    def recording(batch):
+        batches.append(deepcopy(batch))
+        outcome = update(batch)
+        updates.append(outcome.metrics)
+        return outcome
+
+    agent.algorithm.update = recording
+    Clock.recorded.clear()
+    result = agent.learn(callbacks)
+    lines = (result.run_dir / "metrics.jsonl").read_text().splitlines()
+    rows = [json.loads(line) for line in lines]
+    envs = [env for env in Clock.recorded if env.actions]
+    return SimpleNamespace(result=result, batches=batches, updates=updates, envs=envs, rows=rows)
+
+
+def joined(batches):
+    return type(batches[0])(*map(torch.cat, zip(*batches, strict=True)))
+
+
+def series(rows, name):
+    return [(row["global_step"], row[name]) for row in rows if name in row]
+
+
+def weights(module):
+    return torch.cat([tensor.flatten().double() for tensor in module.state_dict().values()])
+
+
+def make_constant(network, value):
+    """Make a dense network give `value` for every input."""
+    *_, weight, bias = network.parameters()
+    weight.detach().zero_()
+    bias.detach().fill_(value)
