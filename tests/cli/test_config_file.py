@@ -1,0 +1,90 @@
+"""`--config FILE`: a whole experiment, in either shape."""
+
+import pytest
+import yaml
+
+from rl_runner import TrainConfig, train
+
+FIELDS = """
+algo: td3
+env_id: Pendulum-v1
+seed: 4
+total_timesteps: 4e1
+eval_interval: 0
+eval_episodes: 1
+algo_kwargs: {learning_rate: 1e-3, learning_starts: 30, hidden_sizes: [8]}
+env_kwargs: {max_episode_steps: 10, evaluation: {g: 12.0}}
+"""
+SECTIONS = """
+algo: {name: td3, learning_rate: 1e-3, learning_starts: 30, hidden_sizes: [8]}
+env: {id: Pendulum-v1, max_episode_steps: 10, evaluation: {g: 12.0}}
+seed: 4
+total_timesteps: 4e1
+eval_interval: 0
+eval_episodes: 1
+"""
+
+
+@pytest.mark.parametrize("text", [FIELDS, SECTIONS], ids=["fields", "sections"])
+def test_either_shape_equals_train_config_with_no_group_file_or_preset(cli, write, run_files, text):
+    write("experiment.yaml", text)
+    run = cli("train --config experiment.yaml").run
+    direct = run_files(train(TrainConfig(**yaml.safe_load(FIELDS))).run_dir)
+    assert run.config == direct.config
+    assert run.weights() == direct.weights()
+    assert run.config["algo"]["exploration_noise"] == 0.0
+
+
+def test_overrides_and_sweeps_apply_on_top(cli, write, run_files):
+    write("experiment.yaml", FIELDS)
+    results = cli("-m seed=1,2 --config experiment.yaml algo.tau=0.5 env.evaluation.g=3").results
+    configs = [run_files(result["run_dir"]).config for result in results]
+    assert [config["seed"] for config in configs] == [1, 2]
+    for config in configs:
+        assert (config["algo"]["tau"], config["algo"]["hidden_sizes"]) == (0.5, [8])
+        assert config["env"] == {
+            "id": "Pendulum-v1",
+            "max_episode_steps": 10,
+            "evaluation": {"g": 3},
+        }
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "algo=td3 env=pendulum algo.learning_starts=20 env.training.g=8 protocol=long_evaluation",
+        "algo=ppo env=cartpole num_envs=2 algo.num_steps=10 algo.normalize_observations=true",
+    ],
+    ids=["td3", "ppo"],
+)
+def test_a_runs_config_yaml_reruns_it_exactly(cli, line):
+    first = cli.train(f"{line} seed=3 run_dir=first")
+    again = cli("--config first/config.yaml").run
+    assert again.path != first.path
+    assert again.config == first.config
+    assert again.weights() == first.weights()
+    assert cli("--config first/config.yaml seed=4").run.weights() != first.weights()
+
+
+@pytest.mark.parametrize(
+    ("text", "named"),
+    [
+        ("algo: [td3", "experiment.yaml"),
+        ("- td3", "experiment.yaml"),
+        ("42", "experiment.yaml"),
+        ("", "algo"),
+        ("algo: td3\nenv: {id: Pendulum-v1}", "two shapes"),
+        ("algo: td3\nenv_id: Pendulum-v1\nsed: 1", "seed"),
+        ("algo: td3\nenv_id: Pendulum-v1\nalgo_kwargs: {gama: 1}", "gamma"),
+        ("algo: td3\nenv_id: Pendulum-v1\nalgo_kwarg: {gamma: 1}", "algo_kwargs"),
+        ("algo: td3\nenv_id: Pendulum-v1\nseed: ${nothing}", "seed"),
+    ],
+)
+def test_a_bad_file_is_refused(cli, write, text, named):
+    write("experiment.yaml", text)
+    assert named in cli.refusal("--config experiment.yaml total_timesteps=1")
+
+
+def test_a_group_cannot_be_chosen_on_top_of_a_file(cli, write):
+    write("experiment.yaml", FIELDS)
+    assert "algo.name" in cli.refusal("--config experiment.yaml algo=sac")

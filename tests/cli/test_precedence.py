@@ -1,0 +1,103 @@
+"""Lowest first: the algorithm's defaults, its group file, env, preset, protocol, command line."""
+
+import pytest
+from omegaconf import OmegaConf
+
+from rl_runner import load_config
+from rl_runner.cli.groups import CONF_DIR, group_options
+from rl_runner.config import flatten
+
+GLOBAL = "# @package _global_\n"
+PRESETS = [
+    (algo, env)
+    for algo in group_options("algo")
+    for env in group_options("env")
+    if f"{algo}_{env}" in group_options("preset")
+]
+
+
+def test_each_layer_outranks_the_ones_below(cli, write):
+    # Each layer sets one key fewer than the one below, so each shows through in one key.
+    keys = ["gamma", "tau", "learning_rate", "exploration_noise", "target_policy_noise"]
+
+    def layer(first, value):
+        return ", ".join(f"{key}: {value}" for key in keys[first:])
+
+    write("mine/algo/td3.yaml", f"{{name: td3, {layer(0, 0.11)}}}")
+    write("mine/env/swing.yaml", f"{GLOBAL}env: {{id: Pendulum-v1}}\nalgo: {{{layer(1, 0.22)}}}")
+    write("mine/preset/td3_swing.yaml", f"{GLOBAL}algo: {{{layer(2, 0.33)}}}")
+    write("mine/protocol/strict.yaml", f"{GLOBAL}algo: {{{layer(3, 0.44)}}}")
+    line = "algo.target_policy_noise=0.55 protocol=strict env=swing algo=td3 --config-dir mine"
+    algo = cli.resolve(line)["algo"]
+    assert [algo[key] for key in keys] == [0.11, 0.22, 0.33, 0.44, 0.55]
+    assert algo["policy_delay"] == 2
+
+
+@pytest.mark.parametrize(("algo", "env"), PRESETS)
+def test_a_preset_applies_by_itself(algo, env):
+    preset = flatten(OmegaConf.to_container(OmegaConf.load(CONF_DIR / f"preset/{algo}_{env}.yaml")))
+    resolved = flatten(load_config(f"algo={algo}", f"env={env}").to_keys())
+    assert preset
+    assert {key: resolved[key] for key in preset} == preset
+
+
+def test_without_a_preset_the_defaults_and_the_group_file_remain(cli):
+    config = cli.resolve("algo=td3 env=pendulum preset=none")
+    assert config == cli.resolve("algo=td3 env.id=Pendulum-v1")
+    assert config != cli.resolve("algo=td3 env=pendulum")
+    expected = {
+        "seed": 0,
+        "total_timesteps": 100_000,
+        "num_envs": 1,
+        "eval_interval": 10_000,
+        "eval_episodes": 10,
+        "eval_deterministic": True,
+        "eval_epsilon": 0,
+        "device": "auto",
+        "threads": "auto",
+        "algo.exploration_noise": 0.1,
+        "algo.target_policy_noise": 0.2,
+        "algo.target_policy_noise_clip": 0.5,
+        "algo.policy_delay": 2,
+        "algo.tau": 0.005,
+        "algo.loss": "mse",
+    }
+    assert {key: flatten(config)[key] for key in expected} == expected
+
+
+@pytest.mark.parametrize(
+    ("choice", "named"),
+    [
+        ("env=pendulum", "preset td3_pendulum"),
+        ("env=pendulum preset=none", "no preset"),
+        ("env.id=Pendulum-v1", "no preset"),
+    ],
+)
+def test_the_preset_is_named_at_start_up(cli, choice, named):
+    assert named in cli.small(f"algo=td3 {choice}").stderr.splitlines()[0]
+
+
+def test_long_evaluation_lengthens_only_evaluation_episodes(cli):
+    run = cli.train(
+        "algo=td3 env=pendulum protocol=long_evaluation total_timesteps=200 eval_max_steps=null"
+    )
+    assert run.values("episode_length") == [200]
+    assert run.values("eval_length_mean") == [2000]
+
+
+def test_the_users_file_wins_a_name_clash(cli, write):
+    write("mine/env/pendulum.yaml", "id: Pendulum-v1\ng: 3.5")
+    write("mine/preset/td3_pendulum.yaml", f"{GLOBAL}total_timesteps: 77")
+    config = cli.resolve("--config-dir mine algo=td3 env=pendulum")
+    assert (config["env"]["g"], config["total_timesteps"]) == (3.5, 77)
+
+
+def test_a_config_yaml_in_the_config_dir_does_not_hide_the_packaged_one(cli, write):
+    write("mine/config.yaml", "seed: 99")
+    line = "algo=td3 env=pendulum"
+    assert cli.resolve(f"{line} --config-dir mine") == cli.resolve(line)
+
+
+def test_a_protocol_without_its_package_line_is_told_to_add_it(cli, write):
+    write("mine/protocol/strict.yaml", "eval_episodes: 3")
+    assert GLOBAL.strip() in cli.refusal("--config-dir mine algo=td3 env=pendulum protocol=strict")
