@@ -11,6 +11,7 @@ from rl_runner.launch import launch
 from rl_runner.planning import Plan, make_plan, plan_from_checkpoint, require_evaluation_fits
 from rl_runner.randomness import Stream
 from rl_runner.runs.checkpoints import find_checkpoint, read_checkpoint, write_checkpoint
+from rl_runner.runs.folder import user_path
 from rl_runner.runtime.callbacks import Callback, TrainResult
 from rl_runner.runtime.evaluation import evaluate
 from rl_runner.runtime.machine import torch_threads
@@ -39,8 +40,8 @@ class Agent:
         """Train for `total_timesteps`, writing a run folder."""
         if self._has_trained:
             raise InputError("This agent has trained already. Make a new one for a new run.")
-        self._has_trained = True
         result = launch(self._plan, self.algorithm, list(callbacks), Reporter())
+        self._has_trained = True
         self._global_step = int(result.metrics["global_step"])
         return result
 
@@ -64,14 +65,14 @@ class Agent:
 
     def save(self, path: str | Path) -> Path:
         """Write the policy and its config to one file, and return the file's path."""
-        path = Path(path).expanduser()
+        path = user_path(path).absolute()
         write_checkpoint(path, policy_snapshot(self.algorithm, self.config, self._global_step))
         return path
 
     @classmethod
     def load(cls: type[A], path: str | Path, device: str = "cpu") -> A:
         """The agent in a checkpoint, or in a run folder's last checkpoint."""
-        path = Path(path).expanduser()
+        path = user_path(path).absolute()
         file = find_checkpoint(path) if path.is_dir() else find_checkpoint(None, str(path))
         checkpoint = read_checkpoint(file)
         plan = plan_from_checkpoint(checkpoint, device)

@@ -18,7 +18,7 @@ from rl_runner.runtime.trainers import Trainer
 
 # Typical seconds, fixed so that the decision depends on the config alone.
 _COMPILING_COSTS = 4.0
-_AN_UPDATE_SAVES = 1e-3
+_AN_UPDATE_SAVES = 1.25e-3
 _AN_ACTION_SAVES = 1e-4
 
 

@@ -59,13 +59,19 @@ class TrainConfig(Settings):
         algo, env = _pop_section(rest, "algo"), _pop_section(rest, "env")
         for key in rest:
             if key not in top_level_keys():
-                known = [*top_level_keys(), "algo", "env", "mode", "protocol", "preset"]
-                raise InputError(f"{key} is not a setting. {did_you_mean(key, known)}")
+                known = [*top_level_keys(), *_SECTION_FIELDS, "env", "mode", "protocol", "preset"]
+                advice = did_you_mean(key, known, only_if_near=True) or (
+                    f"An algorithm's settings begin with algo., as algo.learning_rate does, and "
+                    f"an env's with env.: try algo.{key} or env.{key}, or see --help."
+                )
+                raise InputError(f"{key} is not a setting. {advice}")
         if "name" not in algo:
             raise InputError("No algorithm was chosen. Add algo=NAME; --help lists them.")
         if "id" not in env:
             raise InputError("No env was chosen. Add env=NAME or env.id=ID; --help lists them.")
         name, env_id = algo.pop("name"), env.pop("id")
+        if not isinstance(env_id, str):
+            raise InputError(f"env.id must be text, such as CartPole-v1, not {env_id!r}.")
         return cls(algo=name, env_id=env_id, algo_kwargs=algo, env_kwargs=env, **rest)
 
     def to_keys(self) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from rl_runner.runs.folder import RunFolder
 from rl_runner.runs.metrics import MetricWriter
 from rl_runner.runtime.callbacks import Callback, TrainResult
 from rl_runner.runtime.collector import Collector
-from rl_runner.runtime.machine import torch_threads
+from rl_runner.runtime.machine import keep_freed_memory, torch_threads
 from rl_runner.runtime.reporter import Reporter
 from rl_runner.runtime.run import Run
 
@@ -30,6 +30,7 @@ def launch(
 ) -> TrainResult:
     config = plan.config
     build_kernels(plan.compilation, reporter)
+    keep_freed_memory()
     with ExitStack() as stack:
         stack.enter_context(running_natively(algorithm, plan.compilation))
         stack.enter_context(torch_threads(config.threads))

@@ -84,7 +84,8 @@ class DQN(OffPolicyAlgorithm[SettingsT]):
         return settings.epsilon_start - fall * progress / settings.exploration_fraction
 
     def advance(self, env_steps: int, progress: float) -> None:
-        if crossings(self.settings.target_update_interval, self.env_steps, env_steps):
+        due = crossings(self.settings.target_update_interval, self.env_steps, env_steps)
+        for _ in range(min(due, 1) if self.settings.tau == 1 else due):
             self.update_target()
         self.epsilon.fill_(self.epsilon_at(progress))
         super().advance(env_steps, progress)

@@ -71,4 +71,6 @@ def td_loss(values: Tensor, target: Tensor, kind: LossKind) -> Tensor:
             f"not {list(target.shape)}. Are the rewards and discounts [batch]?"
         )
     loss = functional.mse_loss if kind == "mse" else functional.huber_loss
+    if values.ndim == 1:
+        return loss(values, target)
     return loss(values, target.expand_as(values), reduction="sum") / len(target)

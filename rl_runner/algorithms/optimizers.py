@@ -8,6 +8,7 @@ from collections.abc import Iterable
 
 import torch
 from torch import Tensor
+from torch.autograd import Variable
 
 
 class Optimizer:
@@ -16,25 +17,40 @@ class Optimizer:
     def __init__(
         self, parameters: Iterable[Tensor], learning_rate: Tensor, max_grad_norm: float | None
     ) -> None:
-        self.parameters = [parameter for parameter in parameters if parameter.requires_grad]
+        self.parameters = tuple(parameter for parameter in parameters if parameter.requires_grad)
         self.weights = torch.cat([parameter.detach().flatten() for parameter in self.parameters])
-        views = self.weights.split([parameter.numel() for parameter in self.parameters])
-        for parameter, view in zip(self.parameters, views, strict=True):
-            parameter.data = view.view_as(parameter)
+        for parameter, view in zip(self.parameters, self.split(self.weights), strict=True):
+            parameter.data = view
         self.learning_rate = learning_rate
         self.max_grad_norm = max_grad_norm
         self.state: dict[str, Tensor] = {}
+        self._one = self.weights.new_ones(())
 
     def minimize(self, loss: Tensor) -> None:
-        gradients = torch.autograd.grad(loss, self.parameters, materialize_grads=True)
-        gradient = torch._C._nn.flatten_dense_tensors(list(gradients))
-        if self.max_grad_norm is not None:
-            norm = gradient.dot(gradient).sqrt()
-            gradient = gradient * (self.max_grad_norm / (norm + 1e-6)).clamp(max=1.0)
-        self.step(gradient.contiguous())
-
-    def step(self, gradient: Tensor) -> None:
+        """Take one step down the gradient of `loss`, a single number."""
         raise NotImplementedError
+
+    def gradients(self, loss: Tensor) -> list[Tensor]:
+        # What torch.autograd.grad calls, without its checks: they take a twentieth of an update.
+        found = Variable._execution_engine.run_backward(
+            (loss,), (self._one,), False, False, self.parameters, True, accumulate_grad=False
+        )
+        pairs = zip(found, self.parameters, strict=True)
+        return [torch.zeros_like(p) if gradient is None else gradient for gradient, p in pairs]
+
+    def flat_gradient(self, loss: Tensor) -> Tensor:
+        """All gradients as one vector, within `max_grad_norm`."""
+        gradient = torch._C._nn.flatten_dense_tensors(self.gradients(loss)).contiguous()
+        if self.max_grad_norm is None:
+            return gradient
+        norm = gradient.dot(gradient).sqrt()
+        return gradient * (self.max_grad_norm / (norm + 1e-6)).clamp(max=1.0)
+
+    def split(self, vector: Tensor) -> list[Tensor]:
+        """Views of `vector` in the parameters' shapes."""
+        parts = vector.split([parameter.numel() for parameter in self.parameters])
+        pairs = zip(parts, self.parameters, strict=True)
+        return [part.as_strided(p.shape, p.contiguous().stride()) for part, p in pairs]
 
     def state_dict(self) -> dict[str, Tensor]:
         return dict(self.state)
@@ -59,16 +75,25 @@ class Adam(Optimizer):
             "mean": torch.zeros_like(self.weights),
             "square": torch.zeros_like(self.weights),
         }
+        self._vectors = (self.weights, self.state["mean"], self.state["square"])
+        self._views = [self.split(vector) for vector in self._vectors]
 
-    def step(self, gradient: Tensor) -> None:
-        steps = self.state["steps"].add_(1)
+    def minimize(self, loss: Tensor) -> None:
+        if self.max_grad_norm is None:  # then the gradients need not be copied into one vector
+            self._step([gradient.contiguous() for gradient in self.gradients(loss)], *self._views)
+        else:
+            self._step([self.flat_gradient(loss)], *([vector] for vector in self._vectors))
+
+    def _step(self, gradients: list[Tensor], *state: list[Tensor]) -> None:
+        weights, means, squares = state
+        steps = self.state["steps"].add_(self._one)
         torch._fused_adam_(
-            [self.weights],
-            [gradient],
-            [self.state["mean"]],
-            [self.state["square"]],
+            weights,
+            gradients,
+            means,
+            squares,
             [],
-            [steps],
+            [steps] * len(weights),
             lr=self.learning_rate,
             beta1=0.9,
             beta2=0.999,
@@ -93,7 +118,8 @@ class RMSprop(Optimizer):
         self.like_tensorflow = like_tensorflow
         self.state = {"square": torch.full_like(self.weights, float(like_tensorflow))}
 
-    def step(self, gradient: Tensor) -> None:
+    def minimize(self, loss: Tensor) -> None:
+        gradient = self.flat_gradient(loss)
         square = self.state["square"].lerp_(gradient * gradient, 0.01)
         root = (square + 1e-5).sqrt() if self.like_tensorflow else square.sqrt() + 1e-5
         self.weights.addcdiv_(gradient * self.learning_rate, root, value=-1)

@@ -3,6 +3,7 @@
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
+from importlib import metadata
 from typing import NoReturn
 
 from hydra._internal.utils import get_args_parser
@@ -12,6 +13,9 @@ from rl_runner.errors import InputError, did_you_mean
 
 
 def parse_arguments(words: Sequence[str]) -> Namespace:
+    if "--version" in words:
+        print(f"rl_runner {metadata.version('rl-runner')}")
+        raise SystemExit
     parser = get_args_parser()
     parser.add_argument("--config", help="One YAML file that holds a whole experiment")
     parser.error = _refuse  # type: ignore[method-assign]

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,7 @@ from rl_runner.errors import InputError, did_you_mean
 
 # conf/config.yaml goes by this name, so that a config.yaml in the user's folder cannot hide it.
 _PRIMARY = "rl_runner_config"
+_PATH_KEYS = ("run_dir", "output_dir", "checkpoint")
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,8 @@ class Composer(ConfigLoaderImpl):
 
     def request(self, overrides: Sequence[str]) -> Request:
         composed = self.compose(overrides)
+        if composed.get("mode") != "train":  # a preset is for a new run
+            composed = self.compose([*overrides, "preset=none"])
         keys: Any = OmegaConf.to_container(composed)
         hydra = keys.pop("hydra")
         keys = resolve_interpolations(merge(self.file_keys or {}, keys))
@@ -81,7 +84,7 @@ class Composer(ConfigLoaderImpl):
         if hydra["run"]["dir"] != ".":
             with hydra_errors_as_input_errors():
                 keys.setdefault("run_dir", composed.hydra.run.dir)
-        for key in ("run_dir", "output_dir", "checkpoint"):
+        for key in _PATH_KEYS:
             if type(keys.get(key)) is int:  # a folder named after a job's number
                 keys[key] = str(keys[key])
         preset = hydra["runtime"]["choices"].get("preset")
@@ -94,6 +97,9 @@ class Composer(ConfigLoaderImpl):
             return override.lstrip("+")
         if re.match(r"~|hydra[./]", key) or self.repository.group_exists(key.partition("@")[0]):
             return override
+        value = override.partition("=")[2]
+        if key in _PATH_KEYS and re.fullmatch(r"[\w.+-]+", value) and value != "null":
+            return f"++{key}='{value}'"  # a folder named 007 or 1e3 is not a number
         return "++" + override.lstrip("+")
 
     def _check_group_choices(self, overrides: Sequence[str]) -> None:
@@ -153,4 +159,6 @@ def load_config(*arguments: str) -> TrainConfig:
     with hydra_version_base():
         composer = Composer(parsed.config_dir, parsed.config, parsed.config_name)
         request = composer.request(parsed.overrides)
-    return with_defaults(TrainConfig.from_keys(request.keys))
+    config = TrainConfig.from_keys(request.keys)
+    # eval_interval stays open, so that it follows a total_timesteps that the caller replaces.
+    return replace(with_defaults(config), eval_interval=config.eval_interval)

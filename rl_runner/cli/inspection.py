@@ -8,10 +8,13 @@ from hydra._internal.utils import get_args_parser
 from rl_runner.cli.compose import Composer, hydra_errors_as_input_errors
 from rl_runner.config import TrainConfig
 from rl_runner.config_files import config_to_yaml
+from rl_runner.errors import InputError
 
 
 def inspect(composer: Composer, arguments: Namespace) -> None:
     name, overrides = composer.config_name, arguments.overrides
+    if arguments.cfg and arguments.multirun:
+        raise InputError("--cfg shows one job. Leave out -m, and give each key one value.")
     if arguments.cfg == "job" and not arguments.package:
         request = composer.request(overrides)
         if request.mode == "train":
@@ -28,6 +31,7 @@ def inspect(composer: Composer, arguments: Namespace) -> None:
         elif arguments.info:
             hydra.show_info(arguments.info, name, overrides)
         elif arguments.hydra_help:
+            arguments.overrides = [word for word in overrides if word.startswith("hydra")]
             hydra.hydra_help(name, get_args_parser(), arguments)
         else:
             hydra.shell_completion(name, overrides)

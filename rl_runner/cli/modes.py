@@ -8,6 +8,7 @@ from pathlib import Path
 from rl_runner.cli.compose import Request
 from rl_runner.cli.terminal import TerminalReporter, clock, command_for, print_result, say
 from rl_runner.config import TrainConfig, differences, merge
+from rl_runner.envs.scenario import scenario_for
 from rl_runner.errors import InputError
 from rl_runner.launch import launch
 from rl_runner.planning import make_plan, plan_from_checkpoint, require_evaluation_fits
@@ -69,6 +70,7 @@ def _with_evaluation_overrides(trained: TrainConfig, overrides: dict) -> TrainCo
                 f"{key} ({change}) has no effect on an evaluation. mode=eval takes env.*, "
                 "env.evaluation.*, eval_*, protocol, seed, num_envs, device and threads."
             )
+    scenario_for(config, "evaluation")
     # What is asked for now outranks the run's own evaluation section.
     asked = dict(overrides.get("env") or {})
     asked.pop("training", None)

@@ -34,11 +34,12 @@ def command_for(mode: str, run_dir: Path) -> str:
     """A command to paste: the path is quoted for Hydra, then for the shell."""
     inside = run_dir.is_relative_to(Path.cwd())
     path = os.path.relpath(run_dir) if inside else str(run_dir)
+    path = f"./{path}" if path.startswith("~") else path
     return f"{program()} mode={mode} {shlex.quote(f'run_dir={quote_for_hydra(path)}')}"
 
 
 def quote_for_hydra(path: str) -> str:
-    if re.fullmatch(r"[A-Za-z0-9_./-]+", path) and re.search("/|-.*-", path):
+    if re.fullmatch(r"[A-Za-z0-9_./-]+", path) and path != "null":
         return path
     escaped = re.sub(r'(\\*)("|\$\{|$)', lambda m: m[1] * 2 + (m[2] and "\\" + m[2]), path)
     return f'"{escaped}"'

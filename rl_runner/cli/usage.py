@@ -20,6 +20,9 @@ usage: python -m rl_runner [MODE] algo=NAME env=NAME [KEY=VALUE ...] [-m] [--con
 """
 
 _FLAGS = """\
+  preset=none        leave out the settings that are tuned for this algorithm and env
+  checkpoint=last    for the modes that read a run: last, best or a file
+
 flags:
   -m                 run every combination of comma-separated values
   --config FILE      a whole experiment in one YAML file, such as a run's config.yaml
@@ -41,7 +44,7 @@ def usage(config_dir: str | None = None) -> str:
     ]
     defaults = {item.name: item.default for item in fields(TrainConfig)}
     keys = settings_table(TrainConfig, {name: defaults[name] for name in top_level_keys()})
-    return "\n".join([_INTRODUCTION, *groups, "", "keys:", keys, "", _FLAGS])
+    return "\n".join([_INTRODUCTION, *groups, "", "keys:", keys, _FLAGS])
 
 
 def settings_table(settings: type[Settings], values: Mapping[str, Any]) -> str:

@@ -27,7 +27,11 @@ class Dense(nn.Module):
         bound = 1 / math.sqrt(inputs)
         weight_shape = (inputs, outputs) if stack is None else (stack, inputs, outputs)
         bias_shape = (outputs,) if stack is None else (stack, 1, outputs)
-        self.weight = nn.Parameter(torch.empty(weight_shape).uniform_(-bound, bound))
+        weight = torch.empty(weight_shape).uniform_(-bound, bound)
+        if stack is not None and outputs == 1:
+            # The same memory, with strides for which MKL's batched product is twice as fast.
+            weight = weight.view(stack, 1, inputs).mT
+        self.weight = nn.Parameter(weight)
         self.bias = nn.Parameter(torch.empty(bias_shape).uniform_(-bound, bound))
 
 

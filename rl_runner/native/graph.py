@@ -67,7 +67,7 @@ class View:
         )
 
 
-@dataclass
+@dataclass(eq=False)
 class Call:
     """`arguments` holds every argument by its name in the schema, with Views for tensors."""
 

@@ -25,12 +25,12 @@ _MEAN, _SUM = 1, 2  # torch's codes for a loss's reduction
 
 
 def lower(graph: Graph) -> Iterator[Statement | TorchStatement]:
-    position = 0
-    while position < len(graph.calls):
-        call = graph.calls[position]
-        statements, count = lower_product(graph, position) or (_lower_call(call), 1)
-        yield from [TorchStatement(call)] if statements is None else statements
-        position += count
+    done: set[Call | None] = set()
+    for position, call in enumerate(graph.calls):
+        if call not in done:
+            statements, absorbed = lower_product(graph, position) or (_lower_call(call), None)
+            done.add(absorbed)
+            yield from [TorchStatement(call)] if statements is None else statements
 
 
 def _lower_call(call: Call) -> Statements:
@@ -224,21 +224,21 @@ def _lerp_each(name: str, *results: Any, x: list[View], tensors1: list[View], **
 @_lowers("_fused_adam")
 def _adam(name: str, *results: Any, x: list[View], lr: Any, **given: Any) -> Statements:
     unusual = ("weight_decay", "amsgrad", "maximize", "grad_scale", "found_inf")
-    if any(results) or len(x) != 1 or any(given[option] for option in unusual):
+    steps, *other_steps = dict.fromkeys(given["state_steps"])
+    if any(results) or other_steps or any(given[option] for option in unusual):
         return None
-    (weights,), (steps,) = x, given["state_steps"]
-    (mean,), (square,), (gradient,) = given["exp_avgs"], given["exp_avg_sqs"], given["grads"]
     beta1, beta2 = given["beta1"], given["beta2"]
-    step_size, correction = (View.contiguous("temporary", (), weights.dtype) for _ in range(2))
+    step_size, correction = (View.contiguous("temporary", (), x[0].dtype) for _ in range(2))
     line = (
-        f"using T = {C_TYPES[weights.dtype]}; "
+        f"using T = {C_TYPES[x[0].dtype]}; "
         "{1} += ({3} - {1}) * T({4}); {2} = {2} * T({5}) + T({6}) * {3} * {3}; "
         "{0} -= {7} * {1} / (root({2}) * {8} + T({9}));"
     )
-    operands = (gradient, 1 - beta1, beta2, 1 - beta2, step_size, correction, given["eps"])
+    numbers = (1 - beta1, beta2, 1 - beta2, step_size, correction, given["eps"])
+    tensors = zip(x, given["exp_avgs"], given["exp_avg_sqs"], given["grads"], strict=True)
     decayed, wide = "(1 - __builtin_exp({0} * {1}))", torch.float64
     return [
         assign(step_size, "{2} / " + decayed, math.log(beta1), steps, lr, dtype=wide),
         assign(correction, "1 / root" + decayed, math.log(beta2), steps, dtype=wide),
-        loop(weights.shape, line, weights, mean, square, *operands, written=3),
+        *(loop(four[0].shape, line, *four, *numbers, written=3) for four in tensors),
     ]

@@ -51,8 +51,21 @@ template <long Size> INLINE float dot(const float* a, const float* b) {
     return sum;
 }
 
-// Width columns of `from`, as Depth rows of Padded numbers each.
-template <long Depth, long Width, long Padded, class From>
+#if defined(__AVX2__) && !defined(__AVX512F__)
+#define SKIPS_ZEROS
+typedef unsigned long long Mask __attribute__((may_alias, aligned(4)));
+constexpr long BLOCK = 64;
+
+INLINE Mask nonzero_mask(const float* block) {
+    Mask mask = 0;
+    UNROLLED for (int i = 0; i < BLOCK; i += LANES)
+        mask |= Mask(__builtin_ia32_movmskps256(Vector(*(Vector*)(block + i) != 0))) << i;
+    return mask;
+}
+#endif
+
+// Width columns of `from`, as Depth rows that start Step numbers apart.
+template <long Depth, long Width, long Step, class From>
 static __attribute__((noinline)) void pack(float* __restrict to, const float* __restrict from) {
     if constexpr (From::row == 1 && From::column != 1 && Depth % 4 == 0 && Width % 4 == 0) {
         ROLLED for (long j = 0; j < Width; j += 4)
@@ -62,22 +75,21 @@ static __attribute__((noinline)) void pack(float* __restrict to, const float* __
                     in[r] = *(Quad*)(from + (j + r) * From::column + k);
                 Quad a = SHUFFLE(in[0], in[1], 0, 4, 1, 5), b = SHUFFLE(in[2], in[3], 0, 4, 1, 5);
                 Quad c = SHUFFLE(in[0], in[1], 2, 6, 3, 7), d = SHUFFLE(in[2], in[3], 2, 6, 3, 7);
-                *(Quad*)(to + k * Padded + j) = SHUFFLE(a, b, 0, 1, 4, 5);
-                *(Quad*)(to + (k + 1) * Padded + j) = SHUFFLE(a, b, 2, 3, 6, 7);
-                *(Quad*)(to + (k + 2) * Padded + j) = SHUFFLE(c, d, 0, 1, 4, 5);
-                *(Quad*)(to + (k + 3) * Padded + j) = SHUFFLE(c, d, 2, 3, 6, 7);
+                *(Quad*)(to + k * Step + j) = SHUFFLE(a, b, 0, 1, 4, 5);
+                *(Quad*)(to + (k + 1) * Step + j) = SHUFFLE(a, b, 2, 3, 6, 7);
+                *(Quad*)(to + (k + 2) * Step + j) = SHUFFLE(c, d, 0, 1, 4, 5);
+                *(Quad*)(to + (k + 3) * Step + j) = SHUFFLE(c, d, 2, 3, 6, 7);
             }
     } else {
         ROLLED for (long k = 0; k < Depth; k++)
             if constexpr (From::column == 1)
-                __builtin_memcpy(to + k * Padded, from + k * From::row, 4 * Width);
+                UNROLLED for (long j = 0; j < Width; j += LANES)
+                    __builtin_memcpy(to + k * Step + j, from + k * From::row + j,
+                                     4 * least(LANES, Width - j));
             else
                 for (long j = 0; j < Width; j++)
-                    to[k * Padded + j] = from[k * From::row + j * From::column];
+                    to[k * Step + j] = from[k * From::row + j * From::column];
     }
-    if constexpr (Padded > Width)
-        ROLLED for (long k = 0; k < Depth; k++)
-            __builtin_memset(to + k * Padded + Width, 0, 4 * (Padded - Width));
 }
 
 // out[M, N] = left[M, K] @ right[K, N]. `extra` is the bias, or with MASK the activations whose
@@ -91,37 +103,38 @@ struct Product {
     // Walking down a column of a wide matrix lands in the same few cache sets.
     static constexpr bool PACK_LEFT = Left::column >= 128 && N > PANEL && M > 1;
 
-    template <class T> INLINE T finished(T sum, T extra) {
+    static constexpr bool STORES_VECTORS =
+        Out::column == 1 && (Extra::column == 1 || (start != BIAS && finish != MASK));
+
+    template <class T> INLINE T finished(T sum, const float* extra) {
         const T zero = {};
-        if constexpr (start == BIAS) sum += extra;
+        T other = zero;
+        if constexpr (start == BIAS || finish == MASK) __builtin_memcpy(&other, extra, sizeof(T));
+        if constexpr (start == BIAS) sum += other;
         if constexpr (finish == RELU) return sum < zero ? zero : sum;
-        if constexpr (finish == MASK) return extra <= zero ? zero : sum;
+        if constexpr (finish == MASK) return other <= zero ? zero : sum;
         return sum;
     }
 
     INLINE void store(float* out, const float* extra, long i, long j, float sum) {
-        constexpr bool has_extra = start == BIAS || finish == MASK;
-        float other = has_extra ? extra[i * Extra::row + j * Extra::column] : 0;
-        out[i * Out::row + j * Out::column] = finished(sum, other);
+        out[i * Out::row + j * Out::column] =
+            finished(sum, extra + i * Extra::row + j * Extra::column);
     }
 
     template <long Rows, long Width, class A, long Step>
     INLINE void tile(float* out, const float* left, const float* right, const float* extra) {
         constexpr long vectors = (Width + LANES - 1) / LANES;
-        constexpr bool has_extra = start == BIAS || finish == MASK;
         Vector sums[Rows][vectors] = {};
         _Pragma("GCC unroll 2") for (long k = 0; k < K; k++)
             UNROLLED for (long i = 0; i < Rows; i++)
                 UNROLLED for (long v = 0; v < vectors; v++)
                     sums[i][v] += left[i * A::row + k * A::column]
                         * *(Vector*)(right + k * Step + v * LANES);
-        if constexpr (Width % LANES == 0 && Out::column == 1 && (!has_extra || Extra::column == 1)) {
+        if constexpr (Width % LANES == 0 && STORES_VECTORS) {
             UNROLLED for (long i = 0; i < Rows; i++)
-                UNROLLED for (long v = 0; v < vectors; v++) {
-                    Vector other = {};
-                    if constexpr (has_extra) other = *(Vector*)(extra + i * Extra::row + v * LANES);
-                    *(Vector*)(out + i * Out::row + v * LANES) = finished(sums[i][v], other);
-                }
+                UNROLLED for (long v = 0; v < vectors; v++)
+                    *(Vector*)(out + i * Out::row + v * LANES) =
+                        finished(sums[i][v], extra + i * Extra::row + v * LANES);
         } else {
             float spilled[Rows][vectors * LANES];
             UNROLLED for (long i = 0; i < Rows; i++)
@@ -140,6 +153,7 @@ struct Product {
             || (M > 2 * ROWS && K * Right::row > 4096);
         constexpr long step = packs ? padded : Right::row, whole = M - M % ROWS;
         if constexpr (packs) {
+            if constexpr (padded > Width) __builtin_memset(scratch, 0, 4 * K * padded);
             pack<K, Width, padded, Right>(scratch, right);
             right = scratch;
         }
@@ -153,9 +167,61 @@ struct Product {
                 out + whole * Out::row, left + whole * row_step, right, extra + whole * Extra::row);
     }
 
+#ifdef SKIPS_ZEROS
+    // After a ReLU most of `left` is 0, in the backward pass too. Adding only the other terms, in
+    // the same order, gives the same sums. Returns false if there are too few zeros to gain.
+    INLINE bool run_sparse(float* out, const float* left, const float* right, const float* extra,
+                           float* scratch) {
+        constexpr long blocks = K / BLOCK, vectors = BLOCK / LANES;
+        constexpr long row_step = Left::column == 1 ? Left::row : K;
+        auto* masks = (Mask*)(scratch + BLOCK * BLOCK);
+        if constexpr (Left::column != 1) {
+            float* rows = scratch + BLOCK * BLOCK + 2 * M * blocks;
+            ROLLED for (long k = 0; k < K; k += 16)
+                pack<M, 16, K, Left>(rows + k, left + k * Left::column);
+            left = rows;
+        }
+        long nonzeros = 0;
+        ROLLED for (long i = 0; i < M; i++)
+            ROLLED for (long b = 0; b < blocks; b++) {
+                masks[b * M + i] = nonzero_mask(left + i * row_step + b * BLOCK);
+                nonzeros += __builtin_popcountll(masks[b * M + i]);
+            }
+        if (10 * nonzeros > 6 * M * K) return false;
+        ROLLED for (long j = 0; j < N; j += BLOCK)
+            ROLLED for (long b = 0; b < blocks; b++) {
+                pack<BLOCK, BLOCK, BLOCK, Right>(
+                    scratch, right + b * BLOCK * Right::row + j * Right::column);
+                ROLLED for (long i = 0; i < M; i++) {
+                    const float* row = left + i * row_step + b * BLOCK;
+                    Vector *to = (Vector*)(out + i * Out::row + j), sums[vectors] = {};
+                    UNROLLED for (long line = 0; line < BLOCK; line += 16) {
+                        __builtin_prefetch(row + row_step + line);
+                        __builtin_prefetch((float*)to + Out::row + line);
+                    }
+                    if (b > 0) UNROLLED for (long v = 0; v < vectors; v++) sums[v] = to[v];
+                    for (Mask mask = masks[b * M + i]; mask; mask &= mask - 1) {
+                        long k = __builtin_ctzll(mask);
+                        UNROLLED for (long v = 0; v < vectors; v++)
+                            sums[v] += row[k] * ((Vector*)(scratch + k * BLOCK))[v];
+                    }
+                    if (b == blocks - 1)
+                        UNROLLED for (long v = 0; v < vectors; v++)
+                            sums[v] = finished(sums[v], extra + i * Extra::row + j + v * LANES);
+                    UNROLLED for (long v = 0; v < vectors; v++) to[v] = sums[v];
+                }
+            }
+        return true;
+    }
+#endif
+
     static __attribute__((noinline)) void run(float* __restrict out, const float* left,
                                               const float* right, const float* extra,
                                               float* __restrict scratch) {
+#ifdef SKIPS_ZEROS
+        if constexpr (STORES_VECTORS && M >= 16 && K % BLOCK + N % BLOCK == 0 && K * N >= 128 * 128)
+            if (run_sparse(out, left, right, extra, scratch)) return;
+#endif
         if constexpr (N <= 4 && Left::column == 1 && K >= 2 * LANES) {
             // Too narrow to fill a vector: one dot product for each result.
             pack<N, K, K, Strides<Right::column, Right::row>>(scratch, right);

@@ -15,8 +15,8 @@ _NARROW = 8  # fewer columns than this cannot fill a vector
 _WIDEST_PANEL, _TALLEST_TILE = 128, 12  # the most that products.hpp packs at once
 
 
-def lower_product(graph: Graph, position: int) -> tuple[list[Statement], int] | None:
-    """The statements for the call at `position`, and how many calls they stand for."""
+def lower_product(graph: Graph, position: int) -> tuple[list[Statement], Call | None] | None:
+    """The statements for the call at `position`, and a later call that they do as well."""
     call = graph.calls[position]
     arguments, out = call.arguments, call.results[0]
     if call.name not in _FACTORS or out is None or out.dtype != torch.float32:
@@ -28,13 +28,11 @@ def lower_product(graph: Graph, position: int) -> tuple[list[Statement], int] | 
 
     start, extra = ("ZERO", left) if "beta" not in arguments else ("BIAS", arguments["self"])
     finish = "PLAIN"
-    following = graph.calls[position + 1] if position + 1 < len(graph.calls) else None
-    if following is not None and _can_absorb(graph, position, out, following):
-        if following.name == "relu":
-            finish = "RELU"
-        elif start == "ZERO" and following.arguments["threshold"] == 0:
-            finish, extra = "MASK", following.arguments["self"]
-        out = (following.results[0] or out) if finish != "PLAIN" else out
+    absorbed = _activation_of(graph, position, out, may_mask=start == "ZERO")
+    if absorbed is not None:
+        out = absorbed.results[0] or out
+        finish = "RELU" if absorbed.name == "relu" else "MASK"
+        extra = absorbed.arguments["self"] if finish == "MASK" else extra
     if start == "BIAS" or finish == "MASK":
         extra = extra.broadcast_to(out.shape)
 
@@ -50,20 +48,29 @@ def lower_product(graph: Graph, position: int) -> tuple[list[Statement], int] | 
         f"Product<{rows}, {columns}, {depth}, {start}, {finish}, {strides}>"
         f"::run({', '.join(pointers)}, p4);"
     )
-    size = depth * (_WIDEST_PANEL + rows + _TALLEST_TILE)
+    size = depth * (_WIDEST_PANEL + 2 * rows + _TALLEST_TILE)
     scratch = View.contiguous("temporary", (size,), torch.float32)
-    return [Statement(body, [*views, scratch], [out.memory])], 1 + (finish != "PLAIN")
+    return [Statement(body, [*views, scratch], [out.memory])], absorbed
 
 
-def _can_absorb(graph: Graph, position: int, out: View, following: Call) -> bool:
-    """Whether the next call is an activation of `out`, and nothing else needs `out` as it was."""
-    argument = {"relu": "self", "threshold_backward": "grad_output"}.get(following.name)
-    result = following.results[0]
-    if argument is None or result is None or following.arguments[argument] != out:
-        return False
-    if result == out:
-        return following.name == "relu"
-    later = [view for call in graph.calls[position + 2 :] for view in call.views()]
-    others = [view for view in following.views() if view != out]
-    is_used_again = any(view.memory is out.memory for view in [*later, *others, *graph.outputs])
-    return not is_used_again and (result.shape, result.dtype) == (out.shape, out.dtype)
+def _activation_of(graph: Graph, position: int, out: View, may_mask: bool) -> Call | None:
+    """The ReLU, or ReLU's gradient, that is all that reads `out` and can be done at once."""
+    later = graph.calls[position + 1 :]
+    readers = [call for call in later if any(view.memory is out.memory for view in call.views())]
+    if not readers or (result := readers[0].results[0] if readers[0].results else None) is None:
+        return None
+    first = readers[0]
+    if first.name == "relu" and first.arguments["self"] == result == out:
+        return first  # in place
+    is_returned = any(view.memory is out.memory for view in graph.outputs)
+    is_gradient = first.name == "threshold_backward" and first.arguments["threshold"] == 0
+    if not (may_mask and is_gradient) or len(readers) > 1 or is_returned:
+        return None
+    mask = first.arguments["self"]
+    mask_is_ready = not any(
+        call.operation._schema.is_mutable or mask.memory in [v.memory for v in call.results if v]
+        for call in later[: later.index(first)]
+    )
+    fits = first.arguments["grad_output"] == out and mask.memory is not out.memory
+    fits = fits and result.shape == out.shape and result.dtype == mask.dtype == out.dtype
+    return first if mask_is_ready and fits else None

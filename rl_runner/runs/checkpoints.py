@@ -8,7 +8,7 @@ import torch
 
 from rl_runner.errors import InputError
 from rl_runner.runs.atomic import atomic_writer
-from rl_runner.runs.folder import FORMAT_VERSION, RunFolder, require_known_format
+from rl_runner.runs.folder import FORMAT_VERSION, RunFolder, require_known_format, user_path
 
 _FORMAT = "rl_runner checkpoint"
 
@@ -49,7 +49,7 @@ def find_checkpoint(run_dir: str | Path | None, checkpoint: str = "last") -> Pat
         if not path.is_file():
             raise InputError(f"{path} does not exist: the run has not saved that checkpoint.")
         return path
-    places = [Path(checkpoint).expanduser(), *([Path(run_dir) / checkpoint] if run_dir else [])]
+    places = [user_path(checkpoint), *([user_path(run_dir) / checkpoint] if run_dir else [])]
     for path in places:
         if path.is_file():
             return path

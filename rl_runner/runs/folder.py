@@ -1,6 +1,7 @@
 """A run's folder: its name, config.yaml, run.json and run.log."""
 
 import json
+import os
 import re
 import secrets
 from collections.abc import Mapping
@@ -21,7 +22,7 @@ Status = Literal["running", "finished", "interrupted", "failed"]
 
 class RunFolder:
     def __init__(self, path: str | Path) -> None:
-        self.path = Path(path).expanduser().absolute()
+        self.path = user_path(path).absolute()
         self.config_path = self.path / "config.yaml"
         self.record_path = self.path / "run.json"
         self.metrics_path = self.path / "metrics.jsonl"
@@ -31,6 +32,10 @@ class RunFolder:
     @classmethod
     def existing(cls, path: str | Path) -> "RunFolder":
         folder = cls(path)
+        if folder.path.is_file():
+            raise InputError(
+                f"{path} is a file, not a run's folder. A checkpoint is checkpoint=FILE."
+            )
         if not folder.path.is_dir():
             raise InputError(f"There is no folder {path}.")
         if not (folder.config_path.is_file() or folder.checkpoint("last").is_file()):
@@ -74,6 +79,11 @@ class RunFolder:
             file.write(f"{_now()} {text}\n")
 
 
+def user_path(path: str | Path) -> Path:
+    """`~` is the home folder, and `./~` is not: Path.expanduser cannot tell them apart."""
+    return Path(os.path.expanduser(path))
+
+
 def require_known_format(version: object, path: Path) -> None:
     if version != FORMAT_VERSION:
         raise InputError(
@@ -97,7 +107,7 @@ def slug(text: str) -> str:
 
 
 def make_folder(path: str | Path, key: str) -> Path:
-    path = Path(path).expanduser()
+    path = user_path(path).absolute()
     try:
         path.mkdir(parents=True, exist_ok=True)
         probe = path / f".probe-{secrets.token_hex(4)}"

@@ -29,6 +29,14 @@ def available_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def keep_freed_memory() -> None:
+    """Stop glibc from returning each update's temporaries to the system, to fault them in again.
+
+    It raises its thresholds by itself once it has freed a block this large.
+    """
+    torch.empty(31 * 2**20, dtype=torch.uint8)
+
+
 @contextmanager
 def torch_threads(count: int | str) -> Iterator[None]:
     before = torch.get_num_threads()

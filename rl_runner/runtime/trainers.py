@@ -17,7 +17,9 @@ from rl_runner.randomness import Stream
 from rl_runner.runtime.collector import Collector
 from rl_runner.tensors import Observations, to_array, to_tensors
 
-_REHEARSED_UPDATES = 100  # enough to reach a delayed one
+# Enough to reach what happens only now and then. A kernel that is missed compiles when it is met.
+_REHEARSED_UPDATES = 100
+_REHEARSED_ENV_STEPS = 10_000
 
 
 class Trainer:
@@ -143,7 +145,7 @@ class OffPolicyTrainer(Trainer):
     def rehearse(algorithm: OffPolicyAlgorithm, config: TrainConfig) -> None:
         rows = _blank_observations(algorithm, config.num_envs)
         algorithm.to_env(algorithm.explore(algorithm.observe(rows)))
-        algorithm.advance(config.total_timesteps, 1.0)
+        algorithm.advance(min(config.total_timesteps, _REHEARSED_ENV_STEPS), 1.0)
         size = algorithm.settings.batch_size
         observations = algorithm.prepare(_blank_observations(algorithm, size))
         actions, zeros = _any_actions(algorithm, size), torch.zeros(size)

@@ -1,0 +1,102 @@
+"""One side of the benchmark, as a process that trains for a burst each time it reads a line."""
+
+import json
+import resource
+import sys
+import time
+from importlib import import_module
+
+import torch
+
+from tests.benchmarks.workloads import WORKLOADS, baseline_arguments
+
+WARM_UP_ROUNDS = 4
+
+
+class Pacer:
+    """Is told of each round of collecting and updating, and pauses training between bursts."""
+
+    def __init__(self, learning_starts):
+        self.learning_starts = learning_starts
+        self.rounds = 0
+        self.deadline = 0.0
+        self.start = None
+
+    def round_ended(self, step):
+        self.rounds += step > self.learning_starts
+        if self.rounds < WARM_UP_ROUNDS or time.perf_counter() < self.deadline:
+            return
+        speed = self.start and (step - self.start[0]) / (time.process_time() - self.start[1])
+        peak_kilobytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        print(json.dumps({"speed": speed, "megabytes": peak_kilobytes / 1024}), flush=True)
+        seconds = sys.stdin.readline()
+        if not seconds:
+            raise SystemExit
+        self.deadline = time.perf_counter() + float(seconds)
+        self.start = (step, time.process_time())
+
+
+def our_config(workload, native, output_dir):
+    from rl_runner import TrainConfig
+
+    return TrainConfig(
+        algo=workload.algo,
+        env_id=workload.env_id,
+        algo_kwargs=workload.settings,
+        env_kwargs=workload.env_kwargs,
+        num_envs=workload.num_envs,
+        total_timesteps=workload.total_timesteps,
+        eval_interval=0,
+        device="cpu",
+        threads=1,
+        compile=native,
+        output_dir=output_dir,
+    )
+
+
+def run_ours(workload, native, output_dir):
+    from rl_runner import Callback, train
+
+    class Paced(Callback):
+        def on_collect_end(self, progress, result):
+            pacer.round_ended(progress.global_step)
+
+    pacer = Pacer(resolved_settings(workload).get("learning_starts", 0))
+    train(our_config(workload, native, output_dir), [Paced()])
+
+
+def resolved_settings(workload):
+    from rl_runner.registry import get_algorithm_spec
+
+    return get_algorithm_spec(workload.algo).settings.from_mapping(workload.settings).to_mapping()
+
+
+def run_baseline(workload, library, settings):
+    from stable_baselines3.common.callbacks import BaseCallback
+    from stable_baselines3.common.env_util import make_vec_env
+
+    class Paced(BaseCallback):
+        def _on_step(self):
+            return True
+
+        def _on_rollout_end(self):
+            pacer.round_ended(self.num_timesteps)
+
+    pacer = Pacer(settings.get("learning_starts", 0))
+    arguments = baseline_arguments(workload.algo, settings)
+    env, policy = make_vec_env(workload.env_id, workload.num_envs, seed=0), "MlpPolicy"
+    if library == "sbx" and workload.algo == "dqn":
+        arguments["policy_kwargs"] = {"n_units": settings["hidden_sizes"][0]}
+    model = getattr(import_module(library), workload.algo.upper())(
+        policy, env, seed=0, device="cpu", **arguments
+    )
+    model.learn(workload.total_timesteps, callback=Paced())
+
+
+if __name__ == "__main__":
+    name, side, output_dir, settings = sys.argv[1:]
+    torch.set_num_threads(1)
+    if side in ("eager", "native"):
+        run_ours(WORKLOADS[name], side == "native", output_dir)
+    else:
+        run_baseline(WORKLOADS[name], side, json.loads(settings))

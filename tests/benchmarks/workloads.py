@@ -1,0 +1,94 @@
+"""What is timed: one set of settings for each row, and the same in Stable-Baselines3's names."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Workload:
+    algo: str
+    env_id: str
+    settings: dict
+    num_envs: int = 1
+    env_kwargs: dict = field(default_factory=dict)
+    total_timesteps: int = 10_000_000
+
+    @property
+    def is_atari(self):
+        return "atari" in self.env_kwargs.get("wrappers", {})
+
+
+def continuous(algo, width, batch_size, env_id="Pendulum-v1"):
+    own = {"exploration_noise": 0.1} if algo == "td3" else {"alpha": "auto"}
+    settings = {"hidden_sizes": [width, width], "batch_size": batch_size, "learning_rate": 1e-3}
+    return Workload(algo, env_id, {**settings, "learning_starts": 300, **own})
+
+
+ZOO_PPO = {
+    "num_steps": 32,
+    "minibatch_size": 256,
+    "update_epochs": 20,
+    "gamma": 0.98,
+    "gae_lambda": 0.8,
+    "learning_rate": 1e-3,
+    "learning_rate_schedule": "linear",
+    "clip_coef_schedule": "linear",
+}
+ZOO_DQN = {
+    "hidden_sizes": [256, 256],
+    "learning_rate": 2.3e-3,
+    "target_update_interval": 10,
+    "train_frequency": 256,
+    "gradient_steps": 128,
+    "epsilon_end": 0.04,
+    # The last epsilon from the start, as in 84% of the zoo's run: the sides advance unevenly.
+    "exploration_fraction": 1e-6,
+}
+
+WORKLOADS = {
+    "td3-64": continuous("td3", 64, 128),
+    "sac-64": continuous("sac", 64, 128),
+    "td3-256": continuous("td3", 256, 256),
+    "sac-256": continuous("sac", 256, 256),
+    "ppo": Workload("ppo", "CartPole-v1", ZOO_PPO, num_envs=8),
+    "a2c": Workload("a2c", "CartPole-v1", {}, num_envs=8),
+    "dqn": Workload("dqn", "CartPole-v1", ZOO_DQN),
+}
+
+
+def baseline_arguments(algo, settings):
+    """Our resolved settings as keyword arguments of Stable-Baselines3's class."""
+    import numpy as np
+    from stable_baselines3.common.noise import NormalActionNoise
+
+    def scheduled(name):
+        value, is_linear = settings[name], settings[f"{name}_schedule"] == "linear"
+        return (lambda remaining: value * remaining) if is_linear else value
+
+    names = {
+        "gamma": "gamma",
+        "num_steps": "n_steps",
+        "gae_lambda": "gae_lambda",
+        "ent_coef": "ent_coef",
+        "vf_coef": "vf_coef",
+        "update_epochs": "n_epochs",
+        "minibatch_size": "batch_size",
+        "batch_size": "batch_size",
+        "buffer_capacity": "buffer_size",
+        "learning_starts": "learning_starts",
+        "train_frequency": "train_freq",
+        "gradient_steps": "gradient_steps",
+        "tau": "tau",
+        "target_update_interval": "target_update_interval",
+        "epsilon_end": "exploration_final_eps",
+        "exploration_fraction": "exploration_fraction",
+        "alpha": "ent_coef",
+    }
+    arguments = {theirs: settings[ours] for ours, theirs in names.items() if ours in settings}
+    arguments["learning_rate"] = scheduled("learning_rate")
+    arguments["policy_kwargs"] = {"net_arch": settings["hidden_sizes"]}
+    if algo == "ppo":
+        arguments["clip_range"] = scheduled("clip_coef")
+    if algo == "td3":
+        deviation = np.full(1, settings["exploration_noise"])
+        arguments["action_noise"] = NormalActionNoise(np.zeros(1), deviation)
+    return arguments
