@@ -114,7 +114,8 @@ def _place_temporaries(statements: list[Statement | TorchStatement]) -> dict[Mem
             for other in sorted(live, key=offsets.__getitem__):
                 if start + memory.nbytes <= offsets[other]:
                     break
-                start = offsets[other] + -(-other.nbytes // _CACHE_LINE) * _CACHE_LINE
+                end = offsets[other] + -(-other.nbytes // _CACHE_LINE) * _CACHE_LINE
+                start = max(start, end)  # an empty tensor may lie inside another
             offsets[memory] = start
             live.append(memory)
         live = [memory for memory in live if last_use[memory] > position]

@@ -27,6 +27,7 @@ _FLAGS = (
     "-ffp-contract=fast",
     "-fno-math-errno",
     "-fno-trapping-math",
+    "-fno-strict-aliasing",  # the arena holds one type after another
     "-fno-exceptions",
     "-fPIC",
     "-w",
@@ -90,8 +91,8 @@ def find_compiler() -> Compiler | None:
 @cache
 def _find_compiler(named: str | None, path: str | None) -> Compiler | None:
     for name in [named] if named else ["c++", "g++", "clang++"]:
-        command = (*shlex.split(name), *_FLAGS)
-        with suppress(OSError):
+        with suppress(OSError, ValueError):
+            command = (*shlex.split(name), *_FLAGS)
             probe = [*command, "-dM", "-E", "-x", "c++", "-"]
             result = subprocess.run(probe, input="", capture_output=True, text=True)
             if result.returncode == 0 and "__cpp_if_constexpr" in result.stdout:

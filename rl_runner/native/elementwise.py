@@ -11,7 +11,7 @@ from rl_runner.native.statements import Statement, assign
 # {name} is the operation's argument of that name, and T the type that it computes in.
 _EXPRESSIONS = {
     "_to_copy": "{self}",
-    "abs": "{self} < 0 ? -{self} : {self}",
+    "abs": "{self} <= 0 ? 0 - {self} : {self}",
     "add": "{self} + {alpha} * {other}",
     "addcdiv": "{self} + {value} * {tensor1} / {tensor2}",
     "addcmul": "{self} + {value} * {tensor1} * {tensor2}",
@@ -68,6 +68,8 @@ def lower_elementwise(call: Call) -> list[Statement] | None:
         return None
     numbered = expression.format(**{name: f"{{{index}}}" for index, name in enumerate(names)})
     dtype = _common_dtype(operands) if call.name in _COMPARISONS else None
+    if not all(_is_held(operand, dtype or out.dtype, call) for operand in operands):
+        return None
     return [assign(out, numbered, *operands, dtype=dtype)]
 
 
@@ -84,6 +86,17 @@ def _expression_of(call: Call) -> str | None:
         below = "{alpha} * {input_scale} * exponential({input_scale} * {self_or_result})"
         return f"{{grad_output}} * {{scale}} * ({{self_or_result}} > 0 ? 1 : {below})"
     return None if arguments.get("rounding_mode") else _EXPRESSIONS.get(name)
+
+
+def _is_held(operand: Any, dtype: torch.dtype, call: Call) -> bool:
+    """Whether converting the operand to `dtype` first gives what torch gives."""
+    if isinstance(operand, View):  # in place, torch computes in the wider type and then converts
+        computes_in_place = call.operation._schema.is_mutable and call.name != "copy"
+        return not computes_in_place or torch.promote_types(operand.dtype, dtype) == dtype
+    if dtype.is_floating_point or dtype == torch.bool:
+        return True
+    limits = torch.iinfo(dtype)
+    return limits.min <= operand <= limits.max and float(operand) == operand  # passed as a double
 
 
 def _common_dtype(operands: list[Any]) -> torch.dtype:

@@ -1,12 +1,11 @@
 """A traced kernel: a straight list of torch operations on strided views of memory."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import torch
-from torch import Tensor
 
 
 @dataclass(eq=False)
@@ -15,8 +14,8 @@ class Memory:
 
     kind: Literal["input", "output", "state", "temporary"]
     nbytes: int
-    tensor: Tensor | None = None
-    """For state: a tensor over it."""
+    storage: torch.UntypedStorage | None = None
+    """Where state is."""
 
 
 @dataclass(frozen=True)
@@ -82,8 +81,18 @@ class Call:
         return name.removesuffix("_") if namespace == "aten" else f"{namespace}::{name}"
 
     def views(self) -> list[View]:
-        values = (v if isinstance(v, list) else [v] for v in self.arguments.values())
-        return [item for items in values for item in items if isinstance(item, View)]
+        return _views_in(self.arguments.values())
+
+    def written(self) -> list[View]:
+        """The arguments that it changes in place."""
+        declared = self.operation._schema.arguments
+        names = [item.name for item in declared if item.alias_info and item.alias_info.is_write]
+        return _views_in(map(self.arguments.get, names))
+
+
+def _views_in(values: Iterable[Any]) -> list[View]:
+    lists = (value if isinstance(value, list) else [value] for value in values)
+    return [item for items in lists for item in items if isinstance(item, View)]
 
 
 @dataclass
@@ -91,5 +100,5 @@ class Graph:
     inputs: list[Memory] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
     outputs: list[View] = field(default_factory=list)
-    literals: list[Tensor] = field(default_factory=list)
+    literals: list[Memory] = field(default_factory=list)
     """State that the kernel made from Python values, with `torch.tensor`."""

@@ -37,6 +37,9 @@ def _lower_call(call: Call) -> Statements:
     views = [view for view in [*call.views(), *call.results] if view]
     if "out" in call.arguments or any(v.dtype not in C_TYPES or v.size == 0 for v in views):
         return None
+    # Pointers are `restrict`, so what is written must not be read through another view.
+    if any(v.memory is out.memory and v != out for out in call.results if out for v in views):
+        return None
     if call.name in _LOWERINGS:
         return _LOWERINGS[call.name](call.name, *call.results, **_renamed(call.arguments))
     return lower_elementwise(call)
@@ -110,8 +113,10 @@ def _position_of_extreme(
 
 
 @_lowers("std", "var")
-def _spread(name: str, out: View, x: View, dim: Any, correction: Any, **_: Any) -> Statements:
-    axes = _axes(x, dim)
+def _spread(name: str, out: View, x: View, dim: Any = None, **rest: Any) -> Statements:
+    if "correction" not in rest:
+        return None
+    axes, correction = _axes(x, dim), rest["correction"]
     out, mean = _keeping(out, x, axes), _temporary_over(x, axes)
     freedom = max(x.size // out.size - (1 if correction is None else correction), 0)
     return [
@@ -198,7 +203,7 @@ def _gather(name: str, out: View, x: View, dim: int, index: View, **_: Any) -> S
 
 @_lowers("scatter", "scatter_add")
 def _scatter(name: str, out: View, x: View, dim: int, index: View, **rest: Any) -> Statements:
-    if set(rest) != {"src"} or not x.shape:
+    if set(rest) != {"src"} or not (x.shape and index.shape and rest["src"].shape):
         return None
     first, element = _indexed(out, _axes(x, dim)[0], index.shape, 0)
     line = f"{element} {'+=' if name == 'scatter_add' else '='} {{1}};"
@@ -225,9 +230,9 @@ def _lerp_each(name: str, *results: Any, x: list[View], tensors1: list[View], **
 def _adam(name: str, *results: Any, x: list[View], lr: Any, **given: Any) -> Statements:
     unusual = ("weight_decay", "amsgrad", "maximize", "grad_scale", "found_inf")
     steps, *other_steps = dict.fromkeys(given["state_steps"])
-    if any(results) or other_steps or any(given[option] for option in unusual):
-        return None
     beta1, beta2 = given["beta1"], given["beta2"]
+    if any(results) or other_steps or 0 in (beta1, beta2) or any(map(given.get, unusual)):
+        return None
     step_size, correction = (View.contiguous("temporary", (), x[0].dtype) for _ in range(2))
     line = (
         f"using T = {C_TYPES[x[0].dtype]}; "

@@ -66,6 +66,8 @@ def _activation_of(graph: Graph, position: int, out: View, may_mask: bool) -> Ca
     is_gradient = first.name == "threshold_backward" and first.arguments["threshold"] == 0
     if not (may_mask and is_gradient) or len(readers) > 1 or is_returned:
         return None
+    if first.operation._schema.is_mutable:  # its result may be in use until then
+        return None
     mask = first.arguments["self"]
     mask_is_ready = not any(
         call.operation._schema.is_mutable or mask.memory in [v.memory for v in call.results if v]

@@ -16,7 +16,7 @@ class Program:
     def __init__(self, code: Code, library: ctypes.PyDLL) -> None:
         self.code = code
         self.arena = torch.zeros(code.arena_size + 8, dtype=torch.uint8)
-        self.storages = {m: m.tensor.untyped_storage() for m in code.state if m.tensor is not None}
+        self.storages = {m: m.storage for m in code.state if m.storage is not None}
         numbers = (ctypes.c_double * len(code.numbers))(*code.numbers)
         state = (ctypes.c_void_p * len(code.state))(*(s.data_ptr() for s in self.storages.values()))
         self.templates = [torch.empty(view.shape, dtype=view.dtype) for view in code.outputs]

@@ -1,6 +1,6 @@
 """Records what a function does to tensors, backward pass and optimiser included."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -11,7 +11,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from rl_runner.native.graph import Call, Graph, Memory, View
 from rl_runner.native.nesting import UntraceableError, builder_like, collect_tensors
 
-_LEAVING_TORCH = (Tensor.numpy, Tensor.tolist, Tensor.__array__, Tensor.data_ptr, Tensor.__dlpack__)
+_LEAVING_TORCH = (
+    *(Tensor.numpy, Tensor.tolist, Tensor.__array__, Tensor.data_ptr, Tensor.__dlpack__),
+    *(Tensor.__float__, Tensor.__int__, Tensor.__index__),
+)
+_FROM_LISTS = (torch.tensor, torch.as_tensor, torch.asarray, Tensor.new_tensor, Tensor.new)
+_REBINDING_DATA = Tensor.data.__set__  # type: ignore[attr-defined]
 
 
 def trace(function: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[Graph, Any]:
@@ -20,7 +25,6 @@ def trace(function: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[Gra
     collect_tensors(arguments, inputs, [])
     copies = [tensor.clone(memory_format=torch.contiguous_format) for tensor in inputs]
     recorder = _Recorder(copies)
-    generator_state = torch.get_rng_state()
     try:
         with _StayInTorch(), recorder:
             result = function(*builder_like(arguments)(iter(copies)))
@@ -28,17 +32,38 @@ def trace(function: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[Gra
         collect_tensors((result,), outputs, [])
         recorder.graph.outputs = [recorder.view(tensor) for tensor in outputs]
     finally:
-        torch.set_rng_state(generator_state)
+        for generator, state in reversed(recorder.saved_generators):
+            generator.set_state(state)
         for storage, before in recorder.saved_state:
             storage.copy_(before)
     return recorder.graph, result
 
 
 class _StayInTorch(TorchFunctionMode):
+    """Refuses what reads or changes a tensor without an operation that could be recorded."""
+
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
         if func in _LEAVING_TORCH:
             raise UntraceableError(f"it takes values out of torch, with {func.__name__}")
-        return func(*args, **(kwargs or {}))
+        if func == _REBINDING_DATA:
+            raise UntraceableError("it assigns to a tensor's `.data`, where `copy_` is needed")
+        if any(map(_lists_tensors, _read_as_numbers(func, args, kwargs))):
+            raise UntraceableError("it reads tensors as a list of numbers, where `stack` is needed")
+        return func(*args, **kwargs)
+
+
+def _read_as_numbers(func: Any, args: Any, kwargs: dict[str, Any]) -> Iterable[Any]:
+    if func in (Tensor.__getitem__, Tensor.__setitem__):
+        return args[1] if isinstance(args[1], tuple) else args[1:2]
+    if func in (torch.tensor_split, Tensor.tensor_split):
+        return [[*args[1:], *kwargs.values()]]
+    return [*args, *kwargs.values()] if func in _FROM_LISTS else []
+
+
+def _lists_tensors(value: Any) -> bool:
+    items = value if isinstance(value, list | tuple) else []
+    return any(isinstance(item, Tensor) or _lists_tensors(item) for item in items)
 
 
 class _Recorder(TorchDispatchMode):
@@ -47,6 +72,7 @@ class _Recorder(TorchDispatchMode):
         self.graph = Graph()
         self.memories: dict[int, Memory] = {}
         self.saved_state: list[tuple[torch.UntypedStorage, torch.UntypedStorage]] = []
+        self.saved_generators = [(torch.default_generator, torch.get_rng_state())]
         self.kept_alive: list[torch.UntypedStorage] = []  # so that no address is used twice
         self.graph.inputs = [self.view(tensor, "input").memory for tensor in inputs]
 
@@ -62,17 +88,18 @@ class _Recorder(TorchDispatchMode):
             self.kept_alive.append(storage)
             self.memories[storage._cdata] = memory = Memory(kind_if_new, storage.nbytes())
             if kind_if_new == "state":
-                memory.tensor = tensor
+                memory.storage = storage
                 # All of it: batch norm writes its statistics without declaring so.
                 self.saved_state.append((storage, storage.clone()))
         memory, offset = self.memories[storage._cdata], int(tensor.storage_offset())
+        memory.nbytes = storage.nbytes()  # `out=` makes an empty tensor grow
         return View(memory, tensor.dtype, tuple(tensor.shape), tensor.stride(), offset)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         _require_fixed_behaviour(func, args)
         if func is torch.ops.aten.lift_fresh.default:
-            self.graph.literals.append(args[0])
+            self.graph.literals.append(self.view(args[0]).memory)
             func = torch.ops.aten.clone.default  # each call starts from the literal's value
         schema = func._schema
         given = dict(zip((argument.name for argument in schema.arguments), args, strict=False))
@@ -80,18 +107,25 @@ class _Recorder(TorchDispatchMode):
         arguments = {name: self._record(v) for name, v in (defaults | given | kwargs).items()}
         result = func(*args, **kwargs)
         items = result if isinstance(result, tuple | list) else [result]
+        if any(isinstance(item, list | tuple) for item in items):
+            raise UntraceableError(f"it uses {schema.name}, which returns lists in a tuple")
         views = [self.view(t, "temporary") if isinstance(t, Tensor) else None for t in items]
         call = Call(func, arguments, views)
         # Views are read off each tensor as it is used, so the calls that make them are not needed.
         read = {view.memory for view in call.views()}
         only_aliases = not schema.is_mutable and all(v and v.memory in read for v in views)
-        if not (only_aliases or Tag.inplace_view in func.tags):
-            self.graph.calls.append(call)
+        if only_aliases or Tag.inplace_view in func.tags:
+            return result
+        if schema.is_mutable and any(view.memory.kind == "input" for view in call.written()):
+            raise UntraceableError("it changes one of its arguments in place")
+        self.graph.calls.append(call)
         return result
 
     def _record(self, value: Any) -> Any:
         if isinstance(value, list | tuple):
             return [self._record(item) for item in value]
+        if isinstance(value, torch.Generator):
+            self.saved_generators.append((value, value.get_state()))
         return self.view(value) if isinstance(value, Tensor) else value
 
 
