@@ -1,0 +1,121 @@
+"""Kernels with state: what tracing must keep, and what it must refuse."""
+
+import random
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from rl_runner.algorithms.base import kernel
+from rl_runner.native.backends import NativeBackend, RehearsalBackend
+from rl_runner.native.compiler import find_compiler
+from rl_runner.native.nesting import UntraceableError
+
+
+class Owner:
+    def __init__(self, body, backend=None):
+        self.body, self.backend = body, backend
+        self.total, self.count, self.history = torch.zeros(3), 0, []
+        self.norm = nn.BatchNorm1d(3).requires_grad_(False)
+        self.generator = torch.Generator().manual_seed(0)
+
+    @kernel
+    def run(self, *arguments):
+        return self.body(self, *arguments)
+
+    @kernel
+    def add(self, x):
+        self.total += x.sum(0)
+
+
+def native(body):
+    return Owner(body, NativeBackend(find_compiler()))
+
+
+def stateful(self, x):
+    self.add(self.norm(x))
+    noise = torch.rand(3, generator=self.generator) + torch.rand(3)
+    return {"before": self.total + noise, "after": self.total.mul_(0.5).clone(), "nothing": None}
+
+
+def test_state_and_generators_move_once_a_call_whatever_the_shapes():
+    def history(owner):
+        with torch.random.fork_rng():
+            torch.manual_seed(0)
+            results = [owner.run(torch.randn(rows, 3)) for rows in (4, 4, 6, 4)]
+        return results, owner.total, owner.norm.state_dict()
+
+    owner = native(stateful)
+    torch.testing.assert_close(history(owner), history(Owner(stateful)))
+    assert len(owner.backend.runners) == 2
+
+
+def test_a_result_is_not_changed_by_later_calls():
+    owner = native(lambda self, x: self.total.add_(x))
+    results = [owner.run(torch.ones(3)) for _ in range(3)]
+    assert [result[0] for result in results] == [1, 2, 3]
+
+
+def test_a_call_leaves_denormal_numbers_on():
+    native(lambda self, x: self.total.add_(x)).run(torch.ones(3))
+    assert np.float32(1e-38) / np.float32(4) > 0
+
+
+def test_a_rehearsal_changes_no_state_and_accepts_literals():
+    def body(self, x):
+        return stateful(self, x)["before"] * torch.tensor([1.0, torch.nan, 3.0])
+
+    owner, untouched = Owner(body, RehearsalBackend()), Owner(body)
+    for _ in range(3):
+        owner.run(torch.randn(4, 3))
+    assert len(owner.backend.sources) == 1
+    assert not owner.total.any()
+    torch.testing.assert_close(owner.norm.state_dict(), untouched.norm.state_dict())
+    assert owner.generator.get_state().equal(untouched.generator.get_state())
+
+
+def now_and_then(self, x):
+    self.count += 1
+    return x if self.count % 100 else -x
+
+
+UNTRACEABLE = {
+    "item": (lambda self, x: x * x[0].item(), "reads a tensor's value"),
+    "if": (lambda self, x: x if x[0] > 0 else -x, "reads a tensor's value"),
+    "equal": (lambda self, x: x if x.equal(self.total) else -x, "reads a tensor's value"),
+    "numpy": (lambda self, x: torch.from_numpy(x.numpy() + 1), "numpy"),
+    "a NumPy function": (lambda self, x: torch.tensor(np.asarray(x)), "__array__"),
+    "tolist": (lambda self, x: x * x.tolist()[0], "tolist"),
+    "mask": (lambda self, x: x[x > 0].sum(), "no fixed shape"),
+    "nonzero": (lambda self, x: x.nonzero().sum(), "no fixed shape"),
+    "a tensor from tensors": (lambda self, x: torch.tensor([[x.sum(), 1]]), "list of numbers"),
+    "new_tensor": (lambda self, x: x.new_tensor([x.sum()]), "list of numbers"),
+    "an old constructor": (lambda self, x: torch.FloatTensor([x.sum()]), "__float__"),
+    "a list as an index": (lambda self, x: x[None][:, [x.argmax(), 0]], "list of numbers"),
+    "tensor_split": (lambda self, x: x.tensor_split(x.argmax()[None]), "list of numbers"),
+    "a changed argument": (lambda self, x: x[1:].relu_(), "its arguments in place"),
+    "a number returned": (lambda self, x: (x, 1.5), "float, not a tensor"),
+    "half precision returned": (lambda self, x: x.half(), "no C\\+\\+ type"),
+    "a counter": (now_and_then, "changes self.count"),
+    "a tensor kept": (lambda self, x: setattr(self, "last", x + 1), "changes self.last"),
+    "a list that grows": (lambda self, x: self.history.append(x + 1), "changes self.history"),
+    "a buffer replaced": (lambda self, x: setattr(self.norm, "running_var", x), "running_var"),
+    "data replaced": (lambda self, x: setattr(self.total, "data", x + 1), "`.data`"),
+    "Python's generator": (lambda self, x: x * random.random(), "something else each time"),
+    "NumPy's generator": (lambda self, x: x + torch.tensor(np.random.rand(3)), "something else"),
+    "a drawn number for torch": (lambda self, x: x ** random.random(), "something else"),
+    "a counter moved between calls": (lambda self, x: x * self.count, "something else"),
+}
+
+
+@pytest.mark.parametrize(("body", "reason"), UNTRACEABLE.values(), ids=UNTRACEABLE)
+def test_what_native_code_would_get_wrong_is_refused_with_the_reason(body, reason):
+    def call_twice():
+        for owner.count in range(2):
+            owner.run(torch.tensor([1.0, -2.0, 3.0]))
+
+    owner = Owner(body, backend := RehearsalBackend())
+    with pytest.raises(UntraceableError, match=f"^Owner.run cannot be traced: .*{reason}"):
+        call_twice()
+    assert owner.backend is backend
