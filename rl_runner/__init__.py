@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     )
     from rl_runner.cli.compose import load_config
     from rl_runner.config import TrainConfig
-    from rl_runner.errors import InputError
+    from rl_runner.errors import InputError, RunError
     from rl_runner.runtime.callbacks import Callback, TrainResult
 
 __all__ = [
@@ -34,6 +34,7 @@ __all__ = [
     "Callback",
     "InputError",
     "NoisyDQN",
+    "RunError",
     "TrainConfig",
     "TrainResult",
     "load",
@@ -50,6 +51,7 @@ __all__ = [
 _OUTSIDE_API = {
     "Callback": "runtime.callbacks",
     "InputError": "errors",
+    "RunError": "errors",
     "TrainConfig": "config",
     "TrainResult": "runtime.callbacks",
     "load_config": "cli.compose",

@@ -7,16 +7,17 @@ from typing import Any, ClassVar, TypeVar
 
 from rl_runner.config import TrainConfig
 from rl_runner.errors import InputError
-from rl_runner.launch import launch
+from rl_runner.launch import finished_result, launch
 from rl_runner.planning import Plan, make_plan, plan_from_checkpoint, require_evaluation_fits
 from rl_runner.randomness import Stream
+from rl_runner.resuming import config_to_repeat, config_to_resume
 from rl_runner.runs.checkpoints import find_checkpoint, read_checkpoint, write_checkpoint
-from rl_runner.runs.folder import user_path
-from rl_runner.runtime.callbacks import Callback, TrainResult
+from rl_runner.runs.folder import RunFolder, user_path
+from rl_runner.runtime.callbacks import Callback, Progress, TrainResult
 from rl_runner.runtime.evaluation import evaluate
 from rl_runner.runtime.machine import torch_threads
 from rl_runner.runtime.reporter import Reporter
-from rl_runner.runtime.snapshots import policy_snapshot
+from rl_runner.runtime.snapshots import load_policy, policy_snapshot
 
 A = TypeVar("A", bound="Agent")
 
@@ -25,36 +26,52 @@ class Agent:
     """An algorithm with its config: it learns, acts, and is saved and loaded."""
 
     _algo: ClassVar[str | None] = None
-    _has_trained: bool
+    _global_step = 0
+    _run_dir: Path | None = None
+    _is_only_a_policy = False
 
     def __init__(self, config: TrainConfig) -> None:
         self._require_own_algorithm(config.algo)
-        self._adopt(make_plan(config))
+        self._adopt(make_plan(config_to_repeat(config)))
 
     @property
     def config(self) -> TrainConfig:
         """The config, with every default and every `auto` filled in."""
         return self._plan.config
 
-    def learn(self, callbacks: Sequence[Callback] = ()) -> TrainResult:
-        """Train for `total_timesteps`, writing a run folder."""
-        if self._has_trained:
-            raise InputError("This agent has trained already. Make a new one for a new run.")
-        result = launch(self._plan, self.algorithm, list(callbacks), Reporter())
-        self._has_trained = True
-        self._global_step = int(result.metrics["global_step"])
+    def learn(
+        self, callbacks: Sequence[Callback] = (), *, total_timesteps: int | None = None
+    ) -> TrainResult:
+        """Train to the end. A run that was begun goes on in its folder, or is extended."""
+        if self._is_only_a_policy:
+            raise InputError(
+                "This agent was loaded from a file that holds only a policy. To go on "
+                "training, load its run folder."
+            )
+        budget = {} if total_timesteps is None else {"total_timesteps": total_timesteps}
+        if self._run_dir is not None:
+            overrides = {"device": self.config.device, **budget}
+            self._adopt(make_plan(config_to_resume(RunFolder.existing(self._run_dir), overrides)))
+        elif budget:
+            raise InputError("total_timesteps extends a run. A new run takes it from its config.")
+        else:
+            config_to_repeat(self.config)  # another run may have taken the folder since
+        result = finished_result(self.config)
+        if result is None:
+            watcher = _FolderWatcher(self)
+            result = launch(self._plan, self.algorithm, [watcher, *callbacks], Reporter())
+        else:
+            self._load_weights(read_checkpoint(find_checkpoint(result.run_dir)))
+        self._global_step, self._run_dir = int(result.metrics["global_step"]), result.run_dir
         return result
 
     def evaluate(self, num_episodes: int | None = None) -> dict[str, float]:
         """The `eval_*` metrics, on the run's evaluation env and seeds."""
-        config, algorithm = self.config, self.algorithm
+        config = self.config
         if num_episodes is not None:
             config = replace(config, eval_episodes=num_episodes)
         require_evaluation_fits(self._plan)
-        with torch_threads(config.threads):
-            return evaluate(
-                algorithm.policy, algorithm.observation_layout, config, algorithm.device
-            )
+        return evaluate(self.algorithm, config)
 
     def predict(self, observation: Any, deterministic: bool = True) -> Any:
         """The env's action for the env's observation, or a batch of them for a batch."""
@@ -80,18 +97,24 @@ class Agent:
         agent_class: Any = _managed_class(plan.config.algo) if cls is Agent else cls
         agent = agent_class.__new__(agent_class)
         agent._adopt(plan)
-        agent.algorithm.policy.load_state_dict(checkpoint["policy"])
-        if "trainer" in checkpoint:
-            agent.algorithm.load_state_dict(checkpoint["trainer"]["algorithm"])
-        agent._global_step, agent._has_trained = checkpoint["global_step"], True
+        agent._load_weights(checkpoint)
+        folder = RunFolder(file.parent.parent)
+        if "trainer" in checkpoint and file == folder.checkpoint("last"):
+            agent._run_dir = folder.path
+        else:
+            agent._is_only_a_policy = True
         return agent
 
     def _adopt(self, plan: Plan) -> None:
         self._plan = plan
         self.algorithm = plan.build_algorithm()
         self._stream = Stream(plan.config.seed, "predictions", self.algorithm.device)
-        self._global_step = 0
-        self._has_trained = False
+
+    def _load_weights(self, checkpoint: dict[str, Any]) -> None:
+        load_policy(self.algorithm, checkpoint)
+        if "trainer" in checkpoint:
+            self.algorithm.load_state_dict(checkpoint["trainer"]["algorithm"])
+        self._global_step = checkpoint["global_step"]
 
     @classmethod
     def _require_own_algorithm(cls, algo: str) -> None:
@@ -100,6 +123,16 @@ class Agent:
                 f"{cls.__name__} takes algo={cls._algo!r}, and this is {algo!r}. "
                 "rl_runner.train and rl_runner.load take any algorithm."
             )
+
+
+class _FolderWatcher(Callback):
+    """Tells the agent its folder at once, so that `learn` after a Ctrl-C goes on there."""
+
+    def __init__(self, agent: Agent) -> None:
+        self.agent = agent
+
+    def on_train_start(self, progress: Progress) -> None:
+        self.agent._run_dir = progress.run_dir
 
 
 class PPO(Agent):

@@ -22,6 +22,7 @@ class TrainConfig(Settings):
     seed: int = setting(0, "the only source of randomness", at_least=0)
     total_timesteps: int = setting(100_000, "env steps, over all envs", at_least=1)
     num_envs: int = setting(1, "copies of the training env", at_least=1, at_most=65_536)
+    env_workers: int = setting(0, "processes that step the training envs; 0: this one", at_least=0)
     eval_interval: int | None = setting(
         None, "env steps between evaluations; null: a tenth of the run; 0: last only", at_least=0
     )
@@ -34,6 +35,7 @@ class TrainConfig(Settings):
         None, "env steps that cut an evaluation episode; null: its limit, else 27,000", at_least=1
     )
     log_interval: int = setting(1000, "env steps between rows of losses; 0: last only", at_least=0)
+    log_info: tuple[str, ...] = setting((), "names of numbers to log from an episode's last info")
     checkpoint_interval: int = setting(
         0, "env steps between checkpoints, besides the timer's; 0: none", at_least=0
     )
@@ -49,6 +51,11 @@ class TrainConfig(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.env_workers > self.num_envs:
+            raise InputError(
+                f"env_workers={self.env_workers} needs at least as many envs, "
+                f"and num_envs is {self.num_envs}."
+            )
         if "id" in self.env_kwargs:
             raise InputError("env_kwargs holds an id. Give it as env_id.")
 

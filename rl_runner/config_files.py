@@ -5,25 +5,27 @@ from pathlib import Path
 from typing import Any, cast
 
 import yaml
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from rl_runner.config import sections_from_fields
 from rl_runner.errors import InputError
+from rl_runner.settings import DEEPEST_NESTING
+
+_MOST_CHARACTERS = 1_000_000
+_MOST_VALUES = 20_000
 
 
 def read_config_file(path: str | Path) -> dict[str, Any]:
     """A file in either shape, as the command line's keys. Interpolations are left as written."""
     try:
-        loaded = OmegaConf.create(Path(path).read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror or error}.") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    except (yaml.YAMLError, OmegaConfBaseException) as error:
-        raise InputError(f"{path} is not valid YAML: {error}") from None
-    if not isinstance(loaded, DictConfig):
-        raise InputError(f"{path} must hold a mapping of settings, such as `seed: 1`.")
+        loaded = OmegaConf.create(read_yaml_text(path))
+    except yaml.MarkedYAMLError as error:
+        raise InputError(_describe_syntax_error(path, error)) from None
+    except (yaml.YAMLError, OmegaConfBaseException, ValueError) as error:
+        if isinstance(error, InputError):
+            raise
+        raise InputError(f"{path} is not valid YAML: {str(error).splitlines()[0]}") from None
     values = cast(dict[str, Any], OmegaConf.to_container(loaded))
     has_sections = isinstance(values.get("algo"), Mapping) or "env" in values
     if not has_sections:
@@ -35,6 +37,49 @@ def read_config_file(path: str | Path) -> dict[str, Any]:
             "`env: {id: Pendulum-v1}`, or `algo: td3` and `env_id: Pendulum-v1`."
         )
     return values
+
+
+def read_yaml_text(path: str | Path) -> str:
+    """The text of a YAML mapping within the limits. They are checked before anything is built."""
+    try:
+        with open(path, encoding="utf-8-sig") as file:
+            text = file.read(_MOST_CHARACTERS + 1)
+    except IsADirectoryError:
+        raise InputError(f"{path} is a folder. Did you mean {Path(path, 'config.yaml')}?") from None
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror or error}.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    if len(text) > _MOST_CHARACTERS:
+        raise InputError(f"{path} is too large: the limit is {_MOST_CHARACTERS:,} characters.")
+    values = 0
+    open_levels: list[tuple[str | None, int]] = []
+    anchored: dict[str | None, int] = {}
+    for event in yaml.parse(text):
+        if isinstance(event, yaml.NodeEvent):
+            if not values and not isinstance(event, yaml.MappingStartEvent):
+                raise InputError(f"{path} must hold a mapping of settings, such as `seed: 1`.")
+            values += anchored.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
+        if isinstance(event, yaml.CollectionStartEvent):
+            open_levels.append((event.anchor, values - 1))
+            anchored[event.anchor] = _MOST_VALUES  # until it ends: it must not hold itself
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, values_before = open_levels.pop()
+            anchored[anchor] = values - values_before
+        if len(open_levels) > DEEPEST_NESTING + 1:
+            raise InputError(f"{path} is nested too deep: the limit is {DEEPEST_NESTING} levels.")
+        if values > _MOST_VALUES:
+            raise InputError(
+                f"{path} is too large: the limit is {_MOST_VALUES:,} values, aliases written out."
+            )
+    return text
+
+
+def _describe_syntax_error(path: str | Path, error: yaml.MarkedYAMLError) -> str:
+    mark = error.problem_mark or error.context_mark
+    place = f" at line {mark.line + 1}, column {mark.column + 1}" if mark else ""
+    advice = " Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else ""
+    return f"{path} is not valid YAML{place}: {error.problem}.{advice}"
 
 
 def resolve_interpolations(keys: Mapping[str, Any]) -> dict[str, Any]:

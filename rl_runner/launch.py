@@ -1,17 +1,25 @@
-"""From a plan to a finished run: the one path that the command line and the API share."""
+"""From a plan to a finished run, new or resumed: the one path of the command line and the API."""
 
+import errno
+import signal
 import traceback
-from collections.abc import Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from typing import Any
+
+import numpy as np
 
 from rl_runner.algorithms.base import Algorithm
 from rl_runner.compilation import build_kernels, running_natively
-from rl_runner.envs.factory import make_env
+from rl_runner.config import TrainConfig
+from rl_runner.envs.factory import recipe_for
+from rl_runner.envs.groups import LocalEnvs, WorkerEnvs
 from rl_runner.envs.scenario import scenario_for
-from rl_runner.envs.tracking import TrackedEnv
-from rl_runner.errors import InputError
-from rl_runner.planning import Plan
-from rl_runner.randomness import seeded_globals
+from rl_runner.errors import InputError, RunError
+from rl_runner.planning import Plan, require_spaces_unchanged
+from rl_runner.randomness import seeded_globals, stream_seed
+from rl_runner.resuming import allowed_changes, stored_config
+from rl_runner.runs.checkpoints import read_checkpoint
 from rl_runner.runs.folder import RunFolder
 from rl_runner.runs.metrics import MetricWriter
 from rl_runner.runtime.callbacks import Callback, TrainResult
@@ -19,6 +27,20 @@ from rl_runner.runtime.collector import Collector
 from rl_runner.runtime.machine import keep_freed_memory, torch_threads
 from rl_runner.runtime.reporter import Reporter
 from rl_runner.runtime.run import Run
+from rl_runner.signals import SignalWatch, stopped_by
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+def finished_result(config: TrainConfig) -> TrainResult | None:
+    """The result in `run_dir`, if the run there is finished and `config` does not extend it."""
+    if config.run_dir is None:
+        return None
+    folder = RunFolder(config.run_dir)
+    record = folder.read_record()
+    if record.get("status") != "finished" or config.total_timesteps > record["total_timesteps"]:
+        return None
+    return TrainResult(folder.path, folder.checkpoint("last"), record["metrics"])
 
 
 def launch(
@@ -28,37 +50,136 @@ def launch(
     reporter: Reporter,
     preset: str | None = None,
 ) -> TrainResult:
+    """Train to the end. If `run_dir` holds this run already, go on from its last checkpoint."""
     config = plan.config
     build_kernels(plan.compilation, reporter)
     keep_freed_memory()
-    with ExitStack() as stack:
+    # The watch ends last: a launcher's handler may requeue the job, and the folder must be free.
+    with SignalWatch() as watch, ExitStack() as stack:
         stack.enter_context(running_natively(algorithm, plan.compilation))
         stack.enter_context(torch_threads(config.threads))
         stack.enter_context(seeded_globals(config.seed, "training globals"))
-        scenario = scenario_for(config, "training")
-        envs = [TrackedEnv(stack.enter_context(make_env(scenario))) for _ in range(config.num_envs)]
-        collector = Collector(envs, algorithm.observation_layout, config.seed)
-        trainer = plan.spec.trainer(algorithm, collector, config)
+        envs = stack.enter_context(closing(_training_envs(config)))
+        collector = Collector(envs, config.num_envs, algorithm.observation_layout, config.seed)
+        trainer = plan.spec.trainer(algorithm, collector, config, plan.frame_stack)
 
         folder = RunFolder.make(config)
-        if folder.holds_files_of_a_run():
-            raise InputError(f"{folder.path} holds a run already. Choose another run_dir.")
-        folder.start(config)
+        stack.enter_context(folder.lock())
+        checkpoint, changes = _inspect(folder, plan)
+        folder.start(config, changes)
         writer = stack.enter_context(closing(MetricWriter(folder)))
-        run = Run(trainer, folder, writer, callbacks, reporter)
-        run.note(
-            f"Training {config.algo} on {config.env_id} for {trainer.total_steps:,} steps "
-            f"(seed {config.seed}, {f'preset {preset}' if preset else 'no preset'}, "
-            f"{config.device}, {'native' if config.compile else 'eager'}) in {folder.path}"
+        run = Run(trainer, folder, writer, callbacks, reporter, watch.received)
+        with _recording_failure(run):
+            _announce(run, plan, preset, checkpoint, changes)
+            _take_up(run, checkpoint, is_extended="total_timesteps" in changes)
+            del checkpoint
+            result = run.train()
+        if result is None:
+            name = signal.Signals(watch.received[0]).name
+            folder.set_status("interrupted", run.step, run.metrics, name)
+            run.note(f"Stopped by {name} at step {run.step:,}, and saved.")
+            reporter.resumable(folder.path)
+        else:
+            run.end(result)
+    if result is None or watch.received:
+        raise stopped_by(watch.received[0], folder.path)
+    return result
+
+
+def _training_envs(config: TrainConfig) -> LocalEnvs | WorkerEnvs:
+    recipe = recipe_for(scenario_for(config, "training"))
+    if config.env_workers == 0:
+        return LocalEnvs(recipe, config.num_envs, config.log_info)
+    seeds = [stream_seed(config.seed, "worker globals", n) for n in range(config.env_workers)]
+    return WorkerEnvs(recipe, config.num_envs, config.log_info, seeds)
+
+
+def _inspect(folder: RunFolder, plan: Plan) -> tuple[dict[str, Any] | None, dict[str, str]]:
+    """The folder's checkpoint, and how the plan departs from it. It writes nothing."""
+    if not folder.holds_files_of_a_run():
+        return None, {}
+    changes = allowed_changes(stored_config(folder), plan.config)
+    path = folder.checkpoint("last")
+    if not path.exists():
+        if folder.record.get("checkpoint_step") is not None:
+            raise InputError(
+                f"{path} is missing, and starting over would erase the run's metrics. "
+                "Put it back, or start a new run with --config RUN/config.yaml."
+            )
+        return None, changes
+    checkpoint = read_checkpoint(path)
+    if "trainer" not in checkpoint:
+        raise InputError(f"{path} holds only a policy, as best.pt does. Resuming needs a last.pt.")
+    require_spaces_unchanged(plan, checkpoint)
+    return checkpoint, allowed_changes(TrainConfig.from_keys(checkpoint["config"]), plan.config)
+
+
+def _announce(
+    run: Run, plan: Plan, preset: str | None, checkpoint: Any, changes: dict[str, str]
+) -> None:
+    config = plan.config
+    facts = [f"seed {config.seed}", config.device, "native" if config.compile else "eager"]
+    if checkpoint is None:
+        facts.insert(1, f"preset {preset}" if preset else "no preset")
+    verb, span = ("Training", "for")
+    if checkpoint is not None:
+        verb, span = "Resuming", f"from step {checkpoint['global_step']:,} of"
+    run.note(
+        f"{verb} {config.algo} on {config.env_id} {span} {run.trainer.total_steps:,} steps "
+        f"({', '.join(facts)}) in {run.folder.path}"
+    )
+    for key, change in changes.items():
+        run.note(f"Changed from here on: {key}: {change}")
+    if plan.compilation.obstacle:
+        run.warn(f"Running eagerly, which is slower: {plan.compilation.obstacle}.")
+
+
+def _take_up(run: Run, checkpoint: dict[str, Any] | None, is_extended: bool) -> None:
+    if checkpoint is None:  # an earlier attempt may have left rows, and a best.pt
+        run.writer.load_state_dict({})
+        run.write_best()
+        run.collector.start_episodes(np.ones(run.config.num_envs, bool))
+        return
+    run.load_state_dict(checkpoint)
+    if is_extended:
+        run.stop_reason = None
+    astray = np.flatnonzero(run.collector.astray).tolist()
+    run.folder.note_resume(run.step, astray)
+    run.folder.set_status("running", run.step, run.metrics)
+    if astray:
+        run.trainer.restart_episodes(run.collector.astray)
+        run.warn(
+            f"The resume is not exact: {len(astray)} of {run.config.num_envs} envs did not play "
+            "their episode again as before, and go on from a fresh one."
         )
-        if plan.compilation.obstacle:
-            run.warn(f"Running eagerly, which is slower: {plan.compilation.obstacle}.")
-        try:
-            return run.train()
-        except KeyboardInterrupt:
-            folder.set_status("interrupted", run.step, run.metrics)
-            raise
-        except Exception as error:
-            folder.log(traceback.format_exc())
-            folder.set_status("failed", run.step, run.metrics, f"{type(error).__name__}: {error}")
-            raise
+
+
+@contextmanager
+def _recording_failure(run: Run) -> Iterator[None]:
+    folder = run.folder
+    try:
+        yield
+    except KeyboardInterrupt:
+        folder.set_status("interrupted", run.step, run.metrics, "a second Ctrl-C", at_any_cost=True)
+        run.reporter.resumable(folder.path)
+        raise
+    except Exception as error:
+        is_full = isinstance(error, OSError) and error.errno in _NO_ROOM
+        is_explained = is_full or isinstance(error, RunError | InputError)
+        cause = str(error) if is_explained else f"{type(error).__name__}: {error}"
+        if is_full:
+            cause = f"the disk is full, or a quota is used up ({error})"
+        folder.log(traceback.format_exc())
+        reason = f"at step {run.step}: {cause}"
+        folder.set_status("failed", run.step, run.metrics, reason, at_any_cost=True)
+        saved = folder.record.get("checkpoint_step")
+        kept = (
+            "No checkpoint was saved yet"
+            if saved is None
+            else f"The checkpoint of step {saved} stays"
+        )
+        message = f"{reason.rstrip().removesuffix('.')}.\n{kept} in {folder.path}"
+        if is_explained:
+            raise RunError(message) from error
+        run.reporter.failed(message)
+        raise

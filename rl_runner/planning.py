@@ -1,16 +1,20 @@
 """The door: a config is checked in full, and every `auto` decided, before anything is written."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from gymnasium import Space
+from gymnasium import Env, Space
 
 from rl_runner.algorithms.base import Algorithm
 from rl_runner.compilation import Compilation, decide
 from rl_runner.config import TrainConfig
 from rl_runner.envs.factory import make_env
 from rl_runner.envs.scenario import Phase, scenario_for
+from rl_runner.envs.wrappers import frame_stack_of, with_wrapper_defaults
 from rl_runner.errors import InputError
+from rl_runner.memory import estimate_memory, require_memory
 from rl_runner.randomness import seeded_globals
 from rl_runner.registry import AlgorithmSpec, get_algorithm_spec, list_algorithm_specs
 from rl_runner.runtime.machine import available_cores, choose_device, torch_threads
@@ -28,6 +32,9 @@ class Plan:
     spec: AlgorithmSpec
     observation_space: Space
     action_space: Space
+    frame_stack: int = 1
+    memory: int = 0
+    """Estimated bytes."""
     compilation: Compilation = field(default_factory=Compilation)
 
     def build_algorithm(self) -> Algorithm:
@@ -47,19 +54,37 @@ def with_defaults(config: TrainConfig) -> TrainConfig:
     settings = get_algorithm_spec(config.algo).settings.from_mapping(config.algo_kwargs)
     interval = config.eval_interval
     interval = max(config.total_timesteps // 10, 1) if interval is None else interval
-    return replace(config, algo_kwargs=settings.to_mapping(), eval_interval=interval)
+    return replace(
+        config,
+        algo_kwargs=settings.to_mapping(),
+        env_kwargs=with_wrapper_defaults(config),
+        eval_interval=interval,
+    )
 
 
 def make_plan(config: TrainConfig) -> Plan:
     config = with_defaults(config)
     spec = get_algorithm_spec(config.algo)
-    observation_space, action_space = probe_spaces(config, "training")
-    _require_fit(spec, ActionLayout(action_space), config.env_id)
-    plan = _on_this_machine(config, observation_space, action_space)
+    with _probe(config, "training") as env:
+        observations, actions = (
+            ObservationLayout(env.observation_space),
+            ActionLayout(env.action_space),
+        )
+        frame_stack = frame_stack_of(env)
+    _require_fit(spec, actions, config.env_id)
+    settings = spec.settings.from_mapping(config.algo_kwargs)
+    needs = estimate_memory(config, settings, observations, actions, frame_stack)
+    require_memory(needs)
+    plan = _on_this_machine(config, observations.space, actions.space)
     require_evaluation_fits(plan)
     compilation = decide(plan.config, spec.trainer, plan.build_algorithm())
-    config = replace(plan.config, compile=compilation.compiler is not None)
-    return replace(plan, config=config, compilation=compilation)
+    return replace(
+        plan,
+        config=replace(plan.config, compile=compilation.compiler is not None),
+        frame_stack=frame_stack,
+        memory=sum(needs.values()),
+        compilation=compilation,
+    )
 
 
 def plan_from_checkpoint(checkpoint: dict[str, Any], device: str = "cpu") -> Plan:
@@ -69,16 +94,24 @@ def plan_from_checkpoint(checkpoint: dict[str, Any], device: str = "cpu") -> Pla
     return _on_this_machine(with_defaults(config), *spaces)
 
 
-def probe_spaces(config: TrainConfig, phase: Phase) -> tuple[Space, Space]:
+def require_spaces_unchanged(plan: Plan, checkpoint: dict[str, Any]) -> None:
+    for name in ("observation_space", "action_space"):
+        if space_to_data(getattr(plan, name)) != checkpoint[name]:
+            raise InputError(
+                f"The env's {name} is now {getattr(plan, name)}, and the run was trained with "
+                f"{space_from_data(checkpoint[name])}. Put the env back as it was."
+            )
+
+
+@contextmanager
+def _probe(config: TrainConfig, phase: Phase) -> Iterator[Env]:
     with seeded_globals(config.seed, "probe"), make_env(scenario_for(config, phase)) as env:
-        spaces = env.observation_space, env.action_space
-    ObservationLayout(spaces[0])
-    ActionLayout(spaces[1])
-    return spaces
+        yield env
 
 
 def require_evaluation_fits(plan: Plan) -> None:
-    observations, actions = probe_spaces(plan.config, "evaluation")
+    with _probe(plan.config, "evaluation") as env:
+        observations, actions = env.observation_space, ActionLayout(env.action_space).space
     # Observation bounds may follow the scenario, as they do with a pendulum's top speed.
     pairs = {
         "observation": (plan.observation_space, observations, _without_bounds),

@@ -11,6 +11,8 @@ from typing import Any, ClassVar, Literal, TypeVar, Union, get_args, get_origin,
 
 from rl_runner.errors import InputError, did_you_mean
 
+DEEPEST_NESTING = 20
+
 S = TypeVar("S", bound="Settings")
 
 
@@ -86,16 +88,20 @@ class Settings:
         return {item.name: plain_data(getattr(self, item.name), item.name) for item in fields(self)}
 
 
-def plain_data(value: Any, key: str) -> Any:
+def plain_data(value: Any, key: str, depth: int = 0) -> Any:
     """A copy of `value` in the types that both YAML and a checkpoint hold."""
     if value is None or type(value) in (bool, int, float, str):
         return value
+    if depth >= DEEPEST_NESTING:
+        raise InputError(f"{key} is nested too deep: the limit is {DEEPEST_NESTING} levels.")
     if isinstance(value, Mapping):
-        return {plain_data(k, key): plain_data(v, f"{key}.{k}") for k, v in value.items()}
+        return {
+            plain_data(k, key): plain_data(v, f"{key}.{k}", depth + 1) for k, v in value.items()
+        }
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if isinstance(value, Sequence) and not isinstance(value, str | bytes):
-        return [plain_data(item, key) for item in value]
+        return [plain_data(item, key, depth + 1) for item in value]
     if type(value).__module__ == "numpy" and hasattr(value, "tolist"):
         return plain_data(value.tolist(), key)
     raise InputError(

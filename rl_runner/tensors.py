@@ -42,7 +42,7 @@ def batch_size_of(observations: Observations) -> int:
 
 def array_state(array: np.ndarray) -> Tensor:
     """The array as a tensor for a checkpoint, without a copy. Records go as their bytes."""
-    return torch.from_numpy(array if array.dtype.names is None else array.view(np.uint8))
+    return torch.from_numpy(array if array.dtype.names is None else array[..., None].view(np.uint8))
 
 
 def load_array_state(array: np.ndarray, state: Tensor) -> None:

@@ -1,5 +1,5 @@
 # @package _global_
-total_timesteps: 10000
+total_timesteps: 10_000
 algo:
   hidden_sizes: [64, 64]
   batch_size: 128

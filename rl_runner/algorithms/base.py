@@ -18,6 +18,8 @@ from rl_runner.settings import Settings, setting
 from rl_runner.spaces import ActionKind, ActionLayout, ObservationLayout
 from rl_runner.tensors import Observations
 
+_CLOCKS = ("env_steps", "gradient_steps", "furthest_progress")
+
 Metrics = dict[str, Tensor]
 Schedule = Literal["constant", "linear"]
 
@@ -92,6 +94,7 @@ class Algorithm(Generic[SettingsT]):
         self.update_noise = Stream(seed, "updates", self.device)
         self.env_steps = 0
         self.gradient_steps = 0
+        self.furthest_progress = 0.0
         self.learning_rate = self.scalar(self.settings.learning_rate)
         self.preprocessor = Preprocessor(
             self.observation_layout, self.settings.normalize_observations
@@ -152,10 +155,11 @@ class Algorithm(Generic[SettingsT]):
             name: part.detach() if isinstance(part, Tensor) else part.state_dict()
             for name, part in self._stateful_parts().items()
         }
-        return {"env_steps": self.env_steps, "gradient_steps": self.gradient_steps, **parts}
+        return {name: getattr(self, name) for name in _CLOCKS} | parts
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.env_steps, self.gradient_steps = state["env_steps"], state["gradient_steps"]
+        for name in _CLOCKS:
+            setattr(self, name, state[name])
         for name, part in self._stateful_parts().items():
             if isinstance(part, Tensor):
                 part.detach().copy_(state[name])

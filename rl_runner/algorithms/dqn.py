@@ -87,7 +87,9 @@ class DQN(OffPolicyAlgorithm[SettingsT]):
         due = crossings(self.settings.target_update_interval, self.env_steps, env_steps)
         for _ in range(min(due, 1) if self.settings.tau == 1 else due):
             self.update_target()
-        self.epsilon.fill_(self.epsilon_at(progress))
+        # An extended run's share done steps back, and its exploration must not start again.
+        self.furthest_progress = max(self.furthest_progress, progress)
+        self.epsilon.fill_(self.epsilon_at(self.furthest_progress))
         super().advance(env_steps, progress)
 
     def scheduled_values(self) -> dict[str, float]:

@@ -8,6 +8,7 @@ from torch.nn import functional
 
 from rl_runner.algorithms.base import Algorithm, AlgorithmSettings
 from rl_runner.models.critics import StackedCritics
+from rl_runner.models.custom import custom_actor, custom_critics
 from rl_runner.models.encoders import behind, make_encoder
 from rl_runner.models.mlp import MLP
 from rl_runner.settings import setting
@@ -33,6 +34,8 @@ class OffPolicySettings(AlgorithmSettings):
 @dataclass(frozen=True, kw_only=True)
 class ContinuousSettings(OffPolicySettings):
     n_critics: int = setting(2, "critics in the ensemble", at_least=1)
+    actor_arch: str | None = setting(None, "your own actor network, as module:Class")
+    critic_arch: str | None = setting(None, "your own critic network, as module:Class")
 
 
 SettingsT = TypeVar("SettingsT", bound=OffPolicySettings)
@@ -51,15 +54,22 @@ class ContinuousAlgorithm(OffPolicyAlgorithm[ContinuousSettingsT]):
     action_kinds = ("bounded",)
 
     def build_actor_network(self, outputs: int) -> nn.Module:
+        settings = self.settings
         encoder, size = make_encoder(self.observation_layout)
-        network = MLP([size, *self.settings.hidden_sizes, outputs], self.settings.activation)
+        if settings.actor_arch is not None:
+            network = custom_actor(settings.actor_arch, size, outputs)
+        else:
+            network = MLP([size, *settings.hidden_sizes, outputs], settings.activation)
         return behind(encoder, network).to(self.device)
 
     def build_critic_network(self) -> nn.Module:
-        settings = self.settings
+        settings, actions = self.settings, self.action_layout.size
         encoder, size = make_encoder(self.observation_layout)
-        sizes = [size + self.action_layout.size, *settings.hidden_sizes]
-        network = StackedCritics(sizes, settings.activation, settings.n_critics)
+        if settings.critic_arch is not None:
+            network = custom_critics(settings.critic_arch, size, actions, settings.n_critics)
+        else:
+            sizes = [size + actions, *settings.hidden_sizes]
+            network = StackedCritics(sizes, settings.activation, settings.n_critics)
         return behind(encoder, network).to(self.device)
 
 

@@ -15,6 +15,7 @@ from rl_runner.algorithms.off_policy import (
 )
 from rl_runner.algorithms.optimizers import Adam
 from rl_runner.batches import ReplayBatch
+from rl_runner.imports import import_class
 from rl_runner.models.actors import TD3Actor
 from rl_runner.models.critics import TD3Critic
 from rl_runner.settings import setting
@@ -37,6 +38,8 @@ class TD3Settings(ContinuousSettings):
     target_policy_noise_clip: float = setting(0.5, "limit on the target's noise", at_least=0)
     policy_delay: int = setting(2, "gradient steps between actor and target updates", at_least=1)
     actor_has_target: bool = setting(True, "false: next actions come from the current actor")
+    actor_type: str | None = setting(None, "your own subclass of TD3Actor, as module:Class")
+    critic_type: str | None = setting(None, "your own subclass of TD3Critic, as module:Class")
 
 
 def td3_critic_loss(
@@ -63,13 +66,18 @@ class TD3(ContinuousAlgorithm[TD3Settings]):
 
     def build(self) -> TD3Actor:
         settings = self.settings
-        self.actor = TD3Actor(
+        actor_type, critic_type = TD3Actor, TD3Critic
+        if settings.actor_type is not None:
+            actor_type = import_class(settings.actor_type, TD3Actor, "algo.actor_type")
+        if settings.critic_type is not None:
+            critic_type = import_class(settings.critic_type, TD3Critic, "algo.critic_type")
+        self.actor = actor_type(
             self.build_actor_network(self.action_layout.size),
             settings.actor_has_target,
             settings.target_policy_noise,
             settings.target_policy_noise_clip,
-        )
-        self.critic = TD3Critic(self.build_critic_network())
+        ).to(self.device)
+        self.critic = critic_type(self.build_critic_network()).to(self.device)
         rate, limit = self.learning_rate, settings.max_grad_norm
         self.actor_optimizer = Adam(self.actor.parameters(), rate, limit)
         self.critic_optimizer = Adam(self.critic.parameters(), rate, limit)

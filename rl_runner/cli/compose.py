@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -22,8 +22,9 @@ from omegaconf.errors import OmegaConfBaseException
 from rl_runner.cli.arguments import parse_arguments
 from rl_runner.cli.groups import CONF_DIR, GROUPS, group_options
 from rl_runner.config import TrainConfig, merge
-from rl_runner.config_files import read_config_file, resolve_interpolations
+from rl_runner.config_files import read_config_file, read_yaml_text, resolve_interpolations
 from rl_runner.errors import InputError, did_you_mean
+from rl_runner.settings import DEEPEST_NESTING
 
 # conf/config.yaml goes by this name, so that a config.yaml in the user's folder cannot hide it.
 _PRIMARY = "rl_runner_config"
@@ -50,6 +51,9 @@ class Composer(ConfigLoaderImpl):
             if not Path(config_dir).is_dir():
                 raise InputError(f"--config-dir: there is no folder {config_dir}.")
             config_dir = str(Path(config_dir).resolve())
+            for file in (f for group in GROUPS for f in Path(config_dir, group).glob("*.yaml")):
+                with suppress(yaml.YAMLError):  # Hydra reports it, if the file is used
+                    read_yaml_text(file)
             search_path.prepend("command-line", f"file://{config_dir}", SearchPathQuery("main"))
         super().__init__(search_path)
         ConfigStore.instance().store(_PRIMARY, OmegaConf.load(CONF_DIR / "config.yaml"))
@@ -128,6 +132,10 @@ def hydra_errors_as_input_errors() -> Iterator[None]:
         raise InputError(
             f"{override!r} cannot be read as an override. If the value is text with special "
             f"characters, quote it for the shell and again for Hydra: \"{key}='{value}'\""
+        ) from None
+    except RecursionError:
+        raise InputError(
+            f"A value is nested too deep: the limit is {DEEPEST_NESTING} levels."
         ) from None
     except UnicodeDecodeError:
         raise InputError("A file in --config-dir is not UTF-8 text. Save it as UTF-8.") from None

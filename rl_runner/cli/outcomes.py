@@ -6,6 +6,7 @@ import traceback
 from collections.abc import Callable
 
 from rl_runner.errors import InputError, RunError
+from rl_runner.signals import Stopped
 
 FAILED, REFUSED = 1, 2
 
@@ -17,8 +18,10 @@ def exit_status_of(job: Callable[[], int]) -> int:
         print(f"error: {error}", file=sys.stderr)
         return REFUSED
     except RunError as error:
-        print(f"failed: {error}", file=sys.stderr)
+        print(f"failed{'' if str(error).startswith('at step') else ':'} {error}", file=sys.stderr)
         return FAILED
+    except Stopped as stop:
+        return 128 + stop.number
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         return 128 + signal.SIGINT

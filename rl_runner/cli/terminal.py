@@ -66,6 +66,12 @@ class TerminalReporter(Reporter):
     def warn(self, text: str) -> None:
         self.note(f"warning: {text}")
 
+    def resumable(self, run_dir: Path) -> None:
+        self.note(f"Resume it with:\n  {command_for('resume', run_dir)}")
+
+    def failed(self, text: str) -> None:
+        self.note(f"failed {text}")
+
     def compiling(self, done: int, total: int) -> None:
         if done == 0:
             self.note(f"Compiling {total} kernels. Later runs of these shapes find them cached.")

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from rl_runner.batches import ReplayBatch
-from rl_runner.data.observation_stores import PairStore
+from rl_runner.data.observation_stores import FrameStore, PairStore
 from rl_runner.data.transitions import Transitions
 from rl_runner.randomness import Stream
 from rl_runner.spaces import ActionLayout, ObservationLayout
@@ -23,11 +23,16 @@ class ReplayBuffer:
         num_envs: int,
         gamma: float,
         stream: Stream,
+        frame_stack: int = 1,
     ) -> None:
         self.capacity = -(-capacity // num_envs) * num_envs
         self.num_envs, self.gamma, self.stream = num_envs, gamma, stream
         self.added = 0
-        self.store = PairStore(observations, self.capacity)
+        self.store = (
+            FrameStore(observations, self.capacity, num_envs, frame_stack)
+            if observations.images
+            else PairStore(observations, self.capacity)
+        )
         self.actions = np.zeros((self.capacity, *actions.shape), actions.dtype)
         self.rewards = np.zeros(self.capacity, np.float32)
         self.discounts = np.zeros(self.capacity, np.float32)
@@ -48,6 +53,13 @@ class ReplayBuffer:
         else:
             self.discounts[slots] = self.gamma
             self.ended[slots] = False
+
+    def truncate(self, envs: np.ndarray) -> None:
+        """End the episodes of the masked `envs` at the latest step, as a time limit would."""
+        if self.added:
+            slots = self._slots_at(self.added - self.num_envs)
+            self.ended[slots] |= envs
+            self.store.end_episodes(slots, envs)
 
     def sample(self, batch_size: int) -> ReplayBatch:
         # Generator.integers takes three times as long for a small batch.

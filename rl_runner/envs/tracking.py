@@ -1,12 +1,19 @@
-"""One training env, stepped across its episodes."""
+"""One training env, stepped across its episodes, and able to play its current game again."""
 
+import json
+import math
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from copy import deepcopy
 from typing import Any, NamedTuple, SupportsFloat
 
 import gymnasium as gym
+import numpy as np
+
+from rl_runner.envs.random_state import RandomState, capture, restore
 
 Episode = dict[str, float]
-"""An episode's row in metrics.jsonl."""
+"""An episode's metrics."""
 
 
 class ScoreKeeper(gym.Wrapper):
@@ -15,11 +22,12 @@ class ScoreKeeper(gym.Wrapper):
     def __init__(self, env: gym.Env) -> None:
         super().__init__(env)
         self.score = 0.0
-        self.finished_score: float | None = None
+        self.is_watching = False
+        self.seen_reset: tuple[float, RandomState] | None = None
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
-        if self.finished_score is None:
-            self.finished_score = self.score
+        if self.is_watching:  # only the first counts: a wrapper may reset several times over
+            self.is_watching, self.seen_reset = False, (self.score, capture(self.unwrapped))
         self.score = 0.0
         return self.env.reset(seed=seed, options=options)
 
@@ -40,36 +48,94 @@ Outcome = tuple[Any, SupportsFloat, bool, bool, Restart | None]
 
 
 class TrackedEnv:
-    def __init__(self, env: gym.Env) -> None:
-        self.env = env
+    def __init__(self, env: gym.Env, info_names: Sequence[str]) -> None:
+        self.env, self.info_names = env, info_names
         keeper: Any = env
         while not isinstance(keeper, ScoreKeeper):
             keeper = keeper.env
         self.keeper: ScoreKeeper = keeper
-        self.length = 0
+        self.seed = 0
+        self._begin_game(None)
 
     def reset(self, seed: int) -> Any:
-        self.length = 0
+        self.seed = seed
+        self._begin_game(None)
         return self.env.reset(seed=seed)[0]
 
     def step(self, action: Any) -> Outcome:
-        observation, reward, terminated, truncated, info = self.env.step(action)
+        self.actions += action.tobytes()
         self.length += 1
+        observation, reward, terminated, truncated, info = self.env.step(action)
         if not (terminated or truncated):
             return observation, reward, False, False, None
         # An env may write the next episode's first observation into the same array.
         final_observation = deepcopy(observation)
         return final_observation, reward, bool(terminated), bool(truncated), self._restart(info)
 
-    def close(self) -> None:
-        self.env.close()
+    def state_dict(self) -> dict[str, Any]:
+        """How the current game began, and every action since. Copies of envs cannot be trusted."""
+        return {
+            "seed": self.seed,
+            "generators": self.start and self.start.generators_as_text(),
+            "emulator": np.frombuffer(self.start.emulator if self.start else b"", np.uint8).copy(),
+            "actions": np.frombuffer(bytes(self.actions), np.uint8).copy(),
+            "check": self._fingerprint(),
+        }
+
+    def replay(self, state: dict[str, Any]) -> Any:
+        """Play the saved game again. Returns its latest observation, or None if it went astray."""
+        observation = self.reset(state["seed"])
+        if state["generators"] is not None:
+            start = RandomState(json.loads(state["generators"]), state["emulator"].tobytes())
+            try:
+                restore(self.env.unwrapped, start)
+            except (AttributeError, KeyError, TypeError, ValueError):  # the env has changed since
+                return None
+            observation, _ = self.env.reset()
+            self._begin_game(start)
+        space = self.env.action_space
+        for action in state["actions"].view(space.dtype).reshape(-1, *(space.shape or ())):
+            observation, _, _, _, restart = self.step(action)
+            if restart is not None:
+                if restart.episode is not None:
+                    return None
+                observation = restart.observation
+        return observation if self._fingerprint() == state["check"] else None
+
+    def _begin_game(self, start: RandomState | None) -> None:
+        self.start = start
+        self.actions, self.length = bytearray(), 0
 
     def _restart(self, info: dict[str, Any]) -> Restart:
-        self.keeper.finished_score = None
+        numbers = info_numbers(info, self.info_names)
+        self.keeper.is_watching, self.keeper.seen_reset = True, None
         observation, _ = self.env.reset()
-        score = self.keeper.finished_score
-        if score is None:
+        self.keeper.is_watching = False
+        if self.keeper.seen_reset is None:
             return Restart(observation, None)
-        episode = {"episode_return": score, "episode_length": self.length}
-        self.length = 0
+        score, start = self.keeper.seen_reset
+        episode = {"episode_return": score, "episode_length": self.length, **numbers}
+        self._begin_game(start)
         return Restart(observation, episode)
+
+    def _fingerprint(self) -> list[Any]:
+        return [self.keeper.score, capture(self.env.unwrapped).generators_as_text()]
+
+
+def info_numbers(info: Mapping[str, Any], names: Sequence[str]) -> dict[str, float]:
+    """`is_success` and the named numbers in an episode's last info. a.b names info["a"]["b"]."""
+    numbers = {}
+    for name in ("is_success", *names) if info else ():
+        value: Any = info
+        with suppress(KeyError, IndexError, TypeError, ValueError):
+            for key in [name] if name in info else name.split("."):
+                value = value[key]
+            if math.isfinite(number := float(np.asarray(value).item())):
+                numbers[name if name == "is_success" else f"info_{name}"] = number
+    return numbers
+
+
+def success_rate(episodes: Sequence[Mapping[str, float]]) -> float | None:
+    """None if no episode says. Some envs set `is_success` only when it is true."""
+    said = [episode["is_success"] != 0 for episode in episodes if "is_success" in episode]
+    return sum(said) / len(episodes) if said else None

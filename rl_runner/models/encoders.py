@@ -1,6 +1,7 @@
 """From prepared observations to one vector: images through convolutions, the rest as it is."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
@@ -14,22 +15,29 @@ _SMALL_LAYERS = ((16, 4, 2), (32, 3, 2))
 _SMALLEST_NATURE_SIDE = 36
 
 
+def _design_for(leaf: Leaf) -> tuple[tuple[int, int, int], Sequence[tuple[int, int, int]], int]:
+    """The image as (channels, height, width), the layers for it, and the size of their output."""
+    *planes, height, width = (leaf.space.shape[axis] for axis in leaf.image_axes or ())
+    shape = (math.prod(planes), height, width)
+    layers = _NATURE_LAYERS if min(height, width) >= _SMALLEST_NATURE_SIDE else _SMALL_LAYERS
+    for _, kernel, stride in layers:
+        height, width = (height - kernel) // stride + 1, (width - kernel) // stride + 1
+    return shape, layers, layers[-1][0] * height * width
+
+
+def encoded_size(layout: ObservationLayout) -> int:
+    return layout.vector_size + sum(_design_for(leaf)[2] for leaf in layout.images)
+
+
 class ImageEncoder(nn.Module):
     def __init__(self, leaf: Leaf) -> None:
         super().__init__()
-        assert leaf.image_axes is not None
-        *planes, height, width = (leaf.space.shape[axis] for axis in leaf.image_axes)
-        channels = math.prod(planes)
-        self.axes = (0, *(axis + 1 for axis in leaf.image_axes))
-        self.shape = (channels, height, width)
+        self.axes = (0, *(axis + 1 for axis in leaf.image_axes or ()))
+        self.shape, layers, _ = _design_for(leaf)
         self.scale = leaf.scale
-        large = min(height, width) >= _SMALLEST_NATURE_SIDE
-        self.convolutions = nn.ModuleList()
-        for outputs, kernel, stride in _NATURE_LAYERS if large else _SMALL_LAYERS:
-            self.convolutions.append(nn.Conv2d(channels, outputs, kernel, stride))
-            channels = outputs
-            height, width = (height - kernel) // stride + 1, (width - kernel) // stride + 1
-        self.size = channels * height * width
+        inputs = [self.shape[0], *(channels for channels, _, _ in layers)]
+        pairs = zip(inputs, layers, strict=False)
+        self.convolutions = nn.ModuleList(nn.Conv2d(count, *layer) for count, layer in pairs)
 
     def forward(self, images: Tensor) -> Tensor:
         planes = images.permute(self.axes).reshape(-1, *self.shape)
@@ -45,9 +53,7 @@ class Encoder(nn.Module):
 
     def __init__(self, layout: ObservationLayout) -> None:
         super().__init__()
-        images = [ImageEncoder(leaf) for leaf in layout.images]
-        self.images = nn.ModuleList(images)
-        self.size = layout.vector_size + sum(image.size for image in images)
+        self.images = nn.ModuleList(ImageEncoder(leaf) for leaf in layout.images)
 
     def forward(self, observations: Observations) -> Tensor:
         leaves = leaves_of(observations)
@@ -70,10 +76,7 @@ class Encoded(nn.Module):
 
 def make_encoder(layout: ObservationLayout) -> tuple[Encoder | None, int]:
     """An encoder if there are images, and the size of the vector that dense layers get."""
-    if not layout.images:
-        return None, layout.vector_size
-    encoder = Encoder(layout)
-    return encoder, encoder.size
+    return Encoder(layout) if layout.images else None, encoded_size(layout)
 
 
 def behind(encoder: Encoder | None, network: nn.Module) -> nn.Module:

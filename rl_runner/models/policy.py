@@ -53,7 +53,7 @@ class ActionDecoder(nn.Module):
 
     def forward(self, actions: Tensor) -> Tensor:
         if self.is_identity:
-            return actions
+            return actions  # indices, which an env cannot write to
         if self.is_discrete:
             actions = actions + self.low
         else:

@@ -16,7 +16,10 @@ _FORMAT = "rl_runner checkpoint"
 def write_checkpoint(path: Path, contents: dict[str, Any]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with atomic_writer(path) as file:
-        torch.save({"format": _FORMAT, "format_version": FORMAT_VERSION, **contents}, file)
+        try:
+            torch.save({"format": _FORMAT, "format_version": FORMAT_VERSION, **contents}, file)
+        except RuntimeError as error:  # torch's way of saying that the disk is full
+            raise error.__context__ if isinstance(error.__context__, OSError) else error from None
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:
@@ -37,6 +40,10 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
     if not isinstance(contents, dict) or contents.get("format") != _FORMAT:
         raise InputError(f"{path} is not an rl_runner checkpoint: another program wrote it.")
     require_known_format(contents.get("format_version"), path)
+    if missing := {"config", "global_step", "observation_space", "action_space", "policy"} - {
+        *contents
+    }:
+        raise InputError(f"{path} is damaged: it lacks {', '.join(sorted(missing))}.")
     return contents
 
 

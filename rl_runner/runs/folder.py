@@ -4,18 +4,22 @@ import json
 import os
 import re
 import secrets
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal
 
+from filelock import FileLock, Timeout
+
 from rl_runner.config import TrainConfig
-from rl_runner.config_files import config_to_yaml
-from rl_runner.errors import InputError
+from rl_runner.config_files import config_to_yaml, read_config_file, resolve_interpolations
+from rl_runner.errors import InputError, RunError
 from rl_runner.runs.atomic import write_text
 from rl_runner.runs.provenance import provenance
 
 FORMAT_VERSION = 1
+_SECONDS_TO_LOCK = 1
 
 Status = Literal["running", "finished", "interrupted", "failed"]
 
@@ -56,13 +60,70 @@ class RunFolder:
         own = (self.config_path, self.record_path, self.metrics_path, self.path / "checkpoints")
         return any(path.exists() for path in own)
 
-    def start(self, config: TrainConfig) -> None:
-        write_text(self.config_path, config_to_yaml(config.to_keys()))
-        self.record = {"format_version": FORMAT_VERSION, "started_at": _now(), **provenance()}
-        self.set_status("running", 0, {})
+    def read_config(self) -> TrainConfig:
+        if not self.config_path.is_file():
+            raise InputError(f"{self.path} holds files of a run, but no config.yaml to go on with.")
+        try:
+            return TrainConfig.from_keys(resolve_interpolations(read_config_file(self.config_path)))
+        except InputError as error:
+            raise InputError(f"{self.config_path} is not a run's config. {error}") from None
+
+    def read_record(self) -> dict[str, Any]:
+        """run.json, which a run that was killed in its first moment does not have."""
+        if self.record_path.exists():
+            try:
+                self.record = dict(json.loads(self.record_path.read_text(encoding="utf-8-sig")))
+            except (OSError, TypeError, ValueError) as error:
+                raise InputError(
+                    f"{self.record_path} cannot be read ({error}). Delete it, and resuming "
+                    "writes it again."
+                ) from None
+            require_known_format(self.record.get("format_version"), self.record_path)
+        return self.record
+
+    @contextmanager
+    def lock(self) -> Iterator[None]:
+        """The system drops the lock when its process dies, so none is ever left stale."""
+        lock = FileLock(self.path / ".lock", timeout=_SECONDS_TO_LOCK)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise InputError(
+                f"{self.path} is in use by a running process. Stop it, or choose another run_dir."
+            ) from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def start(self, config: TrainConfig, changes: Mapping[str, str]) -> None:
+        """Begin a sitting, the first or a later one."""
+        first = {"format_version": FORMAT_VERSION, "status": "running", "started_at": _now()}
+        origin = provenance()
+        self._sitting = {**origin, "changes": dict(changes)}
+        self.record = {**first, **origin, "exact": True, "resumes": [], **self.record}
+        self.record["total_timesteps"] = config.total_timesteps
+        try:
+            write_text(self.config_path, config_to_yaml(config.to_keys()))
+            self.set_status(
+                "running", self.record.get("global_step", 0), self.record.get("metrics", {})
+            )
+        except OSError as error:
+            raise RunError(f"{self.path} cannot be written: {error.strerror}.") from None
+
+    def note_resume(self, step: int, restarted_envs: list[int]) -> None:
+        resume = {"at": _now(), "global_step": step, "restarted_envs": restarted_envs}
+        self.record["resumes"].append({**resume, "exact": not restarted_envs, **self._sitting})
+        self.record["exact"] &= not restarted_envs
+        self.record["checkpoint_step"] = step
 
     def set_status(
-        self, status: Status, step: int, metrics: Mapping[str, float], reason: str | None = None
+        self,
+        status: Status,
+        step: int,
+        metrics: Mapping[str, float],
+        reason: str | None = None,
+        at_any_cost: bool = False,
     ) -> None:
         self.record |= {
             "status": status,
@@ -72,10 +133,21 @@ class RunFolder:
             "updated_at": _now(),
             "ended_at": None if status == "running" else _now(),
         }
-        write_text(self.record_path, json.dumps(self.record, indent=2) + "\n")
+        try:
+            write_text(self.record_path, json.dumps(self.record, indent=2) + "\n")
+        except OSError:
+            if not at_any_cost:
+                raise
+            # A full disk has no room for a second file, but the blocks of this one are there.
+            with suppress(OSError), self.record_path.open("r+", encoding="utf-8") as file:
+                file.write(json.dumps(self.record))
+                file.truncate()
 
     def log(self, text: str) -> None:
-        with self.log_path.open("a", encoding="utf-8", errors="backslashreplace") as file:
+        with (
+            suppress(OSError),  # the log must not hide the error that it is told of
+            self.log_path.open("a", encoding="utf-8", errors="backslashreplace") as file,
+        ):
             file.write(f"{_now()} {text}\n")
 
 

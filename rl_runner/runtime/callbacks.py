@@ -1,6 +1,6 @@
 """What a run tells the program that started it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -18,7 +18,7 @@ class TrainResult:
 class CollectResult:
     num_env_steps: int
     episodes: list[dict[str, float]]
-    """The episodes that ended in these steps, as their rows of metrics.jsonl."""
+    """The episodes that ended in these steps, each with its episode_* metrics."""
 
 
 @dataclass(frozen=True)
@@ -48,3 +48,18 @@ class Callback:
 
     def on_train_end(self, progress: Progress, result: TrainResult) -> None:
         pass
+
+
+class Hooks:
+    """For each stage, the callbacks' methods that do something: the others cost a run nothing."""
+
+    def __init__(self, callbacks: Sequence[Callback]) -> None:
+        def methods(name: str) -> list[Callable[..., None]]:
+            found = [getattr(callback, name) for callback in callbacks if hasattr(callback, name)]
+            return [m for m in found if getattr(m, "__func__", m) is not getattr(Callback, name)]
+
+        self.on_train_start = methods("on_train_start")
+        self.on_collect_end = methods("on_collect_end")
+        self.on_update_end = methods("on_update_end")
+        self.on_eval_end = methods("on_eval_end")
+        self.on_train_end = methods("on_train_end")

@@ -9,6 +9,8 @@ import torch
 
 from rl_runner.errors import InputError
 
+_DENORMAL = 1e-310
+
 
 def choose_device(device: str, has_images: bool) -> str:
     """Small dense networks are faster on the CPU than on any GPU."""
@@ -45,3 +47,14 @@ def torch_threads(count: int | str) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+@contextmanager
+def denormals_flushed() -> Iterator[None]:
+    """Adam's moments of dead units decay into denormals, which are very slow on many CPUs."""
+    was_flushing = _DENORMAL / 2 * 2 == 0
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(was_flushing)

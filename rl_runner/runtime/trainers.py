@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import torch
 
 from rl_runner.algorithms.base import Algorithm, UpdateResult, crossings
@@ -32,7 +33,9 @@ class Trainer:
     total_steps: int
     """The step that the run ends at: `total_timesteps`, rounded up to what this loop can do."""
 
-    def __init__(self, algorithm: Algorithm, collector: Collector, config: TrainConfig) -> None:
+    def __init__(
+        self, algorithm: Algorithm, collector: Collector, config: TrainConfig, frame_stack: int
+    ) -> None:
         self.algorithm, self.collector, self.config = algorithm, collector, config
 
     @staticmethod
@@ -53,6 +56,14 @@ class Trainer:
         """Run the updates that follow a stretch of collecting."""
         raise NotImplementedError
 
+    def restart_episodes(self, envs: np.ndarray) -> None:
+        """Leave the masked envs' episodes as a time limit would, and start fresh ones."""
+        self._truncate(envs)
+        self.collector.start_episodes(envs)
+
+    def _truncate(self, envs: np.ndarray) -> None:
+        raise NotImplementedError
+
     def state_dict(self) -> dict[str, Any]:
         return {name: part.state_dict() for name, part in self._parts().items()}
 
@@ -70,8 +81,10 @@ class Trainer:
 class OnPolicyTrainer(Trainer):
     algorithm: OnPolicyAlgorithm
 
-    def __init__(self, algorithm: Algorithm, collector: Collector, config: TrainConfig) -> None:
-        super().__init__(algorithm, collector, config)
+    def __init__(
+        self, algorithm: Algorithm, collector: Collector, config: TrainConfig, frame_stack: int
+    ) -> None:
+        super().__init__(algorithm, collector, config, frame_stack)
         settings = algorithm.settings
         self.rollout_size = settings.num_steps * config.num_envs
         self.total_steps = self._round_total_up_to(self.rollout_size)
@@ -115,6 +128,9 @@ class OnPolicyTrainer(Trainer):
         self.algorithm.advance(now, (now - self.rollout_size) / self.total_steps)
         yield self.algorithm.update(self.buffer.finish(self._value(self.collector.observations)))
 
+    def _truncate(self, envs: np.ndarray) -> None:
+        self.buffer.truncate(envs, self._value(self.collector.observations))
+
     def _value(self, rows: Any) -> Any:
         return self.algorithm.value(self.algorithm.prepare(to_tensors(rows, self.algorithm.device)))
 
@@ -122,8 +138,10 @@ class OnPolicyTrainer(Trainer):
 class OffPolicyTrainer(Trainer):
     algorithm: OffPolicyAlgorithm
 
-    def __init__(self, algorithm: Algorithm, collector: Collector, config: TrainConfig) -> None:
-        super().__init__(algorithm, collector, config)
+    def __init__(
+        self, algorithm: Algorithm, collector: Collector, config: TrainConfig, frame_stack: int
+    ) -> None:
+        super().__init__(algorithm, collector, config, frame_stack)
         self.settings = algorithm.settings
         self.total_steps = self._round_total_up_to(config.num_envs)
         self.buffer = ReplayBuffer(
@@ -133,6 +151,7 @@ class OffPolicyTrainer(Trainer):
             config.num_envs,
             self.settings.gamma,
             Stream(config.seed, "replay", algorithm.device),
+            frame_stack,
         )
 
     @staticmethod
@@ -178,6 +197,9 @@ class OffPolicyTrainer(Trainer):
                     next_observations=algorithm.prepare(batch.next_observations),
                 )
             yield algorithm.update(batch)
+
+    def _truncate(self, envs: np.ndarray) -> None:
+        self.buffer.truncate(envs)
 
 
 def _blank_observations(algorithm: Algorithm, count: int) -> Observations:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from rl_runner.errors import InputError
+from rl_runner.errors import InputError, RunError
 from rl_runner.spaces.actions import discrete_ranges
 
 _SMALLEST_IMAGE_SIDE = 16
@@ -88,6 +88,8 @@ class ObservationLayout:
             self.shape, self.dtype = self.leaves[0].space.shape, self.leaves[0].dtype
         else:
             self.dtype = np.dtype([("", leaf.dtype, leaf.space.shape) for leaf in self.leaves])
+        fields = zip(self.dtype.names or [""], self.leaves, strict=True)
+        self._float_leaves = [(field, leaf) for field, leaf in fields if leaf.dtype == np.float32]
 
     def empty(self, *count: int) -> np.ndarray:
         return np.zeros((*count, *self.shape), self.dtype)
@@ -105,7 +107,25 @@ class ObservationLayout:
     def stack(self, observations: Sequence[Any]) -> np.ndarray:
         """The observations of several envs as a new array of rows."""
         rows = [self.to_row(item) for item in observations] if self.is_nested else observations
-        return np.array(rows, self.dtype)
+        try:
+            array = np.array(rows, self.dtype)
+            if array.shape[1:] == self.shape:
+                return array
+        except (TypeError, ValueError):
+            pass
+        shapes = [np.shape(part) for part in self.split(observations[0])]
+        raise RunError(
+            f"an env gave an observation that does not fit {self.space}: shapes {shapes}"
+        )
+
+    def find_non_finite(self, rows: np.ndarray) -> tuple[int, str] | None:
+        """The first row with a NaN or an infinity, and text such as `nan in observation[2]`."""
+        for field, leaf in self._float_leaves:
+            values = rows[field] if field else rows
+            if not math.isfinite(np.vdot(values, values)) and not np.isfinite(values).all():
+                row, *place = np.argwhere(~np.isfinite(values))[0].tolist()
+                return row, f"{values[(row, *place)]} in {leaf.name}{place or ''}"
+        return None
 
     def to_batch(self, observation: Any) -> tuple[np.ndarray, bool]:
         """One observation, or a batch with a first axis on each leaf; and whether it was one."""

@@ -6,11 +6,12 @@ import sys
 import time
 from importlib import import_module
 
+import gymnasium as gym
 import torch
 
 from tests.benchmarks.workloads import WORKLOADS, baseline_arguments
 
-WARM_UP_ROUNDS = 4
+WARM_UP_ROUNDS = 3
 
 
 class Pacer:
@@ -73,7 +74,8 @@ def resolved_settings(workload):
 
 def run_baseline(workload, library, settings):
     from stable_baselines3.common.callbacks import BaseCallback
-    from stable_baselines3.common.env_util import make_vec_env
+    from stable_baselines3.common.env_util import make_atari_env, make_vec_env
+    from stable_baselines3.common.vec_env import VecFrameStack
 
     class Paced(BaseCallback):
         def _on_step(self):
@@ -84,7 +86,12 @@ def run_baseline(workload, library, settings):
 
     pacer = Pacer(settings.get("learning_starts", 0))
     arguments = baseline_arguments(workload.algo, settings)
-    env, policy = make_vec_env(workload.env_id, workload.num_envs, seed=0), "MlpPolicy"
+    if workload.is_atari:
+        gym.register_envs(import_module("ale_py"))
+        env = VecFrameStack(make_atari_env(workload.env_id, workload.num_envs, seed=0), 4)
+        policy, arguments["policy_kwargs"] = "CnnPolicy", {}  # its encoder has the 512 units
+    else:
+        env, policy = make_vec_env(workload.env_id, workload.num_envs, seed=0), "MlpPolicy"
     if library == "sbx" and workload.algo == "dqn":
         arguments["policy_kwargs"] = {"n_units": settings["hidden_sizes"][0]}
     model = getattr(import_module(library), workload.algo.upper())(

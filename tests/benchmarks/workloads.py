@@ -44,6 +44,32 @@ ZOO_DQN = {
     "exploration_fraction": 1e-6,
 }
 
+ATARI = {
+    "wrappers": {
+        "atari": {"clip_reward": True, "terminal_on_life_loss": True, "fire_on_reset": True}
+    }
+}
+NATURE = {"hidden_sizes": [512], "activation": "relu"}
+ATARI_PPO = {
+    **NATURE,
+    "num_steps": 128,
+    "minibatch_size": 256,
+    "update_epochs": 4,
+    "learning_rate": 2.5e-4,
+    "clip_coef": 0.1,
+    "ent_coef": 0.01,
+}
+ATARI_DQN = {
+    **NATURE,
+    "learning_rate": 1e-4,
+    "batch_size": 32,
+    "buffer_capacity": 10_000,
+    "learning_starts": 10_000,  # a full buffer, for the peak memory to show it
+    "target_update_interval": 1000,
+    "epsilon_end": 0.01,
+    "exploration_fraction": 1e-6,
+}
+
 WORKLOADS = {
     "td3-64": continuous("td3", 64, 128),
     "sac-64": continuous("sac", 64, 128),
@@ -52,6 +78,9 @@ WORKLOADS = {
     "ppo": Workload("ppo", "CartPole-v1", ZOO_PPO, num_envs=8),
     "a2c": Workload("a2c", "CartPole-v1", {}, num_envs=8),
     "dqn": Workload("dqn", "CartPole-v1", ZOO_DQN),
+    "sac-halfcheetah": continuous("sac", 256, 256, "HalfCheetah-v5"),
+    "ppo-pong": Workload("ppo", "PongNoFrameskip-v4", ATARI_PPO, 8, ATARI),
+    "dqn-pong": Workload("dqn", "PongNoFrameskip-v4", ATARI_DQN, 1, ATARI),
 }
 
 

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from rl_runner import Callback, load
+from rl_runner.errors import RunError
 from tests.runtime.watching import clock_agent, series, short_agent, watch, weights
 from tests.tiny_envs import ALGORITHMS, Clock
 
@@ -78,20 +79,17 @@ def test_best_is_the_policy_with_the_best_evaluation(tmp_path):
     assert last.evaluate()["eval_return_mean"] == returns[-1]
 
 
-def test_an_evaluation_of_nan_does_not_stay_the_best(tmp_path, monkeypatch):
-    step, broken = Clock.step, [True]
+def test_a_nan_in_evaluation_ends_the_run_and_keeps_its_training(tmp_path, monkeypatch):
+    step = Clock.step
 
     def step_with_nan(env, action):
         observation, reward, *rest = step(env, action)
-        return observation, math.nan if broken and not env.record else reward, *rest
-
-    class Mender(Callback):
-        def on_eval_end(self, progress, result):
-            broken.clear()
+        return observation, reward if env.record else math.nan, *rest
 
     monkeypatch.setattr(Clock, "step", step_with_nan)
     agent = clock_agent("a2c", tmp_path, eval_interval=80)
-    result = agent.learn([Mender()])
-    assert result.metrics["eval_return_mean"] == 3
-    best = load(result.run_dir / "checkpoints/best.pt")
-    assert torch.equal(weights(best.algorithm.policy), weights(agent.algorithm.policy))
+    with pytest.raises(RunError, match="at step 80: the evaluation env gave a reward of nan"):
+        agent.learn()
+    (run_dir,) = tmp_path.iterdir()
+    assert torch.equal(weights(load(run_dir).algorithm.policy), weights(agent.algorithm.policy))
+    assert not (run_dir / "checkpoints/best.pt").exists()

@@ -1,0 +1,1 @@
+id: LunarLanderContinuous-v3

@@ -1,0 +1,2 @@
+defaults: [atari, _self_]
+id: ALE/Pong-v5

@@ -1,0 +1,9 @@
+# @package _global_
+# The RL Baselines3 Zoo's settings.
+total_timesteps: 300_000
+algo:
+  hidden_sizes: [400, 300]
+  learning_rate: 1e-3
+  gamma: 0.98
+  buffer_capacity: 200_000
+  learning_starts: 10_000

@@ -1,0 +1,44 @@
+"""A worker process: it holds some of the training envs, and ends when its parent's pipe does."""
+
+import os
+import pickle
+import random
+import signal
+import sys
+import traceback
+from contextlib import ExitStack, closing, suppress
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from rl_runner.envs.groups import LocalEnvs
+from rl_runner.signals import STOP_SIGNALS
+
+
+def serve() -> None:
+    for number in STOP_SIGNALS:  # a scheduler signals every process, and the parent has to save
+        signal.signal(number, signal.SIG_IGN)
+    requests, replies = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # what an env prints must not land among the replies
+    with suppress(EOFError, BrokenPipeError), ExitStack() as stack:
+        seed, order = pickle.load(requests)
+        random.seed(seed)
+        np.random.seed(seed)
+        try:
+            envs = stack.enter_context(closing(LocalEnvs(*pickle.loads(order))))
+        except Exception:
+            return _reply(replies, traceback.format_exc(), [])
+        _reply(replies, None, [])
+        while True:
+            method, arguments = pickle.load(requests)
+            try:
+                values = getattr(envs, method)(*arguments)
+            except Exception:
+                _reply(replies, traceback.format_exc(), [])
+            else:
+                _reply(replies, None, values)
+
+
+def _reply(replies: BinaryIO, failure: str | None, values: list[Any]) -> None:
+    pickle.dump((failure, values), replies)
+    replies.flush()

@@ -1,0 +1,84 @@
+"""The `wrappers` section: the Atari pipeline, then the user's own wrappers in their order."""
+
+import inspect
+from collections.abc import Mapping
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium as gym
+
+from rl_runner.config import TrainConfig, merge
+from rl_runner.envs.atari import AtariSettings
+from rl_runner.envs.scenario import PHASES, scenario_for
+from rl_runner.errors import InputError, did_you_mean
+from rl_runner.imports import import_class
+
+_KEEP_OBSERVATIONS = (gym.RewardWrapper, gym.ActionWrapper, gym.wrappers.TimeLimit)
+
+
+@dataclass(frozen=True)
+class Wrappers:
+    atari: AtariSettings | None
+    custom: list[tuple[type[gym.Wrapper], dict[str, Any]]]
+
+    @classmethod
+    def from_section(cls, section: Mapping[str, Any]) -> "Wrappers":
+        for key in section:
+            if key not in ("atari", "custom"):
+                advice = did_you_mean(key, ("atari", "custom"), "env.wrappers.")
+                raise InputError(f"env.wrappers.{key} is not a setting. {advice}")
+        custom = section.get("custom") or []
+        if not isinstance(custom, list):
+            raise InputError("env.wrappers.custom must be a list: [{class: module:Name}].")
+        entries = [_custom_wrapper(e, f"env.wrappers.custom[{n}]") for n, e in enumerate(custom)]
+        return cls(atari_settings(section), entries)
+
+    def apply(self, env: gym.Env, max_episode_steps: int | None) -> gym.Env:
+        if self.atari is not None:
+            env = self.atari.wrap(env, max_episode_steps)
+        for wrapper, kwargs in self.custom:
+            env = wrapper(env, **deepcopy(kwargs))
+        return env
+
+
+def atari_settings(section: Mapping[str, Any]) -> AtariSettings | None:
+    values = section.get("atari")
+    if values is not None and not isinstance(values, Mapping):
+        raise InputError(f"env.wrappers.atari must be a mapping, {{}} or null, not {values!r}.")
+    return None if values is None else AtariSettings.from_mapping(values)
+
+
+def with_wrapper_defaults(config: TrainConfig) -> dict[str, Any]:
+    """`env_kwargs` with every Atari setting written out, so that config.yaml records them."""
+    own = {phase: atari_settings(scenario_for(config, phase).wrappers) for phase in PHASES}
+    shared = atari_settings(config.env_kwargs.get("wrappers") or {})
+    if shared is not None:
+        return merge(config.env_kwargs, {"wrappers": {"atari": shared.to_mapping()}})
+    sections: dict[str, Any] = {
+        phase: {"wrappers": {"atari": s.to_mapping()}} for phase, s in own.items() if s
+    }
+    return merge(config.env_kwargs, sections)
+
+
+def frame_stack_of(env: gym.Env) -> int:
+    """How many frames an observation holds, if each is certain to be the last one moved on."""
+    while isinstance(env, _KEEP_OBSERVATIONS):
+        env = env.env
+    is_stack = type(env) is gym.wrappers.FrameStackObservation and env.padding_type == "reset"
+    is_box = isinstance(env.observation_space, gym.spaces.Box)
+    return getattr(env, "stack_size", 1) if is_stack and is_box else 1
+
+
+def _custom_wrapper(entry: Any, key: str) -> tuple[type[gym.Wrapper], dict[str, Any]]:
+    kwargs = entry.get("kwargs") or {} if isinstance(entry, Mapping) else None
+    if not isinstance(kwargs, Mapping) or "class" not in entry or {*entry} - {"class", "kwargs"}:
+        raise InputError(f"{key} must be {{class: module:Name, kwargs: {{...}}}}, not {entry!r}.")
+    wrapper = import_class(entry["class"], gym.Wrapper, f"{key}.class")
+    signature = inspect.signature(wrapper.__init__)
+    try:
+        signature.bind("self", "env", **kwargs)
+    except TypeError as error:
+        takes = ", ".join(list(signature.parameters)[2:]) or "no arguments"
+        raise InputError(f"{key}.kwargs: {error}. {wrapper.__name__} takes {takes}.") from None
+    return wrapper, dict(kwargs)

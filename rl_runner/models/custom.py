@@ -1,0 +1,72 @@
+"""The user's own networks, named in the config, and checked against what will call them."""
+
+import inspect
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from rl_runner.errors import InputError
+from rl_runner.imports import import_class
+
+
+class SeparateCritics(nn.Module):
+    """What StackedCritics does, with one module for each critic."""
+
+    def __init__(self, critics: list[nn.Module]) -> None:
+        super().__init__()
+        self.critics = nn.ModuleList(critics)
+
+    def forward(self, observations: Tensor, actions: Tensor, member: int | None = None) -> Tensor:
+        if member is not None:
+            return self.critics[member](observations, actions).reshape(-1)
+        return torch.stack([critic(observations, actions).reshape(-1) for critic in self.critics])
+
+
+def custom_actor(reference: str, observation_size: int, output_size: int) -> nn.Module:
+    sizes = {"observation_size": observation_size, "output_size": output_size}
+    inputs = {"observations": observation_size}
+    return _build("algo.actor_arch", reference, sizes, inputs, [(output_size,)])
+
+
+def custom_critics(
+    reference: str, observation_size: int, action_size: int, count: int
+) -> nn.Module:
+    sizes = {"observation_size": observation_size, "action_size": action_size}
+    inputs = {"observations": observation_size, "actions": action_size}
+    critics = [
+        _build("algo.critic_arch", reference, sizes, inputs, [(), (1,)]) for _ in range(count)
+    ]
+    return SeparateCritics(critics)
+
+
+def _build(
+    key: str,
+    reference: str,
+    sizes: dict[str, int],
+    inputs: dict[str, int],
+    row_shapes: list[tuple[int, ...]],
+) -> nn.Module:
+    network_class = import_class(reference, nn.Module, key)
+    _require_parameters(key, reference, network_class.__init__, sizes)
+    _require_parameters(key, reference, network_class.forward, inputs)
+    network = network_class(*sizes.values())
+    if not any(parameter.requires_grad for parameter in network.parameters()):
+        raise InputError(f"{key}: {reference} has no parameters to learn.")
+    with torch.no_grad():
+        output = network.eval()(*(torch.zeros(2, size) for size in inputs.values()))
+    if not isinstance(output, Tensor) or output.shape not in [(2, *row) for row in row_shapes]:
+        given = list(output.shape) if isinstance(output, Tensor) else type(output).__name__
+        raise InputError(
+            f"{key}: for a batch of 2, {reference} must give a tensor of the shape "
+            f"{[2, *row_shapes[0]]}, and it gave {given}."
+        )
+    return network.train()
+
+
+def _require_parameters(key: str, reference: str, method: Any, names: dict[str, int]) -> None:
+    try:
+        inspect.signature(method).bind("self", *names)
+    except TypeError:
+        expected = f"{method.__name__}(self, {', '.join(names)})"
+        raise InputError(f"{key}: {reference} must have the method {expected}.") from None
