@@ -6,6 +6,7 @@ defaults:
   - env: null
   - optional preset: ${algo}_${env}
   - protocol: null
+  - override hydra/launcher: joblib
   - override hydra/hydra_logging: none
   - override hydra/job_logging: none
 

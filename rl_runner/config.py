@@ -41,7 +41,10 @@ class TrainConfig(Settings):
     )
     device: str = setting("auto", "cpu, cuda, cuda:N; auto: a GPU for images only")
     threads: int | Literal["auto"] = setting(
-        "auto", "CPU threads; auto: 1, or up to 8 for images", at_least=1, at_most=1024
+        "auto",
+        "CPU threads; auto: 1, for the same numbers alone and in a sweep",
+        at_least=1,
+        at_most=1024,
     )
     compile: bool | Literal["auto"] = setting(
         "auto", "train in native code; auto: where that repays compiling"

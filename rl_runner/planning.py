@@ -1,5 +1,6 @@
 """The door: a config is checked in full, and every `auto` decided, before anything is written."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -17,7 +18,7 @@ from rl_runner.errors import InputError
 from rl_runner.memory import estimate_memory, require_memory
 from rl_runner.randomness import seeded_globals
 from rl_runner.registry import AlgorithmSpec, get_algorithm_spec, list_algorithm_specs
-from rl_runner.runtime.machine import available_cores, choose_device, torch_threads
+from rl_runner.runtime.machine import choose_device, torch_threads
 from rl_runner.spaces import ActionLayout, ObservationLayout, space_from_data, space_to_data
 
 
@@ -62,8 +63,12 @@ def with_defaults(config: TrainConfig) -> TrainConfig:
     )
 
 
-def make_plan(config: TrainConfig) -> Plan:
+def make_plan(config: TrainConfig, runs_here: bool = True) -> Plan:
+    """Without `runs_here`, as on a login node, this machine's device and memory are no obstacle."""
     config = with_defaults(config)
+    if not runs_here:
+        is_gpu = re.fullmatch(r"cuda(:\d+)?", config.device)
+        config = replace(config, device="cpu" if is_gpu else config.device, compile=False)
     spec = get_algorithm_spec(config.algo)
     with _probe(config, "training") as env:
         observations, actions = (
@@ -74,10 +79,13 @@ def make_plan(config: TrainConfig) -> Plan:
     _require_fit(spec, actions, config.env_id)
     settings = spec.settings.from_mapping(config.algo_kwargs)
     needs = estimate_memory(config, settings, observations, actions, frame_stack)
-    require_memory(needs)
+    if runs_here:
+        require_memory(needs)
     plan = _on_this_machine(config, observations.space, actions.space)
     require_evaluation_fits(plan)
-    compilation = decide(plan.config, spec.trainer, plan.build_algorithm())
+    compilation = Compilation()
+    if runs_here:
+        compilation = decide(plan.config, spec.trainer, plan.build_algorithm())
     return replace(
         plan,
         config=replace(plan.config, compile=compilation.compiler is not None),
@@ -134,10 +142,8 @@ def _without_bounds(space: Space) -> list[Any]:
 
 def _on_this_machine(config: TrainConfig, observation_space: Space, action_space: Space) -> Plan:
     has_images = bool(ObservationLayout(observation_space).images)
-    device, threads = choose_device(config.device, has_images), config.threads
-    if threads == "auto":
-        threads = min(available_cores(), 8) if has_images and device == "cpu" else 1
-    config = replace(config, device=device, threads=threads)
+    threads = 1 if config.threads == "auto" else config.threads
+    config = replace(config, device=choose_device(config.device, has_images), threads=threads)
     return Plan(config, get_algorithm_spec(config.algo), observation_space, action_space)
 
 

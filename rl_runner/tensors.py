@@ -26,6 +26,10 @@ def to_array(tensor: Tensor) -> np.ndarray:
     return (tensor if tensor.is_cpu else tensor.cpu()).numpy()
 
 
+def torch_dtype(dtype: Any) -> torch.dtype:
+    return torch.from_numpy(np.zeros(0, dtype)).dtype
+
+
 def map_leaves(function: Callable[[Tensor], Tensor], observations: Observations) -> Observations:
     if isinstance(observations, tuple):
         return tuple(function(leaf) for leaf in observations)

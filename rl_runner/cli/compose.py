@@ -24,6 +24,9 @@ from rl_runner.cli.groups import CONF_DIR, GROUPS, group_options
 from rl_runner.config import TrainConfig, merge
 from rl_runner.config_files import read_config_file, read_yaml_text, resolve_interpolations
 from rl_runner.errors import InputError, did_you_mean
+from rl_runner.imports import require_extra
+from rl_runner.runs.folder import user_path
+from rl_runner.runs.manifest import MANIFEST_NAME
 from rl_runner.settings import DEEPEST_NESTING
 
 # conf/config.yaml goes by this name, so that a config.yaml in the user's folder cannot hide it.
@@ -38,6 +41,15 @@ class Request:
     mode: str
     keys: dict[str, Any]
     preset: str | None
+
+    def require_only(self, *names: str) -> None:
+        if others := [key for key in self.keys if key not in names]:
+            raise InputError(f"mode={self.mode} takes {', '.join(names)}, and not {others[0]}.")
+
+    def resumes_a_sweep(self) -> bool:
+        folder = self.keys.get("run_dir")
+        is_named = self.mode == "resume" and isinstance(folder, str)
+        return is_named and (user_path(str(folder)) / MANIFEST_NAME).is_file()
 
 
 class Composer(ConfigLoaderImpl):
@@ -58,6 +70,7 @@ class Composer(ConfigLoaderImpl):
         super().__init__(search_path)
         ConfigStore.instance().store(_PRIMARY, OmegaConf.load(CONF_DIR / "config.yaml"))
         setup_globals()
+        self.arguments = (config_dir, config_file, config_name)
         self.config_dir, self.config_name = config_dir, config_name or _PRIMARY
         self.file_keys = None if config_file is None else read_config_file(config_file)
 
@@ -109,6 +122,10 @@ class Composer(ConfigLoaderImpl):
     def _check_group_choices(self, overrides: Sequence[str]) -> None:
         for override in overrides:
             group, _, choice = override.lstrip("+").partition("=")
+            if group == "hydra/launcher" and choice.startswith("submitit_"):
+                require_extra(
+                    "slurm", override, "submitit", "hydra_plugins.hydra_submitit_launcher"
+                )
             if group in ("algo", "env") and self.file_keys is not None:
                 key = "algo.name" if group == "algo" else "env.id"
                 raise InputError(f"No group file applies to --config. Set {key}, not {group}.")

@@ -39,15 +39,19 @@ def _dispatch(arguments: Namespace) -> int:
         inspect(composer, arguments)
         return 0
     if arguments.multirun or "hydra.mode=MULTIRUN" in overrides:
-        from rl_runner.cli.sweep import sweep
+        from rl_runner.cli.sweeps.sweep import sweep
 
         return sweep(composer, overrides)
     request = composer.request(overrides)
-    from rl_runner.cli.modes import MODES
+    if request.resumes_a_sweep():
+        from rl_runner.cli.sweeps.sweep import resume_sweep
 
-    if request.mode not in MODES:
-        raise InputError(f"mode must be one of {', '.join(MODES)}, not {request.mode!r}.")
-    MODES[request.mode](request)
+        return resume_sweep(composer, overrides, [request])
+    if any(word.lstrip("+").startswith("hydra/launcher=submitit") for word in overrides):
+        raise InputError("Hydra uses a launcher only for a sweep. Add -m, even for one job.")
+    from rl_runner.cli.modes import run_mode
+
+    run_mode(request)
     return 0
 
 

@@ -17,17 +17,18 @@ if TYPE_CHECKING:
     from rich.progress import Progress
 
 _SECONDS_BETWEEN_LINES = 30
-_SPEED_WINDOW_SECONDS = 20
 
 
 def say(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
 
 
-def print_result(run_dir: Path | None, checkpoint: Path, metrics: dict[str, float]) -> None:
+def print_result(
+    run_dir: Path | None, checkpoint: Path, metrics: dict[str, float], **others: str
+) -> None:
     if not sys.stdout.isatty():
         paths = {"run_dir": run_dir and str(run_dir), "checkpoint_path": str(checkpoint)}
-        print(json.dumps({**paths, "metrics": metrics}), flush=True)
+        print(json.dumps({**paths, "metrics": metrics, **others}), flush=True)
 
 
 def command_for(mode: str, run_dir: Path) -> str:
@@ -80,11 +81,10 @@ class TerminalReporter(Reporter):
 
     def progress(self, step: int, total: int, recent_return: float | None) -> None:
         now = time.monotonic()
-        self.marks = [mark for mark in self.marks[:-1] if mark[0] > now - _SPEED_WINDOW_SECONDS] + [
-            *self.marks[-1:],
-            (now, step),
-        ]
-        since, step_then = self.marks[0]
+        # Speed is over the last half of the time or so: long updates make a short window jump.
+        if not self.marks or now - self.marks[0][0] > 1.5 * (self.marks[-1][0] - self.marks[0][0]):
+            self.marks.append((now, step))
+        since, step_then = self.marks[max(len(self.marks) - 3, 0)]
         parts = [f"{step:,}/{total:,}"]
         if recent_return is not None:
             parts.append(f"return {recent_return:.1f}")

@@ -16,12 +16,15 @@ usage: python -m rl_runner [MODE] algo=NAME env=NAME [KEY=VALUE ...] [-m] [--con
   python -m rl_runner algo=ppo env.id=my_envs:Maze env.size=9 env.evaluation.size=13
   python -m rl_runner -m algo=td3,sac env=pendulum seed=1,2,3
   python -m rl_runner eval run_dir=outputs/RUN checkpoint=best eval_episodes=100
+  python -m rl_runner resume run_dir=outputs/RUN
   python -m rl_runner algo=td3 --help          an algorithm's settings
 """
 
 _FLAGS = """\
   preset=none        leave out the settings that are tuned for this algorithm and env
   checkpoint=last    for the modes that read a run: last, best or a file
+  video=false        for mode=eval: true films the episodes
+  export_format=onnx for mode=export: onnx, or pt2 for torch.export
 
 flags:
   -m                 run every combination of comma-separated values

@@ -1,0 +1,1 @@
+"""From run folders to a report. Nothing here imports torch."""

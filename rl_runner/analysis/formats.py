@@ -1,0 +1,114 @@
+"""Tables as CSV, Markdown, LaTeX and HTML. In each, a user's names stay text."""
+
+import base64
+import csv
+import io
+import re
+from html import escape
+from typing import Any
+
+from rl_runner.analysis.tables import Table
+
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+_LATEX = str.maketrans(
+    {
+        **{character: "\\" + character for character in "&%$#_{}"},
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "[": "{[}",  # at the start of a row, these two would belong to the line break before it
+        "*": "{*}",
+    }
+)
+_STYLE = """
+body { font: 16px/1.5 system-ui, sans-serif; color: #222; background: #fff; max-width: 62rem;
+       margin: 2rem auto; padding: 0 1rem; }
+h1 { font-size: 1.5rem; overflow-wrap: anywhere; } h2 { font-size: 1.15rem; margin-top: 2.2rem; }
+img { max-width: 100%; } div { overflow-x: auto; } p { color: #555; font-size: .9rem; }
+table { border-collapse: collapse; border-block: 2px solid #222; }
+th { border-bottom: 1px solid #222; } th, td { padding: .3rem .8rem; text-align: left; }
+.number { text-align: right; white-space: nowrap; font-variant-numeric: tabular-nums; }
+"""
+
+
+def to_csv(table: Table) -> str:
+    def inert(cell: Any) -> Any:
+        """A spreadsheet would take text that begins with one of these for a formula."""
+        is_formula = isinstance(cell, str) and cell.lstrip()[:1] in ("=", "+", "-", "@")
+        return f"'{cell}" if is_formula and not _NUMBER.fullmatch(cell) else cell
+
+    text = io.StringIO()
+    csv.writer(text).writerows(map(inert, row) for row in [table.fields, *table.records])
+    return text.getvalue()
+
+
+def to_markdown(tables: list[Table]) -> str:
+    def line(cells: list[str], text_columns: int) -> str:
+        names = [
+            re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", _one_line(c)) for c in cells[:text_columns]
+        ]
+        return f"| {' | '.join([*names, *cells[text_columns:]])} |"
+
+    parts = []
+    for table in tables:
+        rule = ["---" if n < table.text_columns else "---:" for n in range(len(table.header))]
+        lines = [line(row, table.text_columns) for row in [table.header, *table.rows]]
+        lines.insert(1, line(rule, 0))
+        parts += [f"## {table.title}", "\n".join(lines), table.note]
+    return "\n\n".join(parts) + "\n"
+
+
+def to_latex(tables: list[Table]) -> str:
+    def text(cell: str) -> str:
+        return _one_line(cell).translate(_LATEX)
+
+    lines = [r"% Needs \usepackage{booktabs}."]
+    for table in tables:
+        count = table.text_columns
+        lines += [
+            r"\begin{table}[ht]",
+            r"\centering",
+            rf"\caption{{{text(table.title)}. {text(table.note)}}}",
+            rf"\begin{{tabular}}{{{'l' * count}{'r' * (len(table.header) - count)}}}",
+            r"\toprule",
+            " & ".join(map(text, table.header)) + r" \\",
+            r"\midrule",
+        ]
+        for row in table.rows:
+            numbers = [cell.replace("-", "$-$") for cell in row[count:]]
+            lines.append(" & ".join([*map(text, row[:count]), *numbers]) + r" \\")
+        lines += [r"\bottomrule", r"\end{tabular}", r"\end{table}"]
+    return "\n".join(lines) + "\n"
+
+
+def to_html(title: str, tables: list[Table], png: bytes, caption: str, png_width: int) -> str:
+    def row(cells: list[str], tag: str, text_columns: int) -> str:
+        opening = [
+            f"<{tag}>" if n < text_columns else f'<{tag} class="number">' for n in range(len(cells))
+        ]
+        return "".join(f"{o}{escape(c)}</{tag}>" for o, c in zip(opening, cells, strict=True))
+
+    picture = f"data:image/png;base64,{base64.b64encode(png).decode()}"
+    lines = [
+        '<!doctype html>\n<html lang="en">\n<head>\n<meta charset="utf-8">',
+        '<meta name="viewport" content="width=device-width, initial-scale=1">',
+        f"<title>{escape(title)}</title>\n<style>{_STYLE}</style>\n</head>\n<body>",
+        f"<h1>{escape(title)}</h1>",
+        f'<img alt="Learning curves" width="{png_width}" src="{picture}">',
+        f"<p>{escape(caption)}</p>",
+    ]
+    for table in tables:
+        lines += [
+            f"<h2>{escape(table.title)}</h2>\n<div><table>",
+            f"<tr>{row(table.header, 'th', table.text_columns)}</tr>",
+            *(f"<tr>{row(cells, 'td', table.text_columns)}</tr>" for cells in table.rows),
+            f"</table></div>\n<p>{escape(table.note)}</p>",
+        ]
+    return "\n".join([*lines, "</body>\n</html>\n"])
+
+
+def _one_line(text: str) -> str:
+    return re.sub(r"[\x00-\x1f]+", " ", text)

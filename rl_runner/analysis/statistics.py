@@ -1,0 +1,75 @@
+"""Estimates over seeds, with 95% intervals (Agarwal et al., 2021, for all but the t interval)."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import stdtrit
+
+RESAMPLES = 50_000
+PAIR_RESAMPLES = 2_000
+_MOST_DRAWS_AT_ONCE = 2_000_000
+
+Scores = Sequence[float] | np.ndarray
+
+
+class Estimate(NamedTuple):
+    """One seed gives no interval."""
+
+    value: float
+    low: float | None = None
+    high: float | None = None
+
+
+def mean_with_interval(scores: Scores) -> Estimate:
+    mean = float(np.mean(scores))
+    if len(scores) < 2:
+        return Estimate(mean)
+    margin = float(t_margin(np.asarray(scores, float)))
+    return Estimate(mean, mean - margin, mean + margin)
+
+
+def t_margin(scores: np.ndarray) -> np.ndarray:
+    """Half of Student's interval for the mean over the first axis."""
+    count = len(scores)
+    return stdtrit(count - 1, 0.975) * scores.std(axis=0, ddof=1) / np.sqrt(count)
+
+
+def interquartile_mean(scores: np.ndarray) -> np.ndarray:
+    """Over the last axis, without the lowest and the highest quarter, each rounded down."""
+    count = scores.shape[-1]
+    return np.sort(scores)[..., count // 4 : count - count // 4].mean(axis=-1)
+
+
+def iqm_with_interval(*tasks: Scores) -> Estimate:
+    """The IQM of all scores. The bootstrap draws runs anew within each task."""
+    samples = [np.sort(np.asarray(task, float)) for task in tasks]  # so that order cannot matter
+    pooled = np.concatenate(samples)
+    value = float(interquartile_mean(pooled))
+    if min(map(len, samples)) < 2:
+        return Estimate(value)
+    generator, batch = np.random.default_rng(0), max(_MOST_DRAWS_AT_ONCE // len(pooled), 1)
+    estimates = []
+    for start in range(0, RESAMPLES, batch):
+        count = min(batch, RESAMPLES - start)
+        drawn = [generator.choice(sample, (count, len(sample))) for sample in samples]
+        estimates.append(interquartile_mean(np.concatenate(drawn, axis=1)))
+    return Estimate(value, *np.percentile(np.concatenate(estimates), [2.5, 97.5]).tolist())
+
+
+def probability_of_improvement(first: Sequence[Scores], second: Sequence[Scores]) -> Estimate:
+    """The share of pairs of runs that `first` wins, ties counting half, averaged over tasks."""
+    generator = np.random.default_rng(0)
+    values, resampled = [], []
+    for ours, theirs in zip(first, second, strict=True):
+        wins = (np.sign(np.subtract.outer(np.sort(ours), np.sort(theirs))) + 1) / 2
+        rows, columns = (
+            generator.multinomial(count, np.full(count, 1 / count), PAIR_RESAMPLES) / count
+            for count in wins.shape
+        )
+        values.append(wins.mean())
+        resampled.append((rows @ wins * columns).sum(axis=1))
+    if min(map(len, [*first, *second])) < 2:
+        return Estimate(float(np.mean(values)))
+    interval = np.percentile(np.mean(resampled, axis=0), [2.5, 97.5])
+    return Estimate(float(np.mean(values)), *interval.tolist())

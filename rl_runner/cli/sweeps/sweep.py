@@ -1,0 +1,150 @@
+"""A sweep from its command to its report."""
+
+import secrets
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from hydra.types import RunMode
+from omegaconf import DictConfig
+
+from rl_runner.cli.compose import Composer, Request
+from rl_runner.cli.modes import run_mode
+from rl_runner.cli.outcomes import FAILED
+from rl_runner.cli.reporting import report_on
+from rl_runner.cli.sweeps.driver import Order
+from rl_runner.cli.sweeps.expansion import expand, is_tuned, job_name
+from rl_runner.cli.sweeps.job import Channel, Job
+from rl_runner.cli.sweeps.launchers import launcher_defaults, launcher_name
+from rl_runner.cli.sweeps.roster import Roster, placed_jobs, resumed_jobs
+from rl_runner.cli.sweeps.supervision import supervise
+from rl_runner.cli.terminal import command_for, print_result, quote_for_hydra, say
+from rl_runner.cli.training import training_config
+from rl_runner.errors import InputError
+from rl_runner.planning import with_defaults
+from rl_runner.runs.folder import RunFolder, make_folder, make_unique_folder, user_path
+from rl_runner.runs.manifest import Manifest, read_manifest
+
+_SUBMITIT = ("SlurmLauncher", "LocalLauncher")
+
+
+def sweep(composer: Composer, overrides: list[str]) -> int:
+    master = composer.compose(overrides, RunMode.MULTIRUN)
+    combinations, swept_keys = expand(composer, overrides, master)
+    requests = [composer.request(combination) for combination in combinations]
+    if all(request.resumes_a_sweep() for request in requests) and swept_keys <= {"seed"}:
+        return resume_sweep(composer, overrides, requests)
+    if any(request.mode != "train" for request in requests):
+        return _serve_in_turn(requests)
+    configs = [with_defaults(training_config(request)) for request in requests]
+    if len({(config.run_dir, config.output_dir) for config in configs}) > 1:
+        raise InputError("run_dir and output_dir cannot vary in a sweep: it has one folder.")
+    named = configs[0].run_dir or (
+        None if master.hydra.sweep.dir == "." else master.hydra.sweep.dir
+    )
+    folder = None if named is None else user_path(named).absolute()
+    manifest = _manifest_of(folder, is_tuned(master))
+    manifest.launcher = _launcher_words(overrides)
+    jobs = [
+        Job(
+            job_name(config, combination, swept_keys), replace(config, run_dir=None), request.preset
+        )
+        for config, combination, request in zip(configs, combinations, requests, strict=True)
+    ]
+    roster = _roster(placed_jobs(jobs, folder, manifest), manifest, master)
+    if folder is None:
+        folder = make_unique_folder(configs[0].output_dir, "sweep")
+    return _run(composer, overrides, master, roster, make_folder(folder, "run_dir"))
+
+
+def resume_sweep(composer: Composer, overrides: list[str], requests: list[Request]) -> int:
+    changes = dict(requests[0].keys)
+    folder = user_path(changes.pop("run_dir")).absolute()
+    seeds = [request.keys["seed"] for request in requests] if "seed" in changes else []
+    changes.pop("seed", None)
+    manifest = read_manifest(folder) or Manifest()
+    given = _launcher_words(overrides)
+    is_another_launcher = any(word.startswith("hydra/launcher") for word in given)
+    keys = {word.lstrip("+").partition("=")[0] for word in given}
+    kept = [word for word in manifest.launcher if word.lstrip("+").partition("=")[0] not in keys]
+    manifest.launcher = given if is_another_launcher else [*kept, *given]
+    master = composer.compose(manifest.launcher, RunMode.MULTIRUN)
+    roster = _roster(resumed_jobs(folder, manifest, changes, seeds), manifest, master)
+    if changes:
+        say(f"For every unfinished job: {', '.join(f'{k}={v}' for k, v in changes.items())}")
+    return _run(composer, manifest.launcher, master, roster, make_folder(folder, "run_dir"))
+
+
+def _roster(jobs: list[Job], manifest: Manifest, master: DictConfig) -> Roster:
+    roster = Roster(manifest)
+    for job in jobs:
+        roster.admit(job, runs_here=launcher_name(master) != "SlurmLauncher")
+    if not (roster.pending or roster.finished):
+        raise InputError("\n".join(["No job of this sweep can run.", *list(roster.skipped)[:4]]))
+    return roster
+
+
+def _run(
+    composer: Composer, overrides: list[str], master: DictConfig, roster: Roster, folder: Path
+) -> int:
+    tuned, launcher = is_tuned(master), launcher_name(master)
+    total = master.hydra.sweeper.get("n_trials", 0) if tuned else len(roster.pending)
+    with RunFolder(folder).lock():
+        if not tuned:
+            roster.manifest.write(folder)
+        for reason, count in roster.skipped.items():
+            say(f"Skipped {count} job{'s' * (count > 1)}: {reason}")
+        done = f" ({len(roster.finished)} more finished already)" if roster.finished else ""
+        say(f"Running {total} job{'s' * (total != 1)}{done} in {folder}")
+        for result in roster.finished:
+            print_result(result.run_dir, result.checkpoint_path, result.metrics)
+        if not roster.pending:
+            report_on(folder)
+            return 0
+        words = [
+            *(word for word in overrides if tuned or word.lstrip("+~").startswith("hydra")),
+            *launcher_defaults(master, overrides, roster.plans.values()),
+            f"hydra.sweep.dir={quote_for_hydra(str(folder))}",
+            "hydra.sweep.subdir=.",
+            "hydra.mode=MULTIRUN",
+        ]
+        channel = Channel(folder, secrets.token_hex(4))
+        jobs = None if tuned else roster.pending
+        on_cluster = launcher == "SlurmLauncher"
+        order = Order(composer.arguments, words, channel, jobs, launcher in _SUBMITIT, on_cluster)
+        outcome = supervise(order, total)
+        if outcome.launcher_error:
+            say(f"The launcher failed:\n{outcome.launcher_error}")
+        if outcome.signal is None and any(folder.glob("*/run.json")):
+            report_on(folder)
+    if (best := folder / "optimization_results.yaml").is_file():
+        say(f"The tuner's result, in {best}:\n{best.read_text().rstrip()}")
+    if outcome.finished < total:
+        say(f"{total - outcome.finished} of {total} jobs did not finish.")
+        if not tuned:
+            say(f"Go on with:\n  {command_for('resume', folder)}")
+    if outcome.signal is not None:
+        return 128 + outcome.signal
+    return FAILED if outcome.finished < total or outcome.launcher_error else 0
+
+
+def _manifest_of(folder: Path | None, tuned: bool) -> Manifest:
+    if folder is None:
+        return Manifest()
+    if RunFolder(folder).holds_files_of_a_run():
+        raise InputError(f"{folder} holds a single run, not a sweep. Choose another run_dir.")
+    if tuned and any(folder.glob("*/run.json")):
+        raise InputError(f"{folder} holds runs, and a tuner cannot go on. Choose another run_dir.")
+    return read_manifest(folder) or Manifest()
+
+
+def _launcher_words(overrides: Sequence[str]) -> list[str]:
+    prefixes = ("hydra/launcher", "hydra.launcher")
+    return [word for word in overrides if word.lstrip("+~").startswith(prefixes)]
+
+
+def _serve_in_turn(requests: list[Request]) -> int:
+    """Modes that make no new run need no launcher, and no folder of their own."""
+    for request in requests:
+        run_mode(request)
+    return 0
