@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
+from rl_runner.algorithms.base import Algorithm
 from rl_runner.config import TrainConfig
 from rl_runner.errors import InputError
 from rl_runner.launch import finished_result, launch
@@ -17,7 +18,7 @@ from rl_runner.runtime.callbacks import Callback, Progress, TrainResult
 from rl_runner.runtime.evaluation import evaluate
 from rl_runner.runtime.machine import torch_threads
 from rl_runner.runtime.reporter import Reporter
-from rl_runner.runtime.snapshots import load_policy, policy_snapshot
+from rl_runner.runtime.snapshots import load_algorithm, policy_snapshot
 
 A = TypeVar("A", bound="Agent")
 
@@ -32,7 +33,8 @@ class Agent:
 
     def __init__(self, config: TrainConfig) -> None:
         self._require_own_algorithm(config.algo)
-        self._adopt(make_plan(config_to_repeat(config)))
+        plan = make_plan(config_to_repeat(config))
+        self._adopt(plan, plan.build_algorithm())
 
     @property
     def config(self) -> TrainConfig:
@@ -48,20 +50,20 @@ class Agent:
                 "This agent was loaded from a file that holds only a policy. To go on "
                 "training, load its run folder."
             )
-        budget = {} if total_timesteps is None else {"total_timesteps": total_timesteps}
-        if self._run_dir is not None:
-            overrides = {"device": self.config.device, **budget}
-            self._adopt(make_plan(config_to_resume(RunFolder.existing(self._run_dir), overrides)))
-        elif budget:
+        plan, algorithm = self._plan, self.algorithm
+        if (folder := self._folder_of_its_run()) is not None:
+            budget = {} if total_timesteps is None else {"total_timesteps": total_timesteps}
+            plan = make_plan(config_to_resume(folder, {"device": self.config.device, **budget}))
+            algorithm = plan.build_algorithm()
+        elif total_timesteps is not None:
             raise InputError("total_timesteps extends a run. A new run takes it from its config.")
-        else:
-            config_to_repeat(self.config)  # another run may have taken the folder since
-        result = finished_result(self.config)
+        result = finished_result(plan.config)
         if result is None:
-            watcher = _FolderWatcher(self)
-            result = launch(self._plan, self.algorithm, [watcher, *callbacks], Reporter())
+            handover = _Handover(self, plan, algorithm)
+            result = launch(plan, algorithm, [handover, *callbacks], Reporter())
         else:
-            self._load_weights(read_checkpoint(find_checkpoint(result.run_dir)))
+            load_algorithm(algorithm, read_checkpoint(find_checkpoint(result.run_dir)))
+            self._adopt(plan, algorithm)
         self._global_step, self._run_dir = int(result.metrics["global_step"]), result.run_dir
         return result
 
@@ -83,7 +85,8 @@ class Agent:
     def save(self, path: str | Path) -> Path:
         """Write the policy and its config to one file, and return the file's path."""
         path = user_path(path).absolute()
-        write_checkpoint(path, policy_snapshot(self.algorithm, self.config, self._global_step))
+        step = max(self._global_step, self.algorithm.env_steps)  # learn() may not have returned
+        write_checkpoint(path, policy_snapshot(self.algorithm, self.config, step))
         return path
 
     @classmethod
@@ -96,8 +99,9 @@ class Agent:
         cls._require_own_algorithm(plan.config.algo)
         agent_class: Any = _managed_class(plan.config.algo) if cls is Agent else cls
         agent = agent_class.__new__(agent_class)
-        agent._adopt(plan)
-        agent._load_weights(checkpoint)
+        agent._adopt(plan, plan.build_algorithm())
+        load_algorithm(agent.algorithm, checkpoint)
+        agent._global_step = checkpoint["global_step"]
         folder = RunFolder(file.parent.parent)
         if "trainer" in checkpoint and file == folder.checkpoint("last"):
             agent._run_dir = folder.path
@@ -105,16 +109,18 @@ class Agent:
             agent._is_only_a_policy = True
         return agent
 
-    def _adopt(self, plan: Plan) -> None:
-        self._plan = plan
-        self.algorithm = plan.build_algorithm()
+    def _adopt(self, plan: Plan, algorithm: Algorithm) -> None:
+        self._plan, self.algorithm = plan, algorithm
         self._stream = Stream(plan.config.seed, "predictions", self.algorithm.device)
 
-    def _load_weights(self, checkpoint: dict[str, Any]) -> None:
-        load_policy(self.algorithm, checkpoint)
-        if "trainer" in checkpoint:
-            self.algorithm.load_state_dict(checkpoint["trainer"]["algorithm"])
-        self._global_step = checkpoint["global_step"]
+    def _folder_of_its_run(self) -> RunFolder | None:
+        """None if the run has not begun, in this process or in another."""
+        if self._run_dir is not None:
+            return RunFolder.existing(self._run_dir)
+        run_dir = config_to_repeat(self.config).run_dir  # another run may have taken it since
+        if run_dir is None or not RunFolder(run_dir).holds_files_of_a_run():
+            return None
+        return RunFolder(run_dir)
 
     @classmethod
     def _require_own_algorithm(cls, algo: str) -> None:
@@ -125,14 +131,18 @@ class Agent:
             )
 
 
-class _FolderWatcher(Callback):
-    """Tells the agent its folder at once, so that `learn` after a Ctrl-C goes on there."""
+class _Handover(Callback):
+    """Gives the agent its run as training starts.
 
-    def __init__(self, agent: Agent) -> None:
-        self.agent = agent
+    Until then a refusal leaves its weights alone. From then `learn` after a Ctrl-C goes on there.
+    """
+
+    def __init__(self, agent: Agent, plan: Plan, algorithm: Algorithm) -> None:
+        self.agent, self.plan, self.algorithm = agent, plan, algorithm
 
     def on_train_start(self, progress: Progress) -> None:
-        self.agent._run_dir = progress.run_dir
+        self.agent._adopt(self.plan, self.algorithm)
+        self.agent._global_step, self.agent._run_dir = progress.global_step, progress.run_dir
 
 
 class PPO(Agent):

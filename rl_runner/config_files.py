@@ -1,5 +1,6 @@
 """Configs as YAML files."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, cast
@@ -8,7 +9,7 @@ import yaml
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from rl_runner.config import sections_from_fields
+from rl_runner.config import differences, sections_from_fields
 from rl_runner.errors import InputError
 from rl_runner.settings import DEEPEST_NESTING
 
@@ -22,9 +23,11 @@ def read_config_file(path: str | Path) -> dict[str, Any]:
         loaded = OmegaConf.create(read_yaml_text(path))
     except yaml.MarkedYAMLError as error:
         raise InputError(_describe_syntax_error(path, error)) from None
-    except (yaml.YAMLError, OmegaConfBaseException, ValueError) as error:
-        if isinstance(error, InputError):
-            raise
+    except InputError:
+        raise
+    except RecursionError:
+        raise InputError(f"{path} nests ${{...}} too deep.") from None
+    except Exception as error:  # PyYAML builds a tagged value, such as `!!bool x`, unchecked
         raise InputError(f"{path} is not valid YAML: {str(error).splitlines()[0]}") from None
     values = cast(dict[str, Any], OmegaConf.to_container(loaded))
     has_sections = isinstance(values.get("algo"), Mapping) or "env" in values
@@ -50,6 +53,11 @@ def read_yaml_text(path: str | Path) -> str:
         raise InputError(f"{path} cannot be read: {error.strerror or error}.") from None
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    _require_within_limits(text, path)
+    return text
+
+
+def _require_within_limits(text: str, path: str | Path) -> None:
     if len(text) > _MOST_CHARACTERS:
         raise InputError(f"{path} is too large: the limit is {_MOST_CHARACTERS:,} characters.")
     values = 0
@@ -72,7 +80,6 @@ def read_yaml_text(path: str | Path) -> str:
             raise InputError(
                 f"{path} is too large: the limit is {_MOST_VALUES:,} values, aliases written out."
             )
-    return text
 
 
 def _describe_syntax_error(path: str | Path, error: yaml.MarkedYAMLError) -> str:
@@ -95,9 +102,18 @@ def config_to_yaml(keys: Mapping[str, Any]) -> str:
     return OmegaConf.to_yaml(_escape_interpolations(keys))
 
 
+def require_recordable(keys: Mapping[str, Any]) -> None:
+    """A run whose config.yaml does not read back as its config could never be resumed."""
+    text = config_to_yaml(keys)
+    _require_within_limits(text, "The config")
+    read_back = resolve_interpolations(cast(dict, OmegaConf.to_container(OmegaConf.create(text))))
+    for key, change in differences(keys, read_back).items():
+        raise InputError(f"{key} would not read back from config.yaml ({change}). Change it.")
+
+
 def _escape_interpolations(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {key: _escape_interpolations(item) for key, item in value.items()}
     if isinstance(value, list):
         return [_escape_interpolations(item) for item in value]
-    return value.replace("${", r"\${") if isinstance(value, str) else value
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value

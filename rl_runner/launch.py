@@ -12,13 +12,14 @@ import numpy as np
 from rl_runner.algorithms.base import Algorithm
 from rl_runner.compilation import build_kernels, running_natively
 from rl_runner.config import TrainConfig
+from rl_runner.config_files import require_recordable
 from rl_runner.envs.factory import recipe_for
 from rl_runner.envs.groups import LocalEnvs, WorkerEnvs
 from rl_runner.envs.scenario import scenario_for
 from rl_runner.errors import InputError, RunError
 from rl_runner.planning import Plan, require_spaces_unchanged
 from rl_runner.randomness import seeded_globals, stream_seed
-from rl_runner.resuming import allowed_changes, stored_config
+from rl_runner.resuming import allowed_changes, changes_since, stored_config
 from rl_runner.runs.checkpoints import read_checkpoint
 from rl_runner.runs.folder import RunFolder
 from rl_runner.runs.metrics import MetricWriter
@@ -27,6 +28,7 @@ from rl_runner.runtime.collector import Collector
 from rl_runner.runtime.machine import keep_freed_memory, torch_threads
 from rl_runner.runtime.reporter import Reporter
 from rl_runner.runtime.run import Run
+from rl_runner.runtime.snapshots import load_algorithm
 from rl_runner.signals import SignalWatch, stopped_by
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -52,6 +54,7 @@ def launch(
 ) -> TrainResult:
     """Train to the end. If `run_dir` holds this run already, go on from its last checkpoint."""
     config = plan.config
+    require_recordable(config.to_keys())
     build_kernels(plan.compilation, reporter)
     keep_freed_memory()
     # The watch ends last: a launcher's handler may requeue the job, and the folder must be free.
@@ -65,7 +68,7 @@ def launch(
 
         folder = RunFolder.make(config)
         stack.enter_context(folder.lock())
-        checkpoint, changes = _inspect(folder, plan)
+        checkpoint, changes = _inspect(folder, plan, algorithm)
         folder.start(config, changes)
         writer = stack.enter_context(closing(MetricWriter(folder)))
         run = Run(trainer, folder, writer, callbacks, reporter, watch.received)
@@ -76,11 +79,13 @@ def launch(
             result = run.train()
         if result is None:
             name = signal.Signals(watch.received[0]).name
-            folder.set_status("interrupted", run.step, run.metrics, name)
+            folder.set_status("interrupted", run.step, run.metrics, name, at_any_cost=True)
             run.note(f"Stopped by {name} at step {run.step:,}, and saved.")
             reporter.resumable(folder.path)
         else:
             run.end(result)
+            if watch.received:
+                run.note(f"The run is finished, at step {run.step:,}: the signal came too late.")
     if result is None or watch.received:
         raise stopped_by(watch.received[0], folder.path)
     return result
@@ -94,7 +99,9 @@ def _training_envs(config: TrainConfig) -> LocalEnvs | WorkerEnvs:
     return WorkerEnvs(recipe, config.num_envs, config.log_info, seeds)
 
 
-def _inspect(folder: RunFolder, plan: Plan) -> tuple[dict[str, Any] | None, dict[str, str]]:
+def _inspect(
+    folder: RunFolder, plan: Plan, algorithm: Algorithm
+) -> tuple[dict[str, Any] | None, dict[str, str]]:
     """The folder's checkpoint, and how the plan departs from it. It writes nothing."""
     if not folder.holds_files_of_a_run():
         return None, {}
@@ -110,8 +117,10 @@ def _inspect(folder: RunFolder, plan: Plan) -> tuple[dict[str, Any] | None, dict
     checkpoint = read_checkpoint(path)
     if "trainer" not in checkpoint:
         raise InputError(f"{path} holds only a policy, as best.pt does. Resuming needs a last.pt.")
+    changes = changes_since(checkpoint, path, plan.config)
     require_spaces_unchanged(plan, checkpoint)
-    return checkpoint, allowed_changes(TrainConfig.from_keys(checkpoint["config"]), plan.config)
+    load_algorithm(algorithm, checkpoint)  # now, while weights that do not fit are only refused
+    return checkpoint, changes
 
 
 def _announce(
@@ -163,7 +172,7 @@ def _recording_failure(run: Run) -> Iterator[None]:
         folder.set_status("interrupted", run.step, run.metrics, "a second Ctrl-C", at_any_cost=True)
         run.reporter.resumable(folder.path)
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         is_full = isinstance(error, OSError) and error.errno in _NO_ROOM
         is_explained = is_full or isinstance(error, RunError | InputError)
         cause = str(error) if is_explained else f"{type(error).__name__}: {error}"

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from rl_runner.config import TrainConfig, differences, merge
@@ -23,8 +24,8 @@ def config_to_resume(folder: RunFolder, overrides: Mapping[str, Any]) -> TrainCo
     """The folder's config with `overrides`, as `mode=resume` takes them."""
     stored = stored_config(folder)
     config = with_defaults(TrainConfig.from_keys(merge(stored.to_keys(), overrides)))
-    if config.device not in (stored.device, "cpu", "auto") and "compile" not in overrides:
-        config = replace(config, compile=False)  # native code is for the CPU
+    if _moves_to_a_gpu(stored, config) and "compile" not in overrides:
+        config = replace(config, compile=False)
     allowed_changes(stored, config)
     return replace(config, run_dir=str(folder.path))
 
@@ -44,6 +45,8 @@ def config_to_repeat(config: TrainConfig) -> TrainConfig:
             f"{folder.path} holds a run with another config:\n{_listed(changes)}\n"
             "Choose another run_dir, or go on with that run by mode=resume, which can extend it."
         )
+    if _moves_to_a_gpu(stored, config) and "compile" in decided:
+        return replace(config, compile=False)
     return config
 
 
@@ -65,6 +68,23 @@ def allowed_changes(before: TrainConfig, after: TrainConfig) -> dict[str, str]:
     if after.total_timesteps < before.total_timesteps:
         raise InputError(f"total_timesteps ({changes['total_timesteps']}) can only be raised.")
     return changes
+
+
+def changes_since(checkpoint: Mapping[str, Any], path: Path, config: TrainConfig) -> dict[str, str]:
+    """How `config` departs from the checkpoint's, which must be one of the same run."""
+    saved = TrainConfig.from_keys(checkpoint["config"])
+    changes = differences(with_defaults(saved).to_keys(), config.to_keys())
+    if foreign := {key: change for key, change in changes.items() if key not in _CHANGEABLE_KEYS}:
+        raise InputError(
+            f"{path} was saved under another config than the run's config.yaml:\n"
+            f"{_listed(foreign)}\nPut the run's own checkpoint, or its own config.yaml, back."
+        )
+    return allowed_changes(saved, config)
+
+
+def _moves_to_a_gpu(stored: TrainConfig, config: TrainConfig) -> bool:
+    """Native code is for the CPU, so such a run goes on eagerly."""
+    return config.device not in (stored.device, "cpu", "auto")
 
 
 def _listed(changes: dict[str, str]) -> str:

@@ -91,7 +91,10 @@ def test_a_config_written_by_hand(run_files, workdir, capsys):
 def test_load_config_is_what_the_command_line_resolves(cli, write):
     write("mine/env/swing.yaml", "id: Pendulum-v1\ng: 3")
     line = "algo=td3 env=swing --config-dir mine protocol=long_evaluation algo.tau=0.5"
-    assert load_config(*line.split()).to_keys() == cli.resolve(line)
+    loaded, resolved = load_config(*line.split()).to_keys(), cli.resolve(line)
+    assert loaded.pop("eval_interval") is None  # it follows a total_timesteps replaced later
+    assert resolved.pop("eval_interval") == resolved["total_timesteps"] // 10
+    assert loaded == resolved
 
 
 def test_predict_is_greedy_unless_told_to_sample():
@@ -134,11 +137,17 @@ def test_a_class_loads_only_its_own_algorithm():
         SAC.load(TD3(small_config("TD3")).save("td3.pt"))
 
 
-def test_an_agent_learns_once():
+def test_an_agent_learns_once_unless_it_is_given_more_steps(run_files):
     agent = TD3(small_config("TD3"))
-    agent.learn()
-    with pytest.raises(InputError, match="already"):
-        agent.learn()
+    result = agent.learn()
+    run = run_files(result.run_dir)
+    rows, action = run.rows(), agent.predict(np.ones(3))
+    assert agent.learn() == result
+    assert (run.rows(), agent.predict(np.ones(3))) == (rows, action)
+    extended = agent.learn(total_timesteps=60)
+    assert (extended.run_dir, extended.metrics["global_step"]) == (result.run_dir, 60)
+    assert run.rows()[: len(rows)] == rows
+    assert agent.predict(np.ones(3)) != action
 
 
 def test_an_agent_whose_run_dir_was_refused_is_not_called_trained(write, workdir):

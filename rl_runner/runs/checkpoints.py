@@ -11,6 +11,8 @@ from rl_runner.runs.atomic import atomic_writer
 from rl_runner.runs.folder import FORMAT_VERSION, RunFolder, require_known_format, user_path
 
 _FORMAT = "rl_runner checkpoint"
+_ALWAYS_HELD = ("config", "global_step", "observation_space", "action_space", "policy")
+_ADVICE = "Use another checkpoint, or a copy of this one from a backup."
 
 
 def write_checkpoint(path: Path, contents: dict[str, Any]) -> None:
@@ -34,16 +36,16 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} cannot be read: permission denied.") from None
     except Exception:  # a damaged archive fails in many ways
         raise InputError(
-            f"{path} is damaged, or is not an rl_runner checkpoint. "
-            "Use another checkpoint, or a copy of this one from a backup."
+            f"{path} is damaged, or is not an rl_runner checkpoint. {_ADVICE}"
         ) from None
     if not isinstance(contents, dict) or contents.get("format") != _FORMAT:
-        raise InputError(f"{path} is not an rl_runner checkpoint: another program wrote it.")
+        raise InputError(
+            f"{path} is not an rl_runner checkpoint: another program wrote it. "
+            "Use a run's last.pt or best.pt, or a file that an agent's save() wrote."
+        )
     require_known_format(contents.get("format_version"), path)
-    if missing := {"config", "global_step", "observation_space", "action_space", "policy"} - {
-        *contents
-    }:
-        raise InputError(f"{path} is damaged: it lacks {', '.join(sorted(missing))}.")
+    if missing := [key for key in _ALWAYS_HELD if key not in contents]:
+        raise InputError(f"{path} is damaged: it lacks {', '.join(missing)}. {_ADVICE}")
     return contents
 
 

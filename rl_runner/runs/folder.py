@@ -20,6 +20,14 @@ from rl_runner.runs.provenance import provenance
 
 FORMAT_VERSION = 1
 _SECONDS_TO_LOCK = 1
+_RECORD_TYPES = {
+    "status": str,
+    "global_step": int,
+    "total_timesteps": int,
+    "metrics": dict,
+    "exact": bool,
+    "resumes": list,
+}
 
 Status = Literal["running", "finished", "interrupted", "failed"]
 
@@ -72,14 +80,20 @@ class RunFolder:
         """run.json, which a run that was killed in its first moment does not have."""
         if self.record_path.exists():
             try:
-                self.record = dict(json.loads(self.record_path.read_text(encoding="utf-8-sig")))
+                record = dict(json.loads(self.record_path.read_text(encoding="utf-8-sig")))
             except (OSError, TypeError, ValueError) as error:
-                raise InputError(
-                    f"{self.record_path} cannot be read ({error}). Delete it, and resuming "
-                    "writes it again."
-                ) from None
-            require_known_format(self.record.get("format_version"), self.record_path)
+                raise self._unreadable_record(error) from None
+            require_known_format(record.get("format_version"), self.record_path)
+            for key, kind in _RECORD_TYPES.items():
+                if not isinstance(record.get(key), kind):
+                    raise self._unreadable_record(f"its {key} is missing or altered")
+            self.record = record
         return self.record
+
+    def _unreadable_record(self, cause: object) -> InputError:
+        return InputError(
+            f"{self.record_path} cannot be read ({cause}). Delete it, and resuming writes it again."
+        )
 
     @contextmanager
     def lock(self) -> Iterator[None]:
@@ -157,7 +171,12 @@ def user_path(path: str | Path) -> Path:
 
 
 def require_known_format(version: object, path: Path) -> None:
-    if version != FORMAT_VERSION:
+    if not isinstance(version, int) or version < 1:
+        raise InputError(
+            f"{path} has no format_version: it is damaged, or another program wrote it. "
+            "Move it away, or put back a copy from a backup."
+        )
+    if version > FORMAT_VERSION:
         raise InputError(
             f"{path} has format {version}, and this rl_runner reads up to format "
             f"{FORMAT_VERSION}. Upgrade rl_runner to open it."

@@ -78,7 +78,8 @@ class Run:
         except AbandonedError:
             self.save()
             return None
-        self.metrics["steps_per_second"] = self._speed_since(started)
+        if self.step > started[0]:  # a sitting that only evaluated has no speed of its own
+            self.metrics["steps_per_second"] = self._speed_since(started)
         self.save()
         self.folder.set_status("finished", self.step, self.metrics, self.stop_reason)
         return TrainResult(self.folder.path, self.folder.checkpoint("last"), dict(self.metrics))
@@ -203,6 +204,7 @@ class Run:
         self._write(row)
 
     def _evaluate(self) -> None:
+        require_finite_weights(self.algorithm)  # NaNs still choose discrete actions, and may score
         try:
             row = evaluate(self.algorithm, self.config, lambda: not self.signals)
         except AbandonedError:

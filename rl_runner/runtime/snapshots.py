@@ -1,5 +1,7 @@
 """The part that every checkpoint has: enough to rebuild the policy without its env."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from rl_runner.algorithms.base import Algorithm
@@ -20,12 +22,27 @@ def policy_snapshot(algorithm: Algorithm, config: TrainConfig, global_step: int)
 
 
 def load_policy(algorithm: Algorithm, checkpoint: dict[str, Any]) -> None:
-    try:
+    with _refusing_unfit_weights():
         algorithm.policy.load_state_dict(checkpoint["policy"])
-    except RuntimeError as error:
+
+
+def load_algorithm(algorithm: Algorithm, checkpoint: dict[str, Any]) -> None:
+    """The policy, and from a last.pt also the critics, targets, optimisers and counters."""
+    load_policy(algorithm, checkpoint)
+    if "trainer" in checkpoint:
+        with _refusing_unfit_weights():
+            algorithm.load_state_dict(checkpoint["trainer"]["algorithm"])
+
+
+@contextmanager
+def _refusing_unfit_weights() -> Iterator[None]:
+    try:
+        yield
+    except (KeyError, RuntimeError) as error:
+        detail = f"It lacks {error}." if isinstance(error, KeyError) else str(error)
         raise InputError(
             "The checkpoint's weights do not fit the networks that its config builds. If you "
-            f"have changed a network of your own, put it back. {str(error).splitlines()[1].strip()}"
+            f"have changed a network of your own, put it back. {detail.splitlines()[-1].strip()}"
         ) from None
 
 

@@ -24,7 +24,7 @@ def test_its_name_and_files(run, workdir):
     assert run.path.parent == workdir / "outputs"
     assert re.fullmatch(r"td3-pendulum-seed2-\d{8}-\d{6}-[0-9a-f]{4}", run.path.name)
     names = {"config.yaml", "run.json", "metrics.jsonl", "run.log", "checkpoints", "tensorboard"}
-    assert {path.name for path in run.path.iterdir()} == names
+    assert {path.name for path in run.path.iterdir()} - {".lock"} == names
     assert {path.name for path in (run.path / "checkpoints").iterdir()} == {"last.pt", "best.pt"}
     assert (run.path / "run.log").read_text().count("evaluation return") == 3
 
