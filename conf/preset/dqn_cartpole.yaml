@@ -1,11 +1,12 @@
 # @package _global_
-total_timesteps: 50000
+total_timesteps: 50_000
+num_envs: 4
 algo:
-  hidden_sizes: [256, 256]
-  learning_rate: 2.3e-3
+  learning_rate: 2e-3
   learning_rate_schedule: linear
-  target_update_interval: 10
-  train_frequency: 256
-  gradient_steps: 128
-  epsilon_end: 0.04
-  exploration_fraction: 0.16
+  batch_size: 128
+  buffer_capacity: 10_000
+  loss: mse
+  normalize_observations: true
+  target_update_interval: 200
+  epsilon_end: 0.02

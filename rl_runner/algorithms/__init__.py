@@ -1,13 +1,14 @@
 """The low-level algorithms, their batches and their losses. The names in `__all__` are public."""
 
 from rl_runner.algorithms.a2c import A2C, a2c_loss
-from rl_runner.algorithms.base import UpdateResult
+from rl_runner.algorithms.base import UpdateResult, kernel
 from rl_runner.algorithms.dqn import DQN, dqn_loss
 from rl_runner.algorithms.noisy_dqn import NoisyDQN
 from rl_runner.algorithms.ppo import PPO, ppo_loss
 from rl_runner.algorithms.sac import SAC, sac_loss
 from rl_runner.algorithms.td3 import TD3, td3_loss
 from rl_runner.batches import ReplayBatch, RolloutBatch
+from rl_runner.settings import setting
 
 __all__ = [
     "A2C",
@@ -21,7 +22,9 @@ __all__ = [
     "UpdateResult",
     "a2c_loss",
     "dqn_loss",
+    "kernel",
     "ppo_loss",
     "sac_loss",
+    "setting",
     "td3_loss",
 ]

@@ -1,0 +1,110 @@
+"""Whole commands, timed from outside.
+
+python -m tests.benchmarks.commands {td3,startup,sweep,long}
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from statistics import median
+from typing import NamedTuple
+
+ZOO_TD3 = """
+import numpy as np
+from stable_baselines3 import TD3
+from stable_baselines3.common.noise import NormalActionNoise
+
+noise = NormalActionNoise(np.zeros(1), np.full(1, 0.1))
+TD3("MlpPolicy", "Pendulum-v1", learning_rate=1e-3, gamma=0.98, buffer_size=200_000, seed=0,
+    learning_starts=10_000, action_noise=noise, policy_kwargs={"net_arch": [400, 300]}).learn(20_000)
+"""
+
+
+class Cost(NamedTuple):
+    wall: float
+    cpu: float
+    megabytes: float
+
+
+def run(*arguments, **variables):
+    environment = {**os.environ, "OMP_NUM_THREADS": "1", **variables}
+    silent = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    started = time.perf_counter()
+    process = subprocess.Popen([sys.executable, *arguments], env=environment, **silent)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(f"failed: {' '.join(arguments)}")
+    wall = time.perf_counter() - started
+    return Cost(wall, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+
+
+def ours(line, **variables):
+    return run("-m", "rl_runner", *line.split(), **variables)
+
+
+def td3():
+    """Our preset, with its ten evaluations, before and after the zoo's settings with none."""
+
+    def cold_and_warm():
+        cache = tempfile.mkdtemp(dir=os.getcwd())
+        return [ours("algo=td3 env=pendulum", XDG_CACHE_HOME=cache).cpu for _ in range(2)]
+
+    before, baseline, after = cold_and_warm(), run("-c", ZOO_TD3).cpu, cold_and_warm()
+    print(f"Stable-Baselines3: {baseline:.1f} CPU-seconds")
+    for name, *times in zip(("cold cache", "warm cache"), before, after, strict=True):
+        print(f"{name}: {median(times):.1f} CPU-seconds, {baseline / median(times):.1f}x")
+
+
+def startup():
+    line = "algo=td3 env=pendulum total_timesteps=20 algo.learning_starts=10 eval_interval=0"
+    turns = []
+    for _ in range(5):
+        cache = tempfile.mkdtemp(dir=os.getcwd())
+        modes = ("false", "true", "true")
+        costs = [ours(f"{line} compile={mode}", XDG_CACHE_HOME=cache) for mode in modes]
+        eager, cold, warm = (cost.wall for cost in costs)
+        turns.append([ours("--help").wall, eager, cold - eager, warm - eager])
+    names = ("--help", "an eager run of 20 steps", "a cold cache adds", "a warm cache adds")
+    for name, times in zip(names, zip(*turns, strict=True), strict=True):
+        print(f"{name}: {median(times):.2f} s")
+
+
+def sweep():
+    line = "-m algo=td3 env=pendulum seed=1,2,3,4 total_timesteps=50_000"
+    ours("algo=td3 env=pendulum total_timesteps=1100 compile=true")  # fills the cache
+    for _ in range(2):
+        serial, parallel = (ours(f"{line} hydra.launcher.n_jobs={n}").wall for n in (1, 2))
+        print(f"serial {serial:.1f} s, on two cores {parallel:.1f} s: {parallel / serial:.2f}")
+
+
+def long():
+    """Speed early and late in a run, and the memory of one a tenth as long."""
+    line = "algo=td3 env=pendulum algo.learning_rate_schedule=constant eval_interval=0"
+    ours(f"{line} total_timesteps=1100 compile=true")  # fills the cache
+    short, full = (ours(f"{line} total_timesteps={n} run_dir={n}") for n in (20_000, 200_000))
+    rows = map(json.loads, Path("200000/metrics.jsonl").read_text().splitlines())
+    speeds = [row["steps_per_second"] for row in rows if "critic_loss" in row]
+    tenth = len(speeds) // 10
+    print(
+        f"steps/s: first tenth {median(speeds[:tenth]):,.0f}, last {median(speeds[-tenth:]):,.0f}"
+    )
+    print(f"peak MB: {short.megabytes:.0f} at 20,000 steps, {full.megabytes:.0f} at 200,000")
+
+
+def main():
+    benchmarks = {function.__name__: function for function in (td3, startup, sweep, long)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("name", choices=benchmarks)
+    name = parser.parse_args().name
+    with tempfile.TemporaryDirectory() as folder:
+        os.chdir(folder)
+        benchmarks[name]()
+
+
+if __name__ == "__main__":
+    main()
