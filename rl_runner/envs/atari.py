@@ -37,9 +37,20 @@ class AtariSettings(Settings):
                 "env.obs_type has no effect under env.wrappers.atari. Set its grayscale_obs, or "
                 "turn it off with env.wrappers.atari=null, in env.training and env.evaluation too."
             )
+        if given.get("continuous") and (self.noop_max or self.fire_on_reset):
+            raise InputError(
+                "With env.continuous, a reset cannot press the buttons. Set "
+                "env.wrappers.atari.noop_max=0 and env.wrappers.atari.fire_on_reset=false."
+            )
         return {**given, "frameskip": 1, "obs_type": cheapest, "max_episode_steps": -1}
 
     def wrap(self, env: gym.Env, max_episode_steps: int | None) -> gym.Env:
+        game: Any = env.unwrapped
+        if self.noop_max and game.get_action_meanings()[0] != "NOOP":
+            raise InputError(
+                "This game has no no-op action. Set env.wrappers.atari.noop_max=0, or give it one "
+                "with env.full_action_space=true."
+            )
         env = gym.wrappers.AtariPreprocessing(
             env,
             noop_max=self.noop_max,
@@ -58,7 +69,7 @@ class AtariSettings(Settings):
 class AtariEpisodes(gym.Wrapper):
     """Lost lives, FIRE and clipping. The reset after a lost life goes on with the same game."""
 
-    _MOST_RESETS = 100
+    _MOST_RESETS = 10
 
     def __init__(self, env: gym.Env, settings: AtariSettings) -> None:
         super().__init__(env)
@@ -87,13 +98,13 @@ class AtariEpisodes(gym.Wrapper):
         self.game_in_progress = None
         for _ in range(self._MOST_RESETS):
             observation, info = start or self.env.reset(seed=seed, options=options)
-            ended = False
-            if self.fire_action is not None:
-                observation, _, terminated, truncated, info = self.env.step(self.fire_action)
-                ended = terminated or truncated
-            if not ended:
-                self.lives = self.ale.lives()
-                return observation, info
+            if self.fire_action is None:
+                break
+            observation, _, terminated, truncated, info = self.env.step(self.fire_action)
+            if not (terminated or truncated):
+                break
             start = seed = None
-        # Every game ends on FIRE, as under a very short time limit: start one without it.
-        return self.env.reset(options=options)
+        else:  # every game ends on FIRE, as under a very short time limit: start one without it
+            observation, info = self.env.reset(options=options)
+        self.lives = self.ale.lives()
+        return observation, info

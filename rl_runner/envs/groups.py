@@ -2,7 +2,6 @@
 
 import pickle
 import subprocess
-import sys
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from typing import Any
@@ -13,9 +12,9 @@ import numpy as np
 from rl_runner.envs.factory import Recipe
 from rl_runner.envs.tracking import TrackedEnv
 from rl_runner.errors import RunError
+from rl_runner.processes import python_command
 
 _SECONDS_TO_CLOSE = 5
-_SERVE = "from rl_runner.envs.worker import serve; serve()"
 
 
 class LocalEnvs:
@@ -43,12 +42,10 @@ class WorkerEnvs:
         edges = [count * index // len(seeds) for index in range(len(seeds) + 1)]
         self.shares = [slice(edges[index], edges[index + 1]) for index in range(len(seeds))]
         self.workers: list[Any] = []
-        # Not multiprocessing: fork is unsafe beside torch, and spawn runs the user's script again.
-        start = f"import sys; sys.path[:] = {[str(path) for path in sys.path]!r}; {_SERVE}"
+        command = python_command("rl_runner.envs.worker", "serve")
         try:
             for share, seed in zip(self.shares, seeds, strict=True):
                 pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-                command = [sys.executable, "-c", start]
                 self.workers.append(subprocess.Popen(command, start_new_session=True, **pipes))
                 order = cloudpickle.dumps((recipe, share.stop - share.start, info_names))
                 self._send(self.workers[-1], (seed, order))

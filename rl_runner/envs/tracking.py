@@ -130,8 +130,8 @@ def info_numbers(info: Mapping[str, Any], names: Sequence[str]) -> dict[str, flo
         with suppress(KeyError, IndexError, TypeError, ValueError):
             for key in [name] if name in info else name.split("."):
                 value = value[key]
-            if math.isfinite(number := float(np.asarray(value).item())):
-                numbers[name if name == "is_success" else f"info_{name}"] = number
+            if math.isfinite(number := np.asarray(value).item()):
+                numbers[name if name == "is_success" else f"info_{name}"] = float(number)
     return numbers
 
 

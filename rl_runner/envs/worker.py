@@ -12,12 +12,14 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from rl_runner.envs.groups import LocalEnvs
+from rl_runner.imports import current_folder_importable
 from rl_runner.signals import STOP_SIGNALS
 
 
 def serve() -> None:
     for number in STOP_SIGNALS:  # a scheduler signals every process, and the parent has to save
-        signal.signal(number, signal.SIG_IGN)
+        # Not SIG_IGN: an env's own processes would inherit that, and could not be terminated.
+        signal.signal(number, lambda *_: None)
     requests, replies = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # what an env prints must not land among the replies
     with suppress(EOFError, BrokenPipeError), ExitStack() as stack:
@@ -25,7 +27,9 @@ def serve() -> None:
         random.seed(seed)
         np.random.seed(seed)
         try:
-            envs = stack.enter_context(closing(LocalEnvs(*pickle.loads(order))))
+            with current_folder_importable():  # the recipe names the user's classes
+                arguments = pickle.loads(order)
+            envs = stack.enter_context(closing(LocalEnvs(*arguments)))
         except Exception:
             return _reply(replies, traceback.format_exc(), [])
         _reply(replies, None, [])

@@ -45,7 +45,9 @@ class ActionDecoder(nn.Module):
         if not self.is_discrete:
             low = np.where(layout.bounded, layout.low.astype(float), -1)
             high = np.where(layout.bounded, layout.high.astype(float), 1)
-            bounds |= {"center": (high + low) / 2, "radius": (high - low) / 2}
+            # With one bound, 0 may be so far outside that every sample is clipped to the same.
+            center = np.clip((high + low) / 2, layout.low, layout.high)
+            bounds |= {"center": center, "radius": (high - low) / 2}
             precision = np.float32 if self.dtype == torch.float32 else np.float64
             bounds = {name: values.astype(precision) for name, values in bounds.items()}
         for name, values in bounds.items():
@@ -95,11 +97,17 @@ class Policy(nn.Module):
     @contextmanager
     def frozen(self) -> Iterator[None]:
         """Evaluation mode, without gradients."""
-        modes = [(module, module.training) for module in self.modules()]
-        self.eval()
-        try:
-            with torch.no_grad():
-                yield
-        finally:
-            for module, training in modes:
-                module.training = training
+        with evaluating(self), torch.no_grad():
+            yield
+
+
+@contextmanager
+def evaluating(network: nn.Module) -> Iterator[None]:
+    """Evaluation mode, and afterwards each module's own mode again."""
+    modes = [(module, module.training) for module in network.modules()]
+    network.eval()
+    try:
+        yield
+    finally:
+        for module, training in modes:
+            module.training = training

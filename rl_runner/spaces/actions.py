@@ -9,9 +9,6 @@ from rl_runner.errors import InputError
 
 ActionKind = Literal["discrete", "multi_discrete", "bounded", "unbounded"]
 
-# Envs often write "no bound" as float32's largest number.
-_LARGEST_BOUND = 1e30
-
 
 class ActionLayout:
     """`low` and `high` are the env's bounds, flat; `counts` the choices of each discrete part."""
@@ -22,7 +19,7 @@ class ActionLayout:
         if isinstance(space, spaces.Box):
             self.low, self.high = space.low.ravel(), space.high.ravel()
             widest = np.maximum(abs(self.low.astype(float)), abs(self.high.astype(float)))
-            self.bounded = widest < _LARGEST_BOUND
+            self.bounded = widest < _smallest_non_bound(self.low.dtype)
             self.kind = "bounded" if self.bounded.all() else "unbounded"
             self.counts: tuple[int, ...] = ()
         elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
@@ -49,6 +46,11 @@ class ActionLayout:
         else:
             actions = generator.uniform(-1, 1, (count, self.size))
         return actions.astype(self.dtype).reshape(count, *self.shape)
+
+
+def _smallest_non_bound(dtype: np.dtype) -> float:
+    """Envs write "no bound" as float32's largest number too, and Box as an integer's largest."""
+    return float(np.iinfo(dtype).max) if dtype.kind in "iu" and dtype.itemsize >= 4 else 1e30
 
 
 def discrete_ranges(

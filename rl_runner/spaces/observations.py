@@ -71,6 +71,11 @@ class Leaf:
             return int(discrete_ranges(self.space)[1].sum())
         return math.prod(self.space.shape)
 
+    def has_categories(self, values: np.ndarray) -> bool:
+        starts, counts = discrete_ranges(self.space)
+        indices = values.reshape(-1, len(starts)) - starts
+        return bool(((indices >= 0) & (indices < counts) & (indices % 1 == 0)).all())
+
 
 class ObservationLayout:
     """With several leaves a row is a NumPy record, so buffers index any space in one way."""
@@ -142,6 +147,8 @@ class ObservationLayout:
                     f"{leaf.name} has the shape {part.shape}, but the agent takes "
                     f"{leaf.space.shape}, or a batch of that."
                 )
+            if leaf.is_categorical and not leaf.has_categories(part):
+                raise InputError(f"{leaf.name} holds a value that is not in {leaf.space}.")
             (batch[f"f{index}"] if self.dtype.names else batch)[...] = part
         return batch, single
 
@@ -156,7 +163,8 @@ def _find_leaves(space: spaces.Space, path: tuple[str | int, ...]) -> Iterator[L
     elif isinstance(
         space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
     ):
-        yield Leaf(path, space)
+        if math.prod(space.shape or ()):
+            yield Leaf(path, space)
     else:
         raise InputError(
             f"No algorithm fits {Leaf(path, space).name}, which is {space}. Wrap the env so that "
