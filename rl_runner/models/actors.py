@@ -3,14 +3,16 @@
 import math
 from typing import NamedTuple
 
+import torch
 from torch import Tensor, nn
 
 from rl_runner.models.critics import CriticEnsemble
-from rl_runner.models.policy import ActingNetwork
+from rl_runner.models.policy import ActingNetwork, evaluating
 from rl_runner.models.targets import Polyak, frozen_copy
 from rl_runner.randomness import Stream
 from rl_runner.tensors import Observations
 
+_LAYERS_WITH_MODES = (nn.modules.batchnorm._BatchNorm, nn.modules.dropout._DropoutNd)
 _LOG_STD_RANGE = (-20.0, 2.0)
 HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 
@@ -23,14 +25,22 @@ class Actor(ActingNetwork):
         self.network = network
         self.target = frozen_copy(network) if has_target else None
         self._polyak = None if self.target is None else Polyak(network, self.target)
+        self._has_modes = any(isinstance(layer, _LAYERS_WITH_MODES) for layer in network.modules())
 
     def act(self, observations: Observations, noise: Tensor | None = None) -> Tensor:
         """The deterministic actions, [batch, action_size]."""
-        return self.network(observations).tanh()
+        return self._outputs(self.network, observations).tanh()
 
     def update_target(self, tau: float) -> None:
         if self._polyak is not None:
             self._polyak.step(tau)
+
+    def _outputs(self, network: nn.Module, observations: Observations) -> Tensor:
+        """Dropout and batch statistics are for learning: not for acting, nor for targets."""
+        if not (self._has_modes and network.training) or torch.is_grad_enabled():
+            return network(observations)
+        with evaluating(network):
+            return network(observations)
 
 
 class TD3Actor(Actor):
@@ -52,7 +62,7 @@ class TD3Actor(Actor):
         network = self.network if self.target is None else self.target
         clip = self.target_policy_noise_clip
         smoothing = (noise * self.target_policy_noise).clamp(-clip, clip)
-        return (network(observations).tanh() + smoothing).clamp(-1.0, 1.0)
+        return (self._outputs(network, observations).tanh() + smoothing).clamp(-1.0, 1.0)
 
     def loss(self, observations: Observations, critic: CriticEnsemble) -> Tensor:
         """Minus the first critic's value of the actor's actions."""
@@ -88,5 +98,5 @@ class SquashedGaussianActor(Actor):
         return stream.normal(batch_size, self.action_size)
 
     def _gaussian(self, observations: Observations) -> tuple[Tensor, Tensor]:
-        mean, log_std = self.network(observations).chunk(2, dim=-1)
+        mean, log_std = self._outputs(self.network, observations).chunk(2, dim=-1)
         return mean, log_std.clamp(*_LOG_STD_RANGE)
