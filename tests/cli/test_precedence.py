@@ -33,10 +33,20 @@ def test_each_layer_outranks_the_ones_below(cli, write):
     assert algo["policy_delay"] == 2
 
 
+def preset_values(name):
+    """A preset's own values, over those of the presets in its defaults list."""
+    own = OmegaConf.to_container(OmegaConf.load(CONF_DIR / f"preset/{name}.yaml"))
+    inherited = {}
+    for other in own.pop("defaults", []):
+        inherited |= {} if other == "_self_" else preset_values(other)
+    return inherited | flatten(own)
+
+
 @pytest.mark.parametrize(("algo", "env"), PRESETS)
 def test_a_preset_applies_by_itself(algo, env):
-    preset = flatten(OmegaConf.to_container(OmegaConf.load(CONF_DIR / f"preset/{algo}_{env}.yaml")))
-    resolved = flatten(load_config(f"algo={algo}", f"env={env}").to_keys())
+    preset = preset_values(f"{algo}_{env}")
+    game = ["env.id=ALE/Seaquest-v5"] if env == "atari" else []
+    resolved = flatten(load_config(f"algo={algo}", f"env={env}", *game).to_keys())
     assert preset
     assert {key: resolved[key] for key in preset} == preset
 
