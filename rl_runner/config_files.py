@@ -15,6 +15,7 @@ from rl_runner.settings import DEEPEST_NESTING
 
 _MOST_CHARACTERS = 1_000_000
 _MOST_VALUES = 20_000
+_NO_BREAK_SPACE = re.compile(r"^ *(?:[\w.]+:)?\xa0", re.MULTILINE)  # as an indent, or after a key
 
 
 def read_config_file(path: str | Path) -> dict[str, Any]:
@@ -53,7 +54,16 @@ def read_yaml_text(path: str | Path) -> str:
         raise InputError(f"{path} cannot be read: {error.strerror or error}.") from None
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    _require_within_limits(text, path)
+    try:
+        _require_within_limits(text, path)
+    except (InputError, yaml.YAMLError):
+        if not (pasted := _NO_BREAK_SPACE.search(text)):
+            raise
+        line = text.count("\n", 0, pasted.end()) + 1
+        raise InputError(
+            f"{path} has a no-break space in line {line}, as text from a web page may. "
+            "Type a plain space there."
+        ) from None
     return text
 
 

@@ -1,5 +1,7 @@
 """`--config FILE`: a whole experiment, in either shape."""
 
+import re
+
 import pytest
 import yaml
 
@@ -23,6 +25,35 @@ total_timesteps: 4e1
 eval_interval: 0
 eval_episodes: 1
 """
+CLEAN = """
+algo: td3
+env_id: Pendulum-v1
+total_timesteps: 40
+eval_interval: 0
+eval_episodes: 1
+algo_kwargs: {learning_rate: 0.001, buffer_capacity: 1000000, learning_starts: 30}
+env_kwargs: {max_episode_steps: 10, g: 9.0}
+"""
+AS_TYPED = """# Expérience de Zoë
+---
+algo: 'td3'   # plus tard: sac
+env_id: "Pendulum-v1"
+output_dir: résultats
+
+total_timesteps: 4e1
+eval_interval: 0
+eval_episodes: 1
+algo_kwargs:
+    learning_rate: 1e-3
+    # gamma: 0.5
+    buffer_capacity: 1e6
+    learning_starts: 30
+env_kwargs:
+    max_episode_steps: 10
+    g: 9e0"""
+MULTIPLYING_ALIASES = "a0: &a0 [1]\n" + "".join(
+    f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40)
+)
 
 
 @pytest.mark.parametrize("text", [FIELDS, SECTIONS], ids=["fields", "sections"])
@@ -78,11 +109,39 @@ def test_a_runs_config_yaml_reruns_it_exactly(cli, line):
         ("algo: td3\nenv_id: Pendulum-v1\nalgo_kwargs: {gama: 1}", "gamma"),
         ("algo: td3\nenv_id: Pendulum-v1\nalgo_kwarg: {gamma: 1}", "algo_kwargs"),
         ("algo: td3\nenv_id: Pendulum-v1\nseed: ${nothing}", "seed"),
+        ("algo: td3\nenv_id: Pendulum-v1\nalgo: sac", "duplicate key algo"),
+        ("algo: td3\nalgo_kwargs:\n\tgamma: 1", "line 3.*not tabs"),
+        ("algo: td3\nenv_id:\xa0Pendulum-v1", "no-break space in line 2"),
+        ("algo: td3\n---\nalgo: sac", "line 2.*another document"),
+        ("algo: td3\nseed: !!bool maybe", "not valid YAML"),
+        ("algo: td3\nseed: !!python/object/apply:os.mkdir [unpickled]", "line 2"),
+        ("algo: td3\nenv_id: Pendulum-v1\nalgo_kwargs:\n  tau: 0,01", "algo.tau.*'0,01'"),
+        pytest.param("#" * 1_000_001, "1,000,000 characters", id="long"),
+        pytest.param(f"seed: {'[' * 1000}{']' * 1000}", "20 levels", id="deep"),
+        pytest.param(f"seed: {'${' * 1000}x{'}' * 1000}", "too deep", id="deep interpolation"),
+        pytest.param(MULTIPLYING_ALIASES, "20,000 values", id="multiplying aliases"),
+        pytest.param("seed: &itself [*itself]", "20,000 values", id="circular alias"),
     ],
 )
 def test_a_bad_file_is_refused(cli, write, text, named):
     write("experiment.yaml", text)
-    assert named in cli.refusal("--config experiment.yaml total_timesteps=1")
+    assert re.search(named, cli.refusal("--config experiment.yaml total_timesteps=1"))
+
+
+def test_a_file_as_people_save_it_gives_the_same_run_as_a_clean_one(cli, write, workdir):
+    write("clean.yaml", CLEAN)
+    (workdir / "expérience.yaml").write_bytes(AS_TYPED.replace("\n", "\r\n").encode("utf-8-sig"))
+    clean, typed = cli("--config clean.yaml").run, cli("--config expérience.yaml").run
+    assert (typed.config, typed.weights()) == (clean.config, clean.weights())
+    algo = typed.config["algo"]
+    assert (algo["learning_rate"], algo["buffer_capacity"]) == (0.001, 1_000_000)
+    assert typed.path.parent == workdir / "résultats"
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
+def test_a_file_in_another_encoding_is_told_so(cli, workdir, encoding):
+    (workdir / "experiment.yaml").write_bytes(AS_TYPED.encode(encoding))
+    assert "Save it as UTF-8" in cli.refusal("--config experiment.yaml")
 
 
 def test_a_group_cannot_be_chosen_on_top_of_a_file(cli, write):
