@@ -1,0 +1,42 @@
+algo:
+  name: dqn
+  learning_rate: 0.0001
+  learning_rate_schedule: linear
+  gamma: 0.99
+  hidden_sizes: []
+  activation: relu
+  max_grad_norm: 10.0
+  normalize_observations: true
+  batch_size: 8
+  buffer_capacity: 16
+  learning_starts: 12
+  train_frequency: 5
+  gradient_steps: 1
+  tau: 1.0
+  loss: huber
+  target_update_interval: 14
+  epsilon_start: 1.0
+  epsilon_end: 0.05
+  exploration_fraction: 0.9
+env:
+  id: tests.resume.envs:Screen
+  wrappers:
+    custom:
+    - class: gymnasium.wrappers:FrameStackObservation
+      kwargs:
+        stack_size: 2
+seed: 0
+total_timesteps: 96
+num_envs: 2
+env_workers: 0
+eval_interval: 0
+eval_episodes: 2
+eval_deterministic: true
+eval_epsilon: 0.0
+eval_max_steps: 10
+log_interval: 18
+log_info: []
+checkpoint_interval: 0
+device: cpu
+threads: 1
+compile: false

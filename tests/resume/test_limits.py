@@ -1,0 +1,89 @@
+"""What cannot work on this machine, or could not be read back, is refused before it starts."""
+
+import errno
+import os
+import resource
+from pathlib import Path
+
+import pytest
+
+from rl_runner import InputError, memory, train
+from tests.resume.harness import outcome_of, refusal_of, train_through, train_until, walk_config
+
+
+@pytest.mark.parametrize(
+    ("overrides", "named", "estimate"),
+    [
+        ("algo.buffer_capacity=1e12 total_timesteps=1e12", "algo.buffer_capacity", "40,000.0 GB"),
+        ("algo.hidden_sizes=[1000000,1000000]", "algo.hidden_sizes", "20,000.1 GB"),
+        ("algo.batch_size=1e12", "a batch", "252,000.0 GB"),
+    ],
+)
+def test_what_cannot_fit_in_memory_is_refused_with_the_estimate(
+    cli, experiment, overrides, named, estimate
+):
+    message = cli.refusal(f"{experiment} {overrides}")
+    assert named in message
+    assert estimate in message
+
+
+def test_a_rollout_that_cannot_fit_in_memory(workdir):
+    with pytest.raises(InputError, match=r"GB is for the rollout \(algo.num_steps"):
+        train(walk_config("ppo", "run", {"num_steps": 10**12}))
+    assert list(workdir.iterdir()) == []
+
+
+def test_replay_is_counted_only_as_far_as_the_run_fills_it(cli):
+    run = train_through(walk_config("dqn", "run", {"buffer_capacity": 10**12}))
+    assert "GB" in refusal_of(cli, run, "resume run_dir=run total_timesteps=1e12")
+
+
+def test_the_limits_of_a_container_and_of_ulimit_count(workdir, write, monkeypatch):
+    write("unlimited", "max\n")
+    write("limited", "2000000\n")
+    files = [workdir / name for name in ("absent", "unlimited", "limited")]
+    monkeypatch.setattr(memory, "_control_group_limits", lambda: files)
+    assert memory.memory_limit() == 2_000_000
+    monkeypatch.setattr(resource, "getrlimit", lambda kind: (1_000_000, -1))
+    assert memory.memory_limit() == 1_000_000
+
+
+@pytest.mark.parametrize(
+    ("override", "named"),
+    [
+        ("device=cuda:99", "Use device=cpu"),
+        ("env.id=Nowhere-v0", "no env Nowhere-v0"),
+        ("env.continous=true", "env.continuous?"),
+        ("algo.gamma=2", "at most 1"),
+    ],
+)
+def test_a_run_that_cannot_start_leaves_no_folder(cli, experiment, override, named):
+    assert named in cli.refusal(f"{experiment} {override}")
+
+
+@pytest.mark.parametrize("key", ["run_dir", "output_dir"])
+def test_a_folder_that_cannot_be_written(cli, experiment, monkeypatch, key):
+    def denied(path):  # permissions would not stop root
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+
+    Path("locked").mkdir()
+    monkeypatch.setattr(Path, "touch", denied)
+    message = cli.refusal(f"--config experiment.yaml {key}=locked")
+    assert f"{key}: the folder" in message
+    assert "Permission denied" in message
+
+
+@pytest.mark.parametrize(
+    ("note", "named"), [("x" * 1_000_000, "too large"), ("???", "env.note")], ids=["large", "???"]
+)
+def test_a_config_that_resuming_could_not_read_is_refused(workdir, note, named):
+    with pytest.raises(InputError, match=named):
+        train(walk_config("dqn", "run", env_kwargs={"note": note}))
+    assert list(workdir.iterdir()) == []
+
+
+def test_awkward_values_survive_config_yaml(workdir, straight):
+    note = ["${seed}", r"C:\${x}\\${y}", "1e3", "no", "é\n", float("nan"), 1e-7, {3: None}]
+    config = walk_config("dqn", "run", env_kwargs={"note": note})
+    train_until(config, 52)
+    assert outcome_of(train_through(config)) == straight
