@@ -12,7 +12,7 @@ from rl_runner.algorithms.base import Algorithm
 from rl_runner.compilation import Compilation, decide
 from rl_runner.config import TrainConfig
 from rl_runner.envs.factory import make_env
-from rl_runner.envs.scenario import Phase, scenario_for
+from rl_runner.envs.scenario import PHASES, Phase, scenario_for
 from rl_runner.envs.wrappers import frame_stack_of, with_wrapper_defaults
 from rl_runner.errors import InputError
 from rl_runner.memory import estimate_memory, require_memory
@@ -83,6 +83,7 @@ def make_plan(config: TrainConfig, runs_here: bool = True) -> Plan:
         require_memory(needs)
     plan = _on_this_machine(config, observations.space, actions.space)
     require_evaluation_fits(plan)
+    _try_evaluation_env(config)
     compilation = Compilation()
     if runs_here:
         compilation = decide(plan.config, spec.trainer, plan.build_algorithm())
@@ -131,6 +132,16 @@ def require_evaluation_fits(plan: Plan) -> None:
                 f"The evaluation env's {name} space is {evaluated}, but the agent is trained for "
                 f"{trained}. Change env.evaluation or env.training so that they agree."
             )
+
+
+def _try_evaluation_env(config: TrainConfig) -> None:
+    """A bad value may fail only in a step: better now than at the first evaluation, hours in."""
+    training, evaluation = (scenario_for(config, phase) for phase in PHASES)
+    if evaluation.own_keys or training.own_keys:
+        with _probe(config, "evaluation") as env:
+            env.reset(seed=0)
+            env.action_space.seed(0)
+            env.step(env.action_space.sample())
 
 
 def _without_bounds(space: Space) -> list[Any]:

@@ -15,9 +15,9 @@ from rl_runner.algorithms.off_policy import (
 )
 from rl_runner.algorithms.optimizers import Adam
 from rl_runner.batches import ReplayBatch
-from rl_runner.imports import import_class
 from rl_runner.models.actors import TD3Actor
 from rl_runner.models.critics import TD3Critic
+from rl_runner.models.custom import custom_subclass
 from rl_runner.settings import setting
 from rl_runner.tensors import Observations, batch_size_of
 
@@ -66,11 +66,8 @@ class TD3(ContinuousAlgorithm[TD3Settings]):
 
     def build(self) -> TD3Actor:
         settings = self.settings
-        actor_type, critic_type = TD3Actor, TD3Critic
-        if settings.actor_type is not None:
-            actor_type = import_class(settings.actor_type, TD3Actor, "algo.actor_type")
-        if settings.critic_type is not None:
-            critic_type = import_class(settings.critic_type, TD3Critic, "algo.critic_type")
+        actor_type = custom_subclass("algo.actor_type", settings.actor_type, TD3Actor)
+        critic_type = custom_subclass("algo.critic_type", settings.critic_type, TD3Critic)
         self.actor = actor_type(
             self.build_actor_network(self.action_layout.size),
             settings.actor_has_target,

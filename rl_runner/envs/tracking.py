@@ -66,6 +66,7 @@ class TrackedEnv:
         self.actions += action.tobytes()
         self.length += 1
         observation, reward, terminated, truncated, info = self.env.step(action)
+        self.wrapped_score += float(reward)
         if not (terminated or truncated):
             return observation, reward, False, False, None
         # An env may write the next episode's first observation into the same array.
@@ -84,13 +85,16 @@ class TrackedEnv:
 
     def replay(self, state: dict[str, Any]) -> Any:
         """Play the saved game again. Returns its latest observation, or None if it went astray."""
+        try:
+            return self._play_again(state)
+        except Exception:  # it has changed, or refuses an action in a game that is not the same
+            return None
+
+    def _play_again(self, state: dict[str, Any]) -> Any:
         observation = self.reset(state["seed"])
         if state["generators"] is not None:
             start = RandomState(json.loads(state["generators"]), state["emulator"].tobytes())
-            try:
-                restore(self.env.unwrapped, start)
-            except (AttributeError, KeyError, TypeError, ValueError):  # the env has changed since
-                return None
+            restore(self.env.unwrapped, start)
             observation, _ = self.env.reset()
             self._begin_game(start)
         space = self.env.action_space
@@ -104,7 +108,7 @@ class TrackedEnv:
 
     def _begin_game(self, start: RandomState | None) -> None:
         self.start = start
-        self.actions, self.length = bytearray(), 0
+        self.actions, self.length, self.wrapped_score = bytearray(), 0, 0.0
 
     def _restart(self, info: dict[str, Any]) -> Restart:
         numbers = info_numbers(info, self.info_names)
@@ -119,7 +123,8 @@ class TrackedEnv:
         return Restart(observation, episode)
 
     def _fingerprint(self) -> list[Any]:
-        return [self.keeper.score, capture(self.env.unwrapped).generators_as_text()]
+        generators = capture(self.env.unwrapped).generators_as_text()
+        return [self.keeper.score, self.wrapped_score, generators]
 
 
 def info_numbers(info: Mapping[str, Any], names: Sequence[str]) -> dict[str, float]:

@@ -1,13 +1,16 @@
 """The user's own networks, named in the config, and checked against what will call them."""
 
 import inspect
-from typing import Any
+from collections.abc import Collection
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from rl_runner.errors import InputError
 from rl_runner.imports import import_class
+
+M = TypeVar("M", bound=nn.Module)
 
 
 class SeparateCritics(nn.Module):
@@ -40,6 +43,16 @@ def custom_critics(
     return SeparateCritics(critics)
 
 
+def custom_subclass(key: str, reference: str | None, base: type[M]) -> type[M]:
+    """The user's subclass of `base`, which is made with the same arguments, or else `base`."""
+    if reference is None:
+        return base
+    subclass = import_class(reference, base, key)
+    _, *names = inspect.signature(base.__init__).parameters
+    _require_parameters(key, reference, subclass.__init__, names)
+    return subclass
+
+
 def _build(
     key: str,
     reference: str,
@@ -64,7 +77,7 @@ def _build(
     return network.train()
 
 
-def _require_parameters(key: str, reference: str, method: Any, names: dict[str, int]) -> None:
+def _require_parameters(key: str, reference: str, method: Any, names: Collection[str]) -> None:
     try:
         inspect.signature(method).bind("self", *names)
     except TypeError:

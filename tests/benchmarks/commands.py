@@ -21,7 +21,8 @@ from stable_baselines3.common.noise import NormalActionNoise
 
 noise = NormalActionNoise(np.zeros(1), np.full(1, 0.1))
 TD3("MlpPolicy", "Pendulum-v1", learning_rate=1e-3, gamma=0.98, buffer_size=200_000, seed=0,
-    learning_starts=10_000, action_noise=noise, policy_kwargs={"net_arch": [400, 300]}).learn(20_000)
+    learning_starts=10_000, action_noise=noise, policy_kwargs={"net_arch": [400, 300]},
+).learn(20_000)
 """
 
 

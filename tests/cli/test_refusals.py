@@ -116,3 +116,10 @@ def test_a_run_is_never_written_over(cli):
     before = run.config, run.record, run.rows(), run.weights()
     assert "run_dir" in cli.refusal(f"{TD3} seed=1 run_dir=first")
     assert (run.config, run.record, run.rows(), run.weights()) == before
+
+
+def test_an_evaluation_env_that_cannot_step_fails_before_training(cli, workdir):
+    outcome = cli.small("algo=td3 env=pendulum env.evaluation.g=abc")
+    assert outcome.status == 1
+    assert "pendulum.py" in outcome.stderr
+    assert not list(workdir.iterdir())

@@ -66,3 +66,8 @@ class Pushy(TD3Actor):
 class Optimist(TD3Critic):
     def get_bellman_target(self, batch, next_actions):
         return torch.full_like(batch.rewards, 42)
+
+
+class Demanding(TD3Critic):
+    def __init__(self, network, temperature):
+        super().__init__(network)

@@ -77,3 +77,8 @@ def test_what_is_of_the_wrong_kind_is_never_called(cli, workdir, key, name):
 )
 def test_a_network_that_does_not_fit_is_told_what_would(cli, override, named):
     assert named in cli.refusal(f"algo=td3 {TRAIN} total_timesteps=1 {override}")
+
+
+def test_a_subclass_that_cannot_be_made_is_refused_with_the_signature(cli):
+    message = cli.refusal(f"algo=td3 {TRAIN} algo.critic_type={MINE}:Demanding")
+    assert "__init__(self, network)" in message
