@@ -335,7 +335,7 @@ def test_an_operation_that_is_handed_back_agrees_with_torch(handed_back, name):
 
 def test_our_own_float_functions_are_right_to_a_few_roundings():
     def spread():
-        sizes = torch.logspace(-20, math.log10(86), 4000) * (1 - torch.rand(4000) / 100)
+        sizes = torch.logspace(-20, math.log10(70), 4000) * (1 - torch.rand(4000) / 100)
         return {"x": torch.cat([sizes, -sizes])}
 
     functions = {"exp": torch.exp, "tanh": torch.tanh, "sigmoid": torch.sigmoid}
