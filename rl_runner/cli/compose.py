@@ -41,6 +41,8 @@ class Request:
     mode: str
     keys: dict[str, Any]
     preset: str | None
+    is_literal: bool = False
+    """No value is an interpolation, so none follows another key."""
 
     def require_only(self, *names: str) -> None:
         if others := [key for key in self.keys if key not in names]:
@@ -82,6 +84,8 @@ class Composer(ConfigLoaderImpl):
 
     def compose(self, overrides: Sequence[str], run_mode: RunMode = RunMode.RUN) -> DictConfig:
         self._check_group_choices(overrides)
+        if "mode=resume" in overrides:  # these are for the launcher that the sweep's folder names
+            overrides = [w for w in overrides if not w.lstrip("+~").startswith("hydra.launcher.")]
         with hydra_errors_as_input_errors():
             return self.load_configuration(self.config_name, list(overrides), run_mode)
 
@@ -91,7 +95,9 @@ class Composer(ConfigLoaderImpl):
             composed = self.compose([*overrides, "preset=none"])
         keys: Any = OmegaConf.to_container(composed)
         hydra = keys.pop("hydra")
-        keys = resolve_interpolations(merge(self.file_keys or {}, keys))
+        keys = merge(self.file_keys or {}, keys)
+        is_literal = "${" not in repr([keys, hydra["run"]["dir"]])
+        keys = resolve_interpolations(keys)
         for group in ("protocol", "preset"):
             if group in keys:
                 raise InputError(
@@ -106,7 +112,7 @@ class Composer(ConfigLoaderImpl):
                 keys[key] = str(keys[key])
         preset = hydra["runtime"]["choices"].get("preset")
         exists = preset != "none" and preset in group_options("preset", self.config_dir)
-        return Request(keys.pop("mode", "train"), keys, preset if exists else None)
+        return Request(keys.pop("mode", "train"), keys, preset if exists else None, is_literal)
 
     def _open(self, override: str) -> str:
         key = override.partition("=")[0].lstrip("+")

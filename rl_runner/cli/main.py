@@ -4,9 +4,13 @@ import os
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from rl_runner.cli.usage import settings_table, usage
 from rl_runner.errors import InputError
+
+if TYPE_CHECKING:
+    from rl_runner.cli.compose import Composer, Request
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -39,20 +43,32 @@ def _dispatch(arguments: Namespace) -> int:
         inspect(composer, arguments)
         return 0
     if arguments.multirun or "hydra.mode=MULTIRUN" in overrides:
-        from rl_runner.cli.sweeps.sweep import sweep
-
-        return sweep(composer, overrides)
+        return _sweep(composer, overrides, None)
     request = composer.request(overrides)
     if request.resumes_a_sweep():
-        from rl_runner.cli.sweeps.sweep import resume_sweep
-
-        return resume_sweep(composer, overrides, [request])
-    if any(word.lstrip("+").startswith("hydra/launcher=submitit") for word in overrides):
+        return _sweep(composer, overrides, request)
+    if _names_submitit(overrides):
         raise InputError("Hydra uses a launcher only for a sweep. Add -m, even for one job.")
     from rl_runner.cli.modes import run_mode
 
     run_mode(request)
     return 0
+
+
+def _names_submitit(overrides: list[str]) -> bool:
+    return any(word.lstrip("+").startswith("hydra/launcher=submitit") for word in overrides)
+
+
+def _sweep(composer: "Composer", overrides: list[str], resumed: "Request | None") -> int:
+    from rl_runner.cli.sweeps.process import DriverProcess
+
+    # First, so that both processes import torch at the same time.
+    with DriverProcess(runs_jobs=not _names_submitit(overrides)) as driver:
+        from rl_runner.cli.sweeps.sweep import resume_sweep, sweep
+
+        if resumed is None:
+            return sweep(driver, composer, overrides)
+        return resume_sweep(driver, composer, overrides, [resumed])
 
 
 def _print_algorithm_help(section: dict) -> None:

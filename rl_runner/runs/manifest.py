@@ -1,6 +1,7 @@
 """sweep.json: every job of a sweep, so that those that never began can still be resumed."""
 
 import json
+import re
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -32,10 +33,22 @@ def read_manifest(folder: Path) -> Manifest | None:
         contents = json.loads(path.read_text(encoding="utf-8-sig"))
         version = contents["format_version"]
         require_known_format(version, path)
-        return Manifest(dict(contents["jobs"]), list(contents["launcher"]))
+        manifest = Manifest(dict(contents["jobs"]), list(contents["launcher"]))
+        if not _is_well_formed(manifest):
+            raise ValueError
+        return manifest
     except InputError:
         raise
     except (OSError, KeyError, TypeError, ValueError):
         raise InputError(
             f"{path} is damaged. Delete it, and repeat the sweep's command with this run_dir."
         ) from None
+
+
+def _is_well_formed(manifest: Manifest) -> bool:
+    return all(isinstance(word, str) for word in manifest.launcher) and all(
+        re.fullmatch(r"[\w.-]*-seed\d+", name)
+        and isinstance(entry["config"], dict)
+        and isinstance(entry["preset"], str | None)
+        for name, entry in manifest.jobs.items()
+    )

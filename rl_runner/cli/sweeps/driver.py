@@ -16,6 +16,7 @@ from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig
 
 from rl_runner.cli.compose import Composer, hydra_version_base
+from rl_runner.cli.sweeps.expansion import is_optuna
 from rl_runner.cli.sweeps.job import Channel, Job, JobState
 from rl_runner.config import TrainConfig
 from rl_runner.errors import InputError
@@ -34,12 +35,17 @@ class Order:
     """None leaves the choice of jobs to a tuner."""
     uses_submitit: bool
     is_on_cluster: bool
+    command: list[str]
 
-    def __call__(self, config: DictConfig) -> float:
+    def __call__(self, config: DictConfig) -> float | None:
         from rl_runner.cli.sweeps.execution import run_job
 
+        sys.orig_argv = self.command  # which run.json records
         job = self._trial() if self.jobs is None else self.jobs[config.job]
-        return math.nan if job is None else run_job(job, self.channel, self.uses_submitit)
+        score = math.nan if job is None else run_job(job, self.channel, self.uses_submitit)
+        if math.isnan(score) and is_optuna(HydraConfig.get().sweeper):
+            return None  # a failed trial, after which the study goes on; NaN would end it
+        return score
 
     def _trial(self) -> Job | None:
         hydra = HydraConfig.get()
@@ -51,6 +57,13 @@ class Order:
             return None
         name = run_name(config, f"trial{hydra.job.num}")
         return Job(name, config, request.preset).within(self.channel.folder)
+
+
+def drive_and_fork() -> None:
+    from rl_runner.cli.sweeps.workers import prepare_to_fork
+
+    prepare_to_fork()
+    drive()
 
 
 def drive() -> None:

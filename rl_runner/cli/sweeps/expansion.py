@@ -1,14 +1,18 @@
 """From a command line with lists of values to named jobs."""
 
 import hashlib
+import re
 from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import replace
+from typing import Any
 
 from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import IntervalSweep, Override, Transformer
 from omegaconf import DictConfig
 
-from rl_runner.cli.compose import Composer, hydra_errors_as_input_errors
+from rl_runner.cli.compose import Composer, Request, hydra_errors_as_input_errors
 from rl_runner.config import TrainConfig
 from rl_runner.errors import InputError
 from rl_runner.runs.folder import run_name, slug
@@ -20,6 +24,10 @@ _MOST_JOBS = 100_000
 def is_tuned(master: DictConfig) -> bool:
     """Whether a sweeper such as Optuna's chooses the jobs as it goes."""
     return not master.hydra.sweeper._target_.endswith("BasicSweeper")
+
+
+def is_optuna(sweeper: Any) -> bool:
+    return sweeper._target_.endswith("OptunaSweeper")
 
 
 def expand(
@@ -49,6 +57,24 @@ def expand(
             raise InputError("This sweep has no jobs: one of its lists or ranges is empty.")
         (jobs,) = BasicSweeper.split_arguments(task, None)
     return [list(job) for job in jobs], set(swept)
+
+
+def requests_of(composer: Composer, combinations: list[list[str]]) -> list[Request]:
+    """Composing is slow, so the seeds of a variant share it where nothing follows the seed."""
+    variants: dict[tuple[str, ...], Request] = {}
+    requests = []
+    for words in combinations:
+        seeds = [word for word in words if word.lstrip("+~").startswith("seed=")]
+        match = re.fullmatch(r"\+*seed=(0|[1-9][0-9]*)", seeds[0]) if len(seeds) == 1 else None
+        variant = tuple(word for word in words if word not in seeds)
+        if match and variant in variants:
+            first = variants[variant]
+            requests.append(replace(first, keys=deepcopy(first.keys) | {"seed": int(match[1])}))
+        else:
+            requests.append(composer.request(words))
+            if match and requests[-1].is_literal:
+                variants[variant] = requests[-1]
+    return requests
 
 
 def _values(override: Override) -> list[str]:

@@ -13,8 +13,13 @@ class Job:
     name: str
     config: TrainConfig
     preset: str | None
-    is_resumed: bool = False
-    """Its config is a checked change of the folder's, and need not equal it."""
+    listed: TrainConfig | None = None
+    """When resuming: the config as asked for, with every `auto` still open."""
+
+    @property
+    def is_resumed(self) -> bool:
+        """Its config is then a checked change of the folder's, and need not equal it."""
+        return self.listed is not None
 
     def within(self, folder: Path) -> "Job":
         return replace(self, config=replace(self.config, run_dir=str(folder / self.name)))

@@ -1,6 +1,6 @@
 """Which jobs a sweep's folder holds, and which of them still have to run. It writes nothing."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -40,21 +40,32 @@ class Roster:
                 self.skipped[str(error)] += 1
                 return
             self.pending.append(job)
-        self.manifest.jobs[job.name] = {"config": job.config.to_keys(), "preset": job.preset}
+        listed = job.listed or job.config
+        self.manifest.jobs[job.name] = {"config": listed.to_keys(), "preset": job.preset}
 
 
 def placed_jobs(jobs: list[Job], folder: Path | None, manifest: Manifest) -> list[Job]:
     """The command's jobs under the names that they have, or will have, in `folder`."""
-    known = {_identity(TrainConfig.from_keys(e["config"])): n for n, e in manifest.jobs.items()}
-    distinct = {_identity(job.config): job for job in jobs}  # seed=1,1 is one job
-    counts = Counter(job.name.lower() for job in distinct.values())
+    stems = {
+        _variant_of(TrainConfig.from_keys(entry["config"])): _stem(name)
+        for name, entry in manifest.jobs.items()
+    }
+    # seed=1,1 is one job.
+    distinct = {(_variant_of(job.config), job.config.seed): job for job in jobs}
+    claims: defaultdict[str, set[str]] = defaultdict(set)
+    for (variant, _), job in distinct.items():
+        claims[_stem(job.name).lower()].add(variant)
+    listed_stems = set(stems.values())
     placed = []
-    for identity, job in distinct.items():
-        name = distinguished(job.name, job.config) if counts[job.name.lower()] > 1 else job.name
-        job = replace(job, name=known.get(identity, name))
+    for (variant, seed), job in distinct.items():
+        if variant in stems:
+            job = replace(job, name=f"{stems[variant]}-seed{seed}")
+        elif len(claims[_stem(job.name).lower()]) > 1:
+            job = replace(job, name=distinguished(job.name, job.config))
         if folder is not None:
-            if identity not in known and job.name in manifest.jobs and not _has_begun(folder, job):
-                _refuse_difference(job, manifest.jobs[job.name]["config"])
+            is_foreign = variant not in stems and _stem(job.name) in listed_stems
+            if is_foreign and not _has_begun(folder, job):
+                _refuse_difference(job, folder, manifest)
             config_to_repeat(job.within(folder).config)
             job = job.within(folder)
         placed.append(job)
@@ -68,18 +79,20 @@ def resumed_jobs(
     jobs = {}
     for name, entry in manifest.jobs.items():
         listed = TrainConfig.from_keys(entry["config"])
-        job = Job(name, listed, entry["preset"]).within(folder)
+        asked = with_defaults(TrainConfig.from_keys(merge(listed.to_keys(), overrides)))
+        job = Job(name, asked, entry["preset"], listed=asked)
         if _has_begun(folder, job):
-            config = config_to_resume(RunFolder(folder / name), overrides)
+            job = replace(job, config=config_to_resume(RunFolder(folder / name), overrides))
         else:
-            config = with_defaults(TrainConfig.from_keys(merge(listed.to_keys(), overrides)))
-            allowed_changes(listed, config)
-        jobs[name] = replace(job, config=config, is_resumed=True).within(folder)
+            allowed_changes(listed, asked)
+        jobs[name] = job.within(folder)
     for job in list(jobs.values()):
         for seed in seeds:
-            config = replace(job.config, seed=seed)
-            name = f"{job.name.rpartition('-seed')[0]}-seed{config.seed}"
-            jobs.setdefault(name, Job(name, config, job.preset).within(folder))
+            config = replace(job.listed or job.config, seed=seed)
+            name = f"{_stem(job.name)}-seed{config.seed}"
+            if name not in jobs:
+                jobs[name] = Job(name, config, job.preset).within(folder)
+                config_to_repeat(jobs[name].config)
     return list(jobs.values())
 
 
@@ -87,16 +100,19 @@ def _has_begun(folder: Path, job: Job) -> bool:
     return RunFolder(folder / job.name).holds_files_of_a_run()
 
 
-def _refuse_difference(job: Job, listed: dict[str, Any]) -> None:
+def _refuse_difference(job: Job, folder: Path, manifest: Manifest) -> None:
+    """Jobs whose names differ only in the seed must differ in nothing else."""
+    name = next(name for name in manifest.jobs if _stem(name) == _stem(job.name))
+    listed = manifest.jobs[name]["config"] | {"seed": job.config.seed}
     changes = [f"{key}: {text}" for key, text in differences(listed, job.config.to_keys()).items()]
     raise InputError(
-        f"This sweep's folder lists {job.name} with another config ({'; '.join(changes[:5])}). "
-        "Choose another run_dir."
+        f"{folder} lists {name} with another config ({'; '.join(changes[:5])}).\n"
+        "Choose another run_dir, or go on with that sweep by mode=resume, which can add seeds."
     )
 
 
-def _identity(config: TrainConfig) -> str:
-    return f"{config.seed} {_variant_of(config)}"
+def _stem(name: str) -> str:
+    return name.rpartition("-seed")[0]
 
 
 def _variant_of(config: TrainConfig) -> str:

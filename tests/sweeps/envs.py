@@ -1,0 +1,58 @@
+"""An env that a test can hold up, or break, without changing anything that a run learns."""
+
+import ctypes
+import os
+import resource
+import sys
+import time
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import torch
+
+
+class Gated(gym.Env):
+    """Pays for guessing the sign of what it shows.
+
+    While the current folder has a file `hold-GATE`, it crawls from its 20th step on, and says so
+    with a file `held-GATE-PID`. `fault` is what goes wrong at its 5th step.
+    """
+
+    observation_space = gym.spaces.Box(-1, 1, (1,))
+    action_space = gym.spaces.Discrete(2)
+
+    def __init__(self, gate="none", fault="none"):
+        self.gate, self.fault, self.steps = gate, fault, 0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.age = 0
+        return self.draw(), {}
+
+    def step(self, action):
+        self.steps, self.age = self.steps + 1, self.age + 1
+        if self.steps == 5:
+            self.go_wrong()
+        if self.steps >= 20 and Path(f"hold-{self.gate}").exists():
+            Path(f"held-{self.gate}-{os.getpid()}").touch()
+            time.sleep(1.5)
+        reward = float(self.shown[0]) * (2 * int(action) - 1)
+        return self.draw(), reward, self.age == 4, False, {"threads": torch.get_num_threads()}
+
+    def draw(self):
+        self.shown = self.np_random.uniform(-1, 1, 1).astype(np.float32)
+        return self.shown
+
+    def go_wrong(self):
+        if self.fault == "print":
+            print("chatter of the env")
+        elif self.fault == "raise":
+            raise RuntimeError("the floor gave way")
+        elif self.fault == "sys_exit":
+            sys.exit(0)
+        elif self.fault == "os_exit":
+            os._exit(0)
+        elif self.fault == "segfault":
+            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+            ctypes.string_at(0)
