@@ -19,10 +19,19 @@ _LATEX = str.maketrans(
         "<": r"\textless{}",
         ">": r"\textgreater{}",
         "|": r"\textbar{}",
+        '"': r'\texttt{"}',
+        "`": r"\textasciigrave{}",
         "[": "{[}",  # at the start of a row, these two would belong to the line break before it
         "*": "{*}",
     }
 )
+# Shrinks a table that is wider than the text, and does nothing without graphicx.
+_LATEX_FIT = (
+    r"\providecommand{\resizebox}[3]{#3}"
+    r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
+)
+_LATEX_ROWS = 36  # a float cannot go on over a page
+_LONG_CELL = 24
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #222; background: #fff; max-width: 62rem;
        margin: 2rem auto; padding: 0 1rem; }
@@ -30,6 +39,7 @@ h1 { font-size: 1.5rem; overflow-wrap: anywhere; } h2 { font-size: 1.15rem; marg
 img { max-width: 100%; } div { overflow-x: auto; } p { color: #555; font-size: .9rem; }
 table { border-collapse: collapse; border-block: 2px solid #222; }
 th { border-bottom: 1px solid #222; } th, td { padding: .3rem .8rem; text-align: left; }
+.long { overflow-wrap: anywhere; min-width: 10rem; }
 .number { text-align: right; white-space: nowrap; font-variant-numeric: tabular-nums; }
 """
 
@@ -63,33 +73,35 @@ def to_markdown(tables: list[Table]) -> str:
 
 def to_latex(tables: list[Table]) -> str:
     def text(cell: str) -> str:
-        return _one_line(cell).translate(_LATEX)
+        return re.sub("-(?=-)", "-{}", _one_line(cell).translate(_LATEX))
 
-    lines = [r"% Needs \usepackage{booktabs}."]
+    lines = [r"% Needs \usepackage{booktabs}, and \usepackage{graphicx} to fit wide tables."]
     for table in tables:
         count = table.text_columns
-        lines += [
-            r"\begin{table}[ht]",
-            r"\centering",
-            rf"\caption{{{text(table.title)}. {text(table.note)}}}",
-            rf"\begin{{tabular}}{{{'l' * count}{'r' * (len(table.header) - count)}}}",
-            r"\toprule",
-            " & ".join(map(text, table.header)) + r" \\",
-            r"\midrule",
-        ]
-        for row in table.rows:
-            numbers = [cell.replace("-", "$-$") for cell in row[count:]]
-            lines.append(" & ".join([*map(text, row[:count]), *numbers]) + r" \\")
-        lines += [r"\bottomrule", r"\end{tabular}", r"\end{table}"]
+        for start in range(0, max(len(table.rows), 1), _LATEX_ROWS):
+            caption = f"{table.title}, continued." if start else f"{table.title}. {table.note}"
+            lines += [
+                r"\begin{table}[htbp]",
+                r"\centering",
+                rf"\caption{{{text(caption)}}}",
+                _LATEX_FIT,
+                rf"\begin{{tabular}}{{{'l' * count}{'r' * (len(table.header) - count)}}}",
+                r"\toprule",
+                " & ".join(map(text, table.header)) + r" \\",
+                r"\midrule",
+            ]
+            for row in table.rows[start : start + _LATEX_ROWS]:
+                numbers = [cell.replace("-", "$-$") for cell in row[count:]]
+                lines.append(" & ".join([*map(text, row[:count]), *numbers]) + r" \\")
+            lines += [r"\bottomrule", r"\end{tabular}}", r"\end{table}"]
     return "\n".join(lines) + "\n"
 
 
 def to_html(title: str, tables: list[Table], png: bytes, caption: str, png_width: int) -> str:
     def row(cells: list[str], tag: str, text_columns: int) -> str:
-        opening = [
-            f"<{tag}>" if n < text_columns else f'<{tag} class="number">' for n in range(len(cells))
-        ]
-        return "".join(f"{o}{escape(c)}</{tag}>" for o, c in zip(opening, cells, strict=True))
+        kinds = [' class="long"' * (len(cell) > _LONG_CELL) for cell in cells[:text_columns]]
+        kinds += [' class="number"'] * (len(cells) - text_columns)
+        return "".join(f"<{tag}{k}>{escape(c)}</{tag}>" for k, c in zip(kinds, cells, strict=True))
 
     picture = f"data:image/png;base64,{base64.b64encode(png).decode()}"
     lines = [
@@ -111,4 +123,4 @@ def to_html(title: str, tables: list[Table], png: bytes, caption: str, png_width
 
 
 def _one_line(text: str) -> str:
-    return re.sub(r"[\x00-\x1f]+", " ", text)
+    return re.sub(r"[\x00-\x1f\x7f]+", " ", text)

@@ -31,14 +31,17 @@ class Group:
 
     def text(self, key: str) -> str:
         value = self.settings.get(key, _UNSET)
-        return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        if isinstance(value, str) and not (key in self.settings and _looks_like_another(value)):
+            return value
+        return json.dumps(value, ensure_ascii=False, default=str)
 
 
 @dataclass
 class Study:
     groups: list[Group]
     varying_keys: list[str]
-    """Keys that differ for one algorithm on one env. Not those that follow from the two."""
+    """Keys that differ for one algorithm on one env, or in one env itself. Not those that follow
+    from the algorithm and the env, as a preset's do."""
     left_out: list[RunRecord]
 
 
@@ -56,13 +59,16 @@ def group_runs(runs: list[RunRecord]) -> Study:
             left_out.append(replace(run, status="repeated", reason=reason))
     members = ([seeds[seed] for seed in sorted(seeds)] for seeds in by_settings.values())
     groups = [Group(_without_seed(group[0]), group) for group in members]
-    keys_by_algo = _varying_keys(groups)
+    # A variant is still told from the others while they are unfinished.
+    keys_by_algo = _varying_keys([_without_seed(run) for run in runs if run.settings])
     for group in groups:
         keys = sorted(keys_by_algo[group.algo])
         details = ", ".join(f"{key.removeprefix('algo.')}={group.text(key)}" for key in keys)
         group.label = f"{group.algo} ({details})" if details else group.algo
-    varying = sorted(set().union(*keys_by_algo.values()))
-    groups.sort(key=lambda group: (group.env, group.algo, [_order(group, k) for k in varying]))
+    varying = sorted(set().union(*(keys_by_algo[group.algo] for group in groups)))
+    groups.sort(
+        key=lambda group: (group.env, group.algo, [_order(group.settings.get(k)) for k in varying])
+    )
     return Study(groups, varying, left_out)
 
 
@@ -70,18 +76,34 @@ def _without_seed(run: RunRecord) -> dict[str, Any]:
     return {key: value for key, value in run.settings.items() if key != "seed"}
 
 
-def _varying_keys(groups: list[Group]) -> dict[str, set[str]]:
-    cells = defaultdict(list)
-    for group in groups:
-        cells[group.algo, group.env].append(group.settings)
+def _varying_keys(runs: list[dict[str, Any]]) -> dict[str, set[str]]:
+    cells, envs = defaultdict(list), defaultdict(list)
+    for settings in runs:
+        cells[settings["algo.name"], settings["env.id"]].append(settings)
+        envs[settings["env.id"]].append({k: v for k, v in settings.items() if k.startswith("env.")})
+    of_env = {env: _differing_keys(sections) for env, sections in envs.items()}
     varying: dict[str, set[str]] = defaultdict(set)
-    for (algo, _), cell in cells.items():
-        for key in set().union(*cell):
-            if len({repr(settings.get(key, ...)) for settings in cell}) > 1:
-                varying[algo].add(key)
+    for (algo, env), cell in cells.items():
+        varying[algo] |= _differing_keys(cell) | of_env[env]
     return varying
 
 
-def _order(group: Group, key: str) -> tuple[bool, Any]:
-    value = group.settings.get(key)
-    return (False, value) if isinstance(value, int | float) else (True, group.text(key))
+def _differing_keys(runs: list[dict[str, Any]]) -> set[str]:
+    keys = set().union(*runs)
+    return {key for key in keys if len({repr(settings.get(key, ...)) for settings in runs}) > 1}
+
+
+def _looks_like_another(text: str) -> bool:
+    """Without its quotes, the text "1" would give its group the name of the number's."""
+    try:
+        json.loads(text)
+    except ValueError:
+        return text == _UNSET
+    return True
+
+
+def _order(value: Any) -> tuple[int, Any]:
+    """Numbers by their size, also inside lists."""
+    if isinstance(value, int | float):
+        return 0, value
+    return (1, list(map(_order, value))) if isinstance(value, list) else (2, str(value))

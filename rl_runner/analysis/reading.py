@@ -13,9 +13,10 @@ import yaml
 from rl_runner.config import flatten
 from rl_runner.errors import InputError
 from rl_runner.runs.folder import RunFolder
-from rl_runner.runs.manifest import read_manifest
+from rl_runner.runs.manifest import MANIFEST_NAME, read_manifest
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # OmegaConf takes twenty times as long
+_IDENTITY = {"algo.name": str, "env.id": str, "seed": int}
 
 
 @dataclass
@@ -40,36 +41,81 @@ def read_runs(root: Path) -> list[RunRecord]:
         children[:] = sorted(name for name in children if not name.startswith("."))
         if real in visited:
             children.clear()
-        elif "run.json" in files or ("config.yaml" in files and "metrics.jsonl" in files):
+        elif _is_run(folder):
             children.clear()
             records.append(_read_run(folder, _name(folder, root)))
-        elif manifest := read_manifest(folder):
-            waiting = [job for job in manifest.jobs if not (folder / job / "run.json").exists()]
-            records += [RunRecord(_name(folder / job, root), "not started") for job in waiting]
+        elif MANIFEST_NAME in files:
+            records += _jobs_not_started(folder, root)
         visited.add(real)
     return sorted(records, key=lambda record: record.name)
 
 
+def _is_run(folder: Path) -> bool:
+    def has(name: str) -> bool:
+        return os.path.exists(folder / name)
+
+    return has("run.json") or (has("config.yaml") and has("metrics.jsonl"))
+
+
 def _name(folder: Path, root: Path) -> str:
-    return folder.name if folder == root else folder.relative_to(root).as_posix()
+    name = folder.name if folder == root else folder.relative_to(root).as_posix()
+    return os.fsencode(name).decode(errors="replace")  # a folder's name need not be UTF-8
+
+
+def _jobs_not_started(sweep: Path, root: Path) -> list[RunRecord]:
+    try:
+        manifest = read_manifest(sweep)
+    except InputError as error:
+        return [_unreadable(_name(sweep / MANIFEST_NAME, root), error, sweep)]
+    folders = [sweep / job for job in manifest.jobs] if manifest else []
+    return [RunRecord(_name(job, root), "not started") for job in folders if not _is_run(job)]
 
 
 def _read_run(path: Path, name: str) -> RunRecord:
     folder = RunFolder(path)
     try:
-        record = folder.read_record()
-        settings = flatten(yaml.load(folder.config_path.read_bytes(), _LOADER))
-        run = RunRecord(name, record["status"], record["reason"] or "", record["global_step"])
-        run.settings = {key: settings[key] for key in ("algo.name", "env.id", "seed")} | settings
+        if not (record := folder.read_record()):
+            raise InputError("It has no run.json.")
+        reason, step = str(record.get("reason") or ""), record["global_step"]
+        run = RunRecord(name, record["status"], reason, step, _read_settings(folder))
+        run.curve = _read_curve(folder)
         if run.status == "finished":
-            run.score = float(record["metrics"]["eval_return_mean"])
-    except (InputError, OSError, yaml.YAMLError, AttributeError, KeyError, TypeError) as error:
-        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).split("\n")[0]
-        return RunRecord(name, "unreadable", cause.replace(f"{folder.path}{os.sep}", ""))
+            if not _is_number(score := record["metrics"].get("eval_return_mean")):
+                raise InputError("run.json has no last evaluation.")
+            run.score = run.curve[step] = float(score)
+    except InputError as error:
+        return _unreadable(name, error, folder.path)
+    return run
+
+
+def _unreadable(name: str, error: InputError, folder: Path) -> RunRecord:
+    return RunRecord(name, "unreadable", str(error).replace(f"{folder}{os.sep}", ""))
+
+
+def _read_settings(folder: RunFolder) -> dict[str, Any]:
+    try:
+        settings = flatten(yaml.load(folder.config_path.read_bytes(), _LOADER))
+    except OSError as error:
+        raise InputError(f"config.yaml cannot be read: {error.strerror}.") from None
+    except (yaml.YAMLError, AttributeError, RecursionError, ValueError):
+        raise InputError("config.yaml is damaged.") from None
+    for key, kind in _IDENTITY.items():
+        if not isinstance(settings.get(key), kind):
+            raise InputError(f"config.yaml has no {key}.")
+    return settings
+
+
+def _read_curve(folder: RunFolder) -> dict[int, float]:
+    curve = {}
     with suppress(OSError), folder.metrics_path.open("rb") as file:
         for line in file:
             if b'"eval_return_mean"' in line:
-                with suppress(ValueError):  # the half line of a run that was killed
+                with suppress(KeyError, TypeError, ValueError):  # as the last of a killed run
                     row = json.loads(line)
-                    run.curve[row["global_step"]] = row["eval_return_mean"]
-    return run
+                    if _is_number(row["global_step"]) and _is_number(row["eval_return_mean"]):
+                        curve[row["global_step"]] = row["eval_return_mean"]
+    return curve
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, int | float) and math.isfinite(value)

@@ -12,6 +12,7 @@ from rl_runner.analysis.statistics import (
     PAIR_RESAMPLES,
     RESAMPLES,
     Estimate,
+    interquartile_mean,
     iqm_with_interval,
     mean_with_interval,
     probability_of_improvement,
@@ -19,6 +20,9 @@ from rl_runner.analysis.statistics import (
 
 _MOST_VARIANTS_IN_PAIRS = 10
 _NO_INTERVAL = "One seed gives no interval."
+
+Variants = dict[str, dict[str, list[float]]]
+"""Scores, by the variant's label and then by env."""
 
 
 @dataclass
@@ -38,12 +42,17 @@ class Table:
 
 def build_tables(study: Study) -> list[Table]:
     """The summary, even if it is empty, and the other tables that have something to say."""
-    scores = _scores_on_every_env(study)
-    overall = _across_envs(study, scores)
-    ranked = sorted(scores, key=lambda label: -overall[label].value)
-    envs = len({group.env for group in study.groups})
+    scores: Variants = defaultdict(dict)
+    for group in study.groups:
+        scores[group.label][group.env] = group.scores
+    normalized = _normalized(scores)
+    overall = {
+        label: float(interquartile_mean(np.concatenate(list(tasks.values()))))
+        for label, tasks in normalized.items()
+    }
+    ranked = sorted(overall, key=lambda label: -overall[label])
     others = [
-        _aggregate_table(scores, {label: overall[label] for label in ranked if envs > 1}, study),
+        _aggregate_table({label: normalized[label] for label in ranked}),
         _improvement_table({label: scores[label] for label in ranked}),
         _left_out_table(study),
     ]
@@ -78,71 +87,68 @@ def _summary_table(study: Study) -> Table:
     )
 
 
-def _scores_on_every_env(study: Study) -> dict[str, list[list[float]]]:
-    """For each variant that has finished on all the envs, its scores on each."""
-    by_label = defaultdict(list)
-    for group in study.groups:  # they are sorted by env
-        by_label[group.label].append(group.scores)
-    envs = {group.env for group in study.groups}
-    return {label: scores for label, scores in by_label.items() if len(scores) == len(envs)}
-
-
-def _across_envs(study: Study, scores: dict[str, list[list[float]]]) -> dict[str, Estimate]:
+def _normalized(scores: Variants) -> Variants:
     pooled: dict[str, list[float]] = defaultdict(list)
-    for group in study.groups:
-        pooled[group.env] += group.scores
-    ranges = [(min(all_runs), max(all_runs)) for all_runs in pooled.values()]
+    for tasks in scores.values():
+        for env, task in tasks.items():
+            pooled[env] += task
+    ranges = {env: (min(all_runs), max(all_runs)) for env, all_runs in pooled.items()}
 
-    def normalized(task: list[float], low: float, high: float) -> list[float]:
+    def scaled(task: list[float], low: float, high: float) -> list[float]:
         return [(score - low) / (high - low) if high > low else 1.0 for score in task]
 
     return {
-        label: iqm_with_interval(*(normalized(t, *r) for t, r in zip(tasks, ranges, strict=True)))
+        label: {env: scaled(task, *ranges[env]) for env, task in tasks.items()}
         for label, tasks in scores.items()
     }
 
 
-def _aggregate_table(
-    scores: dict[str, list[list[float]]], overall: dict[str, Estimate], study: Study
-) -> Table:
-    counts = {label: [len(scores[label]), sum(map(len, scores[label]))] for label in overall}
-    is_partial = any(group.label not in scores for group in study.groups)
+def _aggregate_table(ranked: Variants) -> Table:
+    envs = len(set().union(*ranked.values()))
+    rows, records = [], []
+    for label, tasks in ranked.items():
+        if len(tasks) == envs > 1:
+            runs, iqm = sum(map(len, tasks.values())), iqm_with_interval(*tasks.values())
+            rows.append([label, str(envs), str(runs), _shown(iqm, 2)])
+            records.append([label, envs, runs, *iqm])
+    is_partial = len(rows) < len(ranked)
     return Table(
         "aggregate",
         "Across envs",
         "The IQM of normalised last evaluations: on each env, 0 is the lowest of all runs in this "
         "report and 1 the highest. In brackets is a 95% stratified bootstrap interval, from "
         f"{RESAMPLES:,} resamples of the seeds within each env. {_NO_INTERVAL}"
-        + " Variants that lack an env are not compared."
-        * is_partial,
+        + (" Variants that lack an env are not listed." if is_partial else ""),
         ["variant", "envs", "runs", "IQM"],
-        [[label, *map(str, counts[label]), _shown(iqm, 2)] for label, iqm in overall.items()],
+        rows,
         1,
         ["variant", "envs", "runs", "iqm", *_bounds("iqm")],
-        [[label, *counts[label], *iqm] for label, iqm in overall.items()],
+        records,
     )
 
 
-def _improvement_table(ranked: dict[str, list[list[float]]]) -> Table:
+def _improvement_table(ranked: Variants) -> Table:
     rows, records = [], []
     for pair in combinations(list(ranked)[:_MOST_VARIANTS_IN_PAIRS], 2):
-        counts = [sum(map(len, ranked[label])) for label in pair]
-        chance = probability_of_improvement(*(ranked[label] for label in pair))
-        rows.append([*pair, *map(str, counts), _shown(chance, 2)])
-        records.append([*pair, *counts, *chance])
+        if envs := [env for env in ranked[pair[0]] if env in ranked[pair[1]]]:
+            first, second = ([ranked[label][env] for env in envs] for label in pair)
+            counts = [len(envs), sum(map(len, first)), sum(map(len, second))]
+            chance = probability_of_improvement(first, second)
+            rows.append([*pair, *map(str, counts), _shown(chance, 2)])
+            records.append([*pair, *counts, *chance])
     is_cut = len(ranked) > _MOST_VARIANTS_IN_PAIRS
     return Table(
         "improvement",
         "Probability of improvement",
         "The chance that a run of X ends above a run of Y on the same env, with ties counting "
-        "half, averaged over envs. In brackets is a 95% stratified bootstrap interval, from "
-        f"{PAIR_RESAMPLES:,} resamples. {_NO_INTERVAL}"
+        "half, averaged over the envs that both have. In brackets is a 95% stratified bootstrap "
+        f"interval, from {PAIR_RESAMPLES:,} resamples. {_NO_INTERVAL}"
         + f" Only the {_MOST_VARIANTS_IN_PAIRS} variants with the highest IQM are paired."
         * is_cut,
-        ["X", "Y", "runs of X", "runs of Y", "P(X > Y)"],
+        ["X", "Y", "envs", "runs of X", "runs of Y", "P(X > Y)"],
         rows,
         2,
-        ["x", "y", "x_runs", "y_runs", "probability", *_bounds("probability")],
+        ["x", "y", "envs", "x_runs", "y_runs", "probability", *_bounds("probability")],
         records,
     )
 
@@ -167,5 +173,8 @@ def _digits_for(size: float) -> int:
 
 
 def _shown(estimate: Estimate, digits: int) -> str:
-    value, low, high = (None if number is None else f"{number:.{digits}f}" for number in estimate)
+    value, low, high = (
+        None if number is None else f"{round(number, digits) + 0.0:.{digits}f}"  # never -0.0
+        for number in estimate
+    )
     return f"{value}" if low is None else f"{value} [{low}, {high}]"
