@@ -1,16 +1,20 @@
 """The whole policy as a file that runs without this package."""
 
+import io
 import logging
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr
 from copy import deepcopy
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
+from gymnasium.spaces import Box
 from torch import Tensor, nn
+from torch.export import ExportedProgram
 
 from rl_runner.algorithms.base import Algorithm
 from rl_runner.errors import InputError, RunError
@@ -18,9 +22,11 @@ from rl_runner.imports import require_extra
 from rl_runner.randomness import Stream
 from rl_runner.runs.atomic import atomic_writer
 from rl_runner.runs.folder import make_folder
+from rl_runner.spaces import Leaf
 from rl_runner.tensors import torch_dtype
 
 CHECKED_OBSERVATIONS = 100
+_WIDEST_BOUNDS = 1e4
 
 Runner = Callable[[list[np.ndarray]], np.ndarray]
 
@@ -45,18 +51,24 @@ def export_policy(algorithm: Algorithm, folder: Path, export_format: object) -> 
     if export_format == "onnx":
         require_extra("onnx", "Export to ONNX", "onnx", "onnxscript", "onnxruntime")
     layout = algorithm.observation_layout
-    space = deepcopy(layout.space)
-    space.seed(0)
-    samples = [space.sample() for _ in range(CHECKED_OBSERVATIONS)]
-    columns = zip(*map(layout.split, samples), strict=True)
-    inputs = [np.array(c, leaf.space.dtype) for c, leaf in zip(columns, layout.leaves, strict=True)]
+    inputs = [_samples(leaf, seed) for seed, leaf in enumerate(layout.leaves)]
+    rows = layout.empty(CHECKED_OBSERVATIONS)
+    for name, samples in zip(rows.dtype.names or [""], inputs, strict=True):
+        (rows[name] if name else rows)[...] = samples
     with algorithm.policy.frozen():
-        expected = algorithm.policy.choose(layout.stack(samples), Stream(0, "export"))
+        expected = algorithm.policy.choose(rows, Stream(0, "export"))
     with tempfile.TemporaryDirectory() as scratch, _quietly():
         trial = Path(scratch, f"policy.{export_format}")
-        run = _write(algorithm, [torch.tensor(leaf[:2]) for leaf in inputs], trial)
-        # Neither batch has the traced size.
-        actions = [run([leaf[part] for leaf in inputs]) for part in (slice(1), slice(1, None))]
+        try:
+            run = _write(algorithm, [torch.tensor(leaf[:2]) for leaf in inputs], trial)
+            # Neither batch has the traced size.
+            actions = [run([leaf[part] for leaf in inputs]) for part in (slice(1), slice(1, None))]
+        except Exception as error:  # the exporters share no class, and each error runs to pages
+            raise RunError(
+                f"the policy cannot be exported as {export_format}. A network of your own must "
+                "take any batch size, and not branch on its tensors' values. The exporter says:\n"
+                f"{_gist(error)}"
+            ) from error
         _require_agreement(np.concatenate(actions), expected)
         path = make_folder(folder, "run_dir") / trial.name
         with atomic_writer(path) as file:
@@ -64,13 +76,57 @@ def export_policy(algorithm: Algorithm, folder: Path, export_format: object) -> 
     return path
 
 
+def _samples(leaf: Leaf, seed: int) -> np.ndarray:
+    space: Any = deepcopy(leaf.space)
+    if isinstance(space, Box) and space.dtype.kind != "b":
+        # Bounds such as float32's largest number mean "none", and values near them overflow.
+        low, high = space.low.astype(float), space.high.astype(float)
+        middle, is_wide = np.clip(0, low, high), high / 2 - low / 2 > _WIDEST_BOUNDS / 2
+        low = np.where(is_wide, np.maximum(low, middle - 3), low).astype(space.dtype)
+        high = np.where(is_wide, np.minimum(high, middle + 3), high).astype(space.dtype)
+        space = Box(low, high, dtype=space.dtype)
+    space.seed(seed)
+    return np.array([space.sample() for _ in range(CHECKED_OBSERVATIONS)], space.dtype)
+
+
+def _trace(algorithm: Algorithm, example: list[Tensor], shapes: Any) -> ExportedProgram:
+    """With only the tensors that acting reads: no target network, critic or noise scale."""
+    module = _Exported(algorithm).eval()
+    program = torch.export.export(module, tuple(example), dynamic_shapes=shapes)
+    signature = program.graph_signature
+    stored = {**signature.inputs_to_parameters, **signature.inputs_to_buffers}
+    tensors: dict[str, Tensor] = dict(module.named_parameters(remove_duplicate=False))
+    tensors |= dict(module.named_buffers(remove_duplicate=False))
+    read = {
+        id(tensors.get(stored[node.name]))
+        for node in program.graph.nodes
+        if node.name in stored and node.users
+    }
+    for name, tensor in tensors.items():
+        if id(tensor) not in read:  # a plain attribute is not stored, and still has its shape
+            owner, _, attribute = name.rpartition(".")
+            holder = module.get_submodule(owner)
+            if attribute not in vars(holder):
+                delattr(holder, attribute)
+                setattr(holder, attribute, tensor.detach())
+    program = torch.export.export(module, tuple(example), dynamic_shapes=shapes)
+    for part in program.graph_module.modules():
+        for node in part.graph.nodes if isinstance(part, torch.fx.GraphModule) else ():
+            _forget_source(node.meta)
+    return program
+
+
+def _forget_source(notes: dict[str, Any]) -> None:
+    """The exporters note which line made each node, with its file's path on this machine."""
+    for key in [key for key in notes if key.endswith("stack_trace")]:
+        del notes[key]
+
+
 def _write(algorithm: Algorithm, example: list[Tensor], path: Path) -> Runner:
     """Returns what runs the file that it wrote."""
     batch = torch.export.Dim("batch")
     shapes = (tuple({0: batch} for _ in example),)
-    program = torch.export.export(
-        _Exported(algorithm).eval(), tuple(example), dynamic_shapes=shapes
-    )
+    program = _trace(algorithm, example, shapes)
     if path.suffix == ".pt2":
         torch.export.save(program, path)
         module = torch.export.load(path).module()
@@ -79,16 +135,17 @@ def _write(algorithm: Algorithm, example: list[Tensor], path: Path) -> Runner:
     import onnxruntime
 
     names = [leaf.name for leaf in algorithm.observation_layout.leaves]
-    torch.onnx.export(
+    converted: Any = torch.onnx.export(
         program,
-        f=path,
         input_names=names,
         output_names=["action"],
         dynamic_shapes=shapes,
         dynamo=True,
-        external_data=False,
         verbose=False,
     )
+    for node in converted.model.graph.all_nodes():
+        _forget_source(node.metadata_props)
+    converted.save(path, external_data=False)
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
     return lambda leaves: session.run(None, dict(zip(names, leaves, strict=True)))[0]
 
@@ -107,13 +164,19 @@ def _require_agreement(actions: np.ndarray, expected: np.ndarray) -> None:
         raise RunError("the exported policy does not give the agent's actions, so it was not kept.")
 
 
+def _gist(error: BaseException) -> str:
+    while error.__cause__ is not None:
+        error = error.__cause__
+    return f"{type(error).__name__}: " + str(error).strip().partition("\n")[0]
+
+
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """The exporters warn at length about their own internals."""
+    """The exporters warn at length about their own internals, and print a graph that fails."""
     before = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), redirect_stderr(io.StringIO()):
             warnings.simplefilter("ignore")
             yield
     finally:
