@@ -3,6 +3,7 @@
 import itertools
 import os
 import sys
+from collections.abc import Iterator
 from ctypes.util import find_library
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +15,7 @@ import numpy as np
 from rl_runner.config import TrainConfig
 from rl_runner.envs.factory import recipe_for
 from rl_runner.envs.scenario import scenario_for
-from rl_runner.errors import InputError
+from rl_runner.errors import InputError, RunError
 from rl_runner.imports import require_extra
 from rl_runner.runs.folder import make_folder
 
@@ -42,23 +43,24 @@ class Studio:
         self.recipe, self.folder, self.stem = recipe_for(drawn), folder, stem
         self.env_count = min(config.num_envs, config.eval_episodes)
         self.env_numbers = itertools.count()
-        self.files: list[Path] = []
 
     def make_env(self) -> gym.Env:
         try:
             env = self.recipe.make()
-        except InputError as error:
+        except (InputError, TypeError) as error:  # without render_mode, it has been made before
             raise InputError(
-                f"video=true needs an env with render_mode='rgb_array'. {error}"
+                f"video=true needs an env that takes render_mode='rgb_array', and "
+                f"{self.recipe.scenario.id} does not: {error}"
             ) from None
         return _Camera(env, self, itertools.count(next(self.env_numbers), self.env_count))
 
 
 class _Camera(gym.Wrapper):
-    def __init__(self, env: gym.Env, studio: Studio, episodes: Any) -> None:
+    def __init__(self, env: gym.Env, studio: Studio, episodes: Iterator[int]) -> None:
         super().__init__(env)
         self.studio, self.episodes = studio, episodes
         self.encoder: Any = None
+        self.shape: tuple[int, ...] = ()
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         from imageio_ffmpeg import write_frames
@@ -66,22 +68,22 @@ class _Camera(gym.Wrapper):
         self._cut()
         start = self.env.reset(seed=seed, options=options)
         frame, studio = self._frame(), self.studio
-        path = (
-            make_folder(studio.folder, "run_dir")
-            / f"{studio.stem}-episode{next(self.episodes)}.mp4"
-        )
-        studio.files.append(path)
+        path = make_folder(studio.folder, "run_dir")
+        path /= f"{studio.stem}-episode{next(self.episodes)}.mp4"
         rate = self.metadata.get("render_fps") or _DEFAULT_FRAMES_PER_SECOND
         if (atari := studio.recipe.wrappers.atari) is not None:
             rate = 60 / atari.frame_skip
         self.encoder = write_frames(path, frame.shape[1::-1], fps=rate, macro_block_size=1)
+        self.shape = frame.shape
         self.encoder.send(None)
         self.encoder.send(frame)
         return start
 
     def step(self, action: Any) -> Any:
         outcome = self.env.step(action)
-        self.encoder.send(self._frame())
+        if (frame := self._frame()).shape != self.shape:
+            raise RunError("the env's frames changed size within an episode, and a video's cannot.")
+        self.encoder.send(frame)
         return outcome
 
     def close(self) -> None:
@@ -106,13 +108,12 @@ class _Camera(gym.Wrapper):
                 f"MuJoCo cannot draw here ({error}). Without a display it needs OSMesa or EGL: "
                 "on Debian or Ubuntu, install libosmesa6."
             ) from None
-        if not isinstance(frame, np.ndarray) or frame.ndim != 3 or frame.shape[2] != 3:
+        is_picture = isinstance(frame, np.ndarray) and frame.ndim == 3 and frame.shape[2] == 3
+        if not is_picture or frame.dtype.kind not in "iu":
             raise InputError(
                 f"video=true needs {env_id}'s render() to give [height, width, 3] bytes."
             )
-        padding = [
-            (0, frame.shape[0] % 2),
-            (0, frame.shape[1] % 2),
-            (0, 0),
-        ]  # H.264's sides are even
-        return np.ascontiguousarray(np.pad(frame, padding, mode="edge"), np.uint8)
+        height, width, _ = frame.shape
+        if height % 2 or width % 2:  # H.264's sides are even
+            frame = np.pad(frame, [(0, height % 2), (0, width % 2), (0, 0)], mode="edge")
+        return np.ascontiguousarray(frame, np.uint8)

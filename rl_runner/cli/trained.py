@@ -1,5 +1,6 @@
 """`mode=eval` and `mode=export`: they read a checkpoint, and change nothing that training wrote."""
 
+import secrets
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
@@ -38,7 +39,7 @@ def evaluate_checkpoint(request: Request) -> None:
     algorithm = plan.build_algorithm()
     load_policy(algorithm, checkpoint)
     say(f"Evaluating {path} ({config.algo}, step {checkpoint['global_step']:,})")
-    stem = f"{slug(path.stem)}-{datetime.now():%Y%m%d-%H%M%S}"
+    stem = f"{slug(path.stem)}-{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
     studio = Studio(plan.config, (run_dir or path.parent) / "videos", stem) if video else None
     metrics = evaluate(algorithm, plan.config, make=studio.make_env if studio else None)
     say(f"{describe_evaluation(metrics)}, of {metrics['eval_length_mean']:.1f} steps on average")
