@@ -21,8 +21,8 @@ from tests.tiny_envs import ALGORITHMS_AND_KINDS, tiny_config
 onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
 
-# These algorithms are exported below too, with other spaces.
-LEFT_FOR_SLOW = [("a2c", "bounded"), ("ppo", "discrete"), ("dqn", "discrete"), ("sac", "bounded")]
+# The default tests export these algorithms with other spaces.
+LEFT_FOR_SLOW = ["dqn", "ppo", "sac"]
 VECTOR, LARGEST = Box(-3, 3, (3,)), np.finfo(np.float32).max
 SPACES = {
     "discrete": (VECTOR, Discrete(4)),
@@ -126,7 +126,10 @@ def slow(*values):
 
 @pytest.mark.parametrize(
     ("algo", "kind"),
-    [slow(*pair) if pair in LEFT_FOR_SLOW else pair for pair in ALGORITHMS_AND_KINDS],
+    [
+        slow(*pair) if pair[0] in LEFT_FOR_SLOW or pair == ("a2c", "discrete") else pair
+        for pair in ALGORITHMS_AND_KINDS
+    ],
 )
 def test_onnx_runtime_gives_the_actions_of_every_algorithm(make_agent, tmp_path, algo, kind):
     agent = make_agent(algo, kind, normalize_observations=kind == "bounded")
@@ -145,7 +148,7 @@ def test_onnx_runtime_gives_the_actions_of_every_algorithm(make_agent, tmp_path,
         ("ppo", "cells", "onnx"),
         slow("a2c", "switches", "onnx"),
         slow("td3", "whole numbers", "onnx"),
-        ("ppo", "no real bounds", "pt2"),
+        slow("ppo", "no real bounds", "pt2"),
     ],
 )
 def test_any_space_is_inside_the_file(make_agent, tmp_path, algo, name, export_format):
@@ -212,7 +215,7 @@ def test_the_command_writes_onnx_and_nothing_else(cli):
     [
         ("td3", "bounded", lambda actions: actions + 0.05),
         slow("td3", "bounded", lambda actions: actions.double()),
-        ("dqn", "discrete", lambda actions: actions.clamp(max=0)),
+        slow("dqn", "discrete", lambda actions: actions.clamp(max=0)),
     ],
 )
 def test_a_wrong_export_is_not_kept(make_agent, tmp_path, monkeypatch, algo, name, spoil):

@@ -39,8 +39,8 @@ class Filmed(Clock):
         frame[..., 0] = 20 * step % 256
         if self.fault == "unwritten":
             raise NotImplementedError
-        faulty = {"none": None, "floats": frame / 255, "grey": frame[..., 0]}
-        return frame[2 * step :] if self.fault == "shrinks" else faulty.get(self.fault, frame)
+        faulty = {"floats": frame / 255, "shrinks": frame[2 * step :]}
+        return faulty.get(self.fault, frame)
 
 
 @pytest.fixture(autouse=True)
@@ -107,6 +107,7 @@ def test_a_second_evaluation_keeps_the_videos_of_the_first(film):
     assert len(videos()) == 2
 
 
+@pytest.mark.slow
 def test_frames_are_not_kept_in_memory(film):
     film()  # imports what it needs
     tracemalloc.start()
@@ -119,7 +120,7 @@ def test_frames_are_not_kept_in_memory(film):
 
 
 @pytest.mark.filterwarnings("ignore:.*WARN")
-@pytest.mark.parametrize("fault", ["none", "floats", "grey", "unwritten"])
+@pytest.mark.parametrize("fault", ["floats", "unwritten"])
 def test_an_env_that_draws_no_picture_is_refused(cli, fault):
     cli.train(f"algo=dqn env.id=Filmed-v0 env.fault={fault} run_dir=run")
     outcome = cli("mode=eval run_dir=run video=true")

@@ -83,7 +83,7 @@ def to_latex(tables: list[Table]) -> str:
             lines += [
                 r"\begin{table}[htbp]",
                 r"\centering",
-                rf"\caption{{{text(caption)}}}",
+                rf"\caption{{{text(caption)}}}\medskip",
                 _LATEX_FIT,
                 rf"\begin{{tabular}}{{{'l' * count}{'r' * (len(table.header) - count)}}}",
                 r"\toprule",
