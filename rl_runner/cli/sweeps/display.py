@@ -17,6 +17,8 @@ from rl_runner.runtime.evaluation import describe_evaluation
 
 _SECONDS_BETWEEN_LINES = 30
 _MOST_BARS = 16
+_WIDTH_OF_A_BAR = 10
+_WIDTH_BESIDE_A_NAME = 50
 
 
 class SweepDisplay:
@@ -69,31 +71,45 @@ class SweepDisplay:
             self.note(f"{name}: {describe_evaluation(state.metrics)}")
             print_result(folder.path, folder.checkpoint("last"), state.metrics)
         elif state.status == "failed":
-            self.note(f"{name}: FAILED: {state.reason}\n  See {folder.log_path}")
+            reason = state.reason.removesuffix(f" in {folder.path}").replace("\n", "\n  ")
+            self.note(f"{name}: FAILED: {reason}\n  See {folder.log_path}")
         elif state.status == "interrupted" != before.status:
             self.note(f"{name}: stopped near step {state.step:,}")
 
     def _bars(self) -> Table:
         table = Table.grid(padding=(0, 2))
         running = [item for item in self.states.items() if item[1].status == "running"]
+        room = max(self.live.console.width - _WIDTH_BESIDE_A_NAME, 12)
         for name, state in running[:_MOST_BARS]:
             steps = f"{state.step:,}/{state.total:,}" if state.total else "starting"
             recent = "" if state.recent_return is None else f"return {state.recent_return:.1f}"
-            bar = ProgressBar(total=state.total or 1, completed=state.step, width=20)
-            table.add_row(Text(name, no_wrap=True, overflow="ellipsis"), bar, steps, recent)
+            bar = ProgressBar(total=state.total or 1, completed=state.step, width=_WIDTH_OF_A_BAR)
+            table.add_row(Text(_shortened(name, room)), bar, steps, recent)
         return table
 
     def _tally(self) -> str:
         running = [state for state in self.states.values() if state.status == "running"]
-        ended = self.count("finished") + self.count("failed")
         parts = [
             f"{self.count('finished')} of {self.total} jobs finished",
             f"{len(running)} running",
         ]
         if self.count("failed"):
             parts.append(f"{self.count('failed')} failed")
-        done = ended + sum(state.step / state.total for state in running if state.total)
-        if 0 < done < self.total:
-            left = (time.monotonic() - self.started) * (self.total - done) / done
+        # In whole jobs. A failed one, or the part that ran earlier, says nothing of the pace.
+        begun = [
+            state for state in self.states.values() if state.total and state.status != "failed"
+        ]
+        earlier = sum(state.first_step / state.total for state in begun)
+        done = self.count("finished") + sum(
+            state.step / state.total for state in begun if state.status != "finished"
+        )
+        if done > earlier and (rest := self.total - self.count("failed") - done) > 0:
+            left = (time.monotonic() - self.started) * rest / (done - earlier)
             parts.append(f"about {clock(left)} left")
         return ", ".join(parts)
+
+
+def _shortened(name: str, room: int) -> str:
+    """A name begins with the algorithm and ends with the seed, so its middle gives way."""
+    start = room // 3
+    return name if len(name) <= room else f"{name[:start]}…{name[start + 1 - room :]}"

@@ -151,6 +151,8 @@ class _JobReporter(Reporter):
         self.state.reason = text
 
     def progress(self, step: int, total: int, recent_return: float | None) -> None:
+        if not self.state.total:
+            self.state.first_step = step
         self.state.step, self.state.total, self.state.recent_return = step, total, recent_return
         if time.monotonic() >= self.next_state:
             self.next_state = time.monotonic() + _SECONDS_BETWEEN_STATES

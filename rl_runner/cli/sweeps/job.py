@@ -30,6 +30,7 @@ class JobState:
     status: str = "running"
     step: int = 0
     total: int = 0
+    first_step: int = 0
     recent_return: float | None = None
     messages: list[str] = field(default_factory=list)
     reason: str = ""

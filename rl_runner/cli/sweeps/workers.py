@@ -12,7 +12,7 @@ from importlib import import_module
 from typing import Any
 
 import cloudpickle
-from joblib import ParallelBackendBase, register_parallel_backend
+from joblib import parallel  # type: ignore[import-untyped]
 
 from rl_runner.runtime.machine import available_cores
 
@@ -31,17 +31,17 @@ def prepare_to_fork() -> None:
         with suppress(ImportError):
             import_module(name)
     gc.freeze()  # or each fork's first collection would copy every page
-    register_parallel_backend("loky", _Forks)  # Hydra's launcher asks for no other name
+    parallel.register_parallel_backend("loky", _Forks)  # Hydra's launcher asks for no other name
 
 
-class _Forks(ParallelBackendBase):
+class _Forks(parallel.ParallelBackendBase):
     supports_retrieve_callback = True
 
     def effective_n_jobs(self, n_jobs: int | None) -> int:
         count = 1 if n_jobs is None else n_jobs
         return max(available_cores() + 1 + count, 1) if count < 0 else count
 
-    def configure(self, n_jobs: int = 1, parallel: Any = None, **others: Any) -> int:
+    def configure(self, n_jobs: int = 1, **others: Any) -> int:
         count = self.effective_n_jobs(n_jobs)
         context = multiprocessing.get_context("fork")
         self.pool = ProcessPoolExecutor(count, context, _end_with, (os.getpid(),))

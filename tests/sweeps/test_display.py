@@ -1,0 +1,32 @@
+"""The one display of a sweep, fed with states as its jobs would publish them."""
+
+import re
+import sys
+from types import SimpleNamespace
+
+from rl_runner.cli.sweeps import display
+from rl_runner.cli.sweeps.job import Channel, JobState
+
+
+def test_bars_tell_long_names_apart_and_the_estimate_counts_only_this_sitting(
+    tmp_path, monkeypatch, capsys
+):
+    now = SimpleNamespace(monotonic=lambda: 0)
+    monkeypatch.setattr(display, "time", now)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    for name, value in {"COLUMNS": "80", "TERM": "xterm", "NO_COLOR": "1"}.items():
+        monkeypatch.setenv(name, value)
+    channel = Channel(tmp_path, "token")
+    for seed in (1, 2):
+        state = JobState(step=6_000_000, total=10**7, first_step=5_000_000, recent_return=-1234.5)
+        channel.publish(f"td3-pendulum-{'x' * 80}-seed{seed}", state)
+    channel.publish("broken", JobState("failed", reason="[bold]no"))
+    with display.SweepDisplay(channel, 3) as shown:
+        now.monotonic = lambda: 60
+        shown.refresh()
+        shown.refresh()
+    text = capsys.readouterr().err
+    bars = re.findall(r"td3-\S+…x+-seed(\d) .* 6,000,000/10,000,000 +return -1234.5", text)
+    assert set(bars) == {"1", "2"}
+    assert "0 of 3 jobs finished, 2 running, 1 failed, about 0:04:00 left" in text
+    assert text.count("broken: FAILED: [bold]no") == 1
