@@ -47,3 +47,11 @@ def test_the_readmes_commands_run(cli, pytestconfig):
         outcome = cli("", *words, *(SMALL_BUDGET if trains(words) else []))
         assert outcome.status == 0, f"{shlex.join(words)}\n{outcome.stderr}"
         assert outcome.stdout, shlex.join(words)
+
+
+def test_the_readmes_config_trains(cli, pytestconfig, write):
+    readme = (pytestconfig.rootpath / "README.md").read_text(encoding="utf-8")
+    (text,) = re.findall(r"```yaml\n(.*?)```", readme, re.DOTALL)
+    write("pong.yaml", text)
+    env = cli.train("--config pong.yaml").config["env"]
+    assert env["evaluation"]["repeat_action_probability"] == 0.25

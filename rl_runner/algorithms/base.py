@@ -32,7 +32,7 @@ def kernel(method: Kernel) -> Kernel:
 
     It takes and returns tensors, or tuples and dicts of them, and may change the algorithm's own
     tensors in place. Its Python runs only when it is traced: it must not count, draw from NumPy,
-    or branch on a tensor's value.
+    assign attributes, write to its arguments, or branch on a value that changes.
     """
 
     @wraps(method)
