@@ -57,7 +57,7 @@ def legend(axes):
 
 
 def test_a_real_run_reads_as_a_synthetic_one(cli, workdir):
-    run = cli.train("algo=dqn env=cartpole total_timesteps=48 eval_interval=12 run_dir=real")
+    run = cli.train("algo=dqn env.id=CartPole-v1 total_timesteps=48 eval_interval=12 run_dir=real")
     returns = run.values("eval_return_mean")
     write_run(workdir / "made", returns, algo="dqn", env="CartPole-v1", steps=48)
     outcome = cli("mode=report run_dir=real")
