@@ -1,6 +1,7 @@
 """One side of the benchmark, as a process that trains for a burst each time it reads a line."""
 
 import json
+import os
 import resource
 import sys
 import time
@@ -92,8 +93,6 @@ def run_baseline(workload, library, settings):
         policy, arguments["policy_kwargs"] = "CnnPolicy", {}  # its encoder has the 512 units
     else:
         env, policy = make_vec_env(workload.env_id, workload.num_envs, seed=0), "MlpPolicy"
-    if library == "sbx" and workload.algo == "dqn":
-        arguments["policy_kwargs"] = {"n_units": settings["hidden_sizes"][0]}
     model = getattr(import_module(library), workload.algo.upper())(
         policy, env, seed=0, device="cpu", **arguments
     )
@@ -103,6 +102,7 @@ def run_baseline(workload, library, settings):
 if __name__ == "__main__":
     name, side, output_dir, settings = sys.argv[1:]
     torch.set_num_threads(1)
+    os.chdir(output_dir)  # MuJoCo leaves a log in the current folder
     if side in ("eager", "native"):
         run_ours(WORKLOADS[name], side == "native", output_dir)
     else:
