@@ -6,17 +6,21 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from rl_runner.api import (
         A2C,
+        DDPG,
         DQN,
         PPO,
         SAC,
         TD3,
         NoisyDQN,
+        Rainbow,
         load,
         train,
         train_a2c,
+        train_ddpg,
         train_dqn,
         train_noisy_dqn,
         train_ppo,
+        train_rainbow,
         train_sac,
         train_td3,
     )
@@ -27,6 +31,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "A2C",
+    "DDPG",
     "DQN",
     "PPO",
     "SAC",
@@ -34,6 +39,7 @@ __all__ = [
     "Callback",
     "InputError",
     "NoisyDQN",
+    "Rainbow",
     "RunError",
     "TrainConfig",
     "TrainResult",
@@ -41,9 +47,11 @@ __all__ = [
     "load_config",
     "train",
     "train_a2c",
+    "train_ddpg",
     "train_dqn",
     "train_noisy_dqn",
     "train_ppo",
+    "train_rainbow",
     "train_sac",
     "train_td3",
 ]

@@ -161,12 +161,20 @@ class NoisyDQN(Agent):
     _algo = "noisy_dqn"
 
 
+class Rainbow(Agent):
+    _algo = "rainbow"
+
+
 class SAC(Agent):
     _algo = "sac"
 
 
 class TD3(Agent):
     _algo = "td3"
+
+
+class DDPG(Agent):
+    _algo = "ddpg"
 
 
 def _managed_class(algo: str) -> type[Agent]:
@@ -199,9 +207,17 @@ def train_noisy_dqn(config: TrainConfig, callbacks: Sequence[Callback] = ()) -> 
     return NoisyDQN(config).learn(callbacks)
 
 
+def train_rainbow(config: TrainConfig, callbacks: Sequence[Callback] = ()) -> TrainResult:
+    return Rainbow(config).learn(callbacks)
+
+
 def train_sac(config: TrainConfig, callbacks: Sequence[Callback] = ()) -> TrainResult:
     return SAC(config).learn(callbacks)
 
 
 def train_td3(config: TrainConfig, callbacks: Sequence[Callback] = ()) -> TrainResult:
     return TD3(config).learn(callbacks)
+
+
+def train_ddpg(config: TrainConfig, callbacks: Sequence[Callback] = ()) -> TrainResult:
+    return DDPG(config).learn(callbacks)

@@ -14,9 +14,20 @@ class ReplayBatch(NamedTuple):
     actions: Tensor
     """[batch] indices, or [batch, action_size] in [-1, 1]."""
     rewards: Tensor
+    """The discounted sum over the n steps to `next_observations`."""
     next_observations: Observations
     discounts: Tensor
-    """gamma, or 0 where the episode terminated. A time limit keeps gamma."""
+    """gamma^n, or 0 where the episode terminated. A time limit keeps gamma^n."""
+    weights: Tensor | None = None
+    """[batch] importance weights, if the batch was drawn by priority."""
+
+
+class Prioritization(NamedTuple):
+    """How an algorithm wants its replay drawn by priority."""
+
+    priority_exponent: float
+    importance_exponent: float
+    """At the start. It rises to 1 over the run."""
 
 
 class RolloutBatch(NamedTuple):

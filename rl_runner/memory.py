@@ -15,6 +15,7 @@ from rl_runner.spaces import ActionLayout, ObservationLayout
 
 _COPIES_OF_A_WEIGHT = 5  # itself, its target, its gradient and Adam's two moments
 _COPIES_OF_AN_ACTIVATION = 3
+_BYTES_OF_A_PRIORITY = 9  # with its share of the sums above it
 
 
 def estimate_memory(
@@ -38,13 +39,15 @@ def estimate_memory(
             values["batch_size"],
         )
         stored = row // frame_stack if observations.images else 2 * row
+        stored += _BYTES_OF_A_PRIORITY * values.get("prioritized", 0)
         buffer = {"the replay buffer (algo.buffer_capacity)": steps * (stored + rest)}
     sizes = [
         encoded_size(observations),
         *settings.hidden_sizes,
-        sum(actions.counts) or actions.size,
+        (sum(actions.counts) or actions.size) * values.get("n_atoms", 1),
     ]
     networks = 1 + values.get("n_critics", isinstance(settings, OnPolicySettings))
+    networks += values.get("dueling", 0)
     weights = networks * sum(inputs * outputs for inputs, outputs in pairwise(sizes))
     activations = batch_size * (row + networks * sum(sizes))
     return {

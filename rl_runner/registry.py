@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from rl_runner.algorithms import A2C, DQN, PPO, SAC, TD3, NoisyDQN
+from rl_runner.algorithms import A2C, DDPG, DQN, PPO, SAC, TD3, NoisyDQN, Rainbow
 from rl_runner.algorithms.base import Algorithm, AlgorithmSettings
 from rl_runner.algorithms.on_policy import OnPolicyAlgorithm
 from rl_runner.errors import InputError, did_you_mean
@@ -41,8 +41,10 @@ _SPECS = {
         AlgorithmSpec("a2c", A2C),
         AlgorithmSpec("dqn", DQN),
         AlgorithmSpec("noisy_dqn", NoisyDQN),
+        AlgorithmSpec("rainbow", Rainbow),
         AlgorithmSpec("sac", SAC),
         AlgorithmSpec("td3", TD3),
+        AlgorithmSpec("ddpg", DDPG),
     )
 }
 

@@ -20,6 +20,8 @@ LINES = {
     "A2C": "algo=a2c env=cartpole num_envs=2",
     "DQN": f"algo=dqn env=cartpole {REPLAY}",
     "NoisyDQN": f"algo=noisy_dqn env=cartpole {REPLAY}",
+    "Rainbow": f"algo=rainbow env=cartpole {REPLAY}",
+    "DDPG": f"algo=ddpg env=pendulum {REPLAY}",
     "SAC": f"algo=sac env=pendulum {REPLAY}",
     "TD3": f"algo=td3 env=pendulum {REPLAY}",
 }
@@ -160,8 +162,8 @@ def test_an_agent_whose_run_dir_was_refused_is_not_called_trained(write, workdir
 
 
 def test_the_low_level_names_are_public():
-    algorithms = "PPO A2C DQN NoisyDQN SAC TD3 UpdateResult ReplayBatch RolloutBatch"
-    losses = "ppo_loss a2c_loss dqn_loss sac_loss td3_loss"
+    algorithms = "PPO A2C DQN NoisyDQN Rainbow SAC TD3 DDPG UpdateResult ReplayBatch RolloutBatch"
+    losses = "ppo_loss a2c_loss dqn_loss rainbow_loss sac_loss td3_loss"
     models = "NoisyLinear MLPQNetwork MLPNoisyQNetwork Actor CriticEnsemble TD3Actor TD3Critic"
     public = {rl_runner.algorithms: f"{algorithms} {losses}", rl_runner.models: models}
     for module, names in public.items():

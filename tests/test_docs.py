@@ -33,7 +33,8 @@ def test_links_lead_somewhere(page):
 
 @pytest.mark.parametrize("spec", registry.list_algorithm_specs(), ids=lambda spec: spec.name)
 def test_every_setting_of_an_algorithm_is_listed(spec):
-    text = "".join(text_of(DOCS / "algorithms" / f"{name}.md") for name in ("README", spec.name))
+    pages = ["README", spec.name, *["td3"] * (spec.name == "ddpg")]
+    text = "".join(text_of(DOCS / "algorithms" / f"{name}.md") for name in pages)
     assert [item.name for item in fields(spec.settings) if f"`{item.name}`" not in text] == []
 
 

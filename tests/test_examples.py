@@ -10,6 +10,8 @@ SCRIPTS = [
     ("a2c", "cartpole"),
     ("dqn", "cartpole"),
     ("noisy_dqn", "cartpole"),
+    ("rainbow", "cartpole"),
+    ("ddpg", "pendulum"),
     ("sac", "pendulum"),
     ("td3", "pendulum"),
 ]

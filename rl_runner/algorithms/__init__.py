@@ -2,9 +2,11 @@
 
 from rl_runner.algorithms.a2c import A2C, a2c_loss
 from rl_runner.algorithms.base import UpdateResult, kernel
+from rl_runner.algorithms.ddpg import DDPG
 from rl_runner.algorithms.dqn import DQN, dqn_loss
 from rl_runner.algorithms.noisy_dqn import NoisyDQN
 from rl_runner.algorithms.ppo import PPO, ppo_loss
+from rl_runner.algorithms.rainbow import Rainbow, rainbow_loss
 from rl_runner.algorithms.sac import SAC, sac_loss
 from rl_runner.algorithms.td3 import TD3, td3_loss
 from rl_runner.batches import ReplayBatch, RolloutBatch
@@ -12,11 +14,13 @@ from rl_runner.settings import setting
 
 __all__ = [
     "A2C",
+    "DDPG",
     "DQN",
     "PPO",
     "SAC",
     "TD3",
     "NoisyDQN",
+    "Rainbow",
     "ReplayBatch",
     "RolloutBatch",
     "UpdateResult",
@@ -24,6 +28,7 @@ __all__ = [
     "dqn_loss",
     "kernel",
     "ppo_loss",
+    "rainbow_loss",
     "sac_loss",
     "setting",
     "td3_loss",

@@ -114,6 +114,8 @@ class Algorithm(Generic[SettingsT]):
     def advance(self, env_steps: int, progress: float) -> None:
         """Tell the algorithm the time: env steps so far, and the share of the run that is done."""
         self.env_steps = env_steps
+        # An extended run's share done steps back, and some schedules must not start again.
+        self.furthest_progress = max(self.furthest_progress, progress)
         if self.settings.learning_rate_schedule == "linear":
             self.learning_rate.fill_(self.settings.learning_rate * (1 - progress))
 

@@ -1,14 +1,13 @@
 """Noisy DQN: Fortunato et al. (2018), "Noisy Networks for Exploration"."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import torch
 from torch import Tensor
 
 from rl_runner.algorithms.base import kernel
 from rl_runner.algorithms.dqn import DQN, QLearningSettings
-from rl_runner.models.encoders import make_encoder
 from rl_runner.models.q_networks import MLPNoisyQNetwork
 from rl_runner.settings import setting
 from rl_runner.tensors import Observations, batch_size_of
@@ -18,23 +17,25 @@ from rl_runner.tensors import Observations, batch_size_of
 class NoisyDQNSettings(QLearningSettings):
     advice: ClassVar = dict.fromkeys(
         ("epsilon_start", "epsilon_end", "exploration_fraction"),
-        "Noisy DQN has no epsilon: it explores by weight noise, set with algo.sigma_init.",
+        "A noisy network has no epsilon: it explores by weight noise, set with algo.sigma_init.",
     )
 
     sigma_init: float = setting(0.5, "first weight noise, times 1/sqrt(inputs)", at_least=0)
 
 
-class NoisyDQN(DQN[NoisyDQNSettings]):
+SettingsT = TypeVar("SettingsT", bound=NoisyDQNSettings)
+
+
+class NoisyDQN(DQN[SettingsT]):
     """DQN's update on a noisy network, which explores in place of epsilon."""
 
-    settings_class = NoisyDQNSettings
+    settings_class: type = NoisyDQNSettings
 
     def build_network(self) -> MLPNoisyQNetwork:
-        encoder, size = make_encoder(self.observation_layout)
-        settings, actions = self.settings, self.action_layout.counts[0]
-        return MLPNoisyQNetwork(
-            size, actions, settings.hidden_sizes, settings.activation, encoder, settings.sigma_init
-        )
+        return MLPNoisyQNetwork(**self.network_arguments())
+
+    def network_arguments(self) -> dict[str, Any]:
+        return super().network_arguments() | {"sigma_init": self.settings.sigma_init}
 
     def explore(self, observations: Observations) -> Tensor:
         noise = self.network.draw_noise(self.exploration_noise, batch_size_of(observations))

@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 from typing import Literal, TypeVar
 
+import numpy as np
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rl_runner.algorithms.base import Algorithm, AlgorithmSettings
+from rl_runner.algorithms.base import Algorithm, AlgorithmSettings, require_shape
+from rl_runner.batches import Prioritization
 from rl_runner.models.critics import StackedCritics
 from rl_runner.models.custom import custom_actor, custom_critics
 from rl_runner.models.encoders import behind, make_encoder
@@ -29,6 +31,11 @@ class OffPolicySettings(AlgorithmSettings):
     gradient_steps: int = setting(1, "gradient steps in a round", at_least=1)
     tau: float = setting(0.005, "share of the way that a target network moves", above=0, at_most=1)
     loss: LossKind = setting("mse", "loss on the TD error: mse or huber")
+    n_step: int = setting(1, "env steps of rewards before bootstrapping", at_least=1, at_most=1000)
+
+    def prioritization(self) -> Prioritization | None:
+        """None: replay is drawn uniformly."""
+        return None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +53,9 @@ class OffPolicyAlgorithm(Algorithm[SettingsT]):
     def explore(self, observations: Observations) -> Tensor:
         """The actions to take while training."""
         raise NotImplementedError
+
+    def end_episodes(self, envs: np.ndarray) -> None:
+        """The masked rows of the next `explore` begin new episodes."""
 
 
 class ContinuousAlgorithm(OffPolicyAlgorithm[ContinuousSettingsT]):
@@ -73,7 +83,7 @@ class ContinuousAlgorithm(OffPolicyAlgorithm[ContinuousSettingsT]):
         return behind(encoder, network).to(self.device)
 
 
-def td_loss(values: Tensor, target: Tensor, kind: LossKind) -> Tensor:
+def td_loss(values: Tensor, target: Tensor, kind: LossKind, weights: Tensor | None) -> Tensor:
     """The mean loss of `values`, [batch], or the sum of such means for [critics, batch]."""
     if target.ndim != 1 or values.shape[-1] != len(target):
         raise ValueError(
@@ -81,6 +91,17 @@ def td_loss(values: Tensor, target: Tensor, kind: LossKind) -> Tensor:
             f"not {list(target.shape)}. Are the rewards and discounts [batch]?"
         )
     loss = functional.mse_loss if kind == "mse" else functional.huber_loss
+    if weights is not None:
+        losses = loss(values, target.expand_as(values), reduction="none")
+        return weighted_mean(losses.view(-1, len(target)).sum(dim=0), weights)
     if values.ndim == 1:
         return loss(values, target)
     return loss(values, target.expand_as(values), reduction="sum") / len(target)
+
+
+def weighted_mean(losses: Tensor, weights: Tensor | None) -> Tensor:
+    """The mean of [batch] losses, each times its importance weight."""
+    if weights is None:
+        return losses.mean()
+    require_shape(losses.shape, weights=weights)
+    return (weights * losses).mean()

@@ -42,7 +42,8 @@ def sac_critic_loss(
         next_values = critic.lowest_target(batch.next_observations, next_actions)
         target = batch.rewards + batch.discounts * (next_values - alpha * log_probs)  # [batch]
     values = critic(batch.observations, batch.actions)  # [critics, batch]
-    return {"critic_loss": 0.5 * td_loss(values, target, loss), "target_q_mean": target.mean()}
+    critic_loss = 0.5 * td_loss(values, target, loss, batch.weights)
+    return {"critic_loss": critic_loss, "target_q_mean": target.mean()}
 
 
 def sac_actor_loss(

@@ -1,11 +1,13 @@
 """TD3: Fujimoto et al. (2018), "Addressing Function Approximation Error"."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Literal
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from rl_runner.algorithms.action_noise import GaussianNoise, OrnsteinUhlenbeckNoise
 from rl_runner.algorithms.base import Metrics, UpdateResult, detached, kernel
 from rl_runner.algorithms.off_policy import (
     ContinuousAlgorithm,
@@ -32,6 +34,11 @@ class TD3Settings(ContinuousSettings):
     exploration_noise: float = setting(
         0.0, "deviation of the noise when acting, on actions in [-1, 1]", at_least=0
     )
+    noise_type: Literal["gaussian", "ou"] = setting(
+        "gaussian", "the noise when acting: gaussian, or ou for Ornstein-Uhlenbeck"
+    )
+    ou_theta: float = setting(0.15, "how hard ou noise is pulled back to 0", at_least=0, at_most=1)
+    ou_dt: float = setting(0.01, "the time that ou noise moves on by in a step", above=0, at_most=1)
     target_policy_noise: float = setting(
         0.2, "deviation of the noise on target actions, in [-1, 1]", at_least=0
     )
@@ -50,7 +57,8 @@ def td3_critic_loss(
         next_actions = actor.act_target(batch.next_observations, noise)
         target = critic.get_bellman_target(batch, next_actions)  # [batch]
     values = critic(batch.observations, batch.actions)  # [critics, batch]
-    return {"critic_loss": td_loss(values, target, loss), "target_q_mean": target.mean()}
+    critic_loss = td_loss(values, target, loss, batch.weights)
+    return {"critic_loss": critic_loss, "target_q_mean": target.mean()}
 
 
 def td3_loss(
@@ -78,11 +86,19 @@ class TD3(ContinuousAlgorithm[TD3Settings]):
         rate, limit = self.learning_rate, settings.max_grad_norm
         self.actor_optimizer = Adam(self.actor.parameters(), rate, limit)
         self.critic_optimizer = Adam(self.critic.parameters(), rate, limit)
+        stream, size = self.exploration_noise, self.action_layout.size
+        self.action_noise = (
+            OrnsteinUhlenbeckNoise(stream, size, settings.ou_theta, settings.ou_dt)
+            if settings.noise_type == "ou"
+            else GaussianNoise(stream, size)
+        )
         return self.actor
 
     def explore(self, observations: Observations) -> Tensor:
-        noise = self.exploration_noise.normal(batch_size_of(observations), self.action_layout.size)
-        return self.act_noisily(observations, noise)
+        return self.act_noisily(observations, self.action_noise.draw(batch_size_of(observations)))
+
+    def end_episodes(self, envs: np.ndarray) -> None:
+        self.action_noise.reset(envs)
 
     @kernel
     @torch.no_grad()

@@ -23,8 +23,9 @@ class PairStore:
     def end_episodes(self, slots: slice, envs: np.ndarray) -> None:
         """Each transition stands alone here."""
 
-    def take(self, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return self.observations.take(slots, 0), self.next_observations.take(slots, 0)
+    def take(self, slots: np.ndarray, last_slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The observations before `slots`, and those after `last_slots`."""
+        return self.observations.take(slots, 0), self.next_observations.take(last_slots, 0)
 
     def state_dict(self, size: int) -> dict[str, Any]:
         return {name: array_state(array[:size]) for name, array in vars(self).items()}
@@ -70,7 +71,11 @@ class FrameStore:
             self.last_frames.setdefault(slots.start + env, frames[env : env + 1].copy())
         self.next_depths[envs] = 0
 
-    def take(self, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def take(self, slots: np.ndarray, last_slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        before, after = self._take_pairs(slots)
+        return before, after if last_slots is slots else self._take_pairs(last_slots)[1]
+
+    def _take_pairs(self, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         rows, envs = np.divmod(slots, self.num_envs)
         steps = rows + (self.steps - 1 - rows) // self.rows * self.rows
         back = np.minimum(np.arange(self.stack - 1, -2, -1), self.depths[slots, None])

@@ -1,11 +1,13 @@
-"""A preallocated ring of transitions, sampled uniformly."""
+"""A preallocated ring of transitions, from which n-step batches are drawn."""
 
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
-from rl_runner.batches import ReplayBatch
+from rl_runner.batches import Prioritization, ReplayBatch
 from rl_runner.data.observation_stores import FrameStore, PairStore
+from rl_runner.data.samplers import PrioritizedSampler, UniformSampler
 from rl_runner.data.transitions import Transitions
 from rl_runner.randomness import Stream
 from rl_runner.spaces import ActionLayout, ObservationLayout
@@ -24,9 +26,17 @@ class ReplayBuffer:
         gamma: float,
         stream: Stream,
         frame_stack: int = 1,
+        n_step: int = 1,
+        prioritization: Prioritization | None = None,
     ) -> None:
         self.capacity = -(-capacity // num_envs) * num_envs
-        self.num_envs, self.gamma, self.stream = num_envs, gamma, stream
+        self.num_envs, self.gamma, self.n_step = num_envs, gamma, n_step
+        self.device = stream.device
+        self.sampler = (
+            UniformSampler(stream)
+            if prioritization is None
+            else PrioritizedSampler(stream, self.capacity, prioritization)
+        )
         self.added = 0
         self.store = (
             FrameStore(observations, self.capacity, num_envs, frame_stack)
@@ -37,6 +47,8 @@ class ReplayBuffer:
         self.rewards = np.zeros(self.capacity, np.float32)
         self.discounts = np.zeros(self.capacity, np.float32)
         self.ended = np.zeros(self.capacity, bool)
+        self._steps_ahead = np.arange(n_step)
+        self._powers_of_gamma = (gamma**self._steps_ahead).astype(np.float32)
 
     def __len__(self) -> int:
         return min(self.added, self.capacity)
@@ -45,6 +57,7 @@ class ReplayBuffer:
         slots = self._slots_at(self.added)
         self.added += self.num_envs
         self.store.add(slots, transitions)
+        self.sampler.add(slots)
         self.actions[slots] = actions
         self.rewards[slots] = transitions.rewards
         if transitions.any_ended:
@@ -61,34 +74,52 @@ class ReplayBuffer:
             self.ended[slots] |= envs
             self.store.end_episodes(slots, envs)
 
-    def sample(self, batch_size: int) -> ReplayBatch:
-        # Generator.integers takes three times as long for a small batch.
-        slots = (self.stream.generator.random(batch_size) * len(self)).astype(np.intp)
-        return self.take(slots)
+    def sample(self, batch_size: int, progress: float = 0.0) -> ReplayBatch:
+        """`progress` is the share of the run that is done."""
+        return self.take(*self.sampler.draw(batch_size, len(self), progress))
 
-    def take(self, slots: np.ndarray) -> ReplayBatch:
-        observations, next_observations = self.store.take(slots)
-        device = self.stream.device
+    def take(self, slots: np.ndarray, weights: Tensor | None = None) -> ReplayBatch:
+        if self.n_step == 1:
+            last_slots, rewards, discounts = slots, self.rewards[slots], self.discounts[slots]
+        else:
+            last_slots, rewards, discounts = self._look_ahead(slots)
+        observations, next_observations = self.store.take(slots, last_slots)
         return ReplayBatch(
-            to_tensors(observations, device),
-            to_tensors(self.actions.take(slots, 0), device),
-            to_tensors(self.rewards.take(slots), device),
-            to_tensors(next_observations, device),
-            to_tensors(self.discounts.take(slots), device),
+            to_tensors(observations, self.device),
+            to_tensors(self.actions.take(slots, 0), self.device),
+            to_tensors(rewards, self.device),
+            to_tensors(next_observations, self.device),
+            to_tensors(discounts, self.device),
+            weights,
         )
+
+    def _look_ahead(self, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each n-step return's last slot, sum of rewards and discount.
+
+        A return is cut short at its episode's end, and at the newest step.
+        """
+        ahead = (slots[:, None] + self._steps_ahead * self.num_envs) % self.capacity  # [batch, n]
+        stops = self.ended[ahead]
+        stops[:, -1] = True
+        newer_steps = (self.added - 1 - slots) % self.capacity // self.num_envs
+        last = np.minimum(stops.argmax(1), newer_steps)
+        factors = self._powers_of_gamma * (self._steps_ahead <= last[:, None])
+        rewards = np.einsum("ij,ij->i", self.rewards[ahead], factors)
+        last_slots = (slots + last * self.num_envs) % self.capacity
+        return last_slots, rewards, self._powers_of_gamma[last] * self.discounts[last_slots]
 
     def state_dict(self) -> dict[str, Any]:
         """Views of the filled rows: saving copies nothing."""
         return {
             "added": self.added,
-            "stream": self.stream.state_dict(),
+            "sampler": self.sampler.state_dict(len(self)),
             "store": self.store.state_dict(len(self)),
             **{name: array_state(array[: len(self)]) for name, array in self._arrays().items()},
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.added = state["added"]
-        self.stream.load_state_dict(state["stream"])
+        self.sampler.load_state_dict(state["sampler"])
         self.store.load_state_dict(state["store"])
         for name, array in self._arrays().items():
             load_array_state(array, state[name])

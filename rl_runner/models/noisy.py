@@ -1,9 +1,13 @@
 """The factorised noisy layer of Fortunato et al. (2018)."""
 
 import math
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
 
 import torch
 from torch import Tensor, nn
+
+from rl_runner.models.mlp import ACTIVATIONS
 
 
 class NoisyLinear(nn.Module):
@@ -34,3 +38,24 @@ class NoisyLinear(nn.Module):
         weight_noise = input_noise[:, None] * output_noise
         weight = torch.addcmul(self.weight_mu, self.weight_sigma, weight_noise)
         return inputs @ weight + torch.addcmul(self.bias_mu, self.bias_sigma, output_noise)
+
+
+class NoisyMLP(nn.Module):
+    """An MLP of noisy layers. They take their noise from `noise_start` to `noise_end`."""
+
+    def __init__(
+        self, sizes: Sequence[int], activation: str, sigma_init: float, noise_start: int
+    ) -> None:
+        super().__init__()
+        layers = [NoisyLinear(inputs, outputs, sigma_init) for inputs, outputs in pairwise(sizes)]
+        self.layers = nn.ModuleList(layers)
+        self.activation = ACTIVATIONS[activation]
+        bounds = list(accumulate((layer.noise_size for layer in layers), initial=noise_start))
+        self.noise_parts = [slice(start, end) for start, end in pairwise(bounds)]
+        self.noise_end = bounds[-1]
+
+    def forward(self, values: Tensor, noise: Tensor | None = None) -> Tensor:
+        for index, (layer, part) in enumerate(zip(self.layers, self.noise_parts, strict=True)):
+            inputs = self.activation(values) if index else values
+            values = layer(inputs, None if noise is None else noise[part])
+        return values

@@ -1,72 +1,107 @@
 """Networks that give one value for each discrete action."""
 
 from collections.abc import Sequence
-from itertools import pairwise
+from typing import Any
 
 from torch import Tensor, nn
 
 from rl_runner.models.mlp import ACTIVATIONS, MLP
-from rl_runner.models.noisy import NoisyLinear
+from rl_runner.models.noisy import NoisyMLP
 from rl_runner.models.policy import ActingNetwork
 from rl_runner.randomness import Stream
 from rl_runner.tensors import Observations
 
 
-class QNetwork(ActingNetwork):
-    """`forward(observations, noise)` gives [batch, actions]."""
+class MLPQNetwork(ActingNetwork):
+    """With an `encoder`, `observation_size` is the size of its output.
+
+    `dueling` (Wang et al., 2016) has the last hidden layer twice: in a stream for the state's
+    value, and in one for the actions' advantages.
+    """
+
+    outputs_per_action = 1
+
+    def __init__(
+        self,
+        observation_size: int,
+        num_actions: int,
+        hidden_sizes: Sequence[int] = (64, 64),
+        activation: str = "relu",
+        *,
+        encoder: nn.Module | None = None,
+        dueling: bool = False,
+    ) -> None:
+        super().__init__()
+        self.encoder, self.num_actions = encoder, num_actions
+        self.activation = ACTIVATIONS[activation]
+        sizes, width = [observation_size, *hidden_sizes], self.outputs_per_action
+        shared, own = (sizes[:-1], sizes[-2:]) if dueling else ([], sizes)
+        self.trunk = self._make_mlp(shared, activation) if len(shared) > 1 else None
+        self.action_stream = self._make_mlp([*own, num_actions * width], activation)
+        self.value_stream = self._make_mlp([*own, width], activation) if dueling else None
+
+    def forward(self, observations: Observations, noise: Tensor | None = None) -> Tensor:
+        """The actions' values, [batch, actions]."""
+        return self._outputs(observations, noise)
 
     def act(self, observations: Observations, noise: Tensor | None = None) -> Tensor:
         """The index of the best action, [batch]."""
         return self(observations, noise).argmax(dim=-1)
 
+    def _outputs(self, observations: Observations, noise: Tensor | None) -> Tensor:
+        features = observations if self.encoder is None else self.encoder(observations)
+        if self.trunk is not None:
+            features = self.activation(self._run(self.trunk, features, noise))
+        outputs = self._run(self.action_stream, features, noise)
+        if self.value_stream is None:
+            return outputs
+        advantages = outputs.unflatten(-1, (self.num_actions, self.outputs_per_action))
+        values = self._run(self.value_stream, features, noise).unsqueeze(-2)
+        return (values + advantages - advantages.mean(dim=-2, keepdim=True)).flatten(-2)
 
-class MLPQNetwork(QNetwork):
-    """With an `encoder`, `observation_size` is the size of its output."""
+    def _make_mlp(self, sizes: Sequence[int], activation: str) -> nn.Module:
+        return MLP(sizes, activation)
 
-    def __init__(
-        self,
-        observation_size: int,
-        num_actions: int,
-        hidden_sizes: Sequence[int] = (64, 64),
-        activation: str = "relu",
-        encoder: nn.Module | None = None,
-    ) -> None:
-        super().__init__()
-        self.encoder = encoder
-        self.mlp = MLP([observation_size, *hidden_sizes, num_actions], activation)
-
-    def forward(self, observations: Observations, noise: Tensor | None = None) -> Tensor:
-        return self.mlp(observations if self.encoder is None else self.encoder(observations))
+    def _run(self, mlp: nn.Module, inputs: Tensor, noise: Tensor | None) -> Tensor:
+        return mlp(inputs)
 
 
-class MLPNoisyQNetwork(QNetwork):
-    """MLPQNetwork with every dense layer a NoisyLinear."""
+class MLPNoisyQNetwork(MLPQNetwork):
+    """MLPQNetwork with every dense layer a NoisyLinear. `noise` is each layer's, in a row."""
 
-    def __init__(
-        self,
-        observation_size: int,
-        num_actions: int,
-        hidden_sizes: Sequence[int] = (64, 64),
-        activation: str = "relu",
-        encoder: nn.Module | None = None,
-        sigma_init: float = 0.5,
-    ) -> None:
-        super().__init__()
-        sizes = [observation_size, *hidden_sizes, num_actions]
-        layers = [NoisyLinear(inputs, outputs, sigma_init) for inputs, outputs in pairwise(sizes)]
-        self.encoder = encoder
-        self.layers = nn.ModuleList(layers)
-        self.activation = ACTIVATIONS[activation]
-        self.noise_sizes = [layer.noise_size for layer in layers]
-
-    def forward(self, observations: Observations, noise: Tensor | None = None) -> Tensor:
-        """`noise` is each layer's noise, one after another."""
-        values = observations if self.encoder is None else self.encoder(observations)
-        noises = None if noise is None else noise.split(self.noise_sizes)
-        for index, layer in enumerate(self.layers):
-            inputs = self.activation(values) if index else values
-            values = layer(inputs, None if noises is None else noises[index])
-        return values
+    def __init__(self, *arguments: Any, sigma_init: float = 0.5, **keywords: Any) -> None:
+        self.sigma_init, self.noise_size = sigma_init, 0
+        super().__init__(*arguments, **keywords)
 
     def draw_noise(self, stream: Stream, batch_size: int) -> Tensor:
-        return stream.normal(sum(self.noise_sizes))
+        return stream.normal(self.noise_size)
+
+    def _make_mlp(self, sizes: Sequence[int], activation: str) -> nn.Module:
+        mlp = NoisyMLP(sizes, activation, self.sigma_init, noise_start=self.noise_size)
+        self.noise_size = mlp.noise_end
+        return mlp
+
+    def _run(self, mlp: nn.Module, inputs: Tensor, noise: Tensor | None) -> Tensor:
+        return mlp(inputs, noise)
+
+
+class CategoricalQNetwork(MLPNoisyQNetwork):
+    """For each action, a distribution of the return over `atoms`. Its value is the mean."""
+
+    atoms: Tensor
+
+    def __init__(self, atoms: Tensor, **keywords: Any) -> None:
+        self.outputs_per_action = len(atoms)
+        super().__init__(**keywords)
+        self.register_buffer("atoms", atoms)
+
+    def forward(self, observations: Observations, noise: Tensor | None = None) -> Tensor:
+        return expected_values(self.logits(observations, noise), self.atoms)
+
+    def logits(self, observations: Observations, noise: Tensor | None = None) -> Tensor:
+        """[batch, actions, atoms]"""
+        return self._outputs(observations, noise).unflatten(-1, (self.num_actions, len(self.atoms)))
+
+
+def expected_values(logits: Tensor, atoms: Tensor) -> Tensor:
+    return (logits.softmax(dim=-1) * atoms).sum(dim=-1)

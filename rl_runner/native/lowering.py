@@ -126,6 +126,17 @@ def _spread(name: str, out: View, x: View, dim: Any = None, **rest: Any) -> Stat
     ]
 
 
+@_lowers("_softmax")
+def _softmax(name: str, out: View, x: View, dim: int, **_: Any) -> Statements:
+    largest, total = (_temporary_over(x, _axes(x, dim)) for _ in range(2))
+    return [
+        *_extreme("max", largest, x),
+        assign(out, "exponential({0} - {1})", x, largest),
+        *reduce(total, "0", "{0} + {1}", out),
+        assign(out, "{0} / {1}", out, total),
+    ]
+
+
 @_lowers("_log_softmax")
 def _log_softmax(name: str, out: View, x: View, dim: int, **_: Any) -> Statements:
     largest, total = (_temporary_over(x, _axes(x, dim)) for _ in range(2))

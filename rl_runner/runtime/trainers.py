@@ -152,6 +152,8 @@ class OffPolicyTrainer(Trainer):
             self.settings.gamma,
             Stream(config.seed, "replay", algorithm.device),
             frame_stack,
+            self.settings.n_step,
+            self.settings.prioritization(),
         )
 
     @staticmethod
@@ -168,8 +170,10 @@ class OffPolicyTrainer(Trainer):
         size = algorithm.settings.batch_size
         observations = algorithm.prepare(_blank_observations(algorithm, size))
         actions, zeros = _any_actions(algorithm, size), torch.zeros(size)
+        weights = None if algorithm.settings.prioritization() is None else torch.ones(size)
+        batch = ReplayBatch(observations, actions, zeros, observations, zeros, weights)
         for _ in range(_REHEARSED_UPDATES):
-            algorithm.update(ReplayBatch(observations, actions, zeros, observations, zeros))
+            algorithm.update(batch)
 
     def collect(self) -> bool:
         algorithm, collector = self.algorithm, self.collector
@@ -183,6 +187,8 @@ class OffPolicyTrainer(Trainer):
             actions = algorithm.explore(observations)
         step = collector.step(to_array(algorithm.to_env(actions)))
         self.buffer.add(to_array(actions), step)
+        if step.any_ended:
+            algorithm.end_episodes(step.terminated | step.truncated)
         algorithm.advance(collector.global_step, before / self.total_steps)
         return crossings(self.settings.train_frequency, before, collector.global_step) > 0
 
@@ -190,16 +196,19 @@ class OffPolicyTrainer(Trainer):
         algorithm, settings, now = self.algorithm, self.settings, self.collector.global_step
         since = max(now - self.collector.num_envs, settings.learning_starts)
         for _ in range(crossings(settings.train_frequency, since, now) * settings.gradient_steps):
-            batch = self.buffer.sample(settings.batch_size)
+            batch = self.buffer.sample(settings.batch_size, algorithm.furthest_progress)
             if not algorithm.preprocessor.is_identity:
                 batch = batch._replace(
                     observations=algorithm.prepare(batch.observations),
                     next_observations=algorithm.prepare(batch.next_observations),
                 )
-            yield algorithm.update(batch)
+            result = algorithm.update(batch)
+            self.buffer.sampler.reprioritize(result.priorities)
+            yield result
 
     def _truncate(self, envs: np.ndarray) -> None:
         self.buffer.truncate(envs)
+        self.algorithm.end_episodes(envs)
 
 
 def _blank_observations(algorithm: Algorithm, count: int) -> Observations:

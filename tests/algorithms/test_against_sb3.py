@@ -10,7 +10,7 @@ from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.type_aliases import ReplayBufferSamples
 from torch import nn
 
-from rl_runner.algorithms import A2C, DQN, PPO, SAC, TD3, ReplayBatch, RolloutBatch
+from rl_runner.algorithms import A2C, DDPG, DQN, PPO, SAC, TD3, ReplayBatch, RolloutBatch
 
 OBSERVATIONS = Box(-5, 5, (3,))
 DISCRETE, CONTINUOUS = Discrete(4), Box(-1, 1, (2,))
@@ -219,8 +219,15 @@ def test_sac(alpha):
 def test_td3(delay, noise):
     settings = {"policy_delay": delay, "target_policy_noise": noise, "tau": 0.1}
     ours = make_ours(TD3, CONTINUOUS, **settings)
-    theirs = make_theirs(sb3.TD3, CONTINUOUS, buffer_size=1, **settings)
+    compare_deterministic_actors(ours, make_theirs(sb3.TD3, CONTINUOUS, buffer_size=1, **settings))
 
+
+def test_ddpg():
+    theirs = make_theirs(sb3.DDPG, CONTINUOUS, buffer_size=1, tau=0.1)
+    compare_deterministic_actors(make_ours(DDPG, CONTINUOUS, tau=0.1), theirs)
+
+
+def compare_deterministic_actors(ours, theirs):
     def pairs():
         return [
             (ours.actor.network, dense(theirs.actor)),

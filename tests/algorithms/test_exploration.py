@@ -1,11 +1,14 @@
 """The noise that algorithms act and learn with."""
 
+import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Box, Discrete
+from stable_baselines3.common.noise import OrnsteinUhlenbeckActionNoise
 
-from rl_runner.algorithms import DQN, PPO, SAC, TD3, NoisyDQN, ReplayBatch
+from rl_runner.algorithms import DDPG, DQN, PPO, SAC, TD3, NoisyDQN, ReplayBatch
 from rl_runner.models import MLPNoisyQNetwork
+from rl_runner.randomness import Stream
 
 OBSERVATIONS = Box(-1, 1, (3,))
 SAME = torch.full((4000, 3), 0.5)
@@ -58,6 +61,21 @@ def test_td3_noise_is_in_the_unit_of_minus_one_to_one():
     assert noise.mean(0).tolist() == pytest.approx([0, 0], abs=0.01)
     wild = TD3(OBSERVATIONS, actions, hidden_sizes=[8], exploration_noise=5.0).explore(SAME)
     assert (wild.min(), wild.max()) == (-1, 1)
+
+
+@pytest.mark.parametrize("algorithm", [TD3, DDPG])
+def test_ou_noise_is_that_of_stable_baselines_for_each_env_and_episode(algorithm, monkeypatch):
+    settings = {"noise_type": "ou", "exploration_noise": 0.1, "ou_theta": 0.8, "ou_dt": 0.25}
+    ours, rows = algorithm(OBSERVATIONS, Box(-9, 9, (2,)), hidden_sizes=[8], **settings), SAME[:3]
+    theirs = [OrnsteinUhlenbeckActionNoise(np.zeros(2), np.full(2, 0.1), 0.8, 0.25) for _ in rows]
+    stream = Stream(0, "exploration")
+    monkeypatch.setattr(np.random, "normal", lambda size: stream.normal(*size).numpy())
+    for step in range(12):
+        if step % 5 == 0:
+            ours.end_episodes(np.arange(3) == step % 3)
+            theirs[step % 3].reset()
+        noise = ours.explore(rows) - ours.actor.act(rows).detach()
+        np.testing.assert_allclose(noise, [process() for process in theirs], atol=1e-6)
 
 
 def test_sac_acts_from_the_distribution_that_it_learns():

@@ -96,13 +96,13 @@ def test_a_wrong_command_is_told_the_fix(cli, line, advice):
 @pytest.mark.parametrize(
     ("line", "fitting"),
     [
-        ("algo=dqn env=pendulum", {"ppo", "a2c", "sac", "td3"}),
-        ("algo=sac env=cartpole", {"ppo", "a2c", "dqn", "noisy_dqn"}),
+        ("algo=dqn env=pendulum", {"ppo", "a2c", "sac", "td3", "ddpg"}),
+        ("algo=sac env=cartpole", {"ppo", "a2c", "dqn", "noisy_dqn", "rainbow"}),
     ],
 )
 def test_an_unfit_pair_is_told_the_algorithms_that_fit(cli, line, fitting):
     named = set(cli.refusal(line).partition("fit:")[2].strip(" .\n").split(", "))
-    assert named & {"ppo", "a2c", "dqn", "noisy_dqn", "sac", "td3"} == fitting
+    assert named == fitting
 
 
 @pytest.mark.parametrize("key", ["run_dir", "output_dir"])

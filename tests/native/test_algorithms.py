@@ -51,6 +51,8 @@ UNUSUAL = {
     "n_critics": 3,
     "alpha": "auto",
     "actor_has_target": False,
+    "noise_type": "ou",
+    **dict.fromkeys(("double", "dueling", "prioritized"), True),
 }
 ROWS = 20
 
@@ -58,6 +60,8 @@ ROWS = 20
 def build(algo, kind, native, seed=0, observations=VECTOR, **settings):
     spec = get_algorithm_spec(algo)
     known = {key: value for key, value in (USUAL | settings).items() if hasattr(spec.settings, key)}
+    if algo == "rainbow":
+        known.pop("loss", None)
     algorithm = spec.algorithm(observations, ACTIONS[kind], seed=seed, **known)
     algorithm.backend = NativeBackend(find_compiler()) if native else None
     return algorithm
@@ -78,8 +82,9 @@ def practise(algorithm, algo, turns=range(5)):
             outputs.append(algorithm.value(algorithm.prepare(rows)))
         else:
             following, discounts = algorithm.prepare(rows).flip(0), 0.9 * (returns < 1)
-            batch = ReplayBatch(observations, chosen, rewards, following, discounts)
-        outputs.append((chosen, algorithm.to_env(batch.actions), algorithm.update(batch).metrics))
+            weights = returns.sigmoid() if algorithm.settings.prioritization() else None
+            batch = ReplayBatch(observations, chosen, rewards, following, discounts, weights)
+        outputs.append((chosen, algorithm.to_env(batch.actions), algorithm.update(batch)))
         algorithm.advance(ROWS * (turn + 1), turn / 10)
     return outputs, tensors_in(algorithm.state_dict())
 
@@ -123,7 +128,7 @@ SETTINGS = {
     "wide": {"hidden_sizes": [128, 128], "activation": "relu", "learning_rate": 3e-4},
     **{name: {"activation": name, "normalize_observations": True} for name in get_args(Activation)},
 }
-QUICK = [(*pair, "usual") for pair in dict(ALGORITHMS_AND_KINDS).items()]
+QUICK = [(*pair, "usual") for pair in dict(ALGORITHMS_AND_KINDS).items() if pair[0] != "ddpg"]
 QUICK.append(("a2c", "discrete", "unusual"))
 EVERY_CASE = [(*pair, name) for pair, name in product(EVERY_KIND, SETTINGS)]
 

@@ -193,6 +193,11 @@ LOWERED = {
     "whole numbers reduced": lambda t: (t.bytes.sum(1), t.whole.argmax(1), t.bytes.amin(0)),
     "a wider total": lambda t: (t.x.sum(1, dtype=torch.float64), t.whole.mean(dtype=torch.float32)),
     "correction": lambda t: (t.x.var(1, correction=0), (t.x + 1000).double().std(0, correction=2)),
+    "softmax": lambda t: (
+        (t.x * 100).softmax(1),
+        t.cube.transpose(0, 2).softmax(0),
+        t.holes.softmax(0),
+    ),
     "log_softmax": lambda t: (
         gradients(lambda x: x.log_softmax(1), t.x * 3),
         gradients(lambda x: x.log_softmax(0), t.cube.transpose(0, 2)),

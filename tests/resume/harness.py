@@ -32,6 +32,7 @@ WHERE_KNOWN = {
     "train_frequency": 5,
     "target_update_interval": 14,
     "exploration_fraction": 0.9,
+    "importance_exponent": 0.3,
     "alpha": "auto",
     "exploration_noise": 0.2,
 }

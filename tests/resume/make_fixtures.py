@@ -61,6 +61,7 @@ def make(target, algo, overrides):
 def main():
     folder = Path(__file__).with_name(f"format_{FORMAT_VERSION}")
     runs = {algo: (algo, {}) for algo in ALGORITHMS} | {"dqn_images": ("dqn", IMAGES)}
+    runs["ddpg"] = ("ddpg", {"algo_kwargs": {"noise_type": "ou"}})
     for name, (algo, overrides) in runs.items():
         if not (folder / name).exists():
             make(folder / name, algo, overrides)

@@ -114,6 +114,7 @@ def test_with_constant_schedules_an_extension_learns_as_the_longer_run(cli, algo
         "learning_rate_schedule": "constant",
         "clip_coef_schedule": "constant",
         "exploration_fraction": 0,
+        "importance_exponent": 1,
         "buffer_capacity": 1000,
     }
     longer = walk_config(algo, "longer")

@@ -51,10 +51,12 @@ def atari(**settings):
     return {"atari": {"screen_size": 16, "fire_on_reset": True, **settings}}
 
 
+EXTENSIONS = {"double": True, "dueling": True, "prioritized": True, "n_step": 3}
 CASES = {
     **{algo: Case(algo, {}) for algo in ALGORITHMS},
     "before_learning_starts": Case("td3", {}, 8),
-    "native": Case("dqn", {"compile": True}),
+    "native": Case("dqn", {"compile": True, "algo_kwargs": EXTENSIONS}),
+    "ou_noise": Case("ddpg", {"algo_kwargs": {"noise_type": "ou", "n_step": 3}}),
     "workers": Case("a2c", {"env_workers": 2}),
     "halfcheetah": real("sac", "HalfCheetah-v5", 80, 56, max_episode_steps=20),
     "lunar_lander": real("ppo", "LunarLander-v3", 360, 302),

@@ -23,6 +23,38 @@ def test_replay_targets_bootstrap_at_a_time_limit_only(algo, ending, target, tmp
     assert metrics["target_mean" if algo == "dqn" else "target_q_mean"] == pytest.approx(target)
 
 
+@pytest.mark.parametrize(("ending", "discount"), [("truncated", 0.5), ("terminated", 0)])
+@pytest.mark.parametrize("algo", ["rainbow", "sac", "ddpg"])
+def test_n_step_returns_reach_the_update(algo, ending, discount, tmp_path):
+    settings = {"n_step": 2, "gamma": 0.5, "learning_starts": 80, "train_frequency": 12}
+    batch = joined(watch(clock_agent(algo, tmp_path, {"ending": ending}, settings)).batches)
+    columns = batch.observations[:, 0], batch.rewards, batch.next_observations[:, 0]
+    seen = set(map(tuple, torch.stack([*columns, batch.discounts], dim=1).tolist()))
+    assert seen == {(0, 1.5, 2, 0.25), (1, 1.5, 3, discount / 2), (2, 1, 3, discount)}
+
+
+def test_large_errors_are_replayed_more_and_weigh_less_as_the_run_goes_on(tmp_path):
+    settings = FROZEN | {"prioritized": True, "priority_exponent": 1.0, "batch_size": 500}
+    agent = clock_agent("dqn", tmp_path, {}, settings | {"gamma": 0.5, "train_frequency": 4})
+    for network in (agent.algorithm.network, agent.algorithm.target):
+        make_constant(network, 10.0)
+    batch = watch(agent).batches[-1]
+    # A third of the steps are terminal, with an error of 9 against the others' 4.
+    terminal = batch.discounts == 0
+    assert terminal.float().mean().item() == pytest.approx(9 / 17, abs=0.03)
+    beta = 0.4 + 0.6 * 156 / 160
+    assert batch.weights[terminal].tolist() == pytest.approx([(4 / 9) ** beta] * terminal.sum())
+
+
+def test_ou_noise_starts_again_with_each_episode(tmp_path):
+    settings = FROZEN | {"noise_type": "ou", "ou_theta": 0.0, "ou_dt": 1.0, "learning_starts": 0}
+    settings |= {"exploration_noise": 0.05, "train_frequency": 10_000}
+    agent = clock_agent("td3", tmp_path, {}, settings, total_timesteps=3000)
+    make_constant(agent.algorithm.actor.network, 0.0)
+    actions = np.array([env.actions for env in watch(agent).envs]).reshape(-1, 3)
+    assert actions.var(0) / 0.05**2 == pytest.approx([1, 2, 3], rel=0.15)  # a random walk's
+
+
 @pytest.mark.parametrize(("ending", "target"), TARGETS)
 @pytest.mark.parametrize("algo", ["ppo", "a2c"])
 def test_rollout_returns_bootstrap_from_the_final_observation(algo, ending, target, tmp_path):

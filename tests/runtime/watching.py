@@ -49,7 +49,8 @@ def watch(agent, callbacks=()):
 
 
 def joined(batches):
-    return type(batches[0])(*map(torch.cat, zip(*batches, strict=True)))
+    fields = zip(*batches, strict=True)
+    return type(batches[0])(*(None if parts[0] is None else torch.cat(parts) for parts in fields))
 
 
 def series(rows, name):

@@ -15,7 +15,13 @@ algo:
   gradient_steps: 1
   tau: 1.0
   loss: huber
+  n_step: 1
   target_update_interval: 14
+  double: false
+  dueling: false
+  prioritized: false
+  priority_exponent: 0.6
+  importance_exponent: 0.4
   epsilon_start: 1.0
   epsilon_end: 0.05
   exploration_fraction: 0.9

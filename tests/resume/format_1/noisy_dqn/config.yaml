@@ -15,7 +15,13 @@ algo:
   gradient_steps: 1
   tau: 1.0
   loss: huber
+  n_step: 1
   target_update_interval: 14
+  double: false
+  dueling: false
+  prioritized: false
+  priority_exponent: 0.6
+  importance_exponent: 0.4
   sigma_init: 0.5
 env:
   id: tests.resume.envs:Walk

@@ -15,6 +15,7 @@ algo:
   gradient_steps: 1
   tau: 0.005
   loss: mse
+  n_step: 1
   n_critics: 2
   actor_arch: null
   critic_arch: null

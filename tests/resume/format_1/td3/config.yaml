@@ -15,10 +15,14 @@ algo:
   gradient_steps: 1
   tau: 0.005
   loss: mse
+  n_step: 1
   n_critics: 2
   actor_arch: null
   critic_arch: null
   exploration_noise: 0.2
+  noise_type: gaussian
+  ou_theta: 0.15
+  ou_dt: 0.01
   target_policy_noise: 0.2
   target_policy_noise_clip: 0.5
   policy_delay: 2

@@ -1,0 +1,95 @@
+"""Rainbow: Hessel et al. (2018), "Combining Improvements in Deep Reinforcement Learning"."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from rl_runner.algorithms.base import Metrics, require_shape
+from rl_runner.algorithms.dqn import WeightNoise, q_learning_metrics
+from rl_runner.algorithms.noisy_dqn import NoisyDQN, NoisyDQNSettings
+from rl_runner.algorithms.off_policy import weighted_mean
+from rl_runner.batches import ReplayBatch
+from rl_runner.errors import InputError
+from rl_runner.models.q_networks import CategoricalQNetwork, expected_values
+from rl_runner.settings import setting
+
+
+@dataclass(frozen=True, kw_only=True)
+class RainbowSettings(NoisyDQNSettings):
+    n_step: int = 3
+    double: bool = True
+    dueling: bool = True
+    prioritized: bool = True
+    priority_exponent: float = 0.5
+    loss: Literal["cross_entropy"] = setting(  # type: ignore[assignment]
+        "cross_entropy", "the only loss between two distributions here"
+    )
+    n_atoms: int = setting(51, "points that a return's distribution lies on", at_least=2)
+    v_min: float = setting(-10.0, "the lowest discounted return that can be represented")
+    v_max: float = setting(10.0, "the highest discounted return that can be represented")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.v_min >= self.v_max:
+            raise InputError(f"algo.v_min={self.v_min} must be below algo.v_max={self.v_max}.")
+
+
+def project(points: Tensor, probabilities: Tensor, atoms: Tensor) -> Tensor:
+    """Share each point's probability between its two nearest atoms, which are evenly spaced."""
+    last = len(atoms) - 1
+    positions = ((points - atoms[0]) / (atoms[-1] - atoms[0]) * last).clamp(0, last)
+    below = positions.long().clamp(0, last - 1)
+    upper_shares = probabilities * (positions - below)
+    projected = torch.zeros_like(probabilities).scatter_add(1, below, probabilities - upper_shares)
+    return projected.scatter_add(1, below + 1, upper_shares)
+
+
+def rainbow_loss(
+    batch: ReplayBatch,
+    logits: Tensor,
+    next_logits: Tensor,
+    atoms: Tensor,
+    *,
+    next_actions: Tensor | None = None,
+) -> Metrics:
+    """The categorical loss of Bellemare et al. (2017). Logits are [batch, actions, atoms]."""
+    require_shape(logits.shape[:1], rewards=batch.rewards, discounts=batch.discounts)
+    with torch.no_grad():
+        if next_actions is None:
+            next_actions = expected_values(next_logits, atoms).argmax(dim=1)
+        returns = batch.rewards[:, None] + batch.discounts[:, None] * atoms  # [batch, atoms]
+        target = project(returns, _log_probs_of(next_actions, next_logits).exp(), atoms)
+    log_probs = _log_probs_of(batch.actions, logits)
+    losses = -(target * log_probs).sum(dim=1)  # [batch]
+    with torch.no_grad():
+        values, target_values = (log_probs.exp() * atoms).sum(dim=1), (target * atoms).sum(dim=1)
+    loss = weighted_mean(losses, batch.weights)
+    return q_learning_metrics(batch, loss, values, target_values, priorities=losses)
+
+
+def _log_probs_of(actions: Tensor, logits: Tensor) -> Tensor:
+    index = actions[:, None, None].expand(-1, 1, logits.shape[2])
+    return logits.gather(1, index).squeeze(1).log_softmax(dim=1)
+
+
+class Rainbow(NoisyDQN[RainbowSettings]):
+    """Noisy DQN that learns each return's distribution, with every other extension turned on."""
+
+    settings_class = RainbowSettings
+    adam_eps = 1.5e-4
+    network: CategoricalQNetwork
+    target: CategoricalQNetwork
+
+    def build_network(self) -> CategoricalQNetwork:
+        settings = self.settings
+        atoms = torch.linspace(settings.v_min, settings.v_max, settings.n_atoms)
+        return CategoricalQNetwork(atoms, **self.network_arguments())
+
+    def compute_loss(self, batch: ReplayBatch, noise: WeightNoise) -> Metrics:
+        next_actions = self.choose_next_actions(batch, noise)
+        next_logits = self.target.logits(batch.next_observations, noise.target)
+        logits = self.network.logits(batch.observations, noise.online)
+        atoms = self.network.atoms
+        return rainbow_loss(batch, logits, next_logits, atoms, next_actions=next_actions)

@@ -1,0 +1,74 @@
+"""Which of replay's slots a batch is drawn from."""
+
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from rl_runner.batches import Prioritization
+from rl_runner.data.sum_tree import SumTree
+from rl_runner.randomness import Stream
+from rl_runner.tensors import array_state, to_array, to_tensors
+
+_LEAST_PRIORITY = 1e-6  # so that a transition without error can be drawn again
+
+
+class UniformSampler:
+    def __init__(self, stream: Stream) -> None:
+        self.stream = stream
+
+    def add(self, slots: slice) -> None:
+        """These slots hold new transitions."""
+
+    def draw(self, count: int, size: int, progress: float) -> tuple[np.ndarray, Tensor | None]:
+        """`count` of the first `size` slots, and their importance weights if they need any."""
+        # Generator.integers takes three times as long for a small batch.
+        return (self.stream.generator.random(count) * size).astype(np.intp), None
+
+    def reprioritize(self, priorities: Tensor | None) -> None:
+        """Take the priorities that an update gave the latest draw."""
+
+    def state_dict(self, size: int) -> dict[str, Any]:
+        return {"stream": self.stream.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.stream.load_state_dict(state["stream"])
+
+
+class PrioritizedSampler(UniformSampler):
+    """The proportional variant of Schaul et al. (2016), "Prioritized Experience Replay"."""
+
+    def __init__(self, stream: Stream, capacity: int, exponents: Prioritization) -> None:
+        super().__init__(stream)
+        self.exponents = exponents
+        self.masses = SumTree(capacity)
+        """Each slot's priority to the power of the priority exponent."""
+        self.largest_mass = 1.0
+        self._drawn = np.zeros(0, np.intp)
+
+    def add(self, slots: slice) -> None:
+        self.masses.set(np.arange(slots.start, slots.stop), self.largest_mass)
+
+    def draw(self, count: int, size: int, progress: float) -> tuple[np.ndarray, Tensor | None]:
+        shares = (np.arange(count) + self.stream.generator.random(count)) / count  # stratified
+        self._drawn = self.masses.find(shares)
+        masses, start = self.masses.values[self._drawn], self.exponents.importance_exponent
+        # (size * probability)^-beta, over the largest of the batch.
+        weights = (masses.min() / masses) ** (start + (1 - start) * progress)
+        return self._drawn, to_tensors(weights.astype(np.float32), self.stream.device)
+
+    def reprioritize(self, priorities: Tensor | None) -> None:
+        # An update that diverged gives no priorities worth keeping, and its loss ends the run.
+        if priorities is not None and np.isfinite(values := to_array(priorities)).all():
+            masses = (values.astype(float) + _LEAST_PRIORITY) ** self.exponents.priority_exponent
+            self.masses.set(self._drawn, masses)
+            self.largest_mass = max(self.largest_mass, float(masses.max()))
+
+    def state_dict(self, size: int) -> dict[str, Any]:
+        own = {"masses": array_state(self.masses.values[:size]), "largest_mass": self.largest_mass}
+        return super().state_dict(size) | own
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self.masses.load(state["masses"].numpy())
+        self.largest_mass = state["largest_mass"]
