@@ -1,4 +1,4 @@
-"""What an algorithm learns from. Observations are as the networks take them: normalised."""
+"""What an algorithm learns from, and how it is drawn. Observations arrive normalised."""
 
 from typing import NamedTuple
 

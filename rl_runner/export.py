@@ -19,11 +19,12 @@ from torch.export import ExportedProgram
 from rl_runner.algorithms.base import Algorithm
 from rl_runner.errors import InputError, RunError
 from rl_runner.imports import require_extra
+from rl_runner.models.q_networks import MLPQNetwork
 from rl_runner.randomness import Stream
 from rl_runner.runs.atomic import atomic_writer
 from rl_runner.runs.folder import make_folder
 from rl_runner.spaces import Leaf
-from rl_runner.tensors import torch_dtype
+from rl_runner.tensors import to_array, to_tensors, torch_dtype
 
 CHECKED_OBSERVATIONS = 100
 _WIDEST_BOUNDS = 1e4
@@ -57,6 +58,7 @@ def export_policy(algorithm: Algorithm, folder: Path, export_format: object) -> 
         (rows[name] if name else rows)[...] = samples
     with algorithm.policy.frozen():
         expected = algorithm.policy.choose(rows, Stream(0, "export"))
+        tied = _tied_rows(algorithm, rows)
     with tempfile.TemporaryDirectory() as scratch, _quietly():
         trial = Path(scratch, f"policy.{export_format}")
         try:
@@ -69,7 +71,7 @@ def export_policy(algorithm: Algorithm, folder: Path, export_format: object) -> 
                 "take any batch size, and not branch on its tensors' values. The exporter says:\n"
                 f"{_gist(error)}"
             ) from error
-        _require_agreement(np.concatenate(actions), expected)
+        _require_agreement(np.concatenate(actions), expected, tied)
         path = make_folder(folder, "run_dir") / trial.name
         with atomic_writer(path) as file:
             file.write(trial.read_bytes())
@@ -150,7 +152,18 @@ def _write(algorithm: Algorithm, example: list[Tensor], path: Path) -> Runner:
     return lambda leaves: session.run(None, dict(zip(names, leaves, strict=True)))[0]
 
 
-def _require_agreement(actions: np.ndarray, expected: np.ndarray) -> None:
+@torch.no_grad()
+def _tied_rows(algorithm: Algorithm, rows: np.ndarray) -> np.ndarray:
+    """Where the best Q-values differ only by rounding, as they do at the end of Rainbow's range."""
+    network = algorithm.policy.network
+    if not isinstance(network, MLPQNetwork):
+        return np.zeros(len(rows), bool)
+    values = network(algorithm.prepare(to_tensors(rows, algorithm.device)))
+    is_best = torch.isclose(values, values.amax(dim=1, keepdim=True), rtol=2e-6, atol=0)
+    return to_array(is_best.sum(dim=1) > 1)
+
+
+def _require_agreement(actions: np.ndarray, expected: np.ndarray, tied: np.ndarray) -> None:
     agrees = (actions.shape, actions.dtype) == (expected.shape, expected.dtype)
     if agrees:
         scale = max(float(np.abs(expected.astype(float)).max()), 1.0)
@@ -159,7 +172,7 @@ def _require_agreement(actions: np.ndarray, expected: np.ndarray) -> None:
         )
         # Rounding can tip a choice between two actions of all but equal value.
         allowed = 0 if expected.dtype.kind == "f" else 1
-        agrees = wrong.reshape(len(wrong), -1).any(axis=1).sum() <= allowed
+        agrees = (wrong.reshape(len(wrong), -1).any(axis=1) & ~tied).sum() <= allowed
     if not agrees:
         raise RunError("the exported policy does not give the agent's actions, so it was not kept.")
 

@@ -49,6 +49,7 @@ def estimate_memory(
     networks = 1 + values.get("n_critics", isinstance(settings, OnPolicySettings))
     networks += values.get("dueling", 0)
     weights = networks * sum(inputs * outputs for inputs, outputs in pairwise(sizes))
+    weights *= 2 if "sigma_init" in values else 1
     activations = batch_size * (row + networks * sum(sizes))
     return {
         **buffer,

@@ -9,6 +9,7 @@ from typing import Any
 from gymnasium import Env, Space
 
 from rl_runner.algorithms.base import Algorithm
+from rl_runner.algorithms.off_policy import OffPolicySettings
 from rl_runner.compilation import Compilation, decide
 from rl_runner.config import TrainConfig
 from rl_runner.envs.factory import make_env
@@ -78,6 +79,8 @@ def make_plan(config: TrainConfig, runs_here: bool = True) -> Plan:
         frame_stack = frame_stack_of(env)
     _require_fit(spec, actions, config.env_id)
     settings = spec.settings.from_mapping(config.algo_kwargs)
+    if isinstance(settings, OffPolicySettings):
+        settings.require_room_for_returns(config.num_envs)
     needs = estimate_memory(config, settings, observations, actions, frame_stack)
     if runs_here:
         require_memory(needs)

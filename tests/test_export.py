@@ -236,3 +236,13 @@ def test_a_network_that_cannot_be_traced_fails_in_a_few_lines(make_agent, tmp_pa
     assert len(str(failure.value).splitlines()) == 2
     assert capfd.readouterr() == ("", "")
     assert not (tmp_path / "export").exists()
+
+
+def test_actions_of_equal_value_do_not_stop_an_export(make_agent, tmp_path):
+    agent = make_agent("rainbow", "discrete", dueling=False, n_atoms=11)
+    network = agent.algorithm.network
+    *_, last_bias = (p for name, p in network.named_parameters() if name.endswith("bias_mu"))
+    last_bias.data.view(4, 11)[:, 0] = 19
+    values = network.eval()(torch.tensor(observations("discrete", 50)))
+    assert (values + 10).abs().max() < 0.01
+    assert export_policy(agent.algorithm, tmp_path, "onnx").exists()

@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from rl_runner.algorithms.base import Algorithm, AlgorithmSettings, require_shape
 from rl_runner.batches import Prioritization
+from rl_runner.errors import InputError
 from rl_runner.models.critics import StackedCritics
 from rl_runner.models.custom import custom_actor, custom_critics
 from rl_runner.models.encoders import behind, make_encoder
@@ -36,6 +37,13 @@ class OffPolicySettings(AlgorithmSettings):
     def prioritization(self) -> Prioritization | None:
         """None: replay is drawn uniformly."""
         return None
+
+    def require_room_for_returns(self, num_envs: int) -> None:
+        if self.n_step > 1 and self.buffer_capacity < self.n_step * num_envs:
+            raise InputError(
+                f"algo.buffer_capacity={self.buffer_capacity} cannot hold algo.n_step="
+                f"{self.n_step} steps of each env. Raise it to {self.n_step * num_envs} or more."
+            )
 
 
 @dataclass(frozen=True, kw_only=True)

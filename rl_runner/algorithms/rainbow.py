@@ -26,9 +26,15 @@ class RainbowSettings(NoisyDQNSettings):
     loss: Literal["cross_entropy"] = setting(  # type: ignore[assignment]
         "cross_entropy", "the only loss between two distributions here"
     )
-    n_atoms: int = setting(51, "points that a return's distribution lies on", at_least=2)
-    v_min: float = setting(-10.0, "the lowest discounted return that can be represented")
-    v_max: float = setting(10.0, "the highest discounted return that can be represented")
+    n_atoms: int = setting(
+        51, "points that a return's distribution lies on", at_least=2, at_most=10_000
+    )
+    v_min: float = setting(
+        -10.0, "the lowest discounted return that can be represented", at_least=-1e12
+    )
+    v_max: float = setting(
+        10.0, "the highest discounted return that can be represented", at_most=1e12
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -17,6 +17,7 @@ from rl_runner.algorithms.off_policy import (
 )
 from rl_runner.algorithms.optimizers import Adam
 from rl_runner.batches import ReplayBatch
+from rl_runner.errors import InputError
 from rl_runner.models.actors import TD3Actor
 from rl_runner.models.critics import TD3Critic
 from rl_runner.models.custom import custom_subclass
@@ -28,11 +29,12 @@ from rl_runner.tensors import Observations, batch_size_of
 class TD3Settings(ContinuousSettings):
     advice: ClassVar = {
         "policy_noise": "TD3 has two noises: algo.exploration_noise is added when acting, and "
-        "algo.target_policy_noise smooths the critics' target."
+        "algo.target_policy_noise smooths the critics' target.",
+        "ou_sigma": "The scale of either kind of noise is algo.exploration_noise.",
     }
 
     exploration_noise: float = setting(
-        0.0, "deviation of the noise when acting, on actions in [-1, 1]", at_least=0
+        0.0, "scale of the noise when acting, on actions in [-1, 1]", at_least=0
     )
     noise_type: Literal["gaussian", "ou"] = setting(
         "gaussian", "the noise when acting: gaussian, or ou for Ornstein-Uhlenbeck"
@@ -47,6 +49,11 @@ class TD3Settings(ContinuousSettings):
     actor_has_target: bool = setting(True, "false: next actions come from the current actor")
     actor_type: str | None = setting(None, "your own subclass of TD3Actor, as module:Class")
     critic_type: str | None = setting(None, "your own subclass of TD3Critic, as module:Class")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.noise_type == "ou" and self.exploration_noise == 0:
+            raise InputError("algo.noise_type=ou adds no noise while algo.exploration_noise is 0.")
 
 
 def td3_critic_loss(

@@ -69,9 +69,26 @@ class MLPQNetwork(ActingNetwork):
 class MLPNoisyQNetwork(MLPQNetwork):
     """MLPQNetwork with every dense layer a NoisyLinear. `noise` is each layer's, in a row."""
 
-    def __init__(self, *arguments: Any, sigma_init: float = 0.5, **keywords: Any) -> None:
+    def __init__(
+        self,
+        observation_size: int,
+        num_actions: int,
+        hidden_sizes: Sequence[int] = (64, 64),
+        activation: str = "relu",
+        *,
+        encoder: nn.Module | None = None,
+        dueling: bool = False,
+        sigma_init: float = 0.5,
+    ) -> None:
         self.sigma_init, self.noise_size = sigma_init, 0
-        super().__init__(*arguments, **keywords)
+        super().__init__(
+            observation_size,
+            num_actions,
+            hidden_sizes,
+            activation,
+            encoder=encoder,
+            dueling=dueling,
+        )
 
     def draw_noise(self, stream: Stream, batch_size: int) -> Tensor:
         return stream.normal(self.noise_size)

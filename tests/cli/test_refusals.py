@@ -21,6 +21,7 @@ TD3 = "algo=td3 env=pendulum total_timesteps=2 eval_episodes=1 eval_max_steps=1"
         ("learning_rate=0.1", "algo.learning_rate"),
         ("algo.policy_noise=0.1", "algo.exploration_noise"),
         ("algo.policy_noise=0.1", "algo.target_policy_noise"),
+        ("algo.ou_sigma=0.5", "algo.exploration_noise"),
         ("algo.clip_coef=0.1", "not a setting"),
     ],
 )
@@ -58,6 +59,8 @@ def test_an_unknown_key_is_refused_with_the_nearest_one(cli, override, advice):
         "algo.hidden_sizes=[64,0]",
         "algo.activation=swoosh",
         "algo.loss=l1",
+        "algo.noise_type=ou algo.exploration_noise=0",
+        "algo.buffer_capacity=8 algo.n_step=3 num_envs=3",
         "env.id=5",
         "env.max_episode_steps=0",
         "env.evaluation=3",

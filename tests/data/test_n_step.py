@@ -85,3 +85,27 @@ def test_it_agrees_with_a_plain_walk(seed, space):
             expected.append([history[start][0], total, last, discount])
         found = rows_of(buffer.take(kept % buffer.capacity))
         np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_stacks_of_frames_are_whole_at_both_ends_of_a_return(seed):
+    rng, space = np.random.default_rng(seed), Box(0, 255, (3, 16, 16), np.uint8)
+    num_envs, n_step, capacity = rng.integers([1, 2, 1], [4, 7, 30]).tolist()
+    layouts = ObservationLayout(space), ActionLayout(Discrete(2))
+    buffer = ReplayBuffer(*layouts, capacity, num_envs, 0.9, Stream(0, "replay"), 3, n_step)
+    before, history = rng.integers(256, size=(num_envs, 1)).repeat(3, axis=1), []
+    for _ in range(40):
+        after = np.column_stack([before[:, 1:], rng.integers(256, size=num_envs)])
+        terminated, truncated = rng.random((2, num_envs)) < 0.1
+        stacks = before[..., None, None], after[..., None, None]
+        add(buffer, stacks[0], np.ones(num_envs), stacks[1], terminated, truncated, space)
+        ended = terminated | truncated
+        history += zip(before.tolist(), after.tolist(), ended, strict=True)
+        before = np.where(ended[:, None], rng.integers(256, size=(num_envs, 1)), after)
+
+        kept = np.arange(len(history))[-buffer.capacity :]
+        walks = [history[start::num_envs][:n_step] for start in kept]
+        ends = [next((step for step in walk if step[2]), walk[-1]) for walk in walks]
+        batch = buffer.take(kept % buffer.capacity)
+        assert batch.observations[..., 0, 0].tolist() == [walk[0][0] for walk in walks]
+        assert batch.next_observations[..., 0, 0].tolist() == [end[1] for end in ends]
