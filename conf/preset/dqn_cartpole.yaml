@@ -1,16 +1,17 @@
 # @package _global_
-# Large batches and a smooth activation keep the last policy from drifting off the track.
-total_timesteps: 120_000
+total_timesteps: 50_000
 num_envs: 8
 algo:
   activation: silu
   learning_rate: 2e-3
   learning_rate_schedule: linear
-  batch_size: 256
-  buffer_capacity: 30_000
-  train_frequency: 8
-  loss: mse
   normalize_observations: true
-  target_update_interval: 400
-  epsilon_end: 0.01
-  exploration_fraction: 0.05
+  batch_size: 128
+  buffer_capacity: 20_000
+  target_update_interval: 100
+  loss: mse
+  n_step: 5
+  double: true
+  dueling: true
+  epsilon_end: 0.1
+  exploration_fraction: 0.2

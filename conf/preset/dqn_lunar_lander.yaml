@@ -1,13 +1,17 @@
 # @package _global_
-# The RL Baselines3 Zoo's settings.
 total_timesteps: 100_000
+num_envs: 8
 algo:
-  hidden_sizes: [256, 256]
-  learning_rate: 6.3e-4
+  hidden_sizes: [128, 128]
+  activation: silu
+  learning_rate: 2e-3
+  learning_rate_schedule: linear
+  normalize_observations: true
   batch_size: 128
-  buffer_capacity: 50_000
-  learning_starts: 0
-  target_update_interval: 250
-  gradient_steps: 4
-  epsilon_end: 0.1
-  exploration_fraction: 0.12
+  target_update_interval: 200
+  loss: mse
+  n_step: 3
+  double: true
+  dueling: true
+  epsilon_end: 0.02
+  exploration_fraction: 0.2

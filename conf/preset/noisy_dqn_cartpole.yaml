@@ -1,14 +1,16 @@
 # @package _global_
-# Large batches and a smooth activation keep the last policy from drifting off the track.
-total_timesteps: 120_000
+# A long horizon shows the cart's slow drift off the track.
+total_timesteps: 50_000
 num_envs: 8
 algo:
   activation: silu
   learning_rate: 2e-3
   learning_rate_schedule: linear
-  batch_size: 256
-  buffer_capacity: 30_000
-  train_frequency: 8
-  loss: mse
   normalize_observations: true
-  target_update_interval: 400
+  batch_size: 128
+  gamma: 0.997
+  target_update_interval: 100
+  loss: mse
+  n_step: 10
+  double: true
+  dueling: true

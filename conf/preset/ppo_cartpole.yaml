@@ -1,5 +1,5 @@
 # @package _global_
-total_timesteps: 60_000
+total_timesteps: 90_000
 num_envs: 8
 algo:
   num_steps: 32

@@ -1,10 +1,14 @@
 # @package _global_
-# The RL Baselines3 Zoo's settings.
-total_timesteps: 1_000_000
+total_timesteps: 450_000
 num_envs: 16
 algo:
-  num_steps: 1024
-  update_epochs: 4
+  num_steps: 256
+  minibatch_size: 256
+  update_epochs: 8
   gamma: 0.999
   gae_lambda: 0.98
   ent_coef: 0.01
+  learning_rate: 1e-3
+  learning_rate_schedule: linear
+  normalize_observations: true
+  normalize_rewards: true

@@ -1,10 +1,15 @@
 # @package _global_
-# The RL Baselines3 Zoo's settings.
-total_timesteps: 500_000
+# A long horizon makes landing pay more than hovering.
+total_timesteps: 150_000
+num_envs: 4
 algo:
-  hidden_sizes: [400, 300]
-  learning_rate: 7.3e-4
+  hidden_sizes: [64, 64]
+  batch_size: 128
+  learning_rate: 2e-3
   learning_rate_schedule: linear
-  learning_starts: 10_000
-  tau: 0.01
+  gamma: 0.999
+  train_frequency: 2
+  tau: 0.02
+  learning_starts: 5000
+  n_step: 8
   alpha: auto

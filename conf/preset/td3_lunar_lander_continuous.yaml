@@ -1,9 +1,14 @@
 # @package _global_
-# The RL Baselines3 Zoo's settings.
-total_timesteps: 300_000
+total_timesteps: 80_000
+num_envs: 4
 algo:
-  hidden_sizes: [400, 300]
-  learning_rate: 1e-3
-  gamma: 0.98
-  buffer_capacity: 200_000
-  learning_starts: 10_000
+  hidden_sizes: [64, 64]
+  batch_size: 128
+  learning_rate: 2e-3
+  learning_rate_schedule: linear
+  gamma: 0.995
+  train_frequency: 2
+  tau: 0.02
+  learning_starts: 5000
+  n_step: 8
+  exploration_noise: 0.3

@@ -1,0 +1,10 @@
+# @package _global_
+total_timesteps: 160_000
+num_envs: 16
+algo:
+  num_steps: 8
+  gae_lambda: 0.95
+  learning_rate: 2e-3
+  learning_rate_schedule: linear
+  normalize_observations: true
+  normalize_rewards: true

@@ -1,0 +1,16 @@
+# @package _global_
+# More weight noise jitters too much to gather speed.
+total_timesteps: 100_000
+num_envs: 8
+algo:
+  activation: silu
+  learning_rate: 2e-3
+  learning_rate_schedule: linear
+  normalize_observations: true
+  batch_size: 128
+  target_update_interval: 200
+  loss: mse
+  n_step: 5
+  double: true
+  dueling: true
+  sigma_init: 0.1
