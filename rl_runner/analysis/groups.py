@@ -15,7 +15,7 @@ class Group:
     settings: dict[str, Any]
     runs: list[RunRecord] = field(default_factory=list)
     label: str = ""
-    """The algorithm, with its values of the keys that vary."""
+    """The algorithm, with the values that it sets of the keys that vary."""
 
     @property
     def algo(self) -> str:
@@ -62,7 +62,7 @@ def group_runs(runs: list[RunRecord]) -> Study:
     # A variant is still told from the others while they are unfinished.
     keys_by_algo = _varying_keys([_without_seed(run) for run in runs if run.settings])
     for group in groups:
-        keys = sorted(keys_by_algo[group.algo])
+        keys = sorted(keys_by_algo[group.algo] & group.settings.keys())
         details = ", ".join(f"{key.removeprefix('algo.')}={group.text(key)}" for key in keys)
         group.label = f"{group.algo} ({details})" if details else group.algo
     varying = sorted(set().union(*(keys_by_algo[group.algo] for group in groups)))

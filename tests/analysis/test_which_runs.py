@@ -124,6 +124,13 @@ def test_each_algorithms_own_settings_make_no_columns_but_a_changed_env_does(tmp
     assert columns(tmp_path, "x", "y", table="improvement") == [("td3 (env.g=10)", "sac (env.g=2)")]
 
 
+def test_a_key_that_one_algorithm_sets_is_not_in_the_names_of_the_others(tmp_path, tabulate):
+    write_seeds(tmp_path, [1], algo="sac", keys={"env.g": 2})
+    write_seeds(tmp_path, [2], algo="td3")
+    tabulate()
+    assert columns(tmp_path, "x", "y", table="improvement") == [("td3", "sac (env.g=2)")]
+
+
 def test_the_only_variant_that_finished_says_which_it_is(tmp_path, tabulate):
     write_seeds(tmp_path, [1], keys={"algo.learning_rate": 0.001})
     write_seeds(tmp_path, [2], keys={"algo.learning_rate": 10.0}, status="failed")

@@ -70,7 +70,7 @@ def test_overrides_and_sweeps_apply_on_top(cli, write, run_files):
     write("experiment.yaml", FIELDS)
     results = cli("-m seed=1,2 --config experiment.yaml algo.tau=0.5 env.evaluation.g=3").results
     configs = [run_files(result["run_dir"]).config for result in results]
-    assert [config["seed"] for config in configs] == [1, 2]
+    assert sorted(config["seed"] for config in configs) == [1, 2]  # printed as they finish
     for config in configs:
         assert (config["algo"]["tau"], config["algo"]["hidden_sizes"]) == (0.5, [8])
         assert config["env"] == {

@@ -32,7 +32,7 @@ def with_encoder(make_layers):
 
     class Mine(algorithms.DQN):
         def build_network(self):
-            return MLPQNetwork(6, 2, [8], "tanh", nn.Sequential(*make_layers()))
+            return MLPQNetwork(6, 2, [8], "tanh", encoder=nn.Sequential(*make_layers()))
 
     return Mine
 
@@ -94,7 +94,7 @@ OBSTACLES = {
     "numpy": (lambda self, r: torch.from_numpy(r.numpy() * 2), "out of torch, with numpy"),
     "mask": (lambda self, r: r + r[r > 0].sum(), "no fixed shape"),
     "counter": (counted, "self.calls"),
-    "the algorithm's counter": (lambda self, r: r / self.gradient_steps, "state kept in Python"),
+    "the algorithm's counter": (lambda self, r: r * self.gradient_steps, "state kept in Python"),
 }
 
 
