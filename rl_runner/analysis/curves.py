@@ -18,7 +18,7 @@ from rl_runner.analysis.groups import Group, Study
 from rl_runner.analysis.reading import RunRecord
 from rl_runner.analysis.statistics import t_margin
 
-# Okabe and Ito's palette, which colour-blind readers can tell apart, with grey for its faint yellow.
+# Okabe and Ito's palette for colour-blind readers, with grey in place of its faint yellow.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
 _DASHES = ("-", "--", "-.", ":")
 _MOST_CURVES, _MOST_PANELS = 10, 60
