@@ -1,6 +1,6 @@
 # @package _global_
 # More weight noise jitters too much to swing up.
-total_timesteps: 80_000
+total_timesteps: 100_000
 num_envs: 8
 algo:
   activation: silu
@@ -10,9 +10,8 @@ algo:
   batch_size: 128
   buffer_capacity: 50_000
   train_frequency: 8
-  target_update_interval: 100
-  n_step: 5
-  n_atoms: 25
+  target_update_interval: 200
+  n_step: 3
   v_min: -100
   v_max: 0
-  sigma_init: 0.05
+  sigma_init: 0.02
