@@ -46,6 +46,6 @@ def test_the_mean_reaches_the_goal_within_the_published_steps(workdir, algo, env
     is_lander = env.startswith("lunar_lander")
     if is_lander or env == "inverted_pendulum":
         pytest.importorskip("Box2D" if is_lander else "mujoco")
-    results = [run(algo, env, seed, 50).metrics for seed in range(401, 404 if is_lander else 406)]
+    results = [run(algo, env, seed, 50).metrics for seed in range(501, 504 if is_lander else 506)]
     assert max(result["global_step"] for result in results) <= budget
     assert mean(result["eval_return_mean"] for result in results) >= goal

@@ -2,8 +2,12 @@
 total_timesteps: 200_000
 num_envs: 8
 algo:
-  gamma: 0.995
-  learning_rate: 8e-4
+  num_steps: 32
+  activation: silu
+  gamma: 0.999
+  gae_lambda: 0.98
+  ent_coef: 0.01
+  learning_rate: 6e-3
   learning_rate_schedule: linear
   normalize_observations: true
   normalize_rewards: true

@@ -8,9 +8,11 @@ algo:
   learning_rate_schedule: linear
   normalize_observations: true
   batch_size: 128
+  gamma: 0.98
+  train_frequency: 2
   target_update_interval: 200
   loss: mse
   n_step: 3
   double: true
   dueling: true
-  sigma_init: 0.1
+  sigma_init: 0.03

@@ -1,6 +1,6 @@
 # @package _global_
 # More weight noise jitters too much to gather speed.
-total_timesteps: 80_000
+total_timesteps: 120_000
 num_envs: 8
 algo:
   activation: silu
@@ -11,8 +11,7 @@ algo:
   buffer_capacity: 50_000
   train_frequency: 8
   target_update_interval: 200
-  n_step: 5
-  n_atoms: 25
+  n_step: 3
   v_min: -100
   v_max: 0
-  sigma_init: 0.1
+  sigma_init: 0.05
