@@ -21,6 +21,7 @@ from rl_runner.analysis.statistics import t_margin
 # Okabe and Ito's palette for colour-blind readers, with grey in place of its faint yellow.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
 _DASHES = ("-", "--", "-.", ":")
+_MARKERS = "os^D"  # a single point has no dashes to tell it by
 _MOST_CURVES, _MOST_PANELS = 10, 60
 _PANEL_INCHES = (3.6, 2.7)
 _LEGEND_LINE_INCHES, _LEGEND_CHARACTERS = 0.17, 50
@@ -104,7 +105,8 @@ def _draw_group(axes: Axes, group: Group, style: int) -> _Entry:
     """At the steps where every seed was evaluated, so that each point stands on all of them."""
     steps = sorted(set.intersection(*(set(run.curve) for run in group.runs)))
     returns = np.array([[run.curve[step] for step in steps] for run in group.runs])
-    mean, marker = returns.mean(axis=0), "o" if len(steps) == 1 else ""
+    mean = returns.mean(axis=0)
+    marker = _MARKERS[style // len(_COLOURS) % len(_MARKERS)] if len(steps) == 1 else ""
     (line,) = axes.plot(steps, mean, marker=marker, **_line_style(style))
     if len(returns) > 1:
         low, high = mean - t_margin(returns), mean + t_margin(returns)

@@ -149,6 +149,13 @@ def test_many_variants_with_long_names_fit_the_figure(tmp_path, plot):
     assert len(read_table(tmp_path)) == 12
 
 
+def test_variants_that_were_evaluated_once_differ_without_their_dashes(tmp_path, plot):
+    for number in range(10):
+        write_seeds(tmp_path, [[number]], keys={"algo.batch_size": number})
+    (axes,) = plot().axes
+    assert len({(line.get_color(), line.get_marker()) for line in axes.lines}) == 10
+
+
 @pytest.fixture
 def named_runs(tmp_path):
     for name in NAMES:
