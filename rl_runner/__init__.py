@@ -25,9 +25,9 @@ if TYPE_CHECKING:
         train_td3,
     )
     from rl_runner.cli.compose import load_config
-    from rl_runner.config import TrainConfig
+    from rl_runner.config.train_config import TrainConfig
     from rl_runner.errors import InputError, RunError
-    from rl_runner.runtime.callbacks import Callback, TrainResult
+    from rl_runner.training.callbacks import Callback, TrainResult
 
 __all__ = [
     "A2C",
@@ -57,11 +57,11 @@ __all__ = [
 ]
 
 _OUTSIDE_API = {
-    "Callback": "runtime.callbacks",
+    "Callback": "training.callbacks",
     "InputError": "errors",
     "RunError": "errors",
-    "TrainConfig": "config",
-    "TrainResult": "runtime.callbacks",
+    "TrainConfig": "config.train_config",
+    "TrainResult": "training.callbacks",
     "load_config": "cli.compose",
 }
 

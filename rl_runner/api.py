@@ -6,19 +6,24 @@ from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
 from rl_runner.algorithms.base import Algorithm
-from rl_runner.config import TrainConfig
+from rl_runner.config.train_config import TrainConfig
+from rl_runner.core.devices import torch_threads
+from rl_runner.core.randomness import Stream
 from rl_runner.errors import InputError
-from rl_runner.launch import finished_result, launch
-from rl_runner.planning import Plan, make_plan, plan_from_checkpoint, require_evaluation_fits
-from rl_runner.randomness import Stream
-from rl_runner.resuming import config_to_repeat, config_to_resume
-from rl_runner.runs.checkpoints import find_checkpoint, read_checkpoint, write_checkpoint
-from rl_runner.runs.folder import RunFolder, user_path
-from rl_runner.runtime.callbacks import Callback, Progress, TrainResult
-from rl_runner.runtime.evaluation import evaluate
-from rl_runner.runtime.machine import torch_threads
-from rl_runner.runtime.reporter import Reporter
-from rl_runner.runtime.snapshots import load_algorithm, policy_snapshot
+from rl_runner.experiment.launch import finished_result, launch
+from rl_runner.experiment.planning import (
+    Plan,
+    make_plan,
+    plan_from_checkpoint,
+    require_evaluation_fits,
+)
+from rl_runner.experiment.resuming import config_to_repeat, config_to_resume
+from rl_runner.storage.checkpoints import find_checkpoint, read_checkpoint, write_checkpoint
+from rl_runner.storage.folder import RunFolder, user_path
+from rl_runner.training.callbacks import Callback, Progress, TrainResult
+from rl_runner.training.evaluation import evaluate
+from rl_runner.training.reporter import Reporter
+from rl_runner.training.snapshots import load_algorithm, policy_snapshot
 
 A = TypeVar("A", bound="Agent")
 

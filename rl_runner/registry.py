@@ -6,8 +6,8 @@ from rl_runner.algorithms import A2C, DDPG, DQN, PPO, SAC, TD3, NoisyDQN, Rainbo
 from rl_runner.algorithms.base import Algorithm, AlgorithmSettings
 from rl_runner.algorithms.on_policy import OnPolicyAlgorithm
 from rl_runner.errors import InputError, did_you_mean
-from rl_runner.runtime.trainers import OffPolicyTrainer, OnPolicyTrainer, Trainer
 from rl_runner.spaces import ActionKind
+from rl_runner.training.trainers import OffPolicyTrainer, OnPolicyTrainer, Trainer
 
 __all__ = ["AlgorithmSpec", "get_algorithm_spec", "list_algorithm_specs", "register_algorithm"]
 

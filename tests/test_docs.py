@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from rl_runner import registry
-from rl_runner.config import top_level_keys
+from rl_runner.config.train_config import top_level_keys
 from rl_runner.envs.atari import AtariSettings
 
 DOCS = Path(__file__).parent.parent / "docs"

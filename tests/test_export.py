@@ -12,10 +12,10 @@ import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
 import rl_runner
-from rl_runner import export
 from rl_runner.api import Agent
+from rl_runner.deploy import export
+from rl_runner.deploy.export import export_policy
 from rl_runner.errors import RunError
-from rl_runner.export import export_policy
 from tests.tiny_envs import ALGORITHMS_AND_KINDS, tiny_config
 
 onnx = pytest.importorskip("onnx")

@@ -9,8 +9,8 @@ from rl_runner.algorithms.ppo import PPO, ppo_loss
 from rl_runner.algorithms.rainbow import Rainbow, rainbow_loss
 from rl_runner.algorithms.sac import SAC, sac_loss
 from rl_runner.algorithms.td3 import TD3, td3_loss
-from rl_runner.batches import ReplayBatch, RolloutBatch
-from rl_runner.settings import setting
+from rl_runner.config.settings import setting
+from rl_runner.core.batches import ReplayBatch, RolloutBatch
 
 __all__ = [
     "A2C",

@@ -8,8 +8,8 @@ from torch import Tensor
 from rl_runner.algorithms.base import Metrics, UpdateResult, detached, kernel, require_shape
 from rl_runner.algorithms.on_policy import OnPolicyAlgorithm, OnPolicySettings, actor_critic_loss
 from rl_runner.algorithms.optimizers import RMSprop
-from rl_runner.batches import RolloutBatch
-from rl_runner.settings import setting
+from rl_runner.config.settings import setting
+from rl_runner.core.batches import RolloutBatch
 
 
 @dataclass(frozen=True, kw_only=True)

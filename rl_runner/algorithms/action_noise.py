@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rl_runner.randomness import Stream
+from rl_runner.core.randomness import Stream
 
 
 class GaussianNoise:

@@ -9,14 +9,14 @@ import torch
 from gymnasium import Space
 from torch import Tensor
 
+from rl_runner.config.settings import Settings, setting
+from rl_runner.core.randomness import Stream, seeded_globals
+from rl_runner.core.tensors import Observations
 from rl_runner.errors import InputError
 from rl_runner.models.mlp import Activation
 from rl_runner.models.policy import ActingNetwork, Policy
 from rl_runner.models.preprocessing import Preprocessor
-from rl_runner.randomness import Stream, seeded_globals
-from rl_runner.settings import Settings, setting
 from rl_runner.spaces import ActionKind, ActionLayout, ObservationLayout
-from rl_runner.tensors import Observations
 
 _CLOCKS = ("env_steps", "gradient_steps", "furthest_progress")
 

@@ -9,12 +9,12 @@ from torch import Tensor
 from rl_runner.algorithms.base import Metrics, UpdateResult, crossings, detached, kernel
 from rl_runner.algorithms.off_policy import LossKind, OffPolicyAlgorithm, OffPolicySettings, td_loss
 from rl_runner.algorithms.optimizers import Adam
-from rl_runner.batches import Prioritization, ReplayBatch
+from rl_runner.config.settings import setting
+from rl_runner.core.batches import Prioritization, ReplayBatch
+from rl_runner.core.tensors import Observations, batch_size_of
 from rl_runner.models.encoders import make_encoder
 from rl_runner.models.q_networks import MLPQNetwork
 from rl_runner.models.targets import Polyak, frozen_copy
-from rl_runner.settings import setting
-from rl_runner.tensors import Observations, batch_size_of
 
 
 @dataclass(frozen=True, kw_only=True)

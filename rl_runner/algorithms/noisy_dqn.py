@@ -8,9 +8,9 @@ from torch import Tensor
 
 from rl_runner.algorithms.base import kernel
 from rl_runner.algorithms.dqn import DQN, QLearningSettings
+from rl_runner.config.settings import setting
+from rl_runner.core.tensors import Observations, batch_size_of
 from rl_runner.models.q_networks import MLPNoisyQNetwork
-from rl_runner.settings import setting
-from rl_runner.tensors import Observations, batch_size_of
 
 
 @dataclass(frozen=True, kw_only=True)

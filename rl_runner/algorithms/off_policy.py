@@ -8,14 +8,14 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rl_runner.algorithms.base import Algorithm, AlgorithmSettings, require_shape
-from rl_runner.batches import Prioritization
+from rl_runner.config.settings import setting
+from rl_runner.core.batches import Prioritization
+from rl_runner.core.tensors import Observations
 from rl_runner.errors import InputError
 from rl_runner.models.critics import StackedCritics
 from rl_runner.models.custom import custom_actor, custom_critics
 from rl_runner.models.encoders import behind, make_encoder
 from rl_runner.models.mlp import MLP
-from rl_runner.settings import setting
-from rl_runner.tensors import Observations
 
 LossKind = Literal["mse", "huber"]
 

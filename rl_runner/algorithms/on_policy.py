@@ -9,12 +9,12 @@ from torch.nn import functional
 
 from rl_runner.algorithms.base import Algorithm, AlgorithmSettings, Metrics, kernel, require_shape
 from rl_runner.algorithms.optimizers import Optimizer
-from rl_runner.batches import RolloutBatch
+from rl_runner.config.settings import setting
+from rl_runner.core.batches import RolloutBatch
+from rl_runner.core.tensors import Observations, batch_size_of
 from rl_runner.models.actor_critic import ActorCritic
 from rl_runner.models.distributions import distribution_for
 from rl_runner.models.mlp import Activation
-from rl_runner.settings import setting
-from rl_runner.tensors import Observations, batch_size_of
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,9 +15,9 @@ from rl_runner.algorithms.base import (
 )
 from rl_runner.algorithms.on_policy import OnPolicyAlgorithm, OnPolicySettings, actor_critic_loss
 from rl_runner.algorithms.optimizers import Adam
-from rl_runner.batches import RolloutBatch
+from rl_runner.config.settings import setting
+from rl_runner.core.batches import RolloutBatch
 from rl_runner.models.actor_critic import ActorCritic
-from rl_runner.settings import setting
 
 
 @dataclass(frozen=True, kw_only=True)

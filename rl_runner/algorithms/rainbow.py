@@ -10,10 +10,10 @@ from rl_runner.algorithms.base import Metrics, require_shape
 from rl_runner.algorithms.dqn import WeightNoise, q_learning_metrics
 from rl_runner.algorithms.noisy_dqn import NoisyDQN, NoisyDQNSettings
 from rl_runner.algorithms.off_policy import weighted_mean
-from rl_runner.batches import ReplayBatch
+from rl_runner.config.settings import setting
+from rl_runner.core.batches import ReplayBatch
 from rl_runner.errors import InputError
 from rl_runner.models.q_networks import CategoricalQNetwork, expected_values
-from rl_runner.settings import setting
 
 
 @dataclass(frozen=True, kw_only=True)

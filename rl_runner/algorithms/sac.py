@@ -14,11 +14,11 @@ from rl_runner.algorithms.off_policy import (
     td_loss,
 )
 from rl_runner.algorithms.optimizers import Adam
-from rl_runner.batches import ReplayBatch
+from rl_runner.config.settings import setting
+from rl_runner.core.batches import ReplayBatch
+from rl_runner.core.tensors import Observations, batch_size_of
 from rl_runner.models.actors import SquashedGaussianActor
 from rl_runner.models.critics import CriticEnsemble
-from rl_runner.settings import setting
-from rl_runner.tensors import Observations, batch_size_of
 
 
 @dataclass(frozen=True, kw_only=True)

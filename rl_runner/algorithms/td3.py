@@ -16,13 +16,13 @@ from rl_runner.algorithms.off_policy import (
     td_loss,
 )
 from rl_runner.algorithms.optimizers import Adam
-from rl_runner.batches import ReplayBatch
+from rl_runner.config.settings import setting
+from rl_runner.core.batches import ReplayBatch
+from rl_runner.core.tensors import Observations, batch_size_of
 from rl_runner.errors import InputError
 from rl_runner.models.actors import TD3Actor
 from rl_runner.models.critics import TD3Critic
 from rl_runner.models.custom import custom_subclass
-from rl_runner.settings import setting
-from rl_runner.tensors import Observations, batch_size_of
 
 
 @dataclass(frozen=True, kw_only=True)

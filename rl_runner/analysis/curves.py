@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 from matplotlib.transforms import ScaledTranslation
 
-from rl_runner.analysis.groups import Group, Study
+from rl_runner.analysis.grouping import Group, Study
 from rl_runner.analysis.reading import RunRecord
 from rl_runner.analysis.statistics import t_margin
 

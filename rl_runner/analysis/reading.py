@@ -10,10 +10,10 @@ from typing import Any
 
 import yaml
 
-from rl_runner.config import flatten
+from rl_runner.config.train_config import flatten
 from rl_runner.errors import InputError
-from rl_runner.runs.folder import RunFolder
-from rl_runner.runs.manifest import MANIFEST_NAME, read_manifest
+from rl_runner.storage.folder import RunFolder
+from rl_runner.storage.manifest import MANIFEST_NAME, read_manifest
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # OmegaConf takes twenty times as long
 _IDENTITY = {"algo.name": str, "env.id": str, "seed": int}

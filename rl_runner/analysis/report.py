@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from rl_runner.analysis.curves import draw_curves
 from rl_runner.analysis.formats import to_csv, to_html, to_latex, to_markdown
-from rl_runner.analysis.groups import group_runs
+from rl_runner.analysis.grouping import group_runs
 from rl_runner.analysis.reading import read_runs
 from rl_runner.analysis.tables import Table, build_tables
 from rl_runner.errors import InputError
-from rl_runner.runs.atomic import atomic_writer
-from rl_runner.runs.folder import make_folder
+from rl_runner.storage.atomic import atomic_writer
+from rl_runner.storage.folder import make_folder
 
 _OPTIONAL_FILES = ("aggregate.csv", "improvement.csv", "left_out.csv")
 _PIXELS_PER_INCH = 120

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rl_runner.analysis.groups import Study
+from rl_runner.analysis.grouping import Study
 from rl_runner.analysis.statistics import (
     PAIR_RESAMPLES,
     RESAMPLES,

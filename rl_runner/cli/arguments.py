@@ -8,7 +8,7 @@ from typing import NoReturn
 
 from hydra._internal.utils import get_args_parser
 
-from rl_runner.cli.groups import group_options
+from rl_runner.cli.config_groups import group_options
 from rl_runner.errors import InputError, did_you_mean
 
 

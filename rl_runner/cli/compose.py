@@ -20,14 +20,14 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from rl_runner.cli.arguments import parse_arguments
-from rl_runner.cli.groups import CONF_DIR, GROUPS, group_options
-from rl_runner.config import TrainConfig, merge
-from rl_runner.config_files import read_config_file, read_yaml_text, resolve_interpolations
+from rl_runner.cli.config_groups import CONF_DIR, GROUPS, group_options
+from rl_runner.config.settings import DEEPEST_NESTING
+from rl_runner.config.train_config import TrainConfig, merge
+from rl_runner.config.yaml_files import read_config_file, read_yaml_text, resolve_interpolations
 from rl_runner.errors import InputError, did_you_mean
-from rl_runner.imports import require_extra
-from rl_runner.runs.folder import user_path
-from rl_runner.runs.manifest import MANIFEST_NAME
-from rl_runner.settings import DEEPEST_NESTING
+from rl_runner.storage.folder import user_path
+from rl_runner.storage.manifest import MANIFEST_NAME
+from rl_runner.system.imports import require_extra
 
 # conf/config.yaml goes by this name, so that a config.yaml in the user's folder cannot hide it.
 _PRIMARY = "rl_runner_config"
@@ -184,7 +184,7 @@ def hydra_version_base() -> Iterator[None]:
 
 def load_config(*arguments: str) -> TrainConfig:
     """The config that the command line resolves from the same arguments."""
-    from rl_runner.planning import with_defaults
+    from rl_runner.experiment.planning import with_defaults
 
     parsed = parse_arguments(arguments)
     with hydra_version_base():

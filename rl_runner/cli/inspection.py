@@ -6,8 +6,8 @@ from hydra._internal.hydra import Hydra
 from hydra._internal.utils import get_args_parser
 
 from rl_runner.cli.compose import Composer, hydra_errors_as_input_errors
-from rl_runner.config import TrainConfig
-from rl_runner.config_files import config_to_yaml
+from rl_runner.config.train_config import TrainConfig
+from rl_runner.config.yaml_files import config_to_yaml
 from rl_runner.errors import InputError
 
 
@@ -18,7 +18,7 @@ def inspect(composer: Composer, arguments: Namespace) -> None:
     if arguments.cfg == "job" and not arguments.package:
         request = composer.request(overrides)
         if request.mode == "train":
-            from rl_runner.planning import with_defaults
+            from rl_runner.experiment.planning import with_defaults
 
             # With the algorithm's defaults, which live in its class and which Hydra never sees.
             keys = with_defaults(TrainConfig.from_keys(request.keys)).to_keys()

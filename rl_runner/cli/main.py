@@ -60,11 +60,11 @@ def _names_submitit(overrides: list[str]) -> bool:
 
 
 def _sweep(composer: "Composer", overrides: list[str], resumed: "Request | None") -> int:
-    from rl_runner.cli.sweeps.process import DriverProcess
+    from rl_runner.sweeps.driver_process import DriverProcess
 
     # First, so that both processes import torch at the same time.
     with DriverProcess(runs_jobs=not _names_submitit(overrides)) as driver:
-        from rl_runner.cli.sweeps.sweep import resume_sweep, sweep
+        from rl_runner.cli.sweep_command import resume_sweep, sweep
 
         if resumed is None:
             return sweep(driver, composer, overrides)

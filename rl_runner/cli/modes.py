@@ -1,21 +1,21 @@
 """Which function serves a request. Each is imported when it is needed: a report needs no torch."""
 
 from rl_runner.cli.compose import Request
-from rl_runner.cli.groups import group_options
+from rl_runner.cli.config_groups import group_options
 from rl_runner.errors import InputError
 
 
 def run_mode(request: Request) -> None:
     if request.mode in ("train", "resume"):
-        from rl_runner.cli.training import resume, train
+        from rl_runner.cli.train_command import resume, train
 
         (train if request.mode == "train" else resume)(request)
     elif request.mode in ("eval", "export"):
-        from rl_runner.cli.trained import evaluate_checkpoint, export_checkpoint
+        from rl_runner.cli.checkpoint_commands import evaluate_checkpoint, export_checkpoint
 
         (evaluate_checkpoint if request.mode == "eval" else export_checkpoint)(request)
     elif request.mode == "report":
-        from rl_runner.cli.reporting import report
+        from rl_runner.cli.report_command import report
 
         report(request)
     else:

@@ -6,7 +6,7 @@ import traceback
 from collections.abc import Callable
 
 from rl_runner.errors import InputError, RunError
-from rl_runner.signals import Stopped
+from rl_runner.system.signals import Stopped
 
 FAILED, REFUSED = 1, 2
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rl_runner.cli.arguments import program
-from rl_runner.runtime.reporter import Reporter
+from rl_runner.training.reporter import Reporter
 
 if TYPE_CHECKING:
     from rich.progress import Progress

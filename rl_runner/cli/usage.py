@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from dataclasses import MISSING, fields
 from typing import Any
 
-from rl_runner.cli.groups import group_options
-from rl_runner.config import TrainConfig, top_level_keys
-from rl_runner.settings import Settings
+from rl_runner.cli.config_groups import group_options
+from rl_runner.config.settings import Settings
+from rl_runner.config.train_config import TrainConfig, top_level_keys
 
 _INTRODUCTION = """\
 usage: python -m rl_runner [MODE] algo=NAME env=NAME [KEY=VALUE ...] [-m] [--config FILE]

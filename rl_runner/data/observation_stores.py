@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from rl_runner.core.tensors import array_state, load_array_state
 from rl_runner.data.transitions import Transitions
 from rl_runner.spaces import ObservationLayout
-from rl_runner.tensors import array_state, load_array_state
 
 
 class PairStore:

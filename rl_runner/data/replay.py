@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from rl_runner.batches import Prioritization, ReplayBatch
+from rl_runner.core.batches import Prioritization, ReplayBatch
+from rl_runner.core.randomness import Stream
+from rl_runner.core.tensors import array_state, load_array_state, to_tensors
 from rl_runner.data.observation_stores import FrameStore, PairStore
 from rl_runner.data.samplers import PrioritizedSampler, UniformSampler
 from rl_runner.data.transitions import Transitions
-from rl_runner.randomness import Stream
 from rl_runner.spaces import ActionLayout, ObservationLayout
-from rl_runner.tensors import array_state, load_array_state, to_tensors
 
 
 class ReplayBuffer:

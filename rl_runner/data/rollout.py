@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rl_runner.batches import RolloutBatch
+from rl_runner.core.batches import RolloutBatch
+from rl_runner.core.tensors import Observations, leaves_of, to_array, to_tensors
 from rl_runner.data.returns import RewardScaler, generalized_advantages
 from rl_runner.data.transitions import Transitions
-from rl_runner.tensors import Observations, leaves_of, to_array, to_tensors
 
 
 class RolloutBuffer:

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from rl_runner.batches import Prioritization
+from rl_runner.core.batches import Prioritization
+from rl_runner.core.randomness import Stream
+from rl_runner.core.tensors import array_state, to_array, to_tensors
 from rl_runner.data.sum_tree import SumTree
-from rl_runner.randomness import Stream
-from rl_runner.tensors import array_state, to_array, to_tensors
 
 _LEAST_PRIORITY = 1e-6  # so that a transition without error can be drawn again
 

@@ -6,8 +6,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from rl_runner.config.settings import Settings, setting
 from rl_runner.errors import InputError
-from rl_runner.settings import Settings, setting
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,7 +8,7 @@ from typing import Any
 
 from gymnasium.envs.registration import EnvSpec
 
-from rl_runner.imports import require_extra
+from rl_runner.system.imports import require_extra
 
 _MODULES = {
     "atari": ("ale_py", "cv2"),

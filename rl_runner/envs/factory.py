@@ -9,13 +9,13 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
-from rl_runner.config import top_level_keys
+from rl_runner.config.train_config import top_level_keys
 from rl_runner.envs.extras import extra_of, prepare_extra, register_atari_if_needed
 from rl_runner.envs.scenario import SECTION_KEYS, Scenario
 from rl_runner.envs.tracking import ScoreKeeper
 from rl_runner.envs.wrappers import Wrappers
 from rl_runner.errors import InputError, did_you_mean
-from rl_runner.imports import current_folder_importable, import_class, import_user_module
+from rl_runner.system.imports import current_folder_importable, import_class, import_user_module
 
 _MAKE_ARGUMENTS = ("max_episode_steps", "disable_env_checker")
 

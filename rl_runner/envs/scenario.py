@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import Any, Literal
 
-from rl_runner.config import TrainConfig, merge
+from rl_runner.config.train_config import TrainConfig, merge
 from rl_runner.errors import InputError
 
 Phase = Literal["training", "evaluation"]

@@ -11,9 +11,9 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from rl_runner.envs.groups import LocalEnvs
-from rl_runner.imports import current_folder_importable
-from rl_runner.signals import STOP_SIGNALS
+from rl_runner.envs.stepping import LocalEnvs
+from rl_runner.system.imports import current_folder_importable
+from rl_runner.system.signals import STOP_SIGNALS
 
 
 def serve() -> None:

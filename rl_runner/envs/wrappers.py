@@ -8,11 +8,11 @@ from typing import Any
 
 import gymnasium as gym
 
-from rl_runner.config import TrainConfig, merge
+from rl_runner.config.train_config import TrainConfig, merge
 from rl_runner.envs.atari import AtariSettings
 from rl_runner.envs.scenario import PHASES, scenario_for
 from rl_runner.errors import InputError, did_you_mean
-from rl_runner.imports import import_class
+from rl_runner.system.imports import import_class
 
 _KEEP_OBSERVATIONS = (gym.RewardWrapper, gym.ActionWrapper, gym.wrappers.TimeLimit)
 

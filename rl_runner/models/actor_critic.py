@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
+from rl_runner.core.randomness import Stream
+from rl_runner.core.tensors import Observations
 from rl_runner.models.distributions import Distribution
 from rl_runner.models.encoders import make_encoder
 from rl_runner.models.mlp import MLP
 from rl_runner.models.policy import ActingNetwork
-from rl_runner.randomness import Stream
 from rl_runner.spaces import ObservationLayout
-from rl_runner.tensors import Observations
 
 
 class ActorCritic(ActingNetwork):

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from rl_runner.core.randomness import Stream
+from rl_runner.core.tensors import Observations
 from rl_runner.models.critics import CriticEnsemble
 from rl_runner.models.policy import ActingNetwork, evaluating
 from rl_runner.models.targets import Polyak, frozen_copy
-from rl_runner.randomness import Stream
-from rl_runner.tensors import Observations
 
 _LAYERS_WITH_MODES = (nn.modules.batchnorm._BatchNorm, nn.modules.dropout._DropoutNd)
 _LOG_STD_RANGE = (-20.0, 2.0)

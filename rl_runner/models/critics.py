@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from rl_runner.batches import ReplayBatch
+from rl_runner.core.batches import ReplayBatch
+from rl_runner.core.tensors import Observations
 from rl_runner.models.mlp import MLP
 from rl_runner.models.targets import Polyak, frozen_copy
-from rl_runner.tensors import Observations
 
 
 class StackedCritics(nn.Module):

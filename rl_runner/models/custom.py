@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from rl_runner.errors import InputError
-from rl_runner.imports import import_class
+from rl_runner.system.imports import import_class
 
 M = TypeVar("M", bound=nn.Module)
 

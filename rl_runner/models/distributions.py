@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from rl_runner.core.randomness import Stream
 from rl_runner.models.actors import HALF_LOG_TWO_PI
-from rl_runner.randomness import Stream
 from rl_runner.spaces import ActionLayout
 
 

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from rl_runner.core.tensors import Observations, leaves_of
 from rl_runner.spaces import Leaf, ObservationLayout
-from rl_runner.tensors import Observations, leaves_of
 
 # Each layer is (channels, kernel, stride). The first network is Mnih et al.'s (2015).
 _NATURE_LAYERS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))

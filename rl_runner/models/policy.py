@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rl_runner.core.randomness import Stream
+from rl_runner.core.tensors import Observations, to_array, to_tensors
 from rl_runner.models.preprocessing import Preprocessor
-from rl_runner.randomness import Stream
 from rl_runner.spaces import ActionLayout
-from rl_runner.tensors import Observations, to_array, to_tensors
 
 
 class ActingNetwork(nn.Module):

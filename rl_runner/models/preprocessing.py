@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rl_runner.core.tensors import Observations, leaves_of
 from rl_runner.spaces import Leaf, ObservationLayout
 from rl_runner.spaces.actions import discrete_ranges
-from rl_runner.tensors import Observations, leaves_of
 
 _CLIP = 10.0
 

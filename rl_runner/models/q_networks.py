@@ -5,11 +5,11 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from rl_runner.core.randomness import Stream
+from rl_runner.core.tensors import Observations
 from rl_runner.models.mlp import ACTIVATIONS, MLP
 from rl_runner.models.noisy import NoisyMLP
 from rl_runner.models.policy import ActingNetwork
-from rl_runner.randomness import Stream
-from rl_runner.tensors import Observations
 
 
 class MLPQNetwork(ActingNetwork):

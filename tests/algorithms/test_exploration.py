@@ -7,8 +7,8 @@ from gymnasium.spaces import Box, Discrete
 from stable_baselines3.common.noise import OrnsteinUhlenbeckActionNoise
 
 from rl_runner.algorithms import DDPG, DQN, PPO, SAC, TD3, NoisyDQN, ReplayBatch
+from rl_runner.core.randomness import Stream
 from rl_runner.models import MLPNoisyQNetwork
-from rl_runner.randomness import Stream
 
 OBSERVATIONS = Box(-1, 1, (3,))
 SAME = torch.full((4000, 3), 0.5)

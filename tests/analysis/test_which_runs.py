@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from rl_runner.runs.manifest import Manifest
+from rl_runner.storage.manifest import Manifest
 from tests.analysis.synthetic import read_table, write_run, write_seeds
 
 

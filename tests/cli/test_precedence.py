@@ -4,8 +4,8 @@ import pytest
 from omegaconf import OmegaConf
 
 from rl_runner import load_config
-from rl_runner.cli.groups import CONF_DIR, group_options
-from rl_runner.config import flatten
+from rl_runner.cli.config_groups import CONF_DIR, group_options
+from rl_runner.config.train_config import flatten
 
 GLOBAL = "# @package _global_\n"
 PRESETS = [

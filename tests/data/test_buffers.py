@@ -6,10 +6,10 @@ import torch
 from gymnasium.spaces import Box, Discrete
 from torch.testing import assert_close
 
+from rl_runner.core.randomness import Stream
 from rl_runner.data.replay import ReplayBuffer
 from rl_runner.data.rollout import RolloutBuffer
 from rl_runner.data.transitions import Transitions
-from rl_runner.randomness import Stream
 from rl_runner.spaces import ActionLayout, ObservationLayout
 
 

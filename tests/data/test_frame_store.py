@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete
 
+from rl_runner.core.randomness import Stream
+from rl_runner.core.tensors import leaves_of
 from rl_runner.data.observation_stores import FrameStore
 from rl_runner.data.replay import ReplayBuffer
 from rl_runner.data.transitions import Transitions
-from rl_runner.randomness import Stream
 from rl_runner.spaces import ActionLayout, ObservationLayout
-from rl_runner.tensors import leaves_of
 
 
 def layout_of(stack, side=16):

@@ -7,10 +7,10 @@ import pytest
 import torch
 from scipy.stats import chisquare
 
-from rl_runner.batches import Prioritization
+from rl_runner.core.batches import Prioritization
+from rl_runner.core.randomness import Stream
 from rl_runner.data.samplers import PrioritizedSampler
 from rl_runner.data.sum_tree import SumTree
-from rl_runner.randomness import Stream
 
 
 def sampler_with(priorities, alpha=0.5, beta=0.4, capacity=None):

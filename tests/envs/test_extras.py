@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from rl_runner.errors import InputError
-from rl_runner.imports import require_extra
+from rl_runner.system.imports import require_extra
 
 
 @pytest.mark.parametrize(

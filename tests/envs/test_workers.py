@@ -9,8 +9,8 @@ import pytest
 
 from rl_runner import TrainConfig
 from rl_runner.envs.factory import recipe_for
-from rl_runner.envs.groups import WorkerEnvs
 from rl_runner.envs.scenario import scenario_for
+from rl_runner.envs.stepping import WorkerEnvs
 
 SIMULATORS = """
 import os, subprocess, sys

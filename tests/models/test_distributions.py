@@ -5,9 +5,9 @@ import torch
 from torch import distributions, nn
 from torch.testing import assert_close
 
+from rl_runner.core.randomness import Stream
 from rl_runner.models.actors import SquashedGaussianActor
 from rl_runner.models.distributions import Categorical, Gaussian, MultiCategorical
-from rl_runner.randomness import Stream
 
 
 @pytest.fixture(autouse=True)

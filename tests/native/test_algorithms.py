@@ -12,11 +12,11 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
 from rl_runner import TrainConfig, load, train
 from rl_runner.algorithms import ReplayBatch, RolloutBatch
 from rl_runner.api import Agent
+from rl_runner.experiment.planning import make_plan
 from rl_runner.models.mlp import Activation
 from rl_runner.native import backends
 from rl_runner.native.backends import NativeBackend
 from rl_runner.native.compiler import Compiler, find_compiler
-from rl_runner.planning import make_plan
 from rl_runner.registry import get_algorithm_spec, list_algorithm_specs
 from tests.native.harness import left_to_torch
 from tests.tiny_envs import ALGORITHMS, ALGORITHMS_AND_KINDS, SOLVED, is_on_policy, tiny_config

@@ -9,8 +9,8 @@ import torch
 
 from rl_runner import TrainConfig, train
 from rl_runner.registry import get_algorithm_spec
-from rl_runner.runtime.collector import Collector
-from rl_runner.signals import Stopped
+from rl_runner.system.signals import Stopped
+from rl_runner.training.collector import Collector
 from tests.conftest import RunFiles
 
 ROOT = Path(__file__).parents[2]

@@ -8,8 +8,8 @@ import pytest
 import torch
 import yaml
 
-from rl_runner.resuming import config_to_repeat, config_to_resume
-from rl_runner.runs.folder import RunFolder
+from rl_runner.experiment.resuming import config_to_repeat, config_to_resume
+from rl_runner.storage.folder import RunFolder
 from tests.resume.harness import (
     files_of,
     outcome_of,

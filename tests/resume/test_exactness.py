@@ -12,7 +12,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from rl_runner import train
 from rl_runner.native.compiler import find_compiler
-from rl_runner.runtime import run as supervision
+from rl_runner.training import supervisor as supervision
 from tests.conftest import RunFiles
 from tests.resume.harness import ROOT, at_step, outcome_of, train_through, train_until, walk_config
 from tests.tiny_envs import ALGORITHMS

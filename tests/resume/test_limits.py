@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from rl_runner import InputError, memory, train
+from rl_runner import InputError, train
+from rl_runner.experiment import memory
 from tests.resume.harness import outcome_of, refusal_of, train_through, train_until, walk_config
 
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from rl_runner import DQN, Callback, InputError, load, train
-from rl_runner.runs.folder import RunFolder
+from rl_runner.storage.folder import RunFolder
 from tests.conftest import RunFiles
 from tests.resume.harness import files_of, outcome_of, signal_at, train_until, walk_config
 

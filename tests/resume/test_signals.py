@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from rl_runner import Callback, train
-from rl_runner.runtime.run import Run
+from rl_runner.training.supervisor import Supervisor
 from tests.conftest import RunFiles
 from tests.resume.envs import Walk
 from tests.resume.harness import ROOT, at_step, outcome_of, signal_at, train_through, walk_config
@@ -59,8 +59,10 @@ def test_a_second_ctrl_c_stops_at_once(cli, experiment, straight):
 
 
 def test_a_repeated_sigterm_does_not_cut_the_save_short(cli, experiment, monkeypatch):
-    save = Run.save
-    monkeypatch.setattr(Run, "save", lambda run: (signal.raise_signal(signal.SIGTERM), save(run)))
+    save = Supervisor.save
+    monkeypatch.setattr(
+        Supervisor, "save", lambda run: (signal.raise_signal(signal.SIGTERM), save(run))
+    )
     with signal_at(44):
         assert cli(experiment).status == 143
     assert RunFiles("run").checkpoint()["global_step"] == 44

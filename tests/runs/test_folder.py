@@ -10,7 +10,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from rl_runner import load, load_config, train
-from rl_runner.runs import folder
+from rl_runner.storage import folder
 
 TD3 = "algo=td3 env=pendulum env.max_episode_steps=10 algo.learning_starts=10"
 

@@ -6,10 +6,10 @@ import torch
 from gymnasium import spaces
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
+from rl_runner.core.tensors import to_tensors
 from rl_runner.errors import InputError
 from rl_runner.models.preprocessing import Preprocessor
 from rl_runner.spaces import ObservationLayout
-from rl_runner.tensors import to_tensors
 from tests.runtime.watching import watch
 from tests.spaces.space_envs import Strict
 

@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from rl_runner.cli.sweeps import process
+from rl_runner.sweeps import driver_process as process
 from tests.sweeps.harness import add_envs
 
 

@@ -4,8 +4,8 @@ import re
 import sys
 from types import SimpleNamespace
 
-from rl_runner.cli.sweeps import display
-from rl_runner.cli.sweeps.job import Channel, JobState
+from rl_runner.cli import sweep_display as display
+from rl_runner.sweeps.job import Channel, JobState
 
 
 def test_bars_tell_long_names_apart_and_the_estimate_counts_only_this_sitting(

@@ -6,8 +6,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from rl_runner.cli.sweeps import launchers, sweep
-from rl_runner.cli.sweeps.supervision import Outcome
+from rl_runner.cli import hydra_launchers as launchers
+from rl_runner.cli import sweep_command as sweep
+from rl_runner.sweeps.following import Outcome
 
 pytestmark = pytest.mark.usefixtures("idle_driver")
 

@@ -1,0 +1,115 @@
+"""One display for all of a sweep's jobs."""
+
+import sys
+import time
+from typing import Any
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from rl_runner.cli.terminal import clock, print_result, say
+from rl_runner.storage.folder import RunFolder
+from rl_runner.sweeps.job import Channel, JobState
+from rl_runner.training.evaluation import describe_evaluation
+
+_SECONDS_BETWEEN_LINES = 30
+_MOST_BARS = 16
+_WIDTH_OF_A_BAR = 10
+_WIDTH_BESIDE_A_NAME = 50
+
+
+class SweepDisplay:
+    """Says each job's end at once. Between them: live bars on a terminal, else a rare line."""
+
+    def __init__(self, channel: Channel, total: int) -> None:
+        self.channel, self.total = channel, total
+        self.states: dict[str, JobState] = {}
+        self.started = time.monotonic()
+        self.next_line = self.started + _SECONDS_BETWEEN_LINES
+        self.live = Live(
+            console=Console(stderr=True), auto_refresh=False, transient=True, redirect_stdout=False
+        )
+
+    def __enter__(self) -> "SweepDisplay":
+        if sys.stderr.isatty():
+            self.live.start()
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        if self.live.is_started:
+            self.live.stop()
+
+    def count(self, status: str) -> int:
+        return sum(state.status == status for state in self.states.values())
+
+    def note(self, text: str) -> None:
+        if self.live.is_started:
+            self.live.console.print(Text(text), soft_wrap=True)
+        else:
+            say(text)
+
+    def refresh(self) -> None:
+        for name in self.channel.names():
+            before = self.states.get(name, JobState())
+            if before.status not in ("finished", "failed") and (state := self.channel.read(name)):
+                self.states[name] = state
+                self._announce(name, before, state)
+        if self.live.is_started:
+            self.live.update(Group(self._bars(), Text(self._tally())), refresh=True)
+        elif time.monotonic() >= self.next_line:
+            self.next_line = time.monotonic() + _SECONDS_BETWEEN_LINES
+            say(self._tally())
+
+    def _announce(self, name: str, before: JobState, state: JobState) -> None:
+        for message in state.messages[len(before.messages) :]:
+            self.note(f"{name}: warning: {message}")
+        folder = RunFolder(self.channel.folder / name)
+        if state.status == "finished":
+            self.note(f"{name}: {describe_evaluation(state.metrics)}")
+            print_result(folder.path, folder.checkpoint("last"), state.metrics)
+        elif state.status == "failed":
+            reason = state.reason.removesuffix(f" in {folder.path}").replace("\n", "\n  ")
+            self.note(f"{name}: FAILED: {reason}\n  See {folder.log_path}")
+        elif state.status == "interrupted" != before.status:
+            self.note(f"{name}: stopped near step {state.step:,}")
+
+    def _bars(self) -> Table:
+        table = Table.grid(padding=(0, 2))
+        running = [item for item in self.states.items() if item[1].status == "running"]
+        room = max(self.live.console.width - _WIDTH_BESIDE_A_NAME, 12)
+        for name, state in running[:_MOST_BARS]:
+            steps = f"{state.step:,}/{state.total:,}" if state.total else "starting"
+            recent = "" if state.recent_return is None else f"return {state.recent_return:.1f}"
+            bar = ProgressBar(total=state.total or 1, completed=state.step, width=_WIDTH_OF_A_BAR)
+            table.add_row(Text(_shortened(name, room)), bar, steps, recent)
+        return table
+
+    def _tally(self) -> str:
+        running = [state for state in self.states.values() if state.status == "running"]
+        parts = [
+            f"{self.count('finished')} of {self.total} jobs finished",
+            f"{len(running)} running",
+        ]
+        if self.count("failed"):
+            parts.append(f"{self.count('failed')} failed")
+        # In whole jobs. A failed one, or the part that ran earlier, says nothing of the pace.
+        begun = [
+            state for state in self.states.values() if state.total and state.status != "failed"
+        ]
+        earlier = sum(state.first_step / state.total for state in begun)
+        done = self.count("finished") + sum(
+            state.step / state.total for state in begun if state.status != "finished"
+        )
+        if done > earlier and (rest := self.total - self.count("failed") - done) > 0:
+            left = (time.monotonic() - self.started) * rest / (done - earlier)
+            parts.append(f"about {clock(left)} left")
+        return ", ".join(parts)
+
+
+def _shortened(name: str, room: int) -> str:
+    """A name begins with the algorithm and ends with the seed, so its middle gives way."""
+    start = room // 3
+    return name if len(name) <= room else f"{name[:start]}…{name[start + 1 - room :]}"

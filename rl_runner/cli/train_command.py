@@ -1,0 +1,62 @@
+"""`mode=train` and `mode=resume`, for one run."""
+
+import time
+
+from rl_runner.cli.compose import Request
+from rl_runner.cli.terminal import TerminalReporter, clock, command_for, print_result, say
+from rl_runner.config.train_config import TrainConfig
+from rl_runner.core.devices import available_cores
+from rl_runner.errors import InputError
+from rl_runner.experiment.launch import finished_result, launch
+from rl_runner.experiment.planning import make_plan
+from rl_runner.experiment.resuming import config_to_repeat, config_to_resume
+from rl_runner.spaces import ObservationLayout
+from rl_runner.storage.folder import RunFolder
+from rl_runner.storage.manifest import read_manifest
+from rl_runner.training.evaluation import describe_evaluation
+
+
+def training_config(request: Request) -> TrainConfig:
+    for key, mode in {"checkpoint": "eval", "video": "eval", "export_format": "export"}.items():
+        if key in request.keys:
+            raise InputError(f"{key} is not read by mode=train. Did you mean to add mode={mode}?")
+    return TrainConfig.from_keys(request.keys)
+
+
+def train(request: Request) -> None:
+    config = training_config(request)
+    if config.run_dir is not None and read_manifest(RunFolder(config.run_dir).path):
+        raise InputError(f"{config.run_dir} holds a sweep. Add -m to put this run among its jobs.")
+    _train_to_the_end(config_to_repeat(config), request.preset)
+
+
+def resume(request: Request) -> None:
+    overrides = dict(request.keys)
+    if overrides.pop("checkpoint", "last") != "last":
+        raise InputError("mode=resume goes on from last.pt, the one checkpoint with all it needs.")
+    if overrides.get("run_dir") is None:
+        raise InputError("Say which run to resume: add run_dir=FOLDER.")
+    _train_to_the_end(config_to_resume(RunFolder.existing(overrides["run_dir"]), overrides))
+
+
+def _train_to_the_end(config: TrainConfig, preset: str | None = None) -> None:
+    started = time.monotonic()
+    result = finished_result(config)
+    if result is not None:
+        summary = f"{result.run_dir} is finished already, at step {result.metrics['global_step']:,}"
+    else:
+        plan = make_plan(config)
+        has_images = ObservationLayout(plan.observation_space).images
+        on_one_core = config.threads == "auto" and plan.config.device == "cpu"
+        if has_images and on_one_core and (cores := available_cores()) > 1:
+            say(f"Convolutions are faster on idle cores: try threads={min(cores, 8)}.")
+        with TerminalReporter() as reporter:
+            result = launch(plan, plan.build_algorithm(), (), reporter, preset)
+        summary = (
+            f"Finished {result.metrics['global_step']:,} steps in "
+            f"{clock(time.monotonic() - started)} "
+            f"({result.metrics['steps_per_second']:,.0f} steps/s)"
+        )
+    say(f"{summary}: {describe_evaluation(result.metrics)}.")
+    say(f"Evaluate it with:\n  {command_for('eval', result.run_dir)}")
+    print_result(result.run_dir, result.checkpoint_path, result.metrics)

@@ -1,0 +1,1 @@
+"""TrainConfig, checked settings, and their YAML. Nothing here imports torch."""

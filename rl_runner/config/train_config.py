@@ -1,0 +1,143 @@
+"""TrainConfig, and its other shape: the command line's keys, as in config.yaml."""
+
+from collections.abc import Mapping
+from dataclasses import MISSING, dataclass, fields
+from typing import Any, Literal
+
+from rl_runner.config.settings import Settings, setting
+from rl_runner.errors import InputError, did_you_mean
+
+LOCATION_KEYS = ("output_dir", "run_dir")
+_SECTION_FIELDS = ("algo", "env_id", "algo_kwargs", "env_kwargs")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainConfig(Settings):
+    """One experiment. No group file or preset applies to it; `load_config` applies those."""
+
+    algo: str = setting(MISSING, "the algorithm's name in the registry")
+    env_id: str = setting(MISSING, "a Gymnasium id, module:Id or module:Class")
+    algo_kwargs: dict[str, Any] = setting({}, "the algo.* keys")
+    env_kwargs: dict[str, Any] = setting({}, "the env.* keys, other than id")
+    seed: int = setting(0, "the only source of randomness", at_least=0)
+    total_timesteps: int = setting(100_000, "env steps, over all envs", at_least=1)
+    num_envs: int = setting(1, "copies of the training env", at_least=1, at_most=65_536)
+    env_workers: int = setting(0, "processes that step the training envs; 0: this one", at_least=0)
+    eval_interval: int | None = setting(
+        None, "env steps between evaluations; null: a tenth of the run; 0: last only", at_least=0
+    )
+    eval_episodes: int = setting(10, "episodes in an evaluation", at_least=1, at_most=10**7)
+    eval_deterministic: bool = setting(True, "evaluate greedily; false samples")
+    eval_epsilon: float = setting(
+        0.0, "share of random actions in evaluation", at_least=0, at_most=1
+    )
+    eval_max_steps: int | None = setting(
+        None, "env steps that cut an evaluation episode; null: its limit, else 27,000", at_least=1
+    )
+    log_interval: int = setting(1000, "env steps between rows of losses; 0: last only", at_least=0)
+    log_info: tuple[str, ...] = setting((), "names of numbers to log from an episode's last info")
+    checkpoint_interval: int = setting(
+        0, "env steps between checkpoints, besides the timer's; 0: none", at_least=0
+    )
+    device: str = setting("auto", "cpu, cuda, cuda:N; auto: a GPU for images only")
+    threads: int | Literal["auto"] = setting(
+        "auto",
+        "CPU threads; auto: 1, for the same numbers alone and in a sweep",
+        at_least=1,
+        at_most=1024,
+    )
+    compile: bool | Literal["auto"] = setting(
+        "auto", "train in native code; auto: where that repays compiling"
+    )
+    output_dir: str = setting("outputs", "where new run folders go")
+    run_dir: str | None = setting(None, "the exact run folder; null: a new one in output_dir")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.env_workers > self.num_envs:
+            raise InputError(
+                f"env_workers={self.env_workers} needs at least as many envs, "
+                f"and num_envs is {self.num_envs}."
+            )
+        if "id" in self.env_kwargs:
+            raise InputError("env_kwargs holds an id. Give it as env_id.")
+
+    @classmethod
+    def from_keys(cls, keys: Mapping[str, Any]) -> "TrainConfig":
+        """Read the command line's shape, in which `algo` and `env` are sections."""
+        rest = dict(keys)
+        algo, env = _pop_section(rest, "algo"), _pop_section(rest, "env")
+        for key in rest:
+            if key not in top_level_keys():
+                known = [*top_level_keys(), *_SECTION_FIELDS, "env", "mode", "protocol", "preset"]
+                advice = did_you_mean(key, known, only_if_near=True) or (
+                    f"An algorithm's settings begin with algo., as algo.learning_rate does, and "
+                    f"an env's with env.: try algo.{key} or env.{key}, or see --help."
+                )
+                raise InputError(f"{key} is not a setting. {advice}")
+        if "name" not in algo:
+            raise InputError("No algorithm was chosen. Add algo=NAME; --help lists them.")
+        if "id" not in env:
+            raise InputError("No env was chosen. Add env=NAME or env.id=ID; --help lists them.")
+        name, env_id = algo.pop("name"), env.pop("id")
+        if not isinstance(env_id, str):
+            raise InputError(f"env.id must be text, such as CartPole-v1, not {env_id!r}.")
+        return cls(algo=name, env_id=env_id, algo_kwargs=algo, env_kwargs=env, **rest)
+
+    def to_keys(self) -> dict[str, Any]:
+        """What config.yaml holds: everything but where the run is written."""
+        values = self.to_mapping()
+        return sections_from_fields({k: v for k, v in values.items() if k not in LOCATION_KEYS})
+
+
+def top_level_keys() -> list[str]:
+    return [item.name for item in fields(TrainConfig) if item.name not in _SECTION_FIELDS]
+
+
+def sections_from_fields(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Turn TrainConfig's fields, or some of them, into the command line's shape."""
+    rest = dict(values)
+    algo, env = _pop_section(rest, "algo_kwargs"), _pop_section(rest, "env_kwargs")
+    if "algo" in rest:
+        algo = {"name": rest.pop("algo"), **algo}
+    if "env_id" in rest:
+        env = {"id": rest.pop("env_id"), **env}
+    return {"algo": algo, "env": env, **rest}
+
+
+def merge(base: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """Mappings merge recursively; lists and scalars replace."""
+    merged = dict(base)
+    for key, value in overrides.items():
+        both_mappings = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)
+        merged[key] = merge(merged[key], value) if both_mappings else value
+    return merged
+
+
+def flatten(keys: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested mappings as one mapping with dotted keys."""
+    flat = {}
+    for key, value in keys.items():
+        if isinstance(value, Mapping):
+            flat.update(flatten(value, f"{prefix}{key}."))
+        else:
+            flat[f"{prefix}{key}"] = value
+    return flat
+
+
+def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, str]:
+    """For each dotted key whose value differs, the text `old -> new`."""
+    before, after = flatten(old), flatten(new)
+    shown = {
+        key: [repr(side[key]) if key in side else "unset" for side in (before, after)]
+        for key in {**before, **after}
+        if before.get(key, MISSING) != after.get(key, MISSING)
+    }
+    return {key: f"{was} -> {now}" for key, (was, now) in shown.items() if was != now}  # NaN
+
+
+def _pop_section(values: dict[str, Any], key: str) -> dict[str, Any]:
+    section = values.pop(key, None)
+    if section is not None and not isinstance(section, Mapping):
+        raise InputError(f"{key} must be a mapping of settings, not {section!r}.")
+    return dict(section or {})

@@ -1,0 +1,1 @@
+"""What every part that computes stands on: tensors, batches, randomness and devices."""

@@ -1,0 +1,76 @@
+"""Named random streams, all spawned from the run's one seed."""
+
+import random
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rl_runner.core.tensors import CPU, to_tensors
+
+
+def stream_seed(seed: int, name: str, index: int = 0) -> int:
+    """A seed for one named use. 31 bits, which every env and library takes."""
+    sequence = np.random.SeedSequence(seed, spawn_key=(zlib.crc32(name.encode()), index))
+    return int(sequence.generate_state(1)[0] >> 1)
+
+
+class Stream:
+    """One source of noise. It draws on the CPU, so every device sees the same numbers."""
+
+    def __init__(self, seed: int, name: str, device: torch.device = CPU) -> None:
+        self.generator = np.random.default_rng([seed, zlib.crc32(name.encode())])
+        self.device = device
+
+    def normal(self, *shape: int) -> Tensor:
+        return to_tensors(self.generator.standard_normal(shape, np.float32), self.device)
+
+    def uniform(self, *shape: int) -> Tensor:
+        return to_tensors(self.generator.random(shape, np.float32), self.device)
+
+    def gumbel(self, *shape: int) -> Tensor:
+        return to_tensors(self.generator.gumbel(size=shape).astype(np.float32), self.device)
+
+    def permutation(self, size: int) -> Tensor:
+        return to_tensors(self.generator.permutation(size), self.device)
+
+    def state_dict(self) -> dict[str, Any]:
+        return dict(self.generator.bit_generator.state)
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.generator.bit_generator.state = state
+
+
+class GlobalGenerators:
+    """Python's, NumPy's and torch's global generators, which users' envs and networks may use."""
+
+    def state_dict(self) -> dict[str, Any]:
+        name, key, *rest = np.random.get_state()
+        return {
+            "python": random.getstate(),
+            "numpy": (name, np.asarray(key).tolist(), *rest),
+            "torch": torch.get_rng_state(),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        random.setstate(state["python"])
+        np.random.set_state(state["numpy"])
+        torch.set_rng_state(state["torch"].clone())
+
+
+@contextmanager
+def seeded_globals(seed: int, name: str) -> Iterator[None]:
+    """Seed the global generators from a named stream, and put them back afterwards."""
+    generators = GlobalGenerators()
+    before = generators.state_dict()
+    random.seed(stream_seed(seed, name, 0))
+    np.random.seed(stream_seed(seed, name, 1))
+    torch.default_generator.manual_seed(stream_seed(seed, name, 2))
+    try:
+        yield
+    finally:
+        generators.load_state_dict(before)

@@ -1,0 +1,196 @@
+"""The whole policy as a file that runs without this package."""
+
+import io
+import logging
+import tempfile
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stderr
+from copy import deepcopy
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium.spaces import Box
+from torch import Tensor, nn
+from torch.export import ExportedProgram
+
+from rl_runner.algorithms.base import Algorithm
+from rl_runner.core.randomness import Stream
+from rl_runner.core.tensors import to_array, to_tensors, torch_dtype
+from rl_runner.errors import InputError, RunError
+from rl_runner.models.q_networks import MLPQNetwork
+from rl_runner.spaces import Leaf
+from rl_runner.storage.atomic import atomic_writer
+from rl_runner.storage.folder import make_folder
+from rl_runner.system.imports import require_extra
+
+CHECKED_OBSERVATIONS = 100
+_WIDEST_BOUNDS = 1e4
+
+Runner = Callable[[list[np.ndarray]], np.ndarray]
+
+
+class _Exported(nn.Module):
+    """Takes one input for each leaf, in the space's own dtype."""
+
+    def __init__(self, algorithm: Algorithm) -> None:
+        super().__init__()
+        self.policy = deepcopy(algorithm.policy).requires_grad_(False)
+        self.dtypes = [torch_dtype(leaf.dtype) for leaf in algorithm.observation_layout.leaves]
+
+    def forward(self, *observation: Tensor) -> Tensor:
+        leaves = tuple(leaf.to(dtype) for leaf, dtype in zip(observation, self.dtypes, strict=True))
+        return self.policy(leaves if len(leaves) > 1 else leaves[0])
+
+
+def export_policy(algorithm: Algorithm, folder: Path, export_format: object) -> Path:
+    """Write folder/policy.onnx or policy.pt2, once the file has given the agent's own actions."""
+    if export_format not in ("onnx", "pt2"):
+        raise InputError(f"export_format must be onnx or pt2, not {export_format!r}.")
+    if export_format == "onnx":
+        require_extra("onnx", "Export to ONNX", "onnx", "onnxscript", "onnxruntime")
+    layout = algorithm.observation_layout
+    inputs = [_samples(leaf, seed) for seed, leaf in enumerate(layout.leaves)]
+    rows = layout.empty(CHECKED_OBSERVATIONS)
+    for name, samples in zip(rows.dtype.names or [""], inputs, strict=True):
+        (rows[name] if name else rows)[...] = samples
+    with algorithm.policy.frozen():
+        expected = algorithm.policy.choose(rows, Stream(0, "export"))
+        tied = _tied_rows(algorithm, rows)
+    with tempfile.TemporaryDirectory() as scratch, _quietly():
+        trial = Path(scratch, f"policy.{export_format}")
+        try:
+            run = _write(algorithm, [torch.tensor(leaf[:2]) for leaf in inputs], trial)
+            # Neither batch has the traced size.
+            actions = [run([leaf[part] for leaf in inputs]) for part in (slice(1), slice(1, None))]
+        except Exception as error:  # the exporters share no class, and each error runs to pages
+            raise RunError(
+                f"the policy cannot be exported as {export_format}. A network of your own must "
+                "take any batch size, and not branch on its tensors' values. The exporter says:\n"
+                f"{_gist(error)}"
+            ) from error
+        _require_agreement(np.concatenate(actions), expected, tied)
+        path = make_folder(folder, "run_dir") / trial.name
+        with atomic_writer(path) as file:
+            file.write(trial.read_bytes())
+    return path
+
+
+def _samples(leaf: Leaf, seed: int) -> np.ndarray:
+    space: Any = deepcopy(leaf.space)
+    if isinstance(space, Box) and space.dtype.kind != "b":
+        # Bounds such as float32's largest number mean "none", and values near them overflow.
+        low, high = space.low.astype(float), space.high.astype(float)
+        middle, is_wide = np.clip(0, low, high), high / 2 - low / 2 > _WIDEST_BOUNDS / 2
+        low = np.where(is_wide, np.maximum(low, middle - 3), low).astype(space.dtype)
+        high = np.where(is_wide, np.minimum(high, middle + 3), high).astype(space.dtype)
+        space = Box(low, high, dtype=space.dtype)
+    space.seed(seed)
+    return np.array([space.sample() for _ in range(CHECKED_OBSERVATIONS)], space.dtype)
+
+
+def _trace(algorithm: Algorithm, example: list[Tensor], shapes: Any) -> ExportedProgram:
+    """With only the tensors that acting reads: no target network, critic or noise scale."""
+    module = _Exported(algorithm).eval()
+    program = torch.export.export(module, tuple(example), dynamic_shapes=shapes)
+    signature = program.graph_signature
+    stored = {**signature.inputs_to_parameters, **signature.inputs_to_buffers}
+    tensors: dict[str, Tensor] = dict(module.named_parameters(remove_duplicate=False))
+    tensors |= dict(module.named_buffers(remove_duplicate=False))
+    read = {
+        id(tensors.get(stored[node.name]))
+        for node in program.graph.nodes
+        if node.name in stored and node.users
+    }
+    for name, tensor in tensors.items():
+        if id(tensor) not in read:  # a plain attribute is not stored, and still has its shape
+            owner, _, attribute = name.rpartition(".")
+            holder = module.get_submodule(owner)
+            if attribute not in vars(holder):
+                delattr(holder, attribute)
+                setattr(holder, attribute, tensor.detach())
+    program = torch.export.export(module, tuple(example), dynamic_shapes=shapes)
+    for part in program.graph_module.modules():
+        for node in part.graph.nodes if isinstance(part, torch.fx.GraphModule) else ():
+            _forget_source(node.meta)
+    return program
+
+
+def _forget_source(notes: dict[str, Any]) -> None:
+    """The exporters note which line made each node, with its file's path on this machine."""
+    for key in [key for key in notes if key.endswith("stack_trace")]:
+        del notes[key]
+
+
+def _write(algorithm: Algorithm, example: list[Tensor], path: Path) -> Runner:
+    """Returns what runs the file that it wrote."""
+    batch = torch.export.Dim("batch")
+    shapes = (tuple({0: batch} for _ in example),)
+    program = _trace(algorithm, example, shapes)
+    if path.suffix == ".pt2":
+        torch.export.save(program, path)
+        module = torch.export.load(path).module()
+        return lambda leaves: module(*map(torch.tensor, leaves)).detach().numpy()
+
+    import onnxruntime
+
+    names = [leaf.name for leaf in algorithm.observation_layout.leaves]
+    converted: Any = torch.onnx.export(
+        program,
+        input_names=names,
+        output_names=["action"],
+        dynamic_shapes=shapes,
+        dynamo=True,
+        verbose=False,
+    )
+    for node in converted.model.graph.all_nodes():
+        _forget_source(node.metadata_props)
+    converted.save(path, external_data=False)
+    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    return lambda leaves: session.run(None, dict(zip(names, leaves, strict=True)))[0]
+
+
+@torch.no_grad()
+def _tied_rows(algorithm: Algorithm, rows: np.ndarray) -> np.ndarray:
+    """Where the best Q-values differ only by rounding, as they do at the end of Rainbow's range."""
+    network = algorithm.policy.network
+    if not isinstance(network, MLPQNetwork):
+        return np.zeros(len(rows), bool)
+    values = network(algorithm.prepare(to_tensors(rows, algorithm.device)))
+    is_best = torch.isclose(values, values.amax(dim=1, keepdim=True), rtol=2e-6, atol=0)
+    return to_array(is_best.sum(dim=1) > 1)
+
+
+def _require_agreement(actions: np.ndarray, expected: np.ndarray, tied: np.ndarray) -> None:
+    agrees = (actions.shape, actions.dtype) == (expected.shape, expected.dtype)
+    if agrees:
+        scale = max(float(np.abs(expected.astype(float)).max()), 1.0)
+        wrong = ~np.isclose(
+            actions.astype(float), expected.astype(float), rtol=0, atol=1e-4 * scale
+        )
+        # Rounding can tip a choice between two actions of all but equal value.
+        allowed = 0 if expected.dtype.kind == "f" else 1
+        agrees = (wrong.reshape(len(wrong), -1).any(axis=1) & ~tied).sum() <= allowed
+    if not agrees:
+        raise RunError("the exported policy does not give the agent's actions, so it was not kept.")
+
+
+def _gist(error: BaseException) -> str:
+    while error.__cause__ is not None:
+        error = error.__cause__
+    return f"{type(error).__name__}: " + str(error).strip().partition("\n")[0]
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporters warn at length about their own internals, and print a graph that fails."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(), redirect_stderr(io.StringIO()):
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(before)

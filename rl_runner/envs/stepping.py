@@ -1,0 +1,94 @@
+"""The training envs together: in this process, or spread over worker processes."""
+
+import pickle
+import subprocess
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+from rl_runner.envs.factory import Recipe
+from rl_runner.envs.tracking import TrackedEnv
+from rl_runner.errors import RunError
+from rl_runner.system.processes import python_command
+
+_SECONDS_TO_CLOSE = 5
+
+
+class LocalEnvs:
+    def __init__(self, recipe: Recipe, count: int, info_names: Sequence[str]) -> None:
+        with ExitStack() as stack:
+            made = [stack.enter_context(recipe.make()) for _ in range(count)]
+            self.envs = [TrackedEnv(env, info_names) for env in made]
+            self.close = stack.pop_all().close
+
+    def step(self, actions: np.ndarray) -> list[Any]:
+        return [env.step(actions[index]) for index, env in enumerate(self.envs)]
+
+    def call(self, method: str, arguments: Sequence[tuple[Any, ...] | None]) -> list[Any]:
+        """Call a method of each TrackedEnv with its own arguments. None skips that env."""
+        pairs = zip(self.envs, arguments, strict=True)
+        return [None if given is None else getattr(env, method)(*given) for env, given in pairs]
+
+
+class WorkerEnvs:
+    """LocalEnvs' methods, with each worker holding a run of the envs. One worker for each seed."""
+
+    def __init__(
+        self, recipe: Recipe, count: int, info_names: Sequence[str], seeds: Sequence[int]
+    ) -> None:
+        edges = [count * index // len(seeds) for index in range(len(seeds) + 1)]
+        self.shares = [slice(edges[index], edges[index + 1]) for index in range(len(seeds))]
+        self.workers: list[Any] = []
+        command = python_command("rl_runner.envs.worker", "serve")
+        try:
+            for share, seed in zip(self.shares, seeds, strict=True):
+                pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+                self.workers.append(subprocess.Popen(command, start_new_session=True, **pipes))
+                order = cloudpickle.dumps((recipe, share.stop - share.start, info_names))
+                self._send(self.workers[-1], (seed, order))
+            self._gather()
+        except BaseException:
+            self.close()
+            raise
+
+    def step(self, actions: np.ndarray) -> list[Any]:
+        for worker, share in zip(self.workers, self.shares, strict=True):
+            self._send(worker, ("step", (actions[share],)))
+        return self._gather()
+
+    def call(self, method: str, arguments: Sequence[tuple[Any, ...] | None]) -> list[Any]:
+        for worker, share in zip(self.workers, self.shares, strict=True):
+            self._send(worker, ("call", (method, arguments[share])))
+        return self._gather()
+
+    def close(self) -> None:
+        for worker in self.workers:
+            for pipe in (worker.stdin, worker.stdout):
+                with suppress(OSError):
+                    pipe.close()
+        for worker in self.workers:
+            try:
+                worker.wait(_SECONDS_TO_CLOSE)
+            except subprocess.TimeoutExpired:
+                worker.kill()
+                worker.wait()
+
+    def _send(self, worker: Any, message: Any) -> None:
+        with suppress(BrokenPipeError):  # _gather reports a dead worker
+            pickle.dump(message, worker.stdin)
+            worker.stdin.flush()
+
+    def _gather(self) -> list[Any]:
+        results = []
+        for number, worker in enumerate(self.workers):
+            try:
+                failure, values = pickle.load(worker.stdout)
+            except (EOFError, pickle.UnpicklingError):
+                raise RunError(f"env worker {number} died, with status {worker.wait()}") from None
+            if failure is not None:
+                raise RunError(f"an env in worker {number} raised:\n{failure}")
+            results += values
+        return results

@@ -1,0 +1,194 @@
+"""From a plan to a finished run, new or resumed: the one path of the command line and the API."""
+
+import errno
+import signal
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from typing import Any
+
+import numpy as np
+
+from rl_runner.algorithms.base import Algorithm
+from rl_runner.config.train_config import TrainConfig
+from rl_runner.config.yaml_files import require_recordable
+from rl_runner.core.devices import keep_freed_memory, torch_threads
+from rl_runner.core.randomness import seeded_globals, stream_seed
+from rl_runner.envs.factory import recipe_for
+from rl_runner.envs.scenario import scenario_for
+from rl_runner.envs.stepping import LocalEnvs, WorkerEnvs
+from rl_runner.errors import InputError, RunError
+from rl_runner.experiment.compilation import build_kernels, running_natively
+from rl_runner.experiment.planning import Plan, require_spaces_unchanged
+from rl_runner.experiment.resuming import allowed_changes, changes_since, stored_config
+from rl_runner.storage.checkpoints import read_checkpoint
+from rl_runner.storage.folder import RunFolder
+from rl_runner.storage.metrics import MetricWriter
+from rl_runner.system.signals import SignalWatch, stopped_by
+from rl_runner.training.callbacks import Callback, TrainResult
+from rl_runner.training.collector import Collector
+from rl_runner.training.reporter import Reporter
+from rl_runner.training.snapshots import load_algorithm
+from rl_runner.training.supervisor import Supervisor
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+def finished_result(config: TrainConfig) -> TrainResult | None:
+    """The result in `run_dir`, if the run there is finished and `config` does not extend it."""
+    if config.run_dir is None:
+        return None
+    folder = RunFolder(config.run_dir)
+    record = folder.read_record()
+    if record.get("status") != "finished" or config.total_timesteps > record["total_timesteps"]:
+        return None
+    return TrainResult(folder.path, folder.checkpoint("last"), record["metrics"])
+
+
+def launch(
+    plan: Plan,
+    algorithm: Algorithm,
+    callbacks: Sequence[Callback],
+    reporter: Reporter,
+    preset: str | None = None,
+) -> TrainResult:
+    """Train to the end. If `run_dir` holds this run already, go on from its last checkpoint."""
+    config = plan.config
+    require_recordable(config.to_keys())
+    build_kernels(plan.compilation, reporter)
+    keep_freed_memory()
+    # The watch ends last: a launcher's handler may requeue the job, and the folder must be free.
+    with SignalWatch() as watch, ExitStack() as stack:
+        stack.enter_context(running_natively(algorithm, plan.compilation))
+        stack.enter_context(torch_threads(config.threads))
+        stack.enter_context(seeded_globals(config.seed, "training globals"))
+        envs = stack.enter_context(closing(_training_envs(config)))
+        collector = Collector(envs, config.num_envs, algorithm.observation_layout, config.seed)
+        trainer = plan.spec.trainer(algorithm, collector, config, plan.frame_stack)
+
+        folder = RunFolder.make(config)
+        stack.enter_context(folder.lock())
+        checkpoint, changes = _inspect(folder, plan, algorithm)
+        folder.start(config, changes)
+        writer = stack.enter_context(closing(MetricWriter(folder)))
+        run = Supervisor(trainer, folder, writer, callbacks, reporter, watch.received)
+        with _recording_failure(run):
+            _announce(run, plan, preset, checkpoint, changes)
+            _take_up(run, checkpoint, is_extended="total_timesteps" in changes)
+            del checkpoint
+            result = run.train()
+        if result is None:
+            name = signal.Signals(watch.received[0]).name
+            folder.set_status("interrupted", run.step, run.metrics, name, at_any_cost=True)
+            run.note(f"Stopped by {name} at step {run.step:,}, and saved.")
+            reporter.resumable(folder.path)
+        else:
+            run.end(result)
+            if watch.received:
+                run.note(f"The run is finished, at step {run.step:,}: the signal came too late.")
+    if result is None or watch.received:
+        raise stopped_by(watch.received[0], folder.path)
+    return result
+
+
+def _training_envs(config: TrainConfig) -> LocalEnvs | WorkerEnvs:
+    recipe = recipe_for(scenario_for(config, "training"))
+    if config.env_workers == 0:
+        return LocalEnvs(recipe, config.num_envs, config.log_info)
+    seeds = [stream_seed(config.seed, "worker globals", n) for n in range(config.env_workers)]
+    return WorkerEnvs(recipe, config.num_envs, config.log_info, seeds)
+
+
+def _inspect(
+    folder: RunFolder, plan: Plan, algorithm: Algorithm
+) -> tuple[dict[str, Any] | None, dict[str, str]]:
+    """The folder's checkpoint, and how the plan departs from it. It writes nothing."""
+    if not folder.holds_files_of_a_run():
+        return None, {}
+    changes = allowed_changes(stored_config(folder), plan.config)
+    path = folder.checkpoint("last")
+    if not path.exists():
+        if folder.record.get("checkpoint_step") is not None:
+            raise InputError(
+                f"{path} is missing, and starting over would erase the run's metrics. "
+                "Put it back, or start a new run with --config RUN/config.yaml."
+            )
+        return None, changes
+    checkpoint = read_checkpoint(path)
+    if "trainer" not in checkpoint:
+        raise InputError(f"{path} holds only a policy, as best.pt does. Resuming needs a last.pt.")
+    changes = changes_since(checkpoint, path, plan.config)
+    require_spaces_unchanged(plan, checkpoint)
+    load_algorithm(algorithm, checkpoint)  # now, while weights that do not fit are only refused
+    return checkpoint, changes
+
+
+def _announce(
+    run: Supervisor, plan: Plan, preset: str | None, checkpoint: Any, changes: dict[str, str]
+) -> None:
+    config = plan.config
+    facts = [f"seed {config.seed}", config.device, "native" if config.compile else "eager"]
+    if checkpoint is None:
+        facts.insert(1, f"preset {preset}" if preset else "no preset")
+    verb, span = ("Training", "for")
+    if checkpoint is not None:
+        verb, span = "Resuming", f"from step {checkpoint['global_step']:,} of"
+    run.note(
+        f"{verb} {config.algo} on {config.env_id} {span} {run.trainer.total_steps:,} steps "
+        f"({', '.join(facts)}) in {run.folder.path}"
+    )
+    for key, change in changes.items():
+        run.note(f"Changed from here on: {key}: {change}")
+    if plan.compilation.obstacle:
+        run.warn(f"Running eagerly, which is slower: {plan.compilation.obstacle}.")
+
+
+def _take_up(run: Supervisor, checkpoint: dict[str, Any] | None, is_extended: bool) -> None:
+    if checkpoint is None:  # an earlier attempt may have left rows, and a best.pt
+        run.writer.load_state_dict({})
+        run.write_best()
+        run.collector.start_episodes(np.ones(run.config.num_envs, bool))
+        return
+    run.load_state_dict(checkpoint)
+    if is_extended:
+        run.stop_reason = None
+    astray = np.flatnonzero(run.collector.astray).tolist()
+    run.folder.note_resume(run.step, astray)
+    run.folder.set_status("running", run.step, run.metrics)
+    if astray:
+        run.trainer.restart_episodes(run.collector.astray)
+        run.warn(
+            f"The resume is not exact: {len(astray)} of {run.config.num_envs} envs did not play "
+            "their episode again as before, and go on from a fresh one."
+        )
+
+
+@contextmanager
+def _recording_failure(run: Supervisor) -> Iterator[None]:
+    folder = run.folder
+    try:
+        yield
+    except KeyboardInterrupt:
+        folder.set_status("interrupted", run.step, run.metrics, "a second Ctrl-C", at_any_cost=True)
+        run.reporter.resumable(folder.path)
+        raise
+    except (Exception, SystemExit) as error:
+        is_full = isinstance(error, OSError) and error.errno in _NO_ROOM
+        is_explained = is_full or isinstance(error, RunError | InputError)
+        cause = str(error) if is_explained else f"{type(error).__name__}: {error}"
+        if is_full:
+            cause = f"the disk is full, or a quota is used up ({error})"
+        folder.log(traceback.format_exc())
+        reason = f"at step {run.step}: {cause}"
+        folder.set_status("failed", run.step, run.metrics, reason, at_any_cost=True)
+        saved = folder.record.get("checkpoint_step")
+        kept = (
+            "No checkpoint was saved yet"
+            if saved is None
+            else f"The checkpoint of step {saved} stays"
+        )
+        message = f"{reason.rstrip().removesuffix('.')}.\n{kept} in {folder.path}"
+        if is_explained:
+            raise RunError(message) from error
+        run.reporter.failed(message)
+        raise

@@ -1,0 +1,65 @@
+"""Checkpoints: versioned mappings of tensors and plain data. Reading one never runs code."""
+
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from rl_runner.errors import InputError
+from rl_runner.storage.atomic import atomic_writer
+from rl_runner.storage.folder import FORMAT_VERSION, RunFolder, require_known_format, user_path
+
+_FORMAT = "rl_runner checkpoint"
+_ALWAYS_HELD = ("config", "global_step", "observation_space", "action_space", "policy")
+_ADVICE = "Use another checkpoint, or a copy of this one from a backup."
+
+
+def write_checkpoint(path: Path, contents: dict[str, Any]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with atomic_writer(path) as file:
+        try:
+            torch.save({"format": _FORMAT, "format_version": FORMAT_VERSION, **contents}, file)
+        except RuntimeError as error:  # torch's way of saying that the disk is full
+            raise error.__context__ if isinstance(error.__context__, OSError) else error from None
+
+
+def read_checkpoint(path: Path) -> dict[str, Any]:
+    """Tensors are mapped from the file, so a large buffer costs memory only where it is read."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            damaged = archive.testzip()  # torch.load does not look at the checksums
+        if damaged is not None:
+            raise zipfile.BadZipFile(damaged)
+        contents = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
+    except PermissionError:
+        raise InputError(f"{path} cannot be read: permission denied.") from None
+    except Exception:  # a damaged archive fails in many ways
+        raise InputError(
+            f"{path} is damaged, or is not an rl_runner checkpoint. {_ADVICE}"
+        ) from None
+    if not isinstance(contents, dict) or contents.get("format") != _FORMAT:
+        raise InputError(
+            f"{path} is not an rl_runner checkpoint: another program wrote it. "
+            "Use a run's last.pt or best.pt, or a file that an agent's save() wrote."
+        )
+    require_known_format(contents.get("format_version"), path)
+    if missing := [key for key in _ALWAYS_HELD if key not in contents]:
+        raise InputError(f"{path} is damaged: it lacks {', '.join(missing)}. {_ADVICE}")
+    return contents
+
+
+def find_checkpoint(run_dir: str | Path | None, checkpoint: str = "last") -> Path:
+    """`checkpoint` is last, best, or a file: in the current folder, or else in `run_dir`."""
+    if checkpoint in ("last", "best"):
+        if run_dir is None:
+            raise InputError("Say which run: add run_dir=FOLDER, or checkpoint=FILE.")
+        path = RunFolder.existing(run_dir).checkpoint(checkpoint)
+        if not path.is_file():
+            raise InputError(f"{path} does not exist: the run has not saved that checkpoint.")
+        return path
+    places = [user_path(checkpoint), *([user_path(run_dir) / checkpoint] if run_dir else [])]
+    for path in places:
+        if path.is_file():
+            return path
+    raise InputError(f"There is no file {checkpoint}. checkpoint is last, best or a file's path.")

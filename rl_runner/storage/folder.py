@@ -1,0 +1,226 @@
+"""A run's folder: its name, config.yaml, run.json and run.log."""
+
+import json
+import os
+import re
+import secrets
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from datetime import datetime
+from pathlib import Path
+from typing import Any, Literal
+
+from filelock import FileLock, Timeout
+
+from rl_runner.config.train_config import TrainConfig
+from rl_runner.config.yaml_files import config_to_yaml, read_config_file, resolve_interpolations
+from rl_runner.errors import InputError, RunError
+from rl_runner.storage.atomic import write_text
+from rl_runner.storage.provenance import provenance
+
+FORMAT_VERSION = 1
+_SECONDS_TO_LOCK = 1
+_RECORD_TYPES = {
+    "status": str,
+    "global_step": int,
+    "total_timesteps": int,
+    "metrics": dict,
+    "exact": bool,
+    "resumes": list,
+}
+
+Status = Literal["running", "finished", "interrupted", "failed"]
+
+
+class RunFolder:
+    def __init__(self, path: str | Path) -> None:
+        self.path = user_path(path).absolute()
+        self.config_path = self.path / "config.yaml"
+        self.record_path = self.path / "run.json"
+        self.metrics_path = self.path / "metrics.jsonl"
+        self.log_path = self.path / "run.log"
+        self.record: dict[str, Any] = {}
+
+    @classmethod
+    def existing(cls, path: str | Path) -> "RunFolder":
+        folder = cls(path)
+        if folder.path.is_file():
+            raise InputError(
+                f"{path} is a file, not a run's folder. A checkpoint is checkpoint=FILE."
+            )
+        if not folder.path.is_dir():
+            raise InputError(f"There is no folder {path}.")
+        if not (folder.config_path.is_file() or folder.checkpoint("last").is_file()):
+            raise InputError(f"{path} is not a run's folder: it has no config.yaml.")
+        return folder
+
+    @classmethod
+    def make(cls, config: TrainConfig) -> "RunFolder":
+        """The folder `run_dir`, or a new one in `output_dir`."""
+        if config.run_dir is None:
+            return cls(make_unique_folder(config.output_dir, run_name(config)))
+        return cls(make_folder(config.run_dir, "run_dir"))
+
+    def checkpoint(self, name: str) -> Path:
+        return self.path / "checkpoints" / f"{name}.pt"
+
+    def holds_files_of_a_run(self) -> bool:
+        own = (self.config_path, self.record_path, self.metrics_path, self.path / "checkpoints")
+        return any(path.exists() for path in own)
+
+    def read_config(self) -> TrainConfig:
+        if not self.config_path.is_file():
+            raise InputError(f"{self.path} holds files of a run, but no config.yaml to go on with.")
+        try:
+            return TrainConfig.from_keys(resolve_interpolations(read_config_file(self.config_path)))
+        except InputError as error:
+            raise InputError(f"{self.config_path} is not a run's config. {error}") from None
+
+    def read_record(self) -> dict[str, Any]:
+        """run.json, which a run that was killed in its first moment does not have."""
+        if self.record_path.exists():
+            try:
+                record = dict(json.loads(self.record_path.read_text(encoding="utf-8-sig")))
+            except (OSError, TypeError, ValueError) as error:
+                raise self._unreadable_record(error) from None
+            require_known_format(record.get("format_version"), self.record_path)
+            for key, kind in _RECORD_TYPES.items():
+                if not isinstance(record.get(key), kind):
+                    raise self._unreadable_record(f"its {key} is missing or altered")
+            self.record = record
+        return self.record
+
+    def _unreadable_record(self, cause: object) -> InputError:
+        return InputError(
+            f"{self.record_path} cannot be read ({cause}). Delete it, and resuming writes it again."
+        )
+
+    @contextmanager
+    def lock(self) -> Iterator[None]:
+        """The system drops the lock when its process dies, so none is ever left stale."""
+        lock = FileLock(self.path / ".lock", timeout=_SECONDS_TO_LOCK)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise InputError(
+                f"{self.path} is in use by a running process. Stop it, or choose another run_dir."
+            ) from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def start(self, config: TrainConfig, changes: Mapping[str, str]) -> None:
+        """Begin a sitting, the first or a later one."""
+        first = {"format_version": FORMAT_VERSION, "status": "running", "started_at": _now()}
+        origin = provenance()
+        self._sitting = {**origin, "changes": dict(changes)}
+        self.record = {**first, **origin, "exact": True, "resumes": [], **self.record}
+        self.record["total_timesteps"] = config.total_timesteps
+        try:
+            write_text(self.config_path, config_to_yaml(config.to_keys()))
+            self.set_status(
+                "running", self.record.get("global_step", 0), self.record.get("metrics", {})
+            )
+        except OSError as error:
+            raise RunError(f"{self.path} cannot be written: {error.strerror}.") from None
+
+    def note_resume(self, step: int, restarted_envs: list[int]) -> None:
+        resume = {"at": _now(), "global_step": step, "restarted_envs": restarted_envs}
+        self.record["resumes"].append({**resume, "exact": not restarted_envs, **self._sitting})
+        self.record["exact"] &= not restarted_envs
+        self.record["checkpoint_step"] = step
+
+    def set_status(
+        self,
+        status: Status,
+        step: int,
+        metrics: Mapping[str, float],
+        reason: str | None = None,
+        at_any_cost: bool = False,
+    ) -> None:
+        self.record |= {
+            "status": status,
+            "reason": reason,
+            "global_step": step,
+            "metrics": dict(metrics),
+            "updated_at": _now(),
+            "ended_at": None if status == "running" else _now(),
+        }
+        try:
+            write_text(self.record_path, json.dumps(self.record, indent=2) + "\n")
+        except OSError:
+            if not at_any_cost:
+                raise
+            # A full disk has no room for a second file, but the blocks of this one are there.
+            with suppress(OSError), self.record_path.open("r+", encoding="utf-8") as file:
+                file.write(json.dumps(self.record))
+                file.truncate()
+
+    def log(self, text: str) -> None:
+        with (
+            suppress(OSError),  # the log must not hide the error that it is told of
+            self.log_path.open("a", encoding="utf-8", errors="backslashreplace") as file,
+        ):
+            file.write(f"{_now()} {text}\n")
+
+
+def user_path(path: str | Path) -> Path:
+    """`~` is the home folder, and `./~` is not: Path.expanduser cannot tell them apart."""
+    return Path(os.path.expanduser(path))
+
+
+def require_known_format(version: object, path: Path) -> None:
+    if not isinstance(version, int) or version < 1:
+        raise InputError(
+            f"{path} has no format_version: it is damaged, or another program wrote it. "
+            "Move it away, or put back a copy from a backup."
+        )
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format {version}, and this rl_runner reads up to format "
+            f"{FORMAT_VERSION}. Upgrade rl_runner to open it."
+        )
+
+
+def run_name(config: TrainConfig, *details: str) -> str:
+    return "-".join([slug(config.algo), env_name(config.env_id), *details, f"seed{config.seed}"])
+
+
+def env_name(env_id: str) -> str:
+    """`pong` for ALE/Pong-v5."""
+    return slug(re.sub(r"-v\d+$", "", re.split("[:/]", env_id)[-1])).lower()
+
+
+def slug(text: str) -> str:
+    """Text for a folder's name, which then needs no quoting for Hydra or a shell."""
+    return re.sub(r"[^A-Za-z0-9_.-]+", "_", text).strip("_")[:60]
+
+
+def make_folder(path: str | Path, key: str) -> Path:
+    path = user_path(path).absolute()
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        probe = path / f".probe-{secrets.token_hex(4)}"
+        probe.touch()
+        probe.unlink()
+    except OSError as error:
+        raise InputError(
+            f"{key}: the folder {path} cannot be written ({error.strerror}). Choose another."
+        ) from None
+    return path
+
+
+def make_unique_folder(output_dir: str, name: str) -> Path:
+    parent = make_folder(output_dir, "output_dir")
+    while True:
+        path = parent / f"{name}-{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+        try:
+            path.mkdir()
+        except FileExistsError:
+            continue
+        return path
+
+
+def _now() -> str:
+    return datetime.now().astimezone().isoformat(timespec="seconds")

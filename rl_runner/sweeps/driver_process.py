@@ -1,0 +1,79 @@
+"""The driver as the main process sees it. It starts first, and imports while jobs are checked."""
+
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from typing import Any
+
+import psutil
+
+from rl_runner.system.processes import python_command
+
+_LINES_OF_AN_ERROR = 15
+_SECONDS_TO_DIE = 10
+
+
+class DriverProcess:
+    def __init__(self, runs_jobs: bool) -> None:
+        """Without `runs_jobs`, it only submits them, and needs no torch."""
+        self.function = "drive_and_fork" if runs_jobs and sys.platform == "linux" else "drive"
+
+    def __enter__(self) -> "DriverProcess":
+        self.output = tempfile.TemporaryFile()
+        self.process = subprocess.Popen(
+            python_command("rl_runner.sweeps.driver", self.function),
+            stdin=subprocess.PIPE,
+            stdout=self.output,
+            stderr=self.output,
+            # For NumPy in an env, which would take every core. A run sets torch's own threads.
+            env={"OMP_NUM_THREADS": "1", **os.environ},
+        )
+        assert self.process.stdin is not None
+        self.input = self.process.stdin
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        self.kill()
+        with suppress(BrokenPipeError):
+            self.input.close()
+        self.output.close()
+
+    def send(self, order: object) -> None:
+        with suppress(BrokenPipeError):
+            pickle.dump(order, self.input)
+            self.input.flush()
+
+    def runs_on(self, seconds: float) -> bool:
+        """Wait that long, or until it ends."""
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(seconds)
+        return self.process.returncode is None
+
+    def error(self) -> str | None:
+        if not self.process.returncode:
+            return None
+        self.output.seek(0)
+        lines = self.output.read().decode(errors="replace").splitlines()[-_LINES_OF_AN_ERROR:]
+        return "\n".join(lines) or f"Its process ended with status {self.process.returncode}."
+
+    def kill(self) -> None:
+        """With all that it has started."""
+        family = []
+        if self.process.poll() is None:
+            with suppress(psutil.NoSuchProcess):
+                root = psutil.Process(self.process.pid)
+                root.suspend()  # so that it starts no more
+                family = [*root.children(recursive=True), root]
+        for member in family:
+            with suppress(psutil.Error):
+                member.kill()
+        self.process.wait()
+        deadline = time.monotonic() + _SECONDS_TO_DIE
+        for member in family:
+            with suppress(psutil.Error):
+                while member.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
+                    time.sleep(0.01)

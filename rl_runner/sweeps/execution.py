@@ -1,0 +1,159 @@
+"""Running one job, in whichever process Hydra's launcher has put it."""
+
+import faulthandler
+import math
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
+
+from rl_runner.errors import InputError, RunError
+from rl_runner.experiment.launch import finished_result, launch
+from rl_runner.experiment.planning import make_plan
+from rl_runner.experiment.resuming import config_to_repeat
+from rl_runner.storage.folder import RunFolder
+from rl_runner.sweeps.job import Channel, Job, JobState
+from rl_runner.system.signals import STOP_SIGNALS, SignalWatch, Stopped
+from rl_runner.training.reporter import Reporter
+
+_SECONDS_BETWEEN_STATES = 0.5
+_SECONDS_BETWEEN_LOOKS = 0.2
+
+
+def run_job(job: Job, channel: Channel, is_requeued: bool) -> float:
+    """The last evaluation return, for Hydra's sweepers to optimise; NaN if there is none."""
+    if channel.stop_file.exists():
+        return math.nan
+    # submitit's handler requeues the job and exits. The watch holds it back until the job is saved.
+    with SignalWatch() if is_requeued else nullcontext(SignalWatch()) as watch:
+        channel.publish(job.name, JobState())
+        if sys.platform == "linux":
+            _train_in_a_fork(job, channel, watch.received)
+        else:
+            _train(job, channel)
+        state = channel.read(job.name) or JobState()
+        if state.status != "interrupted" or channel.stop_file.exists():
+            watch.received.clear()
+    if watch.received:  # a job that returned would count as done, and would not be restarted
+        raise SystemExit(128 + watch.received[0])
+    return state.metrics.get("eval_return_mean", math.nan)
+
+
+def _train_in_a_fork(job: Job, channel: Channel, signals: list[int]) -> None:
+    """A launcher gives up if a process of its own dies. A fork keeps a crash to its job."""
+    child = multiprocessing.get_context("fork").Process(target=_train_quietly, args=(job, channel))
+    child.start()
+    while child.is_alive():
+        if signals and child.pid:  # again and again, since it ignores them until it can save
+            os.kill(child.pid, signal.SIGTERM if signals[0] == signal.SIGINT else signals[0])
+        child.join(_SECONDS_BETWEEN_LOOKS)
+    state = channel.read(job.name) or JobState()
+    if state.status == "running":
+        code = child.exitcode or 0
+        names = {-number: number.name for number in signal.Signals}
+        cause = f"was killed by {names[code]}" if code in names else f"exited with {code}"
+        _record_failure(job, channel, state, f"its process {cause}", is_dead=True)
+
+
+def _train_quietly(job: Job, channel: Channel) -> None:
+    """What the env prints goes to the job's run.log, where it cannot garble the display."""
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
+    # Programs that the env starts would inherit SIG_IGN, and it could not terminate them.
+    signal.signal(signal.SIGTERM, lambda number, frame: None)
+    with suppress(InputError, OSError), RunFolder.make(job.config).log_path.open("ab") as log:
+        for descriptor in (1, 2):
+            os.dup2(log.fileno(), descriptor)
+    faulthandler.enable(2)
+    _train(job, channel)
+
+
+def _train(job: Job, channel: Channel) -> None:
+    reporter = _JobReporter(job.name, channel)
+    state, parent = reporter.state, os.getppid()
+    try:
+        config = job.config if job.is_resumed else config_to_repeat(job.config)
+        result = finished_result(config)
+        if result is None:
+            plan = make_plan(config)
+            with _stopping_on_request(channel, parent):
+                result = launch(plan, plan.build_algorithm(), (), reporter, job.preset)
+    except (KeyboardInterrupt, Stopped) as stop:
+        if isinstance(stop, Stopped) and stop.number == signal.SIGINT:
+            channel.stop_file.touch()  # or the next job might start before the main process acts
+        result = finished_result(job.config)  # the signal may have come too late
+    except SystemExit as error:
+        return _record_failure(job, channel, state, f"it called sys.exit({error.code!r})", False)
+    except Exception as error:
+        is_explained = isinstance(error, InputError | RunError)
+        reason = state.reason or (
+            str(error) if is_explained else f"{type(error).__name__}: {error}"
+        )
+        return _record_failure(job, channel, state, reason, is_dead=False)
+    if result is None:
+        state.status = "interrupted"
+    else:
+        state.status, state.metrics = "finished", result.metrics
+    channel.publish(job.name, state)
+
+
+def _record_failure(
+    job: Job, channel: Channel, state: JobState, reason: str, is_dead: bool
+) -> None:
+    """A run marks its own failures, unless it had not begun or its process is dead."""
+    with suppress(InputError, RunError, OSError):
+        folder = RunFolder.make(job.config)
+        if is_dead or not state.total:
+            folder.log(reason if is_dead else traceback.format_exc())
+        with folder.lock():  # a run that another process holds has not failed
+            if not folder.read_record():
+                folder.start(job.config, {})
+            record = folder.record
+            if record["status"] in ("running", "interrupted"):
+                folder.set_status("failed", record["global_step"], record["metrics"], reason)
+    state.status, state.reason = "failed", reason
+    channel.publish(job.name, state)
+
+
+@contextmanager
+def _stopping_on_request(channel: Channel, parent: int) -> Iterator[None]:
+    """The stop file, or the launcher's death, becomes SIGTERM: ignored until the job can save."""
+    is_over = threading.Event()
+
+    def watch() -> None:
+        while not is_over.wait(_SECONDS_BETWEEN_LOOKS):
+            if channel.stop_file.exists() or os.getppid() != parent:
+                signal.raise_signal(signal.SIGTERM)
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
+    try:
+        yield
+    finally:
+        is_over.set()
+        watcher.join()
+
+
+class _JobReporter(Reporter):
+    def __init__(self, name: str, channel: Channel) -> None:
+        self.name, self.channel, self.state = name, channel, JobState()
+        self.next_state = 0.0
+
+    def warn(self, text: str) -> None:
+        self.state.messages.append(text)
+
+    def failed(self, text: str) -> None:
+        self.state.reason = text
+
+    def progress(self, step: int, total: int, recent_return: float | None) -> None:
+        if not self.state.total:
+            self.state.first_step = step
+        self.state.step, self.state.total, self.state.recent_return = step, total, recent_return
+        if time.monotonic() >= self.next_state:
+            self.next_state = time.monotonic() + _SECONDS_BETWEEN_STATES
+            self.channel.publish(self.name, self.state)

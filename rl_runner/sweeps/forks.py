@@ -1,0 +1,76 @@
+"""joblib's workers as forks of the driver, so that torch is imported once for all of them."""
+
+import gc
+import multiprocessing
+import os
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ProcessPoolExecutor
+from contextlib import suppress
+from importlib import import_module
+from typing import Any
+
+import cloudpickle
+from joblib import parallel  # type: ignore[import-untyped]
+
+from rl_runner.core.devices import available_cores
+
+# The first is the training code. A run imports the others only on its way.
+_MODULES_OF_A_JOB = (
+    "rl_runner.sweeps.execution",
+    "rl_runner.storage.tensorboard",
+    "torch.utils.serialization",
+)
+_SECONDS_BETWEEN_LOOKS = 1
+
+
+def prepare_to_fork() -> None:
+    """Imports only: once torch has computed something, a fork is unsafe."""
+    for name in _MODULES_OF_A_JOB:
+        with suppress(ImportError):
+            import_module(name)
+    gc.freeze()  # or each fork's first collection would copy every page
+    parallel.register_parallel_backend("loky", _Forks)  # Hydra's launcher asks for no other name
+
+
+class _Forks(parallel.ParallelBackendBase):
+    supports_retrieve_callback = True
+
+    def effective_n_jobs(self, n_jobs: int | None) -> int:
+        count = 1 if n_jobs is None else n_jobs
+        return max(available_cores() + 1 + count, 1) if count < 0 else count
+
+    def configure(self, n_jobs: int = 1, **others: Any) -> int:
+        count = self.effective_n_jobs(n_jobs)
+        context = multiprocessing.get_context("fork")
+        self.pool = ProcessPoolExecutor(count, context, _end_with, (os.getpid(),))
+        return count
+
+    def submit(self, func: Callable[[], Any], callback: Any = None) -> Future[bytes]:
+        future = self.pool.submit(_call, cloudpickle.dumps(func))
+        future.add_done_callback(callback)
+        return future
+
+    apply_async = submit  # its name before joblib 1.5
+
+    def retrieve_result_callback(self, future: Future[bytes]) -> Any:
+        return cloudpickle.loads(future.result())
+
+    def terminate(self) -> None:
+        for worker in multiprocessing.active_children():  # they ignore the pool's own SIGTERM
+            worker.kill()
+        self.pool.shutdown(cancel_futures=True)
+
+
+def _call(pickled: bytes) -> bytes:
+    return cloudpickle.dumps(cloudpickle.loads(pickled)())
+
+
+def _end_with(parent: int) -> None:
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(_SECONDS_BETWEEN_LOOKS)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()

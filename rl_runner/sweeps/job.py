@@ -1,0 +1,71 @@
+"""A job, and the two files through which it and its sweep talk, even from another machine."""
+
+import json
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+
+from rl_runner.config.train_config import TrainConfig
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    config: TrainConfig
+    preset: str | None
+    listed: TrainConfig | None = None
+    """When resuming: the config as asked for, with every `auto` still open."""
+
+    @property
+    def is_resumed(self) -> bool:
+        """Its config is then a checked change of the folder's, and need not equal it."""
+        return self.listed is not None
+
+    def within(self, folder: Path) -> "Job":
+        return replace(self, config=replace(self.config, run_dir=str(folder / self.name)))
+
+
+@dataclass
+class JobState:
+    status: str = "running"
+    step: int = 0
+    total: int = 0
+    first_step: int = 0
+    recent_return: float | None = None
+    messages: list[str] = field(default_factory=list)
+    reason: str = ""
+    metrics: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Channel:
+    """One launch of a sweep. The token keeps its files apart from those of an earlier launch."""
+
+    folder: Path
+    token: str
+
+    @property
+    def stop_file(self) -> Path:
+        return self.folder / f".stop-{self.token}"
+
+    def state_file(self, name: str) -> Path:
+        return self.folder / f".job-{self.token}-{name}"
+
+    def publish(self, name: str, state: JobState) -> None:
+        partial = self.folder / f".partial-{name}"
+        with suppress(OSError):  # a run is not lost for the sake of its progress bar
+            partial.write_text(json.dumps(asdict(state)))
+            partial.replace(self.state_file(name))
+
+    def read(self, name: str) -> JobState | None:
+        with suppress(OSError, ValueError):
+            return JobState(**json.loads(self.state_file(name).read_text()))
+        return None
+
+    def names(self) -> list[str]:
+        prefix = self.state_file("").name
+        return sorted(path.name.removeprefix(prefix) for path in self.folder.glob(f"{prefix}*"))
+
+    def clear(self) -> None:
+        for path in [*self.folder.glob(".job-*"), *self.folder.glob(".partial-*")]:
+            path.unlink(missing_ok=True)

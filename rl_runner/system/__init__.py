@@ -1,0 +1,1 @@
+"""Imports, processes, signals and the machine. Nothing here imports torch."""

@@ -1,0 +1,118 @@
+"""Evaluation: fresh envs and seeds of its own, so that it leaves no trace in training."""
+
+import math
+from collections.abc import Callable, Generator
+from contextlib import ExitStack
+from statistics import fmean
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from rl_runner.algorithms.base import Algorithm
+from rl_runner.config.train_config import TrainConfig
+from rl_runner.core.devices import torch_threads
+from rl_runner.core.randomness import Stream, seeded_globals, stream_seed
+from rl_runner.envs.factory import make_env
+from rl_runner.envs.scenario import scenario_for
+from rl_runner.envs.tracking import Episode, info_numbers, success_rate
+from rl_runner.errors import RunError
+
+DEFAULT_MAX_STEPS = 27_000
+
+
+class AbandonedError(Exception):
+    """The caller no longer wanted the result."""
+
+
+def evaluate(
+    algorithm: Algorithm,
+    config: TrainConfig,
+    keep_going: Callable[[], bool] = lambda: True,
+    make: Callable[[], gym.Env] | None = None,
+) -> dict[str, float]:
+    """Play `eval_episodes` episodes. Episode i has the same seed in every evaluation of a run.
+
+    Episodes are dealt to the envs in advance: taking the first to finish would favour short ones.
+    """
+    policy, layout = algorithm.policy, algorithm.observation_layout
+    scenario = scenario_for(config, "evaluation")
+    count = min(config.num_envs, config.eval_episodes)
+    stream = Stream(config.seed, "evaluation actions", algorithm.device)
+    episodes: dict[int, Episode] = {}
+    with ExitStack() as stack:
+        stack.enter_context(seeded_globals(config.seed, "evaluation globals"))
+        stack.enter_context(torch_threads(config.threads))
+        stack.enter_context(policy.frozen())
+        players = []
+        for index in range(count):
+            env = stack.enter_context(make_env(scenario) if make is None else make())
+            players.append(_play(env, range(index, config.eval_episodes, count), config, episodes))
+        observations = [next(player) for player in players]
+        while players:
+            if not keep_going():
+                raise AbandonedError
+            rows = layout.stack(observations)
+            if fault := layout.find_non_finite(rows):
+                raise RunError(f"the evaluation env gave {fault[1]}")
+            actions = policy.choose(rows, stream, config.eval_deterministic, config.eval_epsilon)
+            observations = [player.send(actions[index]) for index, player in enumerate(players)]
+            players = [p for p, seen in zip(players, observations, strict=True) if seen is not None]
+            observations = [seen for seen in observations if seen is not None]
+    return _summarize([episodes[number] for number in sorted(episodes)])
+
+
+def describe_evaluation(metrics: dict[str, float]) -> str:
+    count = metrics["eval_episodes"]
+    text = (
+        f"evaluation return {metrics['eval_return_mean']:.1f} ± {metrics['eval_return_std']:.1f} "
+        f"over {count} episode{'s' * (count != 1)}"
+    )
+    if "eval_success_rate" in metrics:
+        text += f", success {metrics['eval_success_rate']:.0%}"
+    if "eval_episodes_cut" in metrics:
+        text += f", {metrics['eval_episodes_cut']} cut at the step cap (eval_max_steps)"
+    return text
+
+
+def _play(
+    env: gym.Env, numbers: range, config: TrainConfig, episodes: dict[int, Episode]
+) -> Generator[Any, Any, None]:
+    """Yields observations and is sent actions. None says that all its episodes are played."""
+    max_steps = config.eval_max_steps or _time_limit(env) or DEFAULT_MAX_STEPS
+    for number in numbers:
+        observation, info = env.reset(seed=stream_seed(config.seed, "evaluation", number))
+        total, length, ended = 0.0, 0, False
+        while not ended and length < max_steps:
+            observation, reward, terminated, truncated, info = env.step((yield observation))
+            total, length, ended = total + float(reward), length + 1, terminated or truncated
+            if not math.isfinite(total):
+                raise RunError(f"the evaluation env gave a reward of {reward}")
+        outcome = {"return": total, "length": length, "cut": not ended}
+        episodes[number] = outcome | info_numbers(info, config.log_info)
+    yield None
+
+
+def _time_limit(env: Any) -> int | None:
+    while isinstance(env, gym.Wrapper):
+        if isinstance(env, gym.wrappers.TimeLimit):
+            return env._max_episode_steps
+        env = env.env
+    return None
+
+
+def _summarize(episodes: list[Episode]) -> dict[str, float]:
+    returns = [episode["return"] for episode in episodes]
+    metrics = {
+        "eval_return_mean": float(np.mean(returns)),
+        "eval_return_std": float(np.std(returns)),
+        "eval_length_mean": fmean(episode["length"] for episode in episodes),
+        "eval_episodes": len(episodes),
+    }
+    if cut := sum(episode["cut"] for episode in episodes):
+        metrics["eval_episodes_cut"] = cut
+    if (rate := success_rate(episodes)) is not None:
+        metrics["eval_success_rate"] = rate
+    for name in sorted({key for episode in episodes for key in episode if key.startswith("info_")}):
+        metrics[f"eval_{name}_mean"] = fmean(e[name] for e in episodes if name in e)
+    return metrics

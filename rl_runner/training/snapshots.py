@@ -1,0 +1,53 @@
+"""The part that every checkpoint has: enough to rebuild the policy without its env."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from rl_runner.algorithms.base import Algorithm
+from rl_runner.algorithms.optimizers import Optimizer
+from rl_runner.config.train_config import TrainConfig
+from rl_runner.errors import InputError, RunError
+from rl_runner.spaces import space_to_data
+
+
+def policy_snapshot(algorithm: Algorithm, config: TrainConfig, global_step: int) -> dict[str, Any]:
+    return {
+        "config": config.to_keys(),
+        "global_step": global_step,
+        "observation_space": space_to_data(algorithm.observation_layout.space),
+        "action_space": space_to_data(algorithm.action_layout.space),
+        "policy": algorithm.policy.state_dict(),
+    }
+
+
+def load_policy(algorithm: Algorithm, checkpoint: dict[str, Any]) -> None:
+    with _refusing_unfit_weights():
+        algorithm.policy.load_state_dict(checkpoint["policy"])
+
+
+def load_algorithm(algorithm: Algorithm, checkpoint: dict[str, Any]) -> None:
+    """The policy, and from a last.pt also the critics, targets, optimisers and counters."""
+    load_policy(algorithm, checkpoint)
+    if "trainer" in checkpoint:
+        with _refusing_unfit_weights():
+            algorithm.load_state_dict(checkpoint["trainer"]["algorithm"])
+
+
+@contextmanager
+def _refusing_unfit_weights() -> Iterator[None]:
+    try:
+        yield
+    except (KeyError, RuntimeError) as error:
+        detail = f"It lacks {error}." if isinstance(error, KeyError) else str(error)
+        raise InputError(
+            "The checkpoint's weights do not fit the networks that its config builds. If you "
+            f"have changed a network of your own, put it back. {detail.splitlines()[-1].strip()}"
+        ) from None
+
+
+def require_finite_weights(algorithm: Algorithm) -> None:
+    """A broken gradient shows in a loss only one update later: too late for a checkpoint."""
+    for name, part in vars(algorithm).items():
+        if isinstance(part, Optimizer) and not part.weights.isfinite().all():
+            raise RunError(f"the weights of the {name} hold NaN or infinity: training diverged")

@@ -1,0 +1,241 @@
+"""A trainer under supervision: its log, evaluations, checkpoints, callbacks and signals."""
+
+import math
+import time
+from collections import deque
+from collections.abc import Sequence
+from contextlib import nullcontext
+from copy import deepcopy
+from statistics import fmean
+from typing import Any
+
+from rl_runner.algorithms.base import Metrics, crossings
+from rl_runner.core.devices import denormals_flushed
+from rl_runner.core.randomness import GlobalGenerators
+from rl_runner.envs.tracking import Episode, success_rate
+from rl_runner.errors import RunError
+from rl_runner.storage.checkpoints import write_checkpoint
+from rl_runner.storage.folder import RunFolder
+from rl_runner.storage.metrics import MetricWriter
+from rl_runner.training.callbacks import Callback, CollectResult, Hooks, Progress, TrainResult
+from rl_runner.training.evaluation import AbandonedError, describe_evaluation, evaluate
+from rl_runner.training.reporter import Reporter
+from rl_runner.training.snapshots import policy_snapshot, require_finite_weights
+from rl_runner.training.trainers import Trainer
+
+_SECONDS_BETWEEN_TICKS = 0.2
+_SECONDS_BETWEEN_SAVES = 60
+_TRAINING_PER_SAVING = 21  # which keeps saving under 5% of the time
+_RECENT_EPISODES = 100
+_NATIVE_CODE_FLUSHES = nullcontext()
+
+
+class Supervisor:
+    """`signals` fills up from outside; the run then saves and returns unfinished."""
+
+    def __init__(
+        self,
+        trainer: Trainer,
+        folder: RunFolder,
+        writer: MetricWriter,
+        callbacks: Sequence[Callback],
+        reporter: Reporter,
+        signals: list[int],
+    ) -> None:
+        self.trainer, self.folder, self.writer = trainer, folder, writer
+        self.hooks, self.reporter, self.signals = Hooks(callbacks), reporter, signals
+        self.config, self.algorithm = trainer.config, trainer.algorithm
+        self.collector = trainer.collector
+        self.metrics: dict[str, float] = {}
+        self.unlogged_losses: Metrics = {}
+        self.recent_episodes: deque[Episode] = deque(maxlen=_RECENT_EPISODES)
+        self.best: dict[str, Any] | None = None
+        self.evaluated_at = self.logged_at = self.saved_at = 0
+        self.stop_reason: str | None = None
+        self._collected_at = 0
+        self._collected_episodes: list[Episode] = []
+        self._unseen_info = set(self.config.log_info)
+
+    @property
+    def step(self) -> int:
+        return self.collector.global_step
+
+    def train(self) -> TrainResult | None:
+        started = self._last_row = (self.step, time.monotonic())
+        self._next_tick, self._next_save = 0.0, started[1] + _SECONDS_BETWEEN_SAVES
+        self._call("on_train_start")
+        try:
+            self._do_what_is_due()
+            while self.step < self.trainer.total_steps and self.stop_reason is None:
+                if self.signals:
+                    raise AbandonedError
+                self._turn()
+                self._do_what_is_due()
+            if self.logged_at != self.step or not self.metrics:
+                self._log()
+            if self.evaluated_at != self.step or self.best is None:
+                self._evaluate()
+        except AbandonedError:
+            self.save()
+            return None
+        if self.step > started[0]:  # a sitting that only evaluated has no speed of its own
+            self.metrics["steps_per_second"] = self._speed_since(started)
+        self.save()
+        self.folder.set_status("finished", self.step, self.metrics, self.stop_reason)
+        return TrainResult(self.folder.path, self.folder.checkpoint("last"), dict(self.metrics))
+
+    def end(self, result: TrainResult) -> None:
+        self._call("on_train_end", result)
+
+    def save(self) -> None:
+        started = time.monotonic()
+        require_finite_weights(self.algorithm)
+        checkpoint = policy_snapshot(self.algorithm, self.config, self.step) | self.state_dict()
+        write_checkpoint(self.folder.checkpoint("last"), checkpoint)
+        self.saved_at = self.folder.record["checkpoint_step"] = self.step
+        self.folder.set_status("running", self.step, self.metrics)
+        now = time.monotonic()
+        self._next_save = now + max(_SECONDS_BETWEEN_SAVES, _TRAINING_PER_SAVING * (now - started))
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "trainer": self.trainer.state_dict(),
+            "global_generators": GlobalGenerators().state_dict(),
+            "writer": self.writer.state_dict(),
+            "run": {
+                "metrics": self.metrics,
+                "unlogged_losses": self.unlogged_losses,
+                "recent_episodes": list(self.recent_episodes),
+                "best": self.best,
+                "evaluated_at": self.evaluated_at,
+                "logged_at": self.logged_at,
+                "stop_reason": self.stop_reason,
+            },
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Also puts metrics.jsonl and best.pt back as they were when `state` was saved."""
+        self.trainer.load_state_dict(state["trainer"])
+        GlobalGenerators().load_state_dict(state["global_generators"])
+        own = deepcopy(state["run"])  # so that nothing keeps the checkpoint's file mapped
+        self.recent_episodes.extend(own.pop("recent_episodes"))
+        vars(self).update(own)
+        self.saved_at = self._collected_at = self.step
+        if not self.writer.load_state_dict(state["writer"]):
+            self.warn("metrics.jsonl has lost rows that it held at the checkpoint.")
+        self.write_best()
+
+    def write_best(self) -> None:
+        if self.best is None:
+            self.folder.checkpoint("best").unlink(missing_ok=True)
+        else:
+            write_checkpoint(self.folder.checkpoint("best"), self.best)
+
+    def note(self, text: str) -> None:
+        self.folder.log(text)
+        self.reporter.note(text)
+
+    def warn(self, text: str) -> None:
+        self.folder.log(f"warning: {text}")
+        self.reporter.warn(text)
+
+    def _turn(self) -> None:
+        ends_collecting = self.trainer.collect()
+        if self.collector.finished_episodes:
+            self._record_episodes()
+        if not ends_collecting:
+            return
+        if self.hooks.on_collect_end:
+            result = CollectResult(self.step - self._collected_at, self._collected_episodes)
+            self._collected_at, self._collected_episodes = self.step, []
+            self._call("on_collect_end", result)
+        with denormals_flushed() if self.algorithm.backend is None else _NATIVE_CODE_FLUSHES:
+            for update in self.trainer.updates():
+                self.unlogged_losses.update(update.metrics)
+                if self.hooks.on_update_end:
+                    self._call("on_update_end", update)
+        for name, value in self.unlogged_losses.items():
+            if not math.isfinite(value.item()):
+                raise RunError(
+                    f"{name} is {value.item()}: training diverged. A lower algo.learning_rate, "
+                    "or smaller rewards and observations, may help"
+                )
+
+    def _record_episodes(self) -> None:
+        episodes = self.collector.finished_episodes
+        for episode in episodes:
+            self.writer.write(self.step, episode)
+        self.recent_episodes.extend(episodes)
+        if self.hooks.on_collect_end:
+            self._collected_episodes += episodes
+        while self._unseen_info:
+            if f"info_{(name := self._unseen_info.pop())}" not in episodes[0]:
+                self.warn(f"log_info: the first episode's last info has no number named {name}.")
+        episodes.clear()
+
+    def _do_what_is_due(self) -> None:
+        """Each is due by when it was last done, so what a stop cut short is done on resuming."""
+        config, step, now = self.config, self.step, time.monotonic()
+        if crossings(config.log_interval, self.logged_at, step):
+            self._log()
+        if crossings(config.eval_interval or 0, self.evaluated_at, step):
+            self._evaluate()
+        if crossings(config.checkpoint_interval, self.saved_at, step) or now >= self._next_save:
+            self.save()
+        if now >= self._next_tick:
+            self._next_tick = now + _SECONDS_BETWEEN_TICKS
+            self.writer.flush()
+            returns = [episode["episode_return"] for episode in self.recent_episodes][-20:]
+            self.reporter.progress(
+                step, self.trainer.total_steps, fmean(returns) if returns else None
+            )
+
+    def _log(self) -> None:
+        row = {
+            "total_gradient_steps": self.algorithm.gradient_steps,
+            "steps_per_second": self._speed_since(self._last_row),
+            **self.algorithm.scheduled_values(),
+            **{name: value.item() for name, value in self.unlogged_losses.items()},
+        }
+        if (rate := success_rate(self.recent_episodes)) is not None:
+            row["success_rate"] = rate
+        self.unlogged_losses = {}
+        self.logged_at, self._last_row = self.step, (self.step, time.monotonic())
+        self._write(row)
+
+    def _evaluate(self) -> None:
+        require_finite_weights(self.algorithm)  # NaNs still choose discrete actions, and may score
+        try:
+            row = evaluate(self.algorithm, self.config, lambda: not self.signals)
+        except AbandonedError:
+            raise
+        except Exception:
+            self.save()  # training is unharmed, and may be hours past the last checkpoint
+            raise
+        self.evaluated_at = self.step
+        self.metrics = {k: v for k, v in self.metrics.items() if not k.startswith("eval_")}
+        self._write(row)
+        # Of equally good policies the later has had more training, so it takes the place.
+        if self.best is None or row["eval_return_mean"] >= self.best["metrics"]["eval_return_mean"]:
+            self.best = deepcopy(policy_snapshot(self.algorithm, self.config, self.step))
+            self.best["metrics"] = row
+            self.write_best()
+        self.note(f"step {self.step:,}: {describe_evaluation(row)}")
+        self._call("on_eval_end", dict(row))
+
+    def _write(self, row: dict[str, float]) -> None:
+        self.writer.write(self.step, row)
+        self.metrics |= {"global_step": self.step, **row}
+
+    def _speed_since(self, mark: tuple[int, float]) -> float:
+        return (self.step - mark[0]) / max(time.monotonic() - mark[1], 1e-9)
+
+    def _request_stop(self, reason: str = "requested") -> None:
+        self.stop_reason = str(reason)
+        self.note(f"step {self.step:,}: stopping early: {reason}")
+
+    def _call(self, hook: str, *result: Any) -> None:
+        steps = (self.step, self.trainer.total_steps, self.algorithm.gradient_steps)
+        progress = Progress(*steps, self.folder.path, self._request_stop)
+        for method in getattr(self.hooks, hook):
+            method(progress, *result)
