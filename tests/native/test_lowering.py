@@ -8,7 +8,7 @@ import torch
 from torch.nn import functional
 
 from rl_runner.native import elementwise, lowering
-from tests.native.harness import Cases, gradients, left_to_torch
+from tests.native.side_by_side import Cases, gradients, left_to_torch
 
 aten = torch.ops.aten
 SPECIAL = [math.nan, math.inf, -math.inf, 0.0, -0.0, 1.0, -1.0, 0.5, 1e-6, -30, 30, 100, -100]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import pytest
 import torch
 
-from tests.native.harness import Cases, left_to_torch
+from tests.native.side_by_side import Cases, left_to_torch
 
 FINISHES = ("plain", "bias", "relu", "bias relu", "mask")
 LAYOUTS = ("rows", "columns", "strided", "repeated")

@@ -10,8 +10,8 @@ from rl_runner.core.tensors import to_tensors
 from rl_runner.errors import InputError
 from rl_runner.models.preprocessing import Preprocessor
 from rl_runner.spaces import ObservationLayout
-from tests.runtime.watching import watch
 from tests.spaces.space_envs import Strict
+from tests.training.watching import watch
 
 VECTOR = Box(-1, 1, (2,))
 

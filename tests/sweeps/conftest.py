@@ -3,12 +3,12 @@ import sys
 import pytest
 
 from rl_runner.sweeps import driver_process as process
-from tests.sweeps.harness import add_envs
+from tests.sweeps.live_sweep import add_envs
 
 
 @pytest.fixture
 def sweep_envs(workdir):
-    """Puts envs.py in the current folder, as sweep_envs.py."""
+    """Puts sweep_envs.py in the current folder."""
     add_envs(workdir)
     yield
     sys.modules.pop("sweep_envs", None)

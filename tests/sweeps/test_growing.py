@@ -9,7 +9,7 @@ import pytest
 
 from rl_runner.cli.main import main
 from tests.conftest import SMALL_BUDGET
-from tests.sweeps.harness import runs_in
+from tests.sweeps.live_sweep import runs_in
 
 LINE = "-m algo=a2c env=cartpole algo.hidden_sizes=[8]"
 BOTH = f"{LINE} algo.gamma=0.5,0.9"

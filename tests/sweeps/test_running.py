@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.sweeps.harness import GATED, runs_in, started, statuses_in, wait_for
+from tests.sweeps.live_sweep import GATED, runs_in, started, statuses_in, wait_for
 
 pytestmark = pytest.mark.usefixtures("sweep_envs")
 needs_fork = pytest.mark.skipif(sys.platform != "linux", reason="jobs are forked on Linux only")

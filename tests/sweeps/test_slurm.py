@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.sweeps.harness import GATED, runs_in, started, wait_for, weights_in
+from tests.sweeps.live_sweep import GATED, runs_in, started, wait_for, weights_in
 
 PATH = os.pathsep.join([os.environ["PATH"], "/usr/sbin"])
 PROGRAMS = ("mungekey", "munged", "slurmctld", "slurmd", "sbatch", "srun", "squeue", "scancel")

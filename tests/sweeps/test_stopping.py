@@ -7,7 +7,7 @@ import sys
 import psutil
 import pytest
 
-from tests.sweeps.harness import GATED, runs_in, started, statuses_in, wait_for, weights_in
+from tests.sweeps.live_sweep import GATED, runs_in, started, statuses_in, wait_for, weights_in
 
 pytestmark = [
     pytest.mark.usefixtures("sweep_envs"),

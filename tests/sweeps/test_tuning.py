@@ -3,7 +3,7 @@
 import pytest
 import yaml
 
-from tests.sweeps.harness import GATED, runs_in
+from tests.sweeps.live_sweep import GATED, runs_in
 
 pytest.importorskip("hydra_plugins.hydra_optuna_sweeper")
 

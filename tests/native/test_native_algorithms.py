@@ -18,7 +18,7 @@ from rl_runner.native import backends
 from rl_runner.native.backends import NativeBackend
 from rl_runner.native.compiler import Compiler, find_compiler
 from rl_runner.registry import get_algorithm_spec, list_algorithm_specs
-from tests.native.harness import left_to_torch
+from tests.native.side_by_side import left_to_torch
 from tests.tiny_envs import ALGORITHMS, ALGORITHMS_AND_KINDS, SOLVED, is_on_policy, tiny_config
 
 ACTIONS = {

@@ -10,7 +10,7 @@ import torch
 from rl_runner import DQN, Callback, InputError, load, train
 from rl_runner.storage.folder import RunFolder
 from tests.conftest import RunFiles
-from tests.resume.harness import files_of, outcome_of, signal_at, train_until, walk_config
+from tests.experiment.interruptions import files_of, outcome_of, signal_at, train_until, walk_config
 
 
 def weights_of(agent):

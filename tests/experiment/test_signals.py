@@ -12,8 +12,15 @@ import pytest
 from rl_runner import Callback, train
 from rl_runner.training.supervisor import Supervisor
 from tests.conftest import RunFiles
+from tests.experiment.interruptions import (
+    ROOT,
+    at_step,
+    outcome_of,
+    signal_at,
+    train_through,
+    walk_config,
+)
 from tests.resume.envs import Walk
-from tests.resume.harness import ROOT, at_step, outcome_of, signal_at, train_through, walk_config
 
 SIGNALS = [signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2]
 

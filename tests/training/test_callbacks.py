@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from rl_runner import load
-from tests.runtime.watching import clock_agent, series, watch, weights
+from tests.training.watching import clock_agent, series, watch, weights
 
 
 class Diary:

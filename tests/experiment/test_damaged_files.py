@@ -9,8 +9,8 @@ import pytest
 import torch
 
 from rl_runner import InputError, load
+from tests.experiment.interruptions import outcome_of, refusal_of, train_through, walk_config
 from tests.resume.envs import Walk
-from tests.resume.harness import outcome_of, refusal_of, train_through, walk_config
 
 
 class MakesAFolder:

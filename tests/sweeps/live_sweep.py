@@ -21,7 +21,7 @@ GATED = (
 
 
 def add_envs(folder):
-    shutil.copy(Path(__file__).with_name("envs.py"), Path(folder, "sweep_envs.py"))
+    shutil.copy(Path(__file__).with_name("sweep_envs.py"), folder)
 
 
 def runs_in(folder):

@@ -9,13 +9,13 @@ import pytest
 from rl_runner import train
 from rl_runner.training import supervisor as supervision
 from rl_runner.training.collector import Collector
-from tests.resume.harness import ROOT, walk_config
+from tests.experiment.interruptions import ROOT, walk_config
 
 PEAKS = """
 import resource
 from rl_runner import train
 from rl_runner.training.supervisor import Run
-from tests.resume.harness import walk_config
+from tests.experiment.interruptions import walk_config
 
 def save_a_full_buffer(run, save=Run.save):
     buffer = run.trainer.buffer

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from tests.runtime.watching import clock_agent, joined, make_constant, series, watch
 from tests.tiny_envs import ALGORITHMS
+from tests.training.watching import clock_agent, joined, make_constant, series, watch
 
 FROZEN = {"learning_rate": 0.0, "gamma": 0.99}
 TARGETS = [("truncated", 1 + 0.99 * 10), ("terminated", 1), ("both", 1)]

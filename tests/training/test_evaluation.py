@@ -8,8 +8,8 @@ import torch
 
 from rl_runner import Callback, load
 from rl_runner.errors import RunError
-from tests.runtime.watching import clock_agent, series, short_agent, watch, weights
 from tests.tiny_envs import ALGORITHMS, Clock
+from tests.training.watching import clock_agent, series, short_agent, watch, weights
 
 
 @pytest.mark.filterwarnings("ignore:.*share an object")

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from tests.conftest import RunFiles
-from tests.resume.harness import outcome_of, train_through, train_until, walk_config
+from tests.experiment.interruptions import outcome_of, train_through, train_until, walk_config
 
 
 @pytest.fixture(scope="session")

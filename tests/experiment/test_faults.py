@@ -12,8 +12,8 @@ import torch
 from rl_runner import DQN, Callback
 from rl_runner.errors import RunError
 from tests.conftest import RunFiles
+from tests.experiment.interruptions import at_step, outcome_of, train_through, walk_config
 from tests.resume.envs import Walk
-from tests.resume.harness import at_step, outcome_of, train_through, walk_config
 
 
 @contextmanager

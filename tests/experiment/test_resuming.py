@@ -10,7 +10,7 @@ import yaml
 
 from rl_runner.experiment.resuming import config_to_repeat, config_to_resume
 from rl_runner.storage.folder import RunFolder
-from tests.resume.harness import (
+from tests.experiment.interruptions import (
     files_of,
     outcome_of,
     refusal_of,

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from rl_runner import Callback
-from tests.runtime.watching import series, short_agent, watch, weights
+from tests.training.watching import series, short_agent, watch, weights
 
 
 @pytest.mark.parametrize("num_envs", [1, 3, 4, 12])

@@ -1,4 +1,4 @@
-"""Writes the interrupted runs in format_1/: `python -m tests.resume.make_fixtures`.
+"""Writes the interrupted runs in format_1/: `python -m tests.storage.make_fixtures`.
 
 They stand for what users have on disk, so a folder that is there is never written again: this
 adds those of new algorithms. A new format gets a folder of its own beside them.
@@ -13,7 +13,7 @@ import numpy as np
 
 from rl_runner import load
 from rl_runner.storage.folder import FORMAT_VERSION
-from tests.resume.harness import train_until, walk_config
+from tests.experiment.interruptions import train_until, walk_config
 from tests.tiny_envs import ALGORITHMS
 
 STOP = 52
@@ -44,7 +44,7 @@ def make(target, algo, overrides):
         run = train_until(walk_config(algo, scratch, num_envs=2, **overrides), STOP)
         shutil.copytree(scratch, target, ignore=shutil.ignore_patterns("tensorboard", ".lock"))
         record = run.record | {
-            "command": "python -m tests.resume.make_fixtures",
+            "command": "python -m tests.storage.make_fixtures",
             "git_commit": None,
         }
         log = (run.path / "run.log").read_text().replace(scratch, target.name)
@@ -59,7 +59,7 @@ def make(target, algo, overrides):
 
 
 def main():
-    folder = Path(__file__).with_name(f"format_{FORMAT_VERSION}")
+    folder = Path(__file__).parents[1] / "resume" / f"format_{FORMAT_VERSION}"
     runs = {algo: (algo, {}) for algo in ALGORITHMS} | {"dqn_images": ("dqn", IMAGES)}
     runs["ddpg"] = ("ddpg", {"algo_kwargs": {"noise_type": "ou"}})
     for name, (algo, overrides) in runs.items():

@@ -9,7 +9,13 @@ import pytest
 
 from rl_runner import InputError, train
 from rl_runner.experiment import memory
-from tests.resume.harness import outcome_of, refusal_of, train_through, train_until, walk_config
+from tests.experiment.interruptions import (
+    outcome_of,
+    refusal_of,
+    train_through,
+    train_until,
+    walk_config,
+)
 
 
 @pytest.mark.parametrize(

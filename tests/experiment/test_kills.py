@@ -12,7 +12,7 @@ import pytest
 
 from rl_runner import train
 from tests.conftest import RunFiles
-from tests.resume.harness import outcome_of, walk_config
+from tests.experiment.interruptions import outcome_of, walk_config
 from tests.tiny_envs import ALGORITHMS
 
 

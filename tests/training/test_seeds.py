@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import torch
 
-from tests.runtime.watching import clock_agent, short_agent, watch, weights
 from tests.tiny_envs import ALGORITHMS, ALGORITHMS_AND_KINDS, Clock
+from tests.training.watching import clock_agent, short_agent, watch, weights
 
 
 def final_weights(algo, output_dir, kind=None, **overrides):

@@ -14,7 +14,14 @@ from rl_runner import train
 from rl_runner.native.compiler import find_compiler
 from rl_runner.training import supervisor as supervision
 from tests.conftest import RunFiles
-from tests.resume.harness import ROOT, at_step, outcome_of, train_through, train_until, walk_config
+from tests.experiment.interruptions import (
+    ROOT,
+    at_step,
+    outcome_of,
+    train_through,
+    train_until,
+    walk_config,
+)
 from tests.tiny_envs import ALGORITHMS
 
 RESUME_ALL = """
