@@ -167,5 +167,5 @@ def test_the_low_level_names_are_public():
     models = "NoisyLinear MLPQNetwork MLPNoisyQNetwork Actor CriticEnsemble TD3Actor TD3Critic"
     public = {rl_runner.algorithms: f"{algorithms} {losses}", rl_runner.models: models}
     for module, names in public.items():
-        assert set(names.split()) <= set(module.__all__) & set(vars(module))
+        assert set(names.split()) <= {name for name in module.__all__ if hasattr(module, name)}
     assert rl_runner.algorithms.UpdateResult({}, 1).priorities is None

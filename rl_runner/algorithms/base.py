@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import wraps
+from itertools import pairwise
 from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar, cast
 
 import torch
@@ -49,6 +50,14 @@ class UpdateResult(NamedTuple):
     priorities: Tensor | None = None
 
 
+class NetworkSize(NamedTuple):
+    weights: int
+    units: int
+
+    def times(self, count: int) -> "NetworkSize":
+        return NetworkSize(count * self.weights, count * self.units)
+
+
 @dataclass(frozen=True, kw_only=True)
 class AlgorithmSettings(Settings):
     prefix = "algo."
@@ -62,6 +71,23 @@ class AlgorithmSettings(Settings):
     normalize_observations: bool = setting(
         False, "standardise observations, other than images, by running statistics"
     )
+
+    # What planning needs to know of an algorithm before it is built.
+
+    def network_size(self, inputs: int, outputs: int) -> NetworkSize:
+        """Roughly, of all the dense networks that learn."""
+        sizes = [inputs, *self.hidden_sizes, outputs]
+        return NetworkSize(sum(left * right for left, right in pairwise(sizes)), sum(sizes))
+
+    def rows_in_a_gradient_step(self, num_envs: int) -> int:
+        raise NotImplementedError
+
+    def count_gradient_steps(self, total_timesteps: int, num_envs: int) -> float:
+        """About how many a run takes."""
+        raise NotImplementedError
+
+    def require_fit(self, num_envs: int) -> None:
+        """Refuse what cannot work with that many envs."""
 
 
 SettingsT = TypeVar("SettingsT", bound=AlgorithmSettings)
@@ -90,7 +116,7 @@ class Algorithm(Generic[SettingsT]):
         if self.action_layout.kind not in self.action_kinds:
             raise InputError(f"{type(self).__name__} cannot act in {action_space}.")
         self.device = torch.device(device)
-        self.exploration_noise = Stream(seed, "exploration", self.device)
+        self.acting_noise = Stream(seed, "exploration", self.device)
         self.update_noise = Stream(seed, "updates", self.device)
         self.env_steps = 0
         self.gradient_steps = 0
@@ -103,6 +129,11 @@ class Algorithm(Generic[SettingsT]):
             network = self.build()
         self.policy = Policy(self.preprocessor, network, self.action_layout).to(self.device)
         self._decoder = self.policy.decoder
+
+    @property
+    def exploration_noise(self) -> Stream:
+        """`acting_noise`, for subclasses that were written against this name."""
+        return self.acting_noise
 
     def build(self) -> ActingNetwork:
         """Make the networks and optimisers, as attributes, and return the network that acts."""
@@ -160,9 +191,12 @@ class Algorithm(Generic[SettingsT]):
         return {name: getattr(self, name) for name in _CLOCKS} | parts
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        """A part that is newer than `state` stays as it was built."""
         for name in _CLOCKS:
             setattr(self, name, state[name])
         for name, part in self._stateful_parts().items():
+            if name not in state:
+                continue
             if isinstance(part, Tensor):
                 part.detach().copy_(state[name])
             else:

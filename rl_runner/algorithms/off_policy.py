@@ -7,7 +7,7 @@ import numpy as np
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rl_runner.algorithms.base import Algorithm, AlgorithmSettings, require_shape
+from rl_runner.algorithms.base import Algorithm, AlgorithmSettings, NetworkSize, require_shape
 from rl_runner.config.settings import setting
 from rl_runner.core.batches import Prioritization
 from rl_runner.core.tensors import Observations
@@ -38,7 +38,14 @@ class OffPolicySettings(AlgorithmSettings):
         """None: replay is drawn uniformly."""
         return None
 
-    def require_room_for_returns(self, num_envs: int) -> None:
+    def rows_in_a_gradient_step(self, num_envs: int) -> int:
+        return self.batch_size
+
+    def count_gradient_steps(self, total_timesteps: int, num_envs: int) -> float:
+        steps = max(total_timesteps - self.learning_starts, 0)
+        return steps / self.train_frequency * self.gradient_steps
+
+    def require_fit(self, num_envs: int) -> None:
         if self.n_step > 1 and self.buffer_capacity < self.n_step * num_envs:
             raise InputError(
                 f"algo.buffer_capacity={self.buffer_capacity} cannot hold algo.n_step="
@@ -51,6 +58,9 @@ class ContinuousSettings(OffPolicySettings):
     n_critics: int = setting(2, "critics in the ensemble", at_least=1)
     actor_arch: str | None = setting(None, "your own actor network, as module:Class")
     critic_arch: str | None = setting(None, "your own critic network, as module:Class")
+
+    def network_size(self, inputs: int, outputs: int) -> NetworkSize:
+        return super().network_size(inputs, outputs).times(1 + self.n_critics)
 
 
 SettingsT = TypeVar("SettingsT", bound=OffPolicySettings)

@@ -1,5 +1,6 @@
 """What PPO and A2C share: their settings, their model, how they act, and the loss's other terms."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
@@ -7,7 +8,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rl_runner.algorithms.base import Algorithm, AlgorithmSettings, Metrics, kernel, require_shape
+from rl_runner.algorithms.base import (
+    Algorithm,
+    AlgorithmSettings,
+    Metrics,
+    NetworkSize,
+    kernel,
+    require_shape,
+)
 from rl_runner.algorithms.optimizers import Optimizer
 from rl_runner.config.settings import setting
 from rl_runner.core.batches import RolloutBatch
@@ -32,6 +40,15 @@ class OnPolicySettings(AlgorithmSettings):
         0.0, "first log deviation of Box actions, whose range is 2", at_least=-20, at_most=20
     )
     orthogonal_init: bool = setting(True, "orthogonal first weights; false: torch's default")
+
+    def network_size(self, inputs: int, outputs: int) -> NetworkSize:
+        return super().network_size(inputs, outputs).times(2)
+
+    def rows_in_a_gradient_step(self, num_envs: int) -> int:
+        return self.num_steps * num_envs
+
+    def count_gradient_steps(self, total_timesteps: int, num_envs: int) -> float:
+        return math.ceil(total_timesteps / (self.num_steps * num_envs))
 
 
 class Decision(NamedTuple):
@@ -61,11 +78,8 @@ class OnPolicyAlgorithm(Algorithm[SettingsT]):
     def build_optimizer(self) -> Optimizer:
         raise NotImplementedError
 
-    def gradient_steps_for(self, rollout_size: int) -> int:
-        return 1
-
     def explore(self, observations: Observations) -> Decision:
-        noise = self.model.draw_noise(self.exploration_noise, batch_size_of(observations))
+        noise = self.model.draw_noise(self.acting_noise, batch_size_of(observations))
         return self.decide(observations, noise)
 
     @kernel

@@ -27,6 +27,13 @@ class PPOSettings(OnPolicySettings):
     clip_coef: float = setting(0.2, "how far the probability ratio may move from 1", above=0)
     clip_coef_schedule: Schedule = setting("constant", "constant, or linear to 0 over the run")
 
+    def rows_in_a_gradient_step(self, num_envs: int) -> int:
+        return min(self.minibatch_size, self.num_steps * num_envs)
+
+    def count_gradient_steps(self, total_timesteps: int, num_envs: int) -> float:
+        rollouts = super().count_gradient_steps(total_timesteps, num_envs)
+        return rollouts * self.update_epochs * -(-self.num_steps * num_envs // self.minibatch_size)
+
 
 def ppo_loss(
     batch: RolloutBatch,
@@ -70,9 +77,6 @@ class PPO(OnPolicyAlgorithm[PPOSettings]):
 
     def scheduled_values(self) -> dict[str, float]:
         return {**super().scheduled_values(), "clip_coef": float(self.clip_coef)}
-
-    def gradient_steps_for(self, rollout_size: int) -> int:
-        return self.settings.update_epochs * -(-rollout_size // self.settings.minibatch_size)
 
     def update(self, batch: RolloutBatch) -> UpdateResult:
         """Epochs of shuffled minibatches. The metrics are their means."""

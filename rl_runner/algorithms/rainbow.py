@@ -6,10 +6,10 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from rl_runner.algorithms.base import Metrics, require_shape
-from rl_runner.algorithms.dqn import WeightNoise, q_learning_metrics
-from rl_runner.algorithms.noisy_dqn import NoisyDQN, NoisyDQNSettings
+from rl_runner.algorithms.base import Metrics, NetworkSize, require_shape
+from rl_runner.algorithms.noisy_dqn import NoisyDQN, NoisyDQNSettings, WeightNoise
 from rl_runner.algorithms.off_policy import weighted_mean
+from rl_runner.algorithms.q_learning import q_learning_metrics
 from rl_runner.config.settings import setting
 from rl_runner.core.batches import ReplayBatch
 from rl_runner.errors import InputError
@@ -40,6 +40,9 @@ class RainbowSettings(NoisyDQNSettings):
         super().__post_init__()
         if self.v_min >= self.v_max:
             raise InputError(f"algo.v_min={self.v_min} must be below algo.v_max={self.v_max}.")
+
+    def network_size(self, inputs: int, outputs: int) -> NetworkSize:
+        return super().network_size(inputs, outputs * self.n_atoms)
 
 
 def project(points: Tensor, probabilities: Tensor, atoms: Tensor) -> Tensor:

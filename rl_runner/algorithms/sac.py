@@ -96,7 +96,7 @@ class SAC(ContinuousAlgorithm[SACSettings]):
         return self.actor
 
     def explore(self, observations: Observations) -> Tensor:
-        noise = self.actor.draw_noise(self.exploration_noise, batch_size_of(observations))
+        noise = self.actor.draw_noise(self.acting_noise, batch_size_of(observations))
         return self.act_noisily(observations, noise)
 
     @kernel

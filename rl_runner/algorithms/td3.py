@@ -5,7 +5,7 @@ from typing import ClassVar, Literal
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from rl_runner.algorithms.action_noise import GaussianNoise, OrnsteinUhlenbeckNoise
 from rl_runner.algorithms.base import Metrics, UpdateResult, detached, kernel
@@ -20,8 +20,8 @@ from rl_runner.config.settings import setting
 from rl_runner.core.batches import ReplayBatch
 from rl_runner.core.tensors import Observations, batch_size_of
 from rl_runner.errors import InputError
-from rl_runner.models.actors import TD3Actor
-from rl_runner.models.critics import TD3Critic
+from rl_runner.models.actors import Actor
+from rl_runner.models.critics import CriticEnsemble
 from rl_runner.models.custom import custom_subclass
 
 
@@ -56,65 +56,44 @@ class TD3Settings(ContinuousSettings):
             raise InputError("algo.noise_type=ou adds no noise while algo.exploration_noise is 0.")
 
 
-def td3_critic_loss(
-    actor: TD3Actor, critic: TD3Critic, batch: ReplayBatch, noise: Tensor, loss: LossKind
-) -> Metrics:
-    """Every critic's distance from the clipped double-Q target."""
-    with torch.no_grad():
-        next_actions = actor.act_target(batch.next_observations, noise)
-        target = critic.get_bellman_target(batch, next_actions)  # [batch]
-    values = critic(batch.observations, batch.actions)  # [critics, batch]
-    critic_loss = td_loss(values, target, loss, batch.weights)
-    return {"critic_loss": critic_loss, "target_q_mean": target.mean()}
+class TD3Actor(Actor):
+    """The deterministic actor of Fujimoto et al. (2018)."""
+
+    def __init__(
+        self,
+        network: nn.Module,
+        has_target: bool = True,
+        target_policy_noise: float = 0.2,
+        target_policy_noise_clip: float = 0.5,
+    ) -> None:
+        super().__init__(network, has_target)
+        self.target_policy_noise = target_policy_noise
+        self.target_policy_noise_clip = target_policy_noise_clip
+
+    def loss(self, observations: Observations, critic: CriticEnsemble) -> Tensor:
+        """Minus the first critic's value of the actor's actions."""
+        return -critic.first(observations, self.act(observations)).mean()
+
+    def act_target(self, observations: Observations, noise: Tensor) -> Tensor:
+        """1. Target policy smoothing. `noise` is standard normal, in the actions' shape."""
+        network = self.network if self.target is None else self.target
+        clip = self.target_policy_noise_clip
+        smoothing = (noise * self.target_policy_noise).clamp(-clip, clip)
+        return (self._outputs(network, observations).tanh() + smoothing).clamp(-1.0, 1.0)
 
 
-def td3_loss(
-    actor: TD3Actor, critic: TD3Critic, batch: ReplayBatch, noise: Tensor, *, loss: LossKind = "mse"
-) -> Metrics:
-    """Both losses at the same weights. `noise` is standard normal, in the actions' shape."""
-    metrics = td3_critic_loss(actor, critic, batch, noise, loss)
-    return {**metrics, "actor_loss": actor.loss(batch.observations, critic)}
+class TD3Critic(CriticEnsemble):
+    def get_bellman_target(self, batch: ReplayBatch, next_actions: Tensor) -> Tensor:
+        """2. Clipped double Q-learning: the target, [batch], takes the lowest critic's value."""
+        next_values = self.lowest_target(batch.next_observations, next_actions)
+        return batch.rewards + batch.discounts * next_values
 
 
 class TD3(ContinuousAlgorithm[TD3Settings]):
     settings_class = TD3Settings
 
-    def build(self) -> TD3Actor:
-        settings = self.settings
-        actor_type = custom_subclass("algo.actor_type", settings.actor_type, TD3Actor)
-        critic_type = custom_subclass("algo.critic_type", settings.critic_type, TD3Critic)
-        self.actor = actor_type(
-            self.build_actor_network(self.action_layout.size),
-            settings.actor_has_target,
-            settings.target_policy_noise,
-            settings.target_policy_noise_clip,
-        ).to(self.device)
-        self.critic = critic_type(self.build_critic_network()).to(self.device)
-        rate, limit = self.learning_rate, settings.max_grad_norm
-        self.actor_optimizer = Adam(self.actor.parameters(), rate, limit)
-        self.critic_optimizer = Adam(self.critic.parameters(), rate, limit)
-        stream, size = self.exploration_noise, self.action_layout.size
-        self.action_noise = (
-            OrnsteinUhlenbeckNoise(stream, size, settings.ou_theta, settings.ou_dt)
-            if settings.noise_type == "ou"
-            else GaussianNoise(stream, size)
-        )
-        return self.actor
-
-    def explore(self, observations: Observations) -> Tensor:
-        return self.act_noisily(observations, self.action_noise.draw(batch_size_of(observations)))
-
-    def end_episodes(self, envs: np.ndarray) -> None:
-        self.action_noise.reset(envs)
-
-    @kernel
-    @torch.no_grad()
-    def act_noisily(self, observations: Observations, noise: Tensor) -> Tensor:
-        actions = self.actor.act(observations)
-        return actions.add(noise, alpha=self.settings.exploration_noise).clamp(-1.0, 1.0)
-
     def update(self, batch: ReplayBatch) -> UpdateResult:
-        """The critics; and on every `policy_delay`-th call, the actor and the targets."""
+        """3. Delayed policy updates: the actor and the targets move every `policy_delay` steps."""
         metrics = self.update_critic(batch, self.update_noise.normal(*batch.actions.shape))
         self.gradient_steps += 1
         if self.gradient_steps % self.settings.policy_delay == 0:
@@ -134,3 +113,57 @@ class TD3(ContinuousAlgorithm[TD3Settings]):
         self.actor.update_target(self.settings.tau)
         self.critic.update_target(self.settings.tau)
         return {"actor_loss": loss.detach()}
+
+    def build(self) -> TD3Actor:
+        settings = self.settings
+        actor_type = custom_subclass("algo.actor_type", settings.actor_type, TD3Actor)
+        critic_type = custom_subclass("algo.critic_type", settings.critic_type, TD3Critic)
+        self.actor = actor_type(
+            self.build_actor_network(self.action_layout.size),
+            settings.actor_has_target,
+            settings.target_policy_noise,
+            settings.target_policy_noise_clip,
+        ).to(self.device)
+        self.critic = critic_type(self.build_critic_network()).to(self.device)
+        rate, limit = self.learning_rate, settings.max_grad_norm
+        self.actor_optimizer = Adam(self.actor.parameters(), rate, limit)
+        self.critic_optimizer = Adam(self.critic.parameters(), rate, limit)
+        stream, size = self.acting_noise, self.action_layout.size
+        self.action_noise = (
+            OrnsteinUhlenbeckNoise(stream, size, settings.ou_theta, settings.ou_dt)
+            if settings.noise_type == "ou"
+            else GaussianNoise(stream, size)
+        )
+        return self.actor
+
+    def explore(self, observations: Observations) -> Tensor:
+        return self.act_noisily(observations, self.action_noise.draw(batch_size_of(observations)))
+
+    def end_episodes(self, envs: np.ndarray) -> None:
+        self.action_noise.reset(envs)
+
+    @kernel
+    @torch.no_grad()
+    def act_noisily(self, observations: Observations, noise: Tensor) -> Tensor:
+        actions = self.actor.act(observations)
+        return actions.add(noise, alpha=self.settings.exploration_noise).clamp(-1.0, 1.0)
+
+
+def td3_critic_loss(
+    actor: TD3Actor, critic: TD3Critic, batch: ReplayBatch, noise: Tensor, loss: LossKind
+) -> Metrics:
+    """Every critic's distance from the clipped double-Q target."""
+    with torch.no_grad():
+        next_actions = actor.act_target(batch.next_observations, noise)
+        target = critic.get_bellman_target(batch, next_actions)  # [batch]
+    values = critic(batch.observations, batch.actions)  # [critics, batch]
+    critic_loss = td_loss(values, target, loss, batch.weights)
+    return {"critic_loss": critic_loss, "target_q_mean": target.mean()}
+
+
+def td3_loss(
+    actor: TD3Actor, critic: TD3Critic, batch: ReplayBatch, noise: Tensor, *, loss: LossKind = "mse"
+) -> Metrics:
+    """Both losses at the same weights. `noise` is standard normal, in the actions' shape."""
+    metrics = td3_critic_loss(actor, critic, batch, noise, loss)
+    return {**metrics, "actor_loss": actor.loss(batch.observations, critic)}

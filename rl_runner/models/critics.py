@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from rl_runner.core.batches import ReplayBatch
 from rl_runner.core.tensors import Observations
 from rl_runner.models.mlp import MLP
 from rl_runner.models.targets import Polyak, frozen_copy
@@ -47,10 +46,3 @@ class CriticEnsemble(nn.Module):
 
     def update_target(self, tau: float) -> None:
         self._polyak.step(tau)
-
-
-class TD3Critic(CriticEnsemble):
-    def get_bellman_target(self, batch: ReplayBatch, next_actions: Tensor) -> Tensor:
-        """The clipped double-Q target, [batch]."""
-        next_values = self.lowest_target(batch.next_observations, next_actions)
-        return batch.rewards + batch.discounts * next_values

@@ -1,0 +1,136 @@
+"""What the DQN family shares: a Q-network, its target, and one gradient step on their loss."""
+
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from torch import Tensor
+
+from rl_runner.algorithms.base import (
+    Metrics,
+    NetworkSize,
+    UpdateResult,
+    crossings,
+    detached,
+    kernel,
+)
+from rl_runner.algorithms.off_policy import LossKind, OffPolicyAlgorithm, OffPolicySettings
+from rl_runner.algorithms.optimizers import Adam
+from rl_runner.config.settings import setting
+from rl_runner.core.batches import Prioritization, ReplayBatch
+from rl_runner.models.encoders import make_encoder
+from rl_runner.models.q_networks import MLPQNetwork
+from rl_runner.models.targets import Polyak, frozen_copy
+
+
+@dataclass(frozen=True, kw_only=True)
+class QLearningSettings(OffPolicySettings):
+    learning_rate: float = 5e-4
+    hidden_sizes: tuple[int, ...] = (64, 64)
+    max_grad_norm: float | None = 10.0
+    batch_size: int = 64
+    buffer_capacity: int = 100_000
+    train_frequency: int = 4
+    tau: float = 1.0
+    loss: LossKind = "huber"
+    target_update_interval: int = setting(500, "env steps between target updates", at_least=1)
+    double: bool = setting(False, "the online network picks the action that the target values")
+    dueling: bool = setting(False, "separate streams for the state's value and the advantages")
+    prioritized: bool = setting(False, "replay transitions with large errors more often")
+    priority_exponent: float = setting(
+        0.6, "alpha of prioritised replay; 0 is uniform", at_least=0, at_most=1
+    )
+    importance_exponent: float = setting(
+        0.4, "first beta of prioritised replay, which rises to 1", at_least=0, at_most=1
+    )
+
+    def prioritization(self) -> Prioritization | None:
+        exponents = Prioritization(self.priority_exponent, self.importance_exponent)
+        return exponents if self.prioritized else None
+
+    def network_size(self, inputs: int, outputs: int) -> NetworkSize:
+        return super().network_size(inputs, outputs).times(2 if self.dueling else 1)
+
+
+def q_learning_metrics(
+    batch: ReplayBatch,
+    loss: Tensor,
+    values: Tensor,
+    target: Tensor,
+    priorities: Tensor | None = None,
+) -> Metrics:
+    """A batch drawn by priority also gets new `priorities`: by default its absolute TD errors."""
+    values = values.detach()
+    errors = (target - values).abs()
+    metrics = {
+        "loss": loss,
+        "q_value_mean": values.mean(),
+        "target_mean": target.mean(),
+        "td_error_mean": errors.mean(),
+    }
+    if batch.weights is not None:
+        metrics["priorities"] = errors if priorities is None else priorities.detach()
+    return metrics
+
+
+SettingsT = TypeVar("SettingsT", bound=QLearningSettings)
+
+
+class QLearning(OffPolicyAlgorithm[SettingsT]):
+    """A member adds its network, its way to explore, and its loss."""
+
+    action_kinds = ("discrete",)
+    adam_eps = 1e-8
+
+    def build(self) -> MLPQNetwork:
+        self.network = self.build_network().to(self.device)
+        self.target = frozen_copy(self.network)
+        self._polyak = Polyak(self.network, self.target)
+        limit = self.settings.max_grad_norm
+        self.optimizer = Adam(self.network.parameters(), self.learning_rate, limit, self.adam_eps)
+        return self.network
+
+    def build_network(self) -> MLPQNetwork:
+        raise NotImplementedError
+
+    def network_arguments(self) -> dict[str, Any]:
+        encoder, size = make_encoder(self.observation_layout)
+        return {
+            "observation_size": size,
+            "num_actions": self.action_layout.counts[0],
+            "hidden_sizes": self.settings.hidden_sizes,
+            "activation": self.settings.activation,
+            "encoder": encoder,
+            "dueling": self.settings.dueling,
+        }
+
+    def advance(self, env_steps: int, progress: float) -> None:
+        due = crossings(self.settings.target_update_interval, self.env_steps, env_steps)
+        for _ in range(min(due, 1) if self.settings.tau == 1 else due):
+            self.update_target()
+        super().advance(env_steps, progress)
+
+    def update(self, batch: ReplayBatch) -> UpdateResult:
+        """One gradient step. The target network follows env steps, in `advance`."""
+        metrics, priorities = self.update_network(batch, self.draw_loss_noise(len(batch.actions)))
+        self.gradient_steps += 1
+        return UpdateResult(metrics, 1, priorities)
+
+    def draw_loss_noise(self, batch_size: int) -> Any:
+        """Whatever `compute_loss` needs that is random."""
+        return None
+
+    def compute_loss(self, batch: ReplayBatch, noise: Any) -> Metrics:
+        raise NotImplementedError
+
+    @kernel
+    def update_network(self, batch: ReplayBatch, noise: Any) -> tuple[Metrics, Tensor | None]:
+        """Gives what is logged, and apart from it what goes back to replay."""
+        results = self.compute_loss(batch, noise)
+        self.optimizer.minimize(results["loss"])
+        metrics = detached(results)
+        priorities = metrics.pop("priorities", None)
+        return metrics, priorities
+
+    @kernel
+    def update_target(self) -> None:
+        self._polyak.step(self.settings.tau)
