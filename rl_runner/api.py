@@ -11,19 +11,15 @@ from rl_runner.core.devices import torch_threads
 from rl_runner.core.randomness import Stream
 from rl_runner.errors import InputError
 from rl_runner.experiment.launch import finished_result, launch
-from rl_runner.experiment.planning import (
-    Plan,
-    make_plan,
-    plan_from_checkpoint,
-    require_evaluation_fits,
-)
+from rl_runner.experiment.planning import Plan, make_plan, plan_from_checkpoint
+from rl_runner.experiment.probing import require_evaluation_fits
 from rl_runner.experiment.resuming import config_to_repeat, config_to_resume
 from rl_runner.storage.checkpoints import find_checkpoint, read_checkpoint, write_checkpoint
 from rl_runner.storage.folder import RunFolder, user_path
 from rl_runner.training.callbacks import Callback, Progress, TrainResult
 from rl_runner.training.evaluation import evaluate
 from rl_runner.training.reporter import Reporter
-from rl_runner.training.snapshots import load_algorithm, policy_snapshot
+from rl_runner.training.snapshots import config_of, load_algorithm, policy_snapshot
 
 A = TypeVar("A", bound="Agent")
 
@@ -77,7 +73,7 @@ class Agent:
         config = self.config
         if num_episodes is not None:
             config = replace(config, eval_episodes=num_episodes)
-        require_evaluation_fits(self._plan)
+        require_evaluation_fits(config, self._plan.env)
         return evaluate(self.algorithm, config)
 
     def predict(self, observation: Any, deterministic: bool = True) -> Any:
@@ -100,7 +96,7 @@ class Agent:
         path = user_path(path).absolute()
         file = find_checkpoint(path) if path.is_dir() else find_checkpoint(None, str(path))
         checkpoint = read_checkpoint(file)
-        plan = plan_from_checkpoint(checkpoint, device)
+        plan = plan_from_checkpoint(checkpoint, config_of(checkpoint, device=device))
         cls._require_own_algorithm(plan.config.algo)
         agent_class: Any = _managed_class(plan.config.algo) if cls is Agent else cls
         agent = agent_class.__new__(agent_class)

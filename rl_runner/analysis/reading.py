@@ -10,7 +10,7 @@ from typing import Any
 
 import yaml
 
-from rl_runner.config.train_config import flatten
+from rl_runner.config.keys import flatten
 from rl_runner.errors import InputError
 from rl_runner.storage.folder import RunFolder
 from rl_runner.storage.manifest import MANIFEST_NAME, read_manifest

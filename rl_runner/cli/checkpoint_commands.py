@@ -1,25 +1,21 @@
 """`mode=eval` and `mode=export`: they read a checkpoint, and change nothing that training wrote."""
 
 import secrets
-from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from rl_runner.cli.compose import Request
 from rl_runner.cli.terminal import print_result, say
-from rl_runner.config.train_config import TrainConfig, differences, merge
 from rl_runner.deploy.export import CHECKED_OBSERVATIONS, export_policy
 from rl_runner.deploy.video import Studio, prepare_rendering
-from rl_runner.envs.scenario import scenario_for
 from rl_runner.errors import InputError
-from rl_runner.experiment.planning import plan_from_checkpoint, require_evaluation_fits
+from rl_runner.experiment.evaluating import plan_to_evaluate
+from rl_runner.experiment.planning import plan_from_checkpoint
 from rl_runner.storage.checkpoints import find_checkpoint, read_checkpoint
 from rl_runner.storage.folder import RunFolder, slug
 from rl_runner.training.evaluation import describe_evaluation, evaluate
-from rl_runner.training.snapshots import load_policy
-
-_EVALUATION_KEYS = ("env.", "eval_", "log_info", "seed", "num_envs", "device", "threads")
+from rl_runner.training.snapshots import config_of, load_policy
 
 
 def evaluate_checkpoint(request: Request) -> None:
@@ -32,13 +28,10 @@ def evaluate_checkpoint(request: Request) -> None:
         prepare_rendering()
     path, run_dir = _locate(overrides)
     checkpoint = read_checkpoint(path)
-    trained = replace(plan_from_checkpoint(checkpoint).config, env_workers=0)
-    config = _with_evaluation_overrides(trained, overrides)
-    plan = plan_from_checkpoint({**checkpoint, "config": config.to_keys()}, config.device)
-    require_evaluation_fits(plan)
+    plan = plan_to_evaluate(checkpoint, overrides)
     algorithm = plan.build_algorithm()
     load_policy(algorithm, checkpoint)
-    say(f"Evaluating {path} ({config.algo}, step {checkpoint['global_step']:,})")
+    say(f"Evaluating {path} ({plan.config.algo}, step {checkpoint['global_step']:,})")
     stem = f"{slug(path.stem)}-{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
     studio = Studio(plan.config, (run_dir or path.parent) / "videos", stem) if video else None
     metrics = evaluate(algorithm, plan.config, make=studio.make_env if studio else None)
@@ -52,7 +45,9 @@ def export_checkpoint(request: Request) -> None:
     request.require_only("run_dir", "checkpoint", "export_format")
     path, run_dir = _locate(dict(request.keys))
     checkpoint = read_checkpoint(path)
-    algorithm = plan_from_checkpoint(checkpoint).build_algorithm()
+    algorithm = plan_from_checkpoint(
+        checkpoint, config_of(checkpoint, device="cpu")
+    ).build_algorithm()
     load_policy(algorithm, checkpoint)
     folder = (run_dir or path.parent) / "export"
     file = export_policy(algorithm, folder, request.keys.get("export_format", "onnx"))
@@ -77,21 +72,3 @@ def _locate(keys: dict[str, Any]) -> tuple[Path, Path | None]:
         return path, RunFolder(run_dir).path
     around = RunFolder(path.parent.parent)
     return path, around.path if path == around.checkpoint(path.stem) else None
-
-
-def _with_evaluation_overrides(trained: TrainConfig, overrides: dict) -> TrainConfig:
-    config = TrainConfig.from_keys(merge(trained.to_keys(), overrides))
-    for key, change in differences(trained.to_keys(), config.to_keys()).items():
-        if not key.startswith(_EVALUATION_KEYS) or key.startswith("env.training."):
-            raise InputError(
-                f"{key} ({change}) has no effect on an evaluation. mode=eval takes env.*, "
-                "env.evaluation.*, eval_*, log_info, protocol, seed, num_envs, device and threads."
-            )
-    scenario_for(config, "evaluation")
-    # What is asked for now outranks the run's own evaluation section.
-    asked = dict(overrides.get("env") or {})
-    asked.pop("training", None)
-    section = merge(asked, asked.pop("evaluation", None) or {})
-    section.pop("evaluation", None)
-    evaluation = merge(trained.env_kwargs.get("evaluation") or {}, section)
-    return replace(config, env_kwargs={**config.env_kwargs, "evaluation": evaluation})

@@ -21,8 +21,9 @@ from omegaconf.errors import OmegaConfBaseException
 
 from rl_runner.cli.arguments import parse_arguments
 from rl_runner.cli.config_groups import CONF_DIR, GROUPS, group_options
+from rl_runner.config.keys import merge
 from rl_runner.config.settings import DEEPEST_NESTING
-from rl_runner.config.train_config import TrainConfig, merge
+from rl_runner.config.train_config import TrainConfig
 from rl_runner.config.yaml_files import read_config_file, read_yaml_text, resolve_interpolations
 from rl_runner.errors import InputError, did_you_mean
 from rl_runner.storage.folder import user_path

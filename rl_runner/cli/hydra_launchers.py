@@ -11,9 +11,8 @@ import psutil
 from omegaconf import DictConfig
 
 from rl_runner.cli.sweep_expansion import is_optuna
-from rl_runner.core.devices import available_cores
-from rl_runner.experiment.memory import memory_limit
 from rl_runner.experiment.planning import Plan
+from rl_runner.system.machine import available_cores, memory_limit
 
 _BYTES_OF_A_PROCESS = 500e6
 _MOST_TIMEOUTS = 1000

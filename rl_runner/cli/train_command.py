@@ -5,14 +5,13 @@ import time
 from rl_runner.cli.compose import Request
 from rl_runner.cli.terminal import TerminalReporter, clock, command_for, print_result, say
 from rl_runner.config.train_config import TrainConfig
-from rl_runner.core.devices import available_cores
 from rl_runner.errors import InputError
 from rl_runner.experiment.launch import finished_result, launch
 from rl_runner.experiment.planning import make_plan
 from rl_runner.experiment.resuming import config_to_repeat, config_to_resume
-from rl_runner.spaces import ObservationLayout
 from rl_runner.storage.folder import RunFolder
 from rl_runner.storage.manifest import read_manifest
+from rl_runner.system.machine import available_cores
 from rl_runner.training.evaluation import describe_evaluation
 
 
@@ -46,7 +45,7 @@ def _train_to_the_end(config: TrainConfig, preset: str | None = None) -> None:
         summary = f"{result.run_dir} is finished already, at step {result.metrics['global_step']:,}"
     else:
         plan = make_plan(config)
-        has_images = ObservationLayout(plan.observation_space).images
+        has_images = plan.env.observations.images
         on_one_core = config.threads == "auto" and plan.config.device == "cpu"
         if has_images and on_one_core and (cores := available_cores()) > 1:
             say(f"Convolutions are faster on idle cores: try threads={min(cores, 8)}.")

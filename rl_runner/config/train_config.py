@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import MISSING, dataclass, fields
 from typing import Any, Literal
 
+from rl_runner.config.keys import merge
 from rl_runner.config.settings import Settings, setting
 from rl_runner.errors import InputError, did_you_mean
 
@@ -84,6 +85,10 @@ class TrainConfig(Settings):
             raise InputError(f"env.id must be text, such as CartPole-v1, not {env_id!r}.")
         return cls(algo=name, env_id=env_id, algo_kwargs=algo, env_kwargs=env, **rest)
 
+    def with_overrides(self, overrides: Mapping[str, Any]) -> "TrainConfig":
+        """`overrides` are in the command line's shape. Where the run is written is not kept."""
+        return self.from_keys(merge(self.to_keys(), overrides))
+
     def to_keys(self) -> dict[str, Any]:
         """What config.yaml holds: everything but where the run is written."""
         values = self.to_mapping()
@@ -103,37 +108,6 @@ def sections_from_fields(values: Mapping[str, Any]) -> dict[str, Any]:
     if "env_id" in rest:
         env = {"id": rest.pop("env_id"), **env}
     return {"algo": algo, "env": env, **rest}
-
-
-def merge(base: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """Mappings merge recursively; lists and scalars replace."""
-    merged = dict(base)
-    for key, value in overrides.items():
-        both_mappings = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)
-        merged[key] = merge(merged[key], value) if both_mappings else value
-    return merged
-
-
-def flatten(keys: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested mappings as one mapping with dotted keys."""
-    flat = {}
-    for key, value in keys.items():
-        if isinstance(value, Mapping):
-            flat.update(flatten(value, f"{prefix}{key}."))
-        else:
-            flat[f"{prefix}{key}"] = value
-    return flat
-
-
-def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, str]:
-    """For each dotted key whose value differs, the text `old -> new`."""
-    before, after = flatten(old), flatten(new)
-    shown = {
-        key: [repr(side[key]) if key in side else "unset" for side in (before, after)]
-        for key in {**before, **after}
-        if before.get(key, MISSING) != after.get(key, MISSING)
-    }
-    return {key: f"{was} -> {now}" for key, (was, now) in shown.items() if was != now}  # NaN
 
 
 def _pop_section(values: dict[str, Any], key: str) -> dict[str, Any]:

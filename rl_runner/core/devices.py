@@ -1,6 +1,5 @@
 """The device and the threads that a run uses."""
 
-import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -24,11 +23,6 @@ def choose_device(device: str, has_images: bool) -> str:
             f"{torch.cuda.device_count()} CUDA devices. Use device=cpu."
         )
     return device
-
-
-def available_cores() -> int:
-    """The cores that this process may use, which on a cluster are fewer than the machine's."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def keep_freed_memory() -> None:

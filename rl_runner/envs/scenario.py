@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import Any, Literal
 
-from rl_runner.config.train_config import TrainConfig, merge
+from rl_runner.config.keys import merge
+from rl_runner.config.train_config import TrainConfig
 from rl_runner.errors import InputError
 
 Phase = Literal["training", "evaluation"]
@@ -30,7 +31,7 @@ class Scenario:
 
 def scenario_for(config: TrainConfig, phase: Phase) -> Scenario:
     base = {key: value for key, value in config.env_kwargs.items() if key not in PHASES}
-    own = _section(config.env_kwargs.get(phase), f"env.{phase}")
+    own = section_of(config.env_kwargs.get(phase), f"env.{phase}")
     for nested in PHASES:
         if nested in own:
             raise InputError(f"env.{phase}.{nested} is nested too deep. Write env.{nested}.")
@@ -40,13 +41,17 @@ def scenario_for(config: TrainConfig, phase: Phase) -> Scenario:
         if near and key != near[0] and isinstance(value, Mapping):
             raise InputError(f"env.{key} is not a section. Did you mean env.{near[0]}?")
     kwargs = merge({"id": config.env_id, **base}, own)
-    env_id, wrappers = kwargs.pop("id"), _section(kwargs.pop("wrappers", None), "env.wrappers")
+    env_id, wrappers = kwargs.pop("id"), section_of(kwargs.pop("wrappers", None), "env.wrappers")
     if not isinstance(env_id, str):
         raise InputError(f"env.{phase}.id must be text, not {env_id!r}.")
     return Scenario(phase, env_id, kwargs, wrappers, frozenset(own))
 
 
-def _section(value: Any, key: str) -> dict[str, Any]:
+def scenarios_are_alike(config: TrainConfig) -> bool:
+    return not any(scenario_for(config, phase).own_keys for phase in PHASES)
+
+
+def section_of(value: Any, key: str) -> dict[str, Any]:
     if value is not None and not isinstance(value, Mapping):
         raise InputError(f"{key} must be a mapping, as in {key}.NAME=VALUE, not {value!r}.")
     return dict(value or {})

@@ -8,7 +8,8 @@ from typing import Any
 
 import gymnasium as gym
 
-from rl_runner.config.train_config import TrainConfig, merge
+from rl_runner.config.keys import merge
+from rl_runner.config.train_config import TrainConfig
 from rl_runner.envs.atari import AtariSettings
 from rl_runner.envs.scenario import PHASES, scenario_for
 from rl_runner.errors import InputError, did_you_mean

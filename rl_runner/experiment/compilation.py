@@ -5,14 +5,16 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from rl_runner.algorithms.base import Algorithm
+from rl_runner.algorithms.base import Algorithm, AlgorithmSettings
 from rl_runner.config.train_config import TrainConfig
-from rl_runner.core.devices import available_cores, torch_threads
+from rl_runner.core.devices import torch_threads
 from rl_runner.core.randomness import seeded_globals
 from rl_runner.errors import InputError
+from rl_runner.experiment.probing import Probe
 from rl_runner.native.backends import NativeBackend, RehearsalBackend
 from rl_runner.native.compiler import Compiler, find_compiler
 from rl_runner.native.nesting import UntraceableError
+from rl_runner.system.machine import available_cores
 from rl_runner.training.reporter import Reporter
 from rl_runner.training.trainers import Trainer
 
@@ -32,14 +34,23 @@ class Compilation:
     """Why `auto` runs eagerly where compiling would have paid."""
 
 
-def decide(config: TrainConfig, trainer: type[Trainer], stand_in: Algorithm) -> Compilation:
-    """`stand_in` is an algorithm like the run's, which this uses up."""
-    if config.compile is False or (
-        config.compile == "auto" and not _would_pay(config, trainer, stand_in)
-    ):
-        return Compilation()
-    if config.device != "cpu":
-        obstacle = f"native code runs on the CPU only, and device={config.device}"
+def is_wanted(
+    config: TrainConfig, settings: AlgorithmSettings, env: Probe, device: str, threads: int
+) -> bool:
+    if config.compile != "auto":
+        return config.compile
+    # Native code has one thread, and leaves convolutions to torch.
+    if device != "cpu" or threads != 1 or env.observations.images:
+        return False
+    updates = settings.count_gradient_steps(config.total_timesteps, config.num_envs)
+    actions = config.total_timesteps / config.num_envs
+    return updates * _AN_UPDATE_SAVES + actions * _AN_ACTION_SAVES >= _COMPILING_COSTS
+
+
+def prepare(config: TrainConfig, trainer: type[Trainer], stand_in: Algorithm) -> Compilation:
+    """Find the run's kernels. `stand_in` is an algorithm like the run's, which this uses up."""
+    if stand_in.device.type != "cpu":
+        obstacle = f"native code runs on the CPU only, and device={stand_in.device}"
     elif (compiler := find_compiler()) is None:
         obstacle = "no C++ compiler was found (install g++ or clang++, or name one in CXX)"
     else:
@@ -53,15 +64,6 @@ def decide(config: TrainConfig, trainer: type[Trainer], stand_in: Algorithm) -> 
     if config.compile is True:
         raise InputError(f"compile=true, but {obstacle}. Use compile=false to run eagerly.")
     return Compilation(obstacle=obstacle)
-
-
-def _would_pay(config: TrainConfig, trainer: type[Trainer], algorithm: Algorithm) -> bool:
-    # Native code has one thread, and leaves convolutions to torch.
-    if config.device != "cpu" or config.threads != 1 or algorithm.observation_layout.images:
-        return False
-    updates = trainer.count_gradient_steps(algorithm, config)
-    actions = config.total_timesteps / config.num_envs
-    return updates * _AN_UPDATE_SAVES + actions * _AN_ACTION_SAVES >= _COMPILING_COSTS
 
 
 def build_kernels(compilation: Compilation, reporter: Reporter) -> None:

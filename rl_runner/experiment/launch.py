@@ -19,7 +19,8 @@ from rl_runner.envs.scenario import scenario_for
 from rl_runner.envs.stepping import LocalEnvs, WorkerEnvs
 from rl_runner.errors import InputError, RunError
 from rl_runner.experiment.compilation import build_kernels, running_natively
-from rl_runner.experiment.planning import Plan, require_spaces_unchanged
+from rl_runner.experiment.planning import Plan
+from rl_runner.experiment.probing import require_spaces_unchanged
 from rl_runner.experiment.resuming import allowed_changes, changes_since, stored_config
 from rl_runner.storage.checkpoints import read_checkpoint
 from rl_runner.storage.folder import RunFolder
@@ -64,7 +65,7 @@ def launch(
         stack.enter_context(seeded_globals(config.seed, "training globals"))
         envs = stack.enter_context(closing(_training_envs(config)))
         collector = Collector(envs, config.num_envs, algorithm.observation_layout, config.seed)
-        trainer = plan.spec.trainer(algorithm, collector, config, plan.frame_stack)
+        trainer = plan.spec.trainer(algorithm, collector, config, plan.env.frame_stack)
 
         folder = RunFolder.make(config)
         stack.enter_context(folder.lock())
@@ -118,7 +119,7 @@ def _inspect(
     if "trainer" not in checkpoint:
         raise InputError(f"{path} holds only a policy, as best.pt does. Resuming needs a last.pt.")
     changes = changes_since(checkpoint, path, plan.config)
-    require_spaces_unchanged(plan, checkpoint)
+    require_spaces_unchanged(plan.env, checkpoint)
     load_algorithm(algorithm, checkpoint)  # now, while weights that do not fit are only refused
     return checkpoint, changes
 

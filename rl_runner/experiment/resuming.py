@@ -5,10 +5,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from rl_runner.config.train_config import TrainConfig, differences, merge
+from rl_runner.config.keys import differences
+from rl_runner.config.train_config import TrainConfig
 from rl_runner.errors import InputError
 from rl_runner.experiment.planning import with_defaults
 from rl_runner.storage.folder import RunFolder
+from rl_runner.training.snapshots import config_of
 
 _MACHINE_KEYS = ("device", "threads", "compile", "env_workers")
 _CHANGEABLE_KEYS = (
@@ -23,7 +25,7 @@ _CHANGEABLE_KEYS = (
 def config_to_resume(folder: RunFolder, overrides: Mapping[str, Any]) -> TrainConfig:
     """The folder's config with `overrides`, as `mode=resume` takes them."""
     stored = stored_config(folder)
-    config = with_defaults(TrainConfig.from_keys(merge(stored.to_keys(), overrides)))
+    config = with_defaults(stored.with_overrides(overrides))
     if _moves_to_a_gpu(stored, config) and "compile" not in overrides:
         config = replace(config, compile=False)
     allowed_changes(stored, config)
@@ -56,8 +58,8 @@ def stored_config(folder: RunFolder) -> TrainConfig:
 
 
 def allowed_changes(before: TrainConfig, after: TrainConfig) -> dict[str, str]:
-    """The differences, if a run can take them all in its course."""
-    changes = differences(with_defaults(before).to_keys(), after.to_keys())
+    """The differences of two resolved configs, if a run can take them all in its course."""
+    changes = differences(before.to_keys(), after.to_keys())
     refused = {key: change for key, change in changes.items() if key not in _CHANGEABLE_KEYS}
     if refused:
         raise InputError(
@@ -72,8 +74,8 @@ def allowed_changes(before: TrainConfig, after: TrainConfig) -> dict[str, str]:
 
 def changes_since(checkpoint: Mapping[str, Any], path: Path, config: TrainConfig) -> dict[str, str]:
     """How `config` departs from the checkpoint's, which must be one of the same run."""
-    saved = TrainConfig.from_keys(checkpoint["config"])
-    changes = differences(with_defaults(saved).to_keys(), config.to_keys())
+    saved = with_defaults(config_of(checkpoint))
+    changes = differences(saved.to_keys(), config.to_keys())
     if foreign := {key: change for key, change in changes.items() if key not in _CHANGEABLE_KEYS}:
         raise InputError(
             f"{path} was saved under another config than the run's config.yaml:\n"

@@ -14,7 +14,7 @@ from typing import Any
 import cloudpickle
 from joblib import parallel  # type: ignore[import-untyped]
 
-from rl_runner.core.devices import available_cores
+from rl_runner.system.machine import available_cores
 
 # The first is the training code. A run imports the others only on its way.
 _MODULES_OF_A_JOB = (

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from rl_runner.cli.sweep_expansion import distinguished
-from rl_runner.config.train_config import TrainConfig, differences, flatten, merge
+from rl_runner.config.keys import differences, flatten
+from rl_runner.config.train_config import TrainConfig
 from rl_runner.errors import InputError
 from rl_runner.experiment.launch import finished_result
 from rl_runner.experiment.planning import Plan, UnfitPairError, make_plan, with_defaults
@@ -36,6 +37,8 @@ class Roster:
             try:
                 if variant not in self.plans:
                     self.plans[variant] = make_plan(job.config, runs_here)
+                    if runs_here:
+                        self.plans[variant].build_algorithm()  # which checks a user's networks
             except UnfitPairError as error:
                 self.skipped[str(error)] += 1
                 return
@@ -78,8 +81,8 @@ def resumed_jobs(
     """The folder's jobs with `overrides`, and each variant's job for every one of `seeds`."""
     jobs = {}
     for name, entry in manifest.jobs.items():
-        listed = TrainConfig.from_keys(entry["config"])
-        asked = with_defaults(TrainConfig.from_keys(merge(listed.to_keys(), overrides)))
+        listed = with_defaults(TrainConfig.from_keys(entry["config"]))
+        asked = with_defaults(listed.with_overrides(overrides))
         job = Job(name, asked, entry["preset"], listed=asked)
         if _has_begun(folder, job):
             job = replace(job, config=config_to_resume(RunFolder(folder / name), overrides))

@@ -1,6 +1,6 @@
 """The part that every checkpoint has: enough to rebuild the policy without its env."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -19,6 +19,10 @@ def policy_snapshot(algorithm: Algorithm, config: TrainConfig, global_step: int)
         "action_space": space_to_data(algorithm.action_layout.space),
         "policy": algorithm.policy.state_dict(),
     }
+
+
+def config_of(checkpoint: Mapping[str, Any], **changes: Any) -> TrainConfig:
+    return TrainConfig.from_keys({**checkpoint["config"], **changes})
 
 
 def load_policy(algorithm: Algorithm, checkpoint: dict[str, Any]) -> None:

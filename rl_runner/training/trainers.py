@@ -1,6 +1,5 @@
 """The two training loops. Neither asks which algorithm it runs."""
 
-import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -37,11 +36,6 @@ class Trainer:
         self, algorithm: Algorithm, collector: Collector, config: TrainConfig, frame_stack: int
     ) -> None:
         self.algorithm, self.collector, self.config = algorithm, collector, config
-
-    @staticmethod
-    def count_gradient_steps(algorithm: Any, config: TrainConfig) -> float:
-        """About how many a run takes."""
-        raise NotImplementedError
 
     @staticmethod
     def rehearse(algorithm: Any, config: TrainConfig) -> None:
@@ -98,11 +92,6 @@ class OnPolicyTrainer(Trainer):
         )
 
     @staticmethod
-    def count_gradient_steps(algorithm: OnPolicyAlgorithm, config: TrainConfig) -> float:
-        size = algorithm.settings.num_steps * config.num_envs
-        return math.ceil(config.total_timesteps / size) * algorithm.gradient_steps_for(size)
-
-    @staticmethod
     def rehearse(algorithm: OnPolicyAlgorithm, config: TrainConfig) -> None:
         rows = _blank_observations(algorithm, config.num_envs)
         algorithm.to_env(algorithm.explore(algorithm.observe(rows)).actions)
@@ -157,12 +146,6 @@ class OffPolicyTrainer(Trainer):
         )
 
     @staticmethod
-    def count_gradient_steps(algorithm: OffPolicyAlgorithm, config: TrainConfig) -> float:
-        settings = algorithm.settings
-        steps = max(config.total_timesteps - settings.learning_starts, 0)
-        return steps / settings.train_frequency * settings.gradient_steps
-
-    @staticmethod
     def rehearse(algorithm: OffPolicyAlgorithm, config: TrainConfig) -> None:
         rows = _blank_observations(algorithm, config.num_envs)
         algorithm.to_env(algorithm.explore(algorithm.observe(rows)))
@@ -180,7 +163,7 @@ class OffPolicyTrainer(Trainer):
         before = collector.global_step
         observations = algorithm.observe(to_tensors(collector.observations, algorithm.device))
         if before < self.settings.learning_starts:
-            generator = algorithm.exploration_noise.generator
+            generator = algorithm.acting_noise.generator
             random_actions = algorithm.action_layout.random(generator, collector.num_envs)
             actions = to_tensors(random_actions, algorithm.device)
         else:
@@ -216,4 +199,4 @@ def _blank_observations(algorithm: Algorithm, count: int) -> Observations:
 
 
 def _any_actions(algorithm: Algorithm, count: int) -> torch.Tensor:
-    return to_tensors(algorithm.action_layout.random(algorithm.exploration_noise.generator, count))
+    return to_tensors(algorithm.action_layout.random(algorithm.acting_noise.generator, count))

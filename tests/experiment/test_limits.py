@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from rl_runner import InputError, train
-from rl_runner.experiment import memory
+from rl_runner.system import machine
 from tests.experiment.interruptions import (
     outcome_of,
     refusal_of,
@@ -49,10 +49,10 @@ def test_the_limits_of_a_container_and_of_ulimit_count(workdir, write, monkeypat
     write("unlimited", "max\n")
     write("limited", "2000000\n")
     files = [workdir / name for name in ("absent", "unlimited", "limited")]
-    monkeypatch.setattr(memory, "_control_group_limits", lambda: files)
-    assert memory.memory_limit() == 2_000_000
+    monkeypatch.setattr(machine, "_control_group_limits", lambda: files)
+    assert machine.memory_limit() == 2_000_000
     monkeypatch.setattr(resource, "getrlimit", lambda kind: (1_000_000, -1))
-    assert memory.memory_limit() == 1_000_000
+    assert machine.memory_limit() == 1_000_000
 
 
 @pytest.mark.parametrize(
