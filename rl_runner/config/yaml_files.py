@@ -10,8 +10,8 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from rl_runner.config.keys import differences
-from rl_runner.config.settings import DEEPEST_NESTING
 from rl_runner.config.train_config import sections_from_fields
+from rl_runner.config.values import DEEPEST_NESTING
 from rl_runner.errors import InputError
 
 _MOST_CHARACTERS = 1_000_000
