@@ -8,7 +8,8 @@ from collections.abc import Iterable
 
 import torch
 from torch import Tensor
-from torch.autograd import Variable
+
+from rl_runner.core.torch_internals import adam_step
 
 
 class Optimizer:
@@ -31,16 +32,13 @@ class Optimizer:
         raise NotImplementedError
 
     def gradients(self, loss: Tensor) -> list[Tensor]:
-        # What torch.autograd.grad calls, without its checks: they take a twentieth of an update.
-        found = Variable._execution_engine.run_backward(
-            (loss,), (self._one,), False, False, self.parameters, True, accumulate_grad=False
-        )
+        found = torch.autograd.grad(loss, self.parameters, allow_unused=True)
         pairs = zip(found, self.parameters, strict=True)
         return [torch.zeros_like(p) if gradient is None else gradient for gradient, p in pairs]
 
     def flat_gradient(self, loss: Tensor) -> Tensor:
         """All gradients as one vector, within `max_grad_norm`."""
-        gradient = torch._C._nn.flatten_dense_tensors(self.gradients(loss)).contiguous()
+        gradient = torch.cat([part.flatten() for part in self.gradients(loss)])
         if self.max_grad_norm is None:
             return gradient
         norm = gradient.dot(gradient).sqrt()
@@ -87,21 +85,7 @@ class Adam(Optimizer):
     def _step(self, gradients: list[Tensor], *state: list[Tensor]) -> None:
         weights, means, squares = state
         steps = self.state["steps"].add_(self._one)
-        torch._fused_adam_(
-            weights,
-            gradients,
-            means,
-            squares,
-            [],
-            [steps] * len(weights),
-            lr=self.learning_rate,
-            beta1=0.9,
-            beta2=0.999,
-            weight_decay=0.0,
-            eps=self.eps,
-            amsgrad=False,
-            maximize=False,
-        )
+        adam_step(weights, gradients, means, squares, steps, self.learning_rate, self.eps)
 
 
 class RMSprop(Optimizer):

@@ -8,10 +8,10 @@ from torch import Tensor, nn
 
 from rl_runner.core.randomness import Stream
 from rl_runner.core.tensors import Observations
+from rl_runner.core.torch_internals import LAYERS_WITH_MODES
 from rl_runner.models.policy import ActingNetwork, evaluating
 from rl_runner.models.targets import Polyak, frozen_copy
 
-_LAYERS_WITH_MODES = (nn.modules.batchnorm._BatchNorm, nn.modules.dropout._DropoutNd)
 _LOG_STD_RANGE = (-20.0, 2.0)
 HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 
@@ -24,7 +24,7 @@ class Actor(ActingNetwork):
         self.network = network
         self.target = frozen_copy(network) if has_target else None
         self._polyak = None if self.target is None else Polyak(network, self.target)
-        self._has_modes = any(isinstance(layer, _LAYERS_WITH_MODES) for layer in network.modules())
+        self._has_modes = any(isinstance(layer, LAYERS_WITH_MODES) for layer in network.modules())
 
     def act(self, observations: Observations, noise: Tensor | None = None) -> Tensor:
         """The deterministic actions, [batch, action_size]."""

@@ -24,7 +24,8 @@ class Polyak:
 
     @torch.no_grad()
     def step(self, tau: float) -> None:
-        torch._foreach_lerp_(self.targets, self.sources, tau)
+        for trailing, leading in zip(self.targets, self.sources, strict=True):
+            trailing.lerp_(leading, tau)
         for source, target in self.with_buffers:
             for name, buffer in source.named_buffers(recurse=False):
                 target.get_buffer(name).copy_(buffer)

@@ -91,7 +91,7 @@ def _expression_of(call: Call) -> str | None:
 def _is_held(operand: Any, dtype: torch.dtype, call: Call) -> bool:
     """Whether converting the operand to `dtype` first gives what torch gives."""
     if isinstance(operand, View):  # in place, torch computes in the wider type and then converts
-        computes_in_place = call.operation._schema.is_mutable and call.name != "copy"
+        computes_in_place = call.is_in_place and call.name != "copy"
         return not computes_in_place or torch.promote_types(operand.dtype, dtype) == dtype
     if dtype.is_floating_point or dtype == torch.bool:
         return True

@@ -7,6 +7,8 @@ from typing import Any, Literal
 
 import torch
 
+from rl_runner.core.torch_internals import schema_of
+
 
 @dataclass(eq=False)
 class Memory:
@@ -77,15 +79,19 @@ class Call:
     @property
     def name(self) -> str:
         """The same for `add` and `add_`: the results say where each writes."""
-        namespace, _, name = self.operation._schema.name.partition("::")
+        namespace, _, name = schema_of(self.operation).name.partition("::")
         return name.removesuffix("_") if namespace == "aten" else f"{namespace}::{name}"
+
+    @property
+    def is_in_place(self) -> bool:
+        return schema_of(self.operation).is_mutable
 
     def views(self) -> list[View]:
         return _views_in(self.arguments.values())
 
     def written(self) -> list[View]:
         """The arguments that it changes in place."""
-        declared = self.operation._schema.arguments
+        declared = schema_of(self.operation).arguments
         names = [item.name for item in declared if item.alias_info and item.alias_info.is_write]
         return _views_in(map(self.arguments.get, names))
 

@@ -229,14 +229,6 @@ def _dot(name: str, out: View, x: View, tensor: View) -> Statements:
     return [Statement(f"*p0 = dot<{x.size}>(p1, p2);", [out, x, tensor], [out.memory])]
 
 
-@_lowers("_foreach_lerp")
-def _lerp_each(name: str, *results: Any, x: list[View], tensors1: list[View], **rest: Any) -> Any:
-    if any(results) or not isinstance(rest.get("weight"), int | float):
-        return None
-    pairs = zip(x, tensors1, strict=True)
-    return [assign(a, "interpolate({0}, {1}, {2})", a, b, rest["weight"]) for a, b in pairs]
-
-
 @_lowers("_fused_adam")
 def _adam(name: str, *results: Any, x: list[View], lr: Any, **given: Any) -> Statements:
     unusual = ("weight_decay", "amsgrad", "maximize", "grad_scale", "found_inf")

@@ -23,7 +23,7 @@ def lower_product(graph: Graph, position: int) -> tuple[list[Statement], Call | 
         return None
     left, right = (arguments[name] for name in _FACTORS[call.name])
     is_plain = arguments.get("alpha", 1) == arguments.get("beta", 1) == 1 and "out" not in arguments
-    if not is_plain or call.operation._schema.is_mutable or 0 in (left.size, right.size):
+    if not is_plain or call.is_in_place or 0 in (left.size, right.size):
         return None
 
     start, extra = ("ZERO", left) if "beta" not in arguments else ("BIAS", arguments["self"])
@@ -66,11 +66,11 @@ def _activation_of(graph: Graph, position: int, out: View, may_mask: bool) -> Ca
     is_gradient = first.name == "threshold_backward" and first.arguments["threshold"] == 0
     if not (may_mask and is_gradient) or len(readers) > 1 or is_returned:
         return None
-    if first.operation._schema.is_mutable:  # its result may be in use until then
+    if first.is_in_place:  # its result may be in use until then
         return None
     mask = first.arguments["self"]
     mask_is_ready = not any(
-        call.operation._schema.is_mutable or mask.memory in [v.memory for v in call.results if v]
+        call.is_in_place or mask.memory in [v.memory for v in call.results if v]
         for call in later[: later.index(first)]
     )
     fits = first.arguments["grad_output"] == out and mask.memory is not out.memory

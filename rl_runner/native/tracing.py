@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tag, Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
 
+from rl_runner.core.torch_internals import OperationWatcher, schema_of
 from rl_runner.native.graph import Call, Graph, Memory, View
 from rl_runner.native.nesting import UntraceableError, builder_like, collect_tensors
 
@@ -66,7 +66,7 @@ def _lists_tensors(value: Any) -> bool:
     return any(isinstance(item, Tensor) or _lists_tensors(item) for item in items)
 
 
-class _Recorder(TorchDispatchMode):
+class _Recorder(OperationWatcher):
     def __init__(self, inputs: list[Tensor]) -> None:
         super().__init__()
         self.graph = Graph()
@@ -76,22 +76,18 @@ class _Recorder(TorchDispatchMode):
         self.kept_alive: list[torch.UntypedStorage] = []  # so that no address is used twice
         self.graph.inputs = [self.view(tensor, "input").memory for tensor in inputs]
 
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # skipping it imports it, which takes seconds
-
     def view(self, tensor: Tensor, kind_if_new: Any = "state") -> View:
         if tensor.layout != torch.strided or not tensor.is_cpu:
             raise UntraceableError("it uses a sparse tensor, or one that is not on the CPU")
         storage = tensor.untyped_storage()
-        if storage._cdata not in self.memories:
+        if id(storage) not in self.memories:
             self.kept_alive.append(storage)
-            self.memories[storage._cdata] = memory = Memory(kind_if_new, storage.nbytes())
+            self.memories[id(storage)] = memory = Memory(kind_if_new, storage.nbytes())
             if kind_if_new == "state":
                 memory.storage = storage
                 # All of it: batch norm writes its statistics without declaring so.
                 self.saved_state.append((storage, storage.clone()))
-        memory, offset = self.memories[storage._cdata], int(tensor.storage_offset())
+        memory, offset = self.memories[id(storage)], int(tensor.storage_offset())
         memory.nbytes = storage.nbytes()  # `out=` makes an empty tensor grow
         return View(memory, tensor.dtype, tuple(tensor.shape), tensor.stride(), offset)
 
@@ -101,7 +97,7 @@ class _Recorder(TorchDispatchMode):
         if func is torch.ops.aten.lift_fresh.default:
             self.graph.literals.append(self.view(args[0]).memory)
             func = torch.ops.aten.clone.default  # each call starts from the literal's value
-        schema = func._schema
+        schema = schema_of(func)
         given = dict(zip((argument.name for argument in schema.arguments), args, strict=False))
         defaults = {a.name: a.default_value for a in schema.arguments if a.has_default_value()}
         arguments = {name: self._record(v) for name, v in (defaults | given | kwargs).items()}

@@ -1,17 +1,13 @@
 """Code that may not be there: the user's own, named as `module:Class`, and our extras."""
 
 import importlib
-import json
 import os
-import shlex
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from importlib import metadata
+from contextlib import contextmanager
 from importlib.util import find_spec
 from types import ModuleType
-from typing import Any, TypeVar
-from urllib.parse import unquote, urlsplit
+from typing import TypeVar
 
 from rl_runner.errors import InputError, did_you_mean
 
@@ -64,16 +60,8 @@ def import_class(reference: object, base: type[T], key: str) -> type[T]:
 def require_extra(extra: str, purpose: str, *modules: str) -> None:
     """Refuse, with the command that installs it, unless the extra's modules are there."""
     if not all(map(find_spec, modules)):
-        requirement = shlex.quote(_requirement(extra))
-        raise InputError(f"{purpose} needs the {extra} extra. Run: pip install {requirement}")
-
-
-def _requirement(extra: str) -> str:
-    """By where this package came from: it is not on PyPI, where its name may be a stranger's."""
-    origin: dict[str, Any] = {}
-    with suppress(metadata.PackageNotFoundError):
-        origin = json.loads(metadata.distribution("rl-runner").read_text("direct_url.json") or "{}")
-    if "vcs_info" in origin:
-        return f"rl-runner[{extra}] @ git+{origin['url']}@{origin['vcs_info']['commit_id']}"
-    url = urlsplit(origin.get("url", ""))
-    return f"{unquote(url.path) if url.scheme == 'file' else '.'}[{extra}]"
+        # Not by the package's name: it is not on PyPI, where that name may be a stranger's.
+        raise InputError(
+            f"{purpose} needs the {extra} extra. "
+            f'In your clone of rl_runner, run: pip install ".[{extra}]"'
+        )

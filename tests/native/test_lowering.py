@@ -85,7 +85,8 @@ def adam(t, rate, steps, **options):
 
 def polyak(t, weight):
     targets = [t.x.clone().T, t.row.clone()]
-    torch._foreach_lerp_(targets, [t.y.T, t.x[2]], weight)
+    for target, source in zip(targets, [t.y.T, t.x[2]], strict=True):
+        target.lerp_(source, weight)
     return tuple(targets)
 
 
