@@ -29,6 +29,8 @@ if TYPE_CHECKING:
     from rl_runner.errors import InputError, RunError
     from rl_runner.training.callbacks import Callback, TrainResult
 
+__version__ = "0.2.0"
+
 __all__ = [
     "A2C",
     "DDPG",

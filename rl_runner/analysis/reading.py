@@ -14,6 +14,7 @@ from rl_runner.config.keys import flatten
 from rl_runner.errors import InputError
 from rl_runner.storage.folder import RunFolder
 from rl_runner.storage.manifest import MANIFEST_NAME, read_manifest
+from rl_runner.storage.upgrade import upgraded_config
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # OmegaConf takes twenty times as long
 _IDENTITY = {"algo.name": str, "env.id": str, "seed": int}
@@ -94,7 +95,7 @@ def _unreadable(name: str, error: InputError, folder: Path) -> RunRecord:
 
 def _read_settings(folder: RunFolder) -> dict[str, Any]:
     try:
-        settings = flatten(yaml.load(folder.config_path.read_bytes(), _LOADER))
+        settings = flatten(upgraded_config(yaml.load(folder.config_path.read_bytes(), _LOADER)))
     except OSError as error:
         raise InputError(f"config.yaml cannot be read: {error.strerror}.") from None
     except (yaml.YAMLError, AttributeError, RecursionError, ValueError):

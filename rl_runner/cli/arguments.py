@@ -3,18 +3,18 @@
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
-from importlib import metadata
 from typing import NoReturn
 
 from hydra._internal.utils import get_args_parser
 
+from rl_runner import __version__
 from rl_runner.cli.config_groups import group_options
 from rl_runner.errors import InputError, did_you_mean
 
 
 def parse_arguments(words: Sequence[str]) -> Namespace:
     if "--version" in words:
-        print(f"rl_runner {metadata.version('rl-runner')}")
+        print(f"rl_runner {__version__}")
         raise SystemExit
     parser = get_args_parser()
     parser.add_argument("--config", help="One YAML file that holds a whole experiment")

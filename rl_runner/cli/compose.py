@@ -22,12 +22,13 @@ from omegaconf.errors import OmegaConfBaseException
 from rl_runner.cli.arguments import parse_arguments
 from rl_runner.cli.config_groups import CONF_DIR, GROUPS, group_options
 from rl_runner.config.keys import merge
-from rl_runner.config.settings import DEEPEST_NESTING
 from rl_runner.config.train_config import TrainConfig
+from rl_runner.config.values import DEEPEST_NESTING
 from rl_runner.config.yaml_files import read_config_file, read_yaml_text, resolve_interpolations
 from rl_runner.errors import InputError, did_you_mean
-from rl_runner.storage.folder import user_path
+from rl_runner.storage.folder import RunFolder, user_path
 from rl_runner.storage.manifest import MANIFEST_NAME
+from rl_runner.storage.upgrade import upgraded_config
 from rl_runner.system.imports import require_extra
 
 # conf/config.yaml goes by this name, so that a config.yaml in the user's folder cannot hide it.
@@ -75,7 +76,7 @@ class Composer(ConfigLoaderImpl):
         setup_globals()
         self.arguments = (config_dir, config_file, config_name)
         self.config_dir, self.config_name = config_dir, config_name or _PRIMARY
-        self.file_keys = None if config_file is None else read_config_file(config_file)
+        self.file_keys = None if config_file is None else _read_experiment(Path(config_file))
 
     def load_configuration(
         self, config_name: str | None, overrides: list[str], *args: Any, **kwargs: Any
@@ -144,6 +145,12 @@ class Composer(ConfigLoaderImpl):
                 if group == "env":
                     advice += " Any Gymnasium id works as env.id=ID."
                 raise InputError(f"There is no {group} named {choice!r}. {advice}")
+
+
+def _read_experiment(file: Path) -> dict[str, Any]:
+    keys, folder = read_config_file(file), RunFolder(file.parent)
+    is_a_runs = file.name == folder.config_path.name and folder.record_path.is_file()
+    return upgraded_config(keys) if is_a_runs else keys
 
 
 @contextmanager

@@ -25,6 +25,11 @@ def flatten(keys: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+def nest(dotted_key: str, value: Any) -> dict[str, Any]:
+    first, _, rest = dotted_key.partition(".")
+    return {first: nest(rest, value) if rest else value}
+
+
 def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, str]:
     """For each dotted key whose value differs, the text `old -> new`."""
     before, after = flatten(old), flatten(new)

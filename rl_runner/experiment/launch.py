@@ -29,7 +29,7 @@ from rl_runner.system.signals import SignalWatch, stopped_by
 from rl_runner.training.callbacks import Callback, TrainResult
 from rl_runner.training.collector import Collector
 from rl_runner.training.reporter import Reporter
-from rl_runner.training.snapshots import load_algorithm
+from rl_runner.training.snapshots import load_algorithm, parts_added_since
 from rl_runner.training.supervisor import Supervisor
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -154,14 +154,21 @@ def _take_up(run: Supervisor, checkpoint: dict[str, Any] | None, is_extended: bo
     if is_extended:
         run.stop_reason = None
     astray = np.flatnonzero(run.collector.astray).tolist()
-    run.folder.note_resume(run.step, astray)
-    run.folder.set_status("running", run.step, run.metrics)
+    doubts = []
+    if added := parts_added_since(checkpoint, run.algorithm):
+        doubts.append(
+            f"the checkpoint is older than {', '.join(added)}, which starts as in a new run"
+        )
     if astray:
         run.trainer.restart_episodes(run.collector.astray)
-        run.warn(
-            f"The resume is not exact: {len(astray)} of {run.config.num_envs} envs did not play "
-            "their episode again as before, and go on from a fresh one."
+        doubts.append(
+            f"{len(astray)} of {run.config.num_envs} envs did not play their episode again as "
+            "before, and go on from a fresh one"
         )
+    run.folder.note_resume(run.step, astray, doubts)
+    run.folder.set_status("running", run.step, run.metrics)
+    if doubts:
+        run.warn(f"The resume is not exact: {'; '.join(doubts)}.")
 
 
 @contextmanager

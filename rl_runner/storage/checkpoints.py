@@ -8,7 +8,8 @@ import torch
 
 from rl_runner.errors import InputError
 from rl_runner.storage.atomic import atomic_writer
-from rl_runner.storage.folder import FORMAT_VERSION, RunFolder, require_known_format, user_path
+from rl_runner.storage.folder import RunFolder, user_path
+from rl_runner.storage.upgrade import FORMAT_VERSION, upgraded
 
 _FORMAT = "rl_runner checkpoint"
 _ALWAYS_HELD = ("config", "global_step", "observation_space", "action_space", "policy")
@@ -43,8 +44,12 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
             f"{path} is not an rl_runner checkpoint: another program wrote it. "
             "Use a run's last.pt or best.pt, or a file that an agent's save() wrote."
         )
-    require_known_format(contents.get("format_version"), path)
-    if missing := [key for key in _ALWAYS_HELD if key not in contents]:
+    try:
+        contents = upgraded("checkpoint", contents, path)
+        missing = [key for key in _ALWAYS_HELD if key not in contents]
+    except KeyError as error:
+        missing = [error.args[0]]
+    if missing:
         raise InputError(f"{path} is damaged: it lacks {', '.join(missing)}. {_ADVICE}")
     return contents
 

@@ -17,8 +17,8 @@ from rl_runner.config.yaml_files import config_to_yaml, read_config_file, resolv
 from rl_runner.errors import InputError, RunError
 from rl_runner.storage.atomic import write_text
 from rl_runner.storage.provenance import provenance
+from rl_runner.storage.upgrade import FORMAT_VERSION, upgraded, upgraded_config
 
-FORMAT_VERSION = 1
 _SECONDS_TO_LOCK = 1
 _RECORD_TYPES = {
     "status": str,
@@ -72,7 +72,8 @@ class RunFolder:
         if not self.config_path.is_file():
             raise InputError(f"{self.path} holds files of a run, but no config.yaml to go on with.")
         try:
-            return TrainConfig.from_keys(resolve_interpolations(read_config_file(self.config_path)))
+            keys = resolve_interpolations(read_config_file(self.config_path))
+            return TrainConfig.from_keys(upgraded_config(keys))
         except InputError as error:
             raise InputError(f"{self.config_path} is not a run's config. {error}") from None
 
@@ -83,7 +84,7 @@ class RunFolder:
                 record = dict(json.loads(self.record_path.read_text(encoding="utf-8-sig")))
             except (OSError, TypeError, ValueError) as error:
                 raise self._unreadable_record(error) from None
-            require_known_format(record.get("format_version"), self.record_path)
+            record = upgraded("run", record, self.record_path)
             for key, kind in _RECORD_TYPES.items():
                 if not isinstance(record.get(key), kind):
                     raise self._unreadable_record(f"its {key} is missing or altered")
@@ -125,10 +126,12 @@ class RunFolder:
         except OSError as error:
             raise RunError(f"{self.path} cannot be written: {error.strerror}.") from None
 
-    def note_resume(self, step: int, restarted_envs: list[int]) -> None:
+    def note_resume(self, step: int, restarted_envs: list[int], doubts: list[str]) -> None:
+        """`doubts` are the reasons why the resume is not known to be exact."""
         resume = {"at": _now(), "global_step": step, "restarted_envs": restarted_envs}
-        self.record["resumes"].append({**resume, "exact": not restarted_envs, **self._sitting})
-        self.record["exact"] &= not restarted_envs
+        verdict = {"exact": not doubts, "inexact_because": doubts}
+        self.record["resumes"].append({**resume, **verdict, **self._sitting})
+        self.record["exact"] &= not doubts
         self.record["checkpoint_step"] = step
 
     def set_status(
@@ -168,19 +171,6 @@ class RunFolder:
 def user_path(path: str | Path) -> Path:
     """`~` is the home folder, and `./~` is not: Path.expanduser cannot tell them apart."""
     return Path(os.path.expanduser(path))
-
-
-def require_known_format(version: object, path: Path) -> None:
-    if not isinstance(version, int) or version < 1:
-        raise InputError(
-            f"{path} has no format_version: it is damaged, or another program wrote it. "
-            "Move it away, or put back a copy from a backup."
-        )
-    if version > FORMAT_VERSION:
-        raise InputError(
-            f"{path} has format {version}, and this rl_runner reads up to format "
-            f"{FORMAT_VERSION}. Upgrade rl_runner to open it."
-        )
 
 
 def run_name(config: TrainConfig, *details: str) -> str:

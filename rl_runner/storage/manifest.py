@@ -8,7 +8,7 @@ from typing import Any
 
 from rl_runner.errors import InputError
 from rl_runner.storage.atomic import write_text
-from rl_runner.storage.folder import FORMAT_VERSION, require_known_format
+from rl_runner.storage.upgrade import FORMAT_VERSION, upgraded
 
 MANIFEST_NAME = "sweep.json"
 
@@ -30,16 +30,14 @@ def read_manifest(folder: Path) -> Manifest | None:
     if not path.is_file():
         return None
     try:
-        contents = json.loads(path.read_text(encoding="utf-8-sig"))
-        version = contents["format_version"]
-        require_known_format(version, path)
+        contents = upgraded("sweep", json.loads(path.read_text(encoding="utf-8-sig")), path)
         manifest = Manifest(dict(contents["jobs"]), list(contents["launcher"]))
         if not _is_well_formed(manifest):
             raise ValueError
         return manifest
     except InputError:
         raise
-    except (OSError, KeyError, TypeError, ValueError):
+    except (OSError, AttributeError, KeyError, TypeError, ValueError):
         raise InputError(
             f"{path} is damaged. Delete it, and repeat the sweep's command with this run_dir."
         ) from None

@@ -8,11 +8,13 @@ from contextlib import suppress
 from importlib import metadata
 from typing import Any
 
-_LIBRARIES = ("rl-runner", "torch", "gymnasium", "numpy", "hydra-core", "omegaconf")
+from rl_runner import __version__
+
+_LIBRARIES = ("torch", "gymnasium", "numpy", "hydra-core", "omegaconf")
 
 
 def provenance() -> dict[str, Any]:
-    versions = {"python": platform.python_version()}
+    versions = {"python": platform.python_version(), "rl-runner": __version__}
     for name in _LIBRARIES:
         with suppress(metadata.PackageNotFoundError):
             versions[name] = metadata.version(name)

@@ -33,9 +33,21 @@ def load_policy(algorithm: Algorithm, checkpoint: dict[str, Any]) -> None:
 def load_algorithm(algorithm: Algorithm, checkpoint: dict[str, Any]) -> None:
     """The policy, and from a last.pt also the critics, targets, optimisers and counters."""
     load_policy(algorithm, checkpoint)
-    if "trainer" in checkpoint:
-        with _refusing_unfit_weights():
-            algorithm.load_state_dict(checkpoint["trainer"]["algorithm"])
+    if "trainer" not in checkpoint:
+        return
+    saved = checkpoint["trainer"]["algorithm"]
+    added, gone = parts_added_since(checkpoint, algorithm), saved.keys() - algorithm.state_dict()
+    if added and gone:  # starting it afresh would lose what it had learned
+        raise InputError(
+            f"The checkpoint has {', '.join(sorted(gone))} where the algorithm now has "
+            f"{', '.join(added)}. State is saved by attribute name: put the old name back."
+        )
+    with _refusing_unfit_weights():
+        algorithm.load_state_dict(saved)
+
+
+def parts_added_since(checkpoint: dict[str, Any], algorithm: Algorithm) -> list[str]:
+    return sorted(algorithm.state_dict().keys() - checkpoint["trainer"]["algorithm"].keys())
 
 
 @contextmanager

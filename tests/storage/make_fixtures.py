@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from rl_runner import load
-from rl_runner.storage.folder import FORMAT_VERSION
+from rl_runner.storage.upgrade import FORMAT_VERSION
 from tests.experiment.interruptions import train_until, walk_config
 from tests.tiny_envs import ALGORITHMS
 

@@ -1,0 +1,86 @@
+"""The one door for stored data: what an earlier release wrote comes out in today's format.
+
+It works on plain mappings in memory, needs no torch, and never writes a file.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from rl_runner.config.keys import flatten, merge, nest
+from rl_runner.errors import InputError
+
+FORMAT_VERSION = 2
+
+Kind = Literal["run", "sweep", "checkpoint"]
+Stored = dict[str, Any]
+
+
+class AddedKey(NamedTuple):
+    key: str
+    old_value: Any
+    """The value that does what runs did before there was such a key."""
+    beside: str
+    """An older key of the same settings class. It finds the users' subclasses too."""
+
+
+ADDED_KEYS: list[AddedKey] = []
+
+
+def upgraded_config(keys: Mapping[str, Any]) -> Stored:
+    """A stored config, in the shape of config.yaml, with the keys that are newer than it."""
+    present, upgraded_keys = set(flatten(keys)), dict(keys)
+    for key, old_value, beside in ADDED_KEYS:
+        if beside in present and not any(f"{name}.".startswith(f"{key}.") for name in present):
+            upgraded_keys = merge(upgraded_keys, nest(key, old_value))
+            present.add(key)
+    return upgraded_keys
+
+
+def upgraded(kind: Kind, contents: Stored, path: Path) -> Stored:
+    """The contents of a run.json, a sweep.json or a checkpoint. They are changed in place."""
+    _require_known_format(contents.get("format_version"), path)
+    for older in range(contents["format_version"], FORMAT_VERSION):
+        if migrate := _MIGRATIONS.get((kind, older)):
+            migrate(contents)
+    for holder in _holders_of_configs(kind, contents):
+        holder["config"] = upgraded_config(holder["config"])
+    contents["format_version"] = FORMAT_VERSION
+    return contents
+
+
+def _holders_of_configs(kind: Kind, contents: Stored) -> Iterator[Stored]:
+    if kind == "sweep":
+        yield from contents["jobs"].values()
+    if kind == "checkpoint":
+        yield contents
+        if best := contents.get("run", {}).get("best"):
+            yield best
+
+
+def _require_known_format(version: object, path: Path) -> None:
+    if not isinstance(version, int) or version < 1:
+        raise InputError(
+            f"{path} has no format_version: it is damaged, or another program wrote it. "
+            "Move it away, or put back a copy from a backup."
+        )
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format {version}, and this rl_runner reads up to format "
+            f"{FORMAT_VERSION}. Upgrade rl_runner to open it."
+        )
+
+
+def _checkpoint_from_format_1(checkpoint: Stored) -> None:
+    if "trainer" not in checkpoint:
+        return
+    algorithm = checkpoint["trainer"]["algorithm"]
+    algorithm["acting_noise"] = algorithm.pop("exploration_noise")
+    if "sigma_init" in checkpoint["config"]["algo"]:  # noisy networks kept an epsilon of 0
+        algorithm.pop("epsilon", None)
+
+
+_MIGRATIONS: dict[tuple[Kind, int], Callable[[Stored], None]] = {
+    ("checkpoint", 1): _checkpoint_from_format_1,
+}
+"""By the format that each one leaves."""
