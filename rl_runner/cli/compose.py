@@ -9,8 +9,6 @@ from typing import Any
 
 import yaml
 from hydra import version
-from hydra._internal.config_loader_impl import ConfigLoaderImpl
-from hydra._internal.utils import create_config_search_path
 from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.config_store import ConfigStore
 from hydra.core.utils import setup_globals
@@ -21,6 +19,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from rl_runner.cli.arguments import parse_arguments
 from rl_runner.cli.config_groups import CONF_DIR, GROUPS, group_options
+from rl_runner.cli.hydra_internals import ConfigLoaderImpl, create_config_search_path
 from rl_runner.config.keys import merge
 from rl_runner.config.train_config import TrainConfig
 from rl_runner.config.values import DEEPEST_NESTING

@@ -1,90 +1,156 @@
-"""The settings that a launcher gets unless the user has chosen them."""
+"""Hydra's launchers and sweepers, as the launcher of a sweep."""
 
 import math
-import subprocess
-import time
-from collections.abc import Collection
-from contextlib import suppress
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
-import psutil
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.plugins import Plugins
+from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig
 
-from rl_runner.cli.sweep_expansion import is_optuna
-from rl_runner.experiment.planning import Plan
-from rl_runner.system.machine import available_cores, memory_limit
+from rl_runner.cli.compose import Composer, hydra_version_base
+from rl_runner.cli.hydra_internals import Callbacks, Hydra, give_backend
+from rl_runner.cli.sweep_expansion import is_tuned
+from rl_runner.cli.terminal import quote_for_hydra
+from rl_runner.config.train_config import TrainConfig
+from rl_runner.errors import InputError
+from rl_runner.storage.folder import run_name
+from rl_runner.sweeps.forks import Forks
+from rl_runner.sweeps.job import Job, JobState
+from rl_runner.sweeps.launcher import Needs, Task
 
-_BYTES_OF_A_PROCESS = 500e6
 _MOST_TIMEOUTS = 1000
-_SECONDS_BETWEEN_QUERIES = 30
+
+ComposerArguments = tuple[str | None, str | None, str | None]
 
 
-def launcher_name(master: DictConfig) -> str:
+@dataclass(frozen=True)
+class HydraLauncher:
+    composer_arguments: ComposerArguments
+    overrides: list[str]
+    name: str
     """JoblibLauncher, SlurmLauncher, LocalLauncher (submitit's), BasicLauncher or another."""
-    return master.hydra.launcher._target_.rpartition(".")[2]
+    settings: Any
+    """Its hydra.launcher section."""
+    trials: int | None
+    is_optuna: bool
+
+    @classmethod
+    def chosen_by(
+        cls, composer: Composer, overrides: list[str], master: DictConfig
+    ) -> "HydraLauncher":
+        """`master` is what `overrides` compose to."""
+        settings, sweeper = master.hydra.launcher, master.hydra.sweeper
+        name = settings["_target_"].rpartition(".")[2]
+        if name == "JoblibLauncher" and settings.n_jobs == 0:
+            raise InputError(
+                "hydra.launcher.n_jobs is how many jobs run at a time, and cannot be 0."
+            )
+        trials = sweeper.get("n_trials", 0) if is_tuned(master) else None
+        words = [w for w in overrides if trials is not None or key_of(w).startswith("hydra")]
+        is_optuna = sweeper["_target_"].endswith("OptunaSweeper")
+        return cls(composer.arguments, words, name, settings, trials, is_optuna)
+
+    @property
+    def is_on_cluster(self) -> bool:
+        return self.name == "SlurmLauncher"
+
+    @property
+    def requeues(self) -> bool:
+        return self.name in ("SlurmLauncher", "LocalLauncher")
+
+    @property
+    def record(self) -> list[str]:
+        return launcher_words(self.overrides)
+
+    def fitted_to(self, folder: Path, needs: Needs) -> "HydraLauncher":
+        defaults = {f"hydra.launcher.{key}": value for key, value in self._defaults(needs).items()}
+        if self.is_optuna:  # its own default would seek the lowest return
+            defaults["hydra.sweeper.direction"] = "maximize"
+        chosen = set(map(key_of, self.overrides))
+        words = [
+            *self.overrides,
+            *(f"++{key}={value}" for key, value in defaults.items() if key not in chosen),
+            f"hydra.sweep.dir={quote_for_hydra(str(folder))}",
+            "hydra.sweep.subdir=.",
+            "hydra.mode=MULTIRUN",
+        ]
+        return replace(self, overrides=words, settings=None)
+
+    def launch(self, task: Task, count: int) -> None:
+        with hydra_version_base():
+            composer = Composer(*self.composer_arguments)
+            hydra, name = Hydra("rl_runner", composer), composer.config_name
+            if self.trials is not None:
+                hydra.multirun(name, partial(self._run_trial, task), self.overrides)
+                return
+            master = hydra.compose_config(name, self.overrides, RunMode.MULTIRUN)
+            callbacks = Callbacks(master)
+            launcher = Plugins.instance().instantiate_launcher(
+                hydra_context=HydraContext(config_loader=composer, callbacks=callbacks),
+                task_function=partial(_run_job, task),
+                config=master,
+            )
+            if self.name == "JoblibLauncher" and sys.platform == "linux":
+                give_backend(launcher, Forks())
+            callbacks.on_multirun_start(config=master, config_name=name)
+            results = launcher.launch([[f"job={number}"] for number in range(count)], 0)
+            callbacks.on_multirun_end(config=master, config_name=name)
+            for result in results:
+                result.return_value  # noqa: B018 (raises what the job raised)
+
+    def _defaults(self, needs: Needs) -> dict[str, object]:
+        """What the launcher's settings are, unless the user has chosen them."""
+        own, defaults = self.settings, dict[str, object]()
+        if self.name == "JoblibLauncher":
+            if own.n_jobs == -1:
+                defaults["n_jobs"] = needs.jobs_at_once()
+            defaults["batch_size"] = 1
+        if self.name == "SlurmLauncher":
+            if own.max_num_timeout == 0:
+                defaults["max_num_timeout"] = _MOST_TIMEOUTS
+            if own.cpus_per_task is None and needs.cores > 1:
+                defaults["cpus_per_task"] = needs.cores
+            if not (own.mem_gb or own.mem_per_cpu or own.mem_per_gpu) and needs.memory > 2e9:
+                defaults["mem_gb"] = math.ceil(1.25 * needs.memory / 2**30)
+            if needs.gpu and not (own.gpus_per_node or own.gpus_per_task or own.gres):
+                defaults["gpus_per_node"] = 1
+            # The warning must come after the job has had time to train.
+            defaults["signal_delay_s"] = min(own.signal_delay_s, own.timeout_min * 60 // 3)
+            if "no_requeue" not in own.additional_parameters:
+                defaults["additional_parameters.requeue"] = True
+        return defaults
+
+    def _run_trial(self, task: Task, composed: DictConfig) -> float | None:
+        score = task.run(self._trial(task))
+        # To Optuna None is a failed trial, after which the study goes on. NaN would end it.
+        return None if math.isnan(score) and self.is_optuna else score
+
+    def _trial(self, task: Task) -> Job | None:
+        hydra = HydraConfig.get()
+        trial = f"trial{hydra.job.num}"
+        try:
+            request = Composer(*self.composer_arguments).request(list(hydra.overrides.task))
+            config = TrainConfig.from_keys(request.keys)
+        except InputError as error:
+            task.channel.publish(trial, JobState("failed", reason=str(error)))
+            return None
+        return Job(run_name(config, trial), config, request.preset).within(task.channel.folder)
 
 
-def launcher_defaults(
-    master: DictConfig, overrides: list[str], plans: Collection[Plan], needs_gpu: bool
-) -> list[str]:
-    name, own = launcher_name(master), master.hydra.launcher
-    cores = max(max(int(plan.config.threads), plan.config.env_workers) for plan in plans)
-    memory = max(
-        plan.memory + _BYTES_OF_A_PROCESS * (1 + plan.config.env_workers) for plan in plans
-    )
-    defaults: dict[str, object] = {}
-    if name == "JoblibLauncher":
-        room = min(psutil.virtual_memory().available, memory_limit())
-        if own.n_jobs == -1:
-            defaults["n_jobs"] = max(min(available_cores() // cores, int(room // memory)), 1)
-        defaults["batch_size"] = 1
-    if name == "SlurmLauncher":
-        if own.max_num_timeout == 0:
-            defaults["max_num_timeout"] = _MOST_TIMEOUTS
-        if own.cpus_per_task is None and cores > 1:
-            defaults["cpus_per_task"] = cores
-        if not (own.mem_gb or own.mem_per_cpu or own.mem_per_gpu) and memory > 2e9:
-            defaults["mem_gb"] = math.ceil(1.25 * memory / 2**30)
-        if needs_gpu and not (own.gpus_per_node or own.gpus_per_task or own.gres):
-            defaults["gpus_per_node"] = 1
-        # The warning must come after the job has had time to train.
-        defaults["signal_delay_s"] = min(own.signal_delay_s, own.timeout_min * 60 // 3)
-        if "no_requeue" not in own.additional_parameters:
-            defaults["additional_parameters.requeue"] = True
-    chosen = {override.lstrip("+").partition("=")[0] for override in overrides}
-    keys = {f"hydra.launcher.{key}": value for key, value in defaults.items()}
-    if is_optuna(master.hydra.sweeper):  # its own default would seek the lowest return
-        keys["hydra.sweeper.direction"] = "maximize"
-    return [f"++{key}={value}" for key, value in keys.items() if key not in chosen]
+def _run_job(task: Task, composed: DictConfig) -> float:
+    return task.run(task.channel.job(composed.job))
 
 
-class SlurmQueue:
-    """The jobs that submitit submits from this folder, from now on."""
-
-    def __init__(self, folder: Path, is_used: bool) -> None:
-        self.folder, self.is_used, self.earlier = folder, is_used, _slurm_ids(folder)
-        self.next_look, self.held_jobs = 0.0, False
-
-    def cancel_pending(self) -> None:
-        if ids := self._ids():
-            _output_of("scancel", "--state=PENDING", *ids)
-
-    def holds_jobs(self) -> bool:
-        if time.monotonic() >= self.next_look and (ids := self._ids()):
-            self.next_look = time.monotonic() + _SECONDS_BETWEEN_QUERIES
-            self.held_jobs = bool(_output_of("squeue", "--noheader", f"--jobs={','.join(ids)}"))
-        return self.held_jobs
-
-    def _ids(self) -> list[str]:
-        # submitit_local names its folders by process ids, which to Slurm are other people's jobs.
-        return sorted(_slurm_ids(self.folder) - self.earlier) if self.is_used else []
+def key_of(override: str) -> str:
+    return override.lstrip("+~").partition("=")[0]
 
 
-def _slurm_ids(folder: Path) -> set[str]:
-    return {path.name.partition("_")[0] for path in folder.glob(".submitit/[0-9]*")}
-
-
-def _output_of(*command: str) -> bytes:
-    with suppress(OSError):
-        return subprocess.run(command, capture_output=True).stdout.strip()
-    return b""
+def launcher_words(overrides: Sequence[str]) -> list[str]:
+    prefixes = ("hydra/launcher", "hydra.launcher")
+    return [word for word in overrides if key_of(word).startswith(prefixes)]

@@ -2,10 +2,8 @@
 
 from argparse import Namespace
 
-from hydra._internal.hydra import Hydra
-from hydra._internal.utils import get_args_parser
-
 from rl_runner.cli.compose import Composer, hydra_errors_as_input_errors
+from rl_runner.cli.hydra_internals import Hydra, get_args_parser
 from rl_runner.config.train_config import TrainConfig
 from rl_runner.config.yaml_files import config_to_yaml
 from rl_runner.errors import InputError

@@ -63,7 +63,7 @@ def _sweep(composer: "Composer", overrides: list[str], resumed: "Request | None"
     from rl_runner.sweeps.driver_process import DriverProcess
 
     # First, so that both processes import torch at the same time.
-    with DriverProcess(runs_jobs=not _names_submitit(overrides)) as driver:
+    with DriverProcess(not _names_submitit(overrides), "rl_runner.cli.hydra_launchers") as driver:
         from rl_runner.cli.sweep_command import resume_sweep, sweep
 
         if resumed is None:

@@ -1,32 +1,30 @@
-"""A sweep from its command to its report."""
+"""`-m`, and `mode=resume` on a sweep: from the command to the report."""
 
-import secrets
-import sys
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from hydra.types import RunMode
-from omegaconf import DictConfig
 
 from rl_runner.cli.compose import Composer, Request, hydra_errors_as_input_errors
-from rl_runner.cli.hydra_launchers import launcher_defaults, launcher_name
+from rl_runner.cli.hydra_launchers import (
+    HydraLauncher,
+    key_of,
+    launcher_words,
+)
 from rl_runner.cli.modes import run_mode
 from rl_runner.cli.outcomes import FAILED
-from rl_runner.cli.sweep_expansion import expand, is_tuned, job_name, requests_of
-from rl_runner.cli.terminal import command_for, print_result, quote_for_hydra, say
+from rl_runner.cli.sweep_display import SweepDisplay
+from rl_runner.cli.sweep_expansion import expand, requests_of, varied_in
+from rl_runner.cli.terminal import command_for, print_result, say
 from rl_runner.cli.train_command import training_config
 from rl_runner.errors import InputError
 from rl_runner.experiment.planning import with_defaults
-from rl_runner.storage.folder import RunFolder, make_folder, make_unique_folder, user_path
+from rl_runner.storage.folder import user_path
 from rl_runner.storage.manifest import Manifest, read_manifest
-from rl_runner.sweeps.driver import Order
 from rl_runner.sweeps.driver_process import DriverProcess
-from rl_runner.sweeps.following import supervise
-from rl_runner.sweeps.job import Channel, Job
-from rl_runner.sweeps.roster import Roster, placed_jobs, resumed_jobs
-
-_SUBMITIT = ("SlurmLauncher", "LocalLauncher")
+from rl_runner.sweeps.job import Job
+from rl_runner.sweeps.naming import job_name
+from rl_runner.sweeps.sweep import Sweep
 
 
 def sweep(driver: DriverProcess, composer: Composer, overrides: list[str]) -> int:
@@ -45,19 +43,12 @@ def sweep(driver: DriverProcess, composer: Composer, overrides: list[str]) -> in
         hydras = str(master.hydra.sweep.dir)
     named = configs[0].run_dir or (None if hydras == "." else hydras)
     folder = None if named is None else user_path(named).absolute()
-    manifest = _manifest_of(folder, is_tuned(master))
-    manifest.launcher = _launcher_words(overrides)
+    launcher = HydraLauncher.chosen_by(composer, overrides, master)
     jobs = [
-        Job(
-            job_name(config, combination, swept_keys), replace(config, run_dir=None), request.preset
-        )
-        for config, combination, request in zip(configs, combinations, requests, strict=True)
+        Job(job_name(config, varied_in(words, swept_keys)), replace(config, run_dir=None), r.preset)
+        for config, words, r in zip(configs, combinations, requests, strict=True)
     ]
-    roster = _roster(placed_jobs(jobs, folder, manifest), manifest, master)
-    if folder is None:
-        folder = make_unique_folder(configs[0].output_dir, "sweep")
-        roster.pending = [job.within(folder) for job in roster.pending]
-    return _run(driver, composer, overrides, master, roster, make_folder(folder, "run_dir"))
+    return _run(Sweep.of_jobs(jobs, folder, launcher), driver)
 
 
 def resume_sweep(
@@ -67,112 +58,53 @@ def resume_sweep(
     folder = user_path(changes.pop("run_dir")).absolute()
     seeds = [request.keys["seed"] for request in requests] if "seed" in changes else []
     changes.pop("seed", None)
-    manifest = read_manifest(folder) or Manifest()
-    given = _launcher_words(overrides)
-    is_another_launcher = any(word.startswith("hydra/launcher") for word in given)
-    keys = {word.lstrip("+").partition("=")[0] for word in given}
-    kept = [word for word in manifest.launcher if word.lstrip("+").partition("=")[0] not in keys]
-    manifest.launcher = given if is_another_launcher else [*kept, *given]
-    master = composer.compose(manifest.launcher, RunMode.MULTIRUN)
-    roster = _roster(resumed_jobs(folder, manifest, changes, seeds), manifest, master)
+    words = _launcher_to_resume(folder, launcher_words(overrides))
+    launcher = HydraLauncher.chosen_by(composer, words, composer.compose(words, RunMode.MULTIRUN))
+    resumed = Sweep.resumed(folder, changes, seeds, launcher)
     if changes:
         say(f"For every unfinished job: {', '.join(f'{k}={v}' for k, v in changes.items())}")
-    return _run(driver, composer, manifest.launcher, master, roster, make_folder(folder, "run_dir"))
+    return _run(resumed, driver)
 
 
-def _roster(jobs: list[Job], manifest: Manifest, master: DictConfig) -> Roster:
-    if launcher_name(master) == "JoblibLauncher" and master.hydra.launcher.n_jobs == 0:
-        raise InputError("hydra.launcher.n_jobs is how many jobs run at a time, and cannot be 0.")
-    roster = Roster(manifest)
-    for job in jobs:
-        roster.admit(job, runs_here=launcher_name(master) != "SlurmLauncher")
-    if not (roster.pending or roster.finished):
-        raise InputError("\n".join(["No job of this sweep can run.", *list(roster.skipped)[:4]]))
-    return roster
+def _launcher_to_resume(folder: Path, given: list[str]) -> list[str]:
+    keys = set(map(key_of, given))
+    if "hydra/launcher" in keys:
+        return given
+    stored = (read_manifest(folder) or Manifest()).launcher
+    return [*(word for word in stored if key_of(word) not in keys), *given]
 
 
-def _run(
-    driver: DriverProcess,
-    composer: Composer,
-    overrides: list[str],
-    master: DictConfig,
-    roster: Roster,
-    folder: Path,
-) -> int:
-    tuned, launcher = is_tuned(master), launcher_name(master)
-    total = master.hydra.sweeper.get("n_trials", 0) if tuned else len(roster.pending)
-    with RunFolder(folder).lock():
-        if not tuned:
-            roster.manifest.write(folder)
-        for reason, count in roster.skipped.items():
-            say(f"Skipped {count} job{'s' * (count > 1)}: {reason}")
-        done = f" ({len(roster.finished)} more finished already)" if roster.finished else ""
-        say(f"Running {total} job{'s' * (total != 1)}{done} in {folder}")
-        for result in roster.finished:
-            print_result(result.run_dir, result.checkpoint_path, result.metrics)
-        if not roster.pending:
-            driver.kill()
-            _report(folder)
-            return 0
-        needs_gpu = any(job.config.device.startswith("cuda") for job in roster.pending)
-        words = [
-            *(word for word in overrides if tuned or word.lstrip("+~").startswith("hydra")),
-            *launcher_defaults(master, overrides, roster.plans.values(), needs_gpu),
-            f"hydra.sweep.dir={quote_for_hydra(str(folder))}",
-            "hydra.sweep.subdir=.",
-            "hydra.mode=MULTIRUN",
-        ]
-        channel = Channel(folder, secrets.token_hex(4))
-        jobs = None if tuned else roster.pending
-        on_cluster = launcher == "SlurmLauncher"
-        order = Order(
-            composer.arguments,
-            words,
-            channel,
-            jobs,
-            launcher in _SUBMITIT,
-            on_cluster,
-            sys.orig_argv,
-        )
-        outcome = supervise(driver, order, total)
-        if outcome.launcher_error:
-            say(f"The launcher failed:\n{outcome.launcher_error}")
-        if outcome.signal is None and any(folder.glob("*/run.json")):
-            _report(folder)
-    if tuned and not (outcome.signal or outcome.launcher_error):
+def _run(planned: Sweep, driver: DriverProcess) -> int:
+    outcome = planned.run(driver, _announce)
+    folder, total, is_tuned = planned.folder, planned.size, planned.launcher.trials is not None
+    if outcome.launcher_error:
+        say(f"The launcher failed:\n{outcome.launcher_error}")
+    if outcome.signal is None and any(folder.glob("*/run.json")):
+        from rl_runner.cli.report_command import report_on  # no job should wait for Matplotlib
+
+        report_on(folder)
+    if is_tuned and not (outcome.signal or outcome.launcher_error):
         total = outcome.begun  # a grid may have fewer points than n_trials
     if (best := folder / "optimization_results.yaml").is_file():
         say(f"The tuner's result, in {best}:\n{best.read_text().rstrip()}")
     if outcome.finished < total:
         say(f"{total - outcome.finished} of {total} jobs did not finish.")
-        if not tuned:
+        if not is_tuned:
             say(f"Go on with:\n  {command_for('resume', folder)}")
     if outcome.signal is not None:
         return 128 + outcome.signal
     return FAILED if outcome.finished < total or outcome.launcher_error else 0
 
 
-def _report(folder: Path) -> None:
-    from rl_runner.cli.report_command import (
-        report_on,  # no job should wait for Matplotlib and SciPy
-    )
-
-    report_on(folder)
-
-
-def _manifest_of(folder: Path | None, tuned: bool) -> Manifest:
-    if folder is None:
-        return Manifest()
-    if RunFolder(folder).holds_files_of_a_run():
-        raise InputError(f"{folder} holds a single run, not a sweep. Choose another run_dir.")
-    if tuned and any(folder.glob("*/run.json")):
-        raise InputError(f"{folder} holds runs, and a tuner cannot go on. Choose another run_dir.")
-    return read_manifest(folder) or Manifest()
-
-
-def _launcher_words(overrides: Sequence[str]) -> list[str]:
-    prefixes = ("hydra/launcher", "hydra.launcher")
-    return [word for word in overrides if word.lstrip("+~").startswith(prefixes)]
+def _announce(planned: Sweep) -> SweepDisplay:
+    roster, total = planned.roster, planned.size
+    for reason, count in roster.skipped.items():
+        say(f"Skipped {count} job{'s' * (count > 1)}: {reason}")
+    done = f" ({len(roster.finished)} more finished already)" if roster.finished else ""
+    say(f"Running {total} job{'s' * (total != 1)}{done} in {planned.folder}")
+    for result in roster.finished:
+        print_result(result.run_dir, result.checkpoint_path, result.metrics)
+    return SweepDisplay(planned.folder, total)
 
 
 def _serve_in_turn(requests: list[Request]) -> int:

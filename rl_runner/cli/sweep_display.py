@@ -2,6 +2,8 @@
 
 import sys
 import time
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from rich.console import Console, Group
@@ -12,7 +14,8 @@ from rich.text import Text
 
 from rl_runner.cli.terminal import clock, print_result, say
 from rl_runner.storage.folder import RunFolder
-from rl_runner.sweeps.job import Channel, JobState
+from rl_runner.sweeps.following import Observer
+from rl_runner.sweeps.job import JobState
 from rl_runner.training.evaluation import describe_evaluation
 
 _SECONDS_BETWEEN_LINES = 30
@@ -21,11 +24,11 @@ _WIDTH_OF_A_BAR = 10
 _WIDTH_BESIDE_A_NAME = 50
 
 
-class SweepDisplay:
+class SweepDisplay(Observer):
     """Says each job's end at once. Between them: live bars on a terminal, else a rare line."""
 
-    def __init__(self, channel: Channel, total: int) -> None:
-        self.channel, self.total = channel, total
+    def __init__(self, folder: Path, total: int) -> None:
+        self.folder, self.total = folder, total
         self.states: dict[str, JobState] = {}
         self.started = time.monotonic()
         self.next_line = self.started + _SECONDS_BETWEEN_LINES
@@ -51,10 +54,12 @@ class SweepDisplay:
         else:
             say(text)
 
-    def refresh(self) -> None:
-        for name in self.channel.names():
-            before = self.states.get(name, JobState())
-            if before.status not in ("finished", "failed") and (state := self.channel.read(name)):
+    def stopping(self) -> None:
+        self.note("Stopping: the running jobs are saving. Ctrl-C again stops at once.")
+
+    def refresh(self, states: Mapping[str, JobState]) -> None:
+        for name, state in states.items():
+            if (before := self.states.get(name, JobState())) is not state:
                 self.states[name] = state
                 self._announce(name, before, state)
         if self.live.is_started:
@@ -66,7 +71,7 @@ class SweepDisplay:
     def _announce(self, name: str, before: JobState, state: JobState) -> None:
         for message in state.messages[len(before.messages) :]:
             self.note(f"{name}: warning: {message}")
-        folder = RunFolder(self.channel.folder / name)
+        folder = RunFolder(self.folder / name)
         if state.status == "finished":
             self.note(f"{name}: {describe_evaluation(state.metrics)}")
             print_result(folder.path, folder.checkpoint("last"), state.metrics)

@@ -1,33 +1,24 @@
-"""From a command line with lists of values to named jobs."""
+"""From a command line with lists of values to each job's request."""
 
-import hashlib
 import re
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import replace
-from typing import Any
 
-from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import IntervalSweep, Override, Transformer
 from omegaconf import DictConfig
 
 from rl_runner.cli.compose import Composer, Request, hydra_errors_as_input_errors
-from rl_runner.config.train_config import TrainConfig
+from rl_runner.cli.hydra_internals import BasicSweeper
 from rl_runner.errors import InputError
-from rl_runner.storage.folder import run_name, slug
 
-_LONGEST_DETAILS = 120
 _MOST_JOBS = 100_000
 
 
 def is_tuned(master: DictConfig) -> bool:
     """Whether a sweeper such as Optuna's chooses the jobs as it goes."""
-    return not master.hydra.sweeper._target_.endswith("BasicSweeper")
-
-
-def is_optuna(sweeper: Any) -> bool:
-    return sweeper._target_.endswith("OptunaSweeper")
+    return not master.hydra.sweeper["_target_"].endswith("BasicSweeper")
 
 
 def expand(
@@ -85,19 +76,7 @@ def _values(override: Override) -> list[str]:
     return [str(item) for item, _ in zip(values, range(_MOST_JOBS + 1), strict=False)]
 
 
-def job_name(config: TrainConfig, overrides: Sequence[str], swept_keys: set[str]) -> str:
-    """The algorithm, the env, whatever else varies, and the seed."""
+def varied_in(overrides: Sequence[str], swept_keys: set[str]) -> dict[str, str]:
+    """One job's values of the keys that vary, as they were typed."""
     given = dict(override.lstrip("+").partition("=")[::2] for override in overrides)
-    keys = sorted(swept_keys - {"algo", "algo.name", "env", "env.id", "seed"})
-    details = [
-        f"{slug(key.removeprefix('algo.').removeprefix('env.'))}_{slug(given[key])}" for key in keys
-    ]
-    text = "-".join(details)
-    return run_name(config, *([text[:_LONGEST_DETAILS]] if details else []))
-
-
-def distinguished(name: str, config: TrainConfig) -> str:
-    """For jobs whose names came out alike, such as those on Maze-v0 and Maze-v1."""
-    keys = {key: value for key, value in config.to_keys().items() if key != "seed"}
-    start, _, seed = name.rpartition("-")
-    return f"{start}-{hashlib.sha256(repr(keys).encode()).hexdigest()[:6]}-{seed}"
+    return {key: given[key] for key in swept_keys}

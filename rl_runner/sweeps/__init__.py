@@ -1,1 +1,1 @@
-"""`-m`: jobs are expanded and checked here, run by Hydra's launcher, and followed on disk."""
+"""Many jobs in one folder: planned, run by a launcher, followed on disk, and resumed."""

@@ -15,17 +15,24 @@ from rl_runner.system.processes import python_command
 
 _LINES_OF_AN_ERROR = 15
 _SECONDS_TO_DIE = 10
+# The first is the training code. A run imports the others only on its way.
+_MODULES_OF_A_JOB = (
+    "rl_runner.sweeps.execution",
+    "rl_runner.storage.tensorboard",
+    "torch.utils.serialization",
+)
 
 
 class DriverProcess:
-    def __init__(self, runs_jobs: bool) -> None:
+    def __init__(self, runs_jobs: bool, launchers_module: str) -> None:
         """Without `runs_jobs`, it only submits them, and needs no torch."""
-        self.function = "drive_and_fork" if runs_jobs and sys.platform == "linux" else "drive"
+        forks = runs_jobs and sys.platform == "linux"
+        self.modules = [launchers_module, *(_MODULES_OF_A_JOB if forks else ())]
 
     def __enter__(self) -> "DriverProcess":
         self.output = tempfile.TemporaryFile()
         self.process = subprocess.Popen(
-            python_command("rl_runner.sweeps.driver", self.function),
+            [*python_command("rl_runner.sweeps.driver", "drive"), *self.modules],
             stdin=subprocess.PIPE,
             stdout=self.output,
             stderr=self.output,

@@ -1,51 +1,75 @@
 """Gives the driver its order, follows the jobs, and stops them all when told to."""
 
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
-from rl_runner.cli.hydra_launchers import SlurmQueue
-from rl_runner.cli.sweep_display import SweepDisplay
 from rl_runner.sweeps.driver import Order
 from rl_runner.sweeps.driver_process import DriverProcess
+from rl_runner.sweeps.job import JobState
+from rl_runner.sweeps.slurm import SlurmQueue
 from rl_runner.system.signals import SignalWatch
 
 _SECONDS_BETWEEN_LOOKS = 0.2
+_ENDS = ("finished", "failed")
 
 
 @dataclass
 class Outcome:
-    begun: int
-    finished: int
-    signal: int | None
-    launcher_error: str | None
+    begun: int = 0
+    finished: int = 0
+    signal: int | None = None
+    launcher_error: str | None = None
 
 
-def supervise(driver: DriverProcess, order: Order, total: int) -> Outcome:
-    channel = order.channel
-    queue = SlurmQueue(channel.folder, order.is_on_cluster)
-    channel.clear()
-    with SignalWatch() as watch, SweepDisplay(channel, total) as display:
+class Observer:
+    """Is told how a sweep goes, between `with` and its end. This one does nothing."""
+
+    def __enter__(self) -> "Observer":
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        pass
+
+    def refresh(self, states: Mapping[str, JobState]) -> None:
+        """A few times a second, with the state of each job that has begun."""
+
+    def stopping(self) -> None:
+        """A signal came, and the running jobs are saving."""
+
+
+def follow(driver: DriverProcess, order: Order, observer: Observer) -> Outcome:
+    channel, is_on_cluster = order.task.channel, order.launcher.is_on_cluster
+    queue, states = SlurmQueue(channel.folder, is_on_cluster), dict[str, JobState]()
+
+    def look() -> list[str]:
+        for name in channel.names():
+            if states.get(name, JobState()).status not in _ENDS and (state := channel.read(name)):
+                states[name] = state
+        observer.refresh(states)
+        return [state.status for state in states.values()]
+
+    with SignalWatch() as watch, observer:
         with suppress(KeyboardInterrupt):  # the second Ctrl-C
             driver.send(order)
             while not watch.received and _goes_on(driver, queue):
-                display.refresh()
+                look()
             if watch.received:
                 channel.stop_file.touch()
-                display.note("Stopping: the running jobs are saving. Ctrl-C again stops at once.")
+                observer.stopping()
                 queue.cancel_pending()
-                while _goes_on(driver, queue):
-                    display.refresh()
-                    if not display.count("running"):
-                        break
+                while _goes_on(driver, queue) and "running" in look():
+                    pass
         driver.kill()
-        display.refresh()
-    if not order.is_on_cluster:  # there, a job that was just leaving the queue may yet read it
+        statuses = look()
+    if not is_on_cluster:  # there, a job that was just leaving the queue may yet read it
         channel.stop_file.unlink(missing_ok=True)
     channel.clear()
     stop = next(iter(watch.received), None)
     error = None if stop else driver.error()
-    return Outcome(len(display.states), display.count("finished"), stop, error)
+    return Outcome(len(statuses), statuses.count("finished"), stop, error)
 
 
 def _goes_on(driver: DriverProcess, queue: SlurmQueue) -> bool:

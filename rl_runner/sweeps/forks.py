@@ -1,14 +1,11 @@
-"""joblib's workers as forks of the driver, so that torch is imported once for all of them."""
+"""A joblib backend whose workers are forks of the driver, so that torch is imported once."""
 
-import gc
 import multiprocessing
 import os
 import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ProcessPoolExecutor
-from contextlib import suppress
-from importlib import import_module
 from typing import Any
 
 import cloudpickle
@@ -16,25 +13,10 @@ from joblib import parallel  # type: ignore[import-untyped]
 
 from rl_runner.system.machine import available_cores
 
-# The first is the training code. A run imports the others only on its way.
-_MODULES_OF_A_JOB = (
-    "rl_runner.sweeps.execution",
-    "rl_runner.storage.tensorboard",
-    "torch.utils.serialization",
-)
 _SECONDS_BETWEEN_LOOKS = 1
 
 
-def prepare_to_fork() -> None:
-    """Imports only: once torch has computed something, a fork is unsafe."""
-    for name in _MODULES_OF_A_JOB:
-        with suppress(ImportError):
-            import_module(name)
-    gc.freeze()  # or each fork's first collection would copy every page
-    parallel.register_parallel_backend("loky", _Forks)  # Hydra's launcher asks for no other name
-
-
-class _Forks(parallel.ParallelBackendBase):
+class Forks(parallel.ParallelBackendBase):
     supports_retrieve_callback = True
 
     def effective_n_jobs(self, n_jobs: int | None) -> int:

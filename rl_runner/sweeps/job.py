@@ -1,6 +1,7 @@
-"""A job, and the two files through which it and its sweep talk, even from another machine."""
+"""A job, and the files through which it and its sweep talk, even from another machine."""
 
 import json
+import pickle
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -51,6 +52,16 @@ class Channel:
     def state_file(self, name: str) -> Path:
         return self.folder / f".job-{self.token}-{name}"
 
+    def submit(self, jobs: list[Job]) -> None:
+        for number, job in enumerate(jobs):
+            self._order_file(number).write_bytes(pickle.dumps(job))
+
+    def job(self, number: int) -> Job | None:
+        """None if a later launch has taken the sweep over."""
+        with suppress(FileNotFoundError):
+            return pickle.loads(self._order_file(number).read_bytes())
+        return None
+
     def publish(self, name: str, state: JobState) -> None:
         partial = self.folder / f".partial-{name}"
         with suppress(OSError):  # a run is not lost for the sake of its progress bar
@@ -67,5 +78,9 @@ class Channel:
         return sorted(path.name.removeprefix(prefix) for path in self.folder.glob(f"{prefix}*"))
 
     def clear(self) -> None:
-        for path in [*self.folder.glob(".job-*"), *self.folder.glob(".partial-*")]:
-            path.unlink(missing_ok=True)
+        for kind in ("order", "job", "partial"):
+            for path in self.folder.glob(f".{kind}-*"):
+                path.unlink(missing_ok=True)
+
+    def _order_file(self, number: int) -> Path:
+        return self.folder / f".order-{self.token}-{number}"

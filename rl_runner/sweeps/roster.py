@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from rl_runner.cli.sweep_expansion import distinguished
 from rl_runner.config.keys import differences, flatten
 from rl_runner.config.train_config import TrainConfig
 from rl_runner.errors import InputError
@@ -15,6 +14,7 @@ from rl_runner.experiment.resuming import allowed_changes, config_to_repeat, con
 from rl_runner.storage.folder import RunFolder
 from rl_runner.storage.manifest import Manifest
 from rl_runner.sweeps.job import Job
+from rl_runner.sweeps.naming import distinguished
 from rl_runner.training.callbacks import TrainResult
 
 
@@ -49,10 +49,8 @@ class Roster:
 
 def placed_jobs(jobs: list[Job], folder: Path | None, manifest: Manifest) -> list[Job]:
     """The command's jobs under the names that they have, or will have, in `folder`."""
-    stems = {
-        _variant_of(TrainConfig.from_keys(entry["config"])): _stem(name)
-        for name, entry in manifest.jobs.items()
-    }
+    entries = {_stem(name): entry for name, entry in manifest.jobs.items()}
+    stems = {_variant_of(_listed_config(entry)): stem for stem, entry in entries.items()}
     # seed=1,1 is one job.
     distinct = {(_variant_of(job.config), job.config.seed): job for job in jobs}
     claims: defaultdict[str, set[str]] = defaultdict(set)
@@ -81,7 +79,7 @@ def resumed_jobs(
     """The folder's jobs with `overrides`, and each variant's job for every one of `seeds`."""
     jobs = {}
     for name, entry in manifest.jobs.items():
-        listed = with_defaults(TrainConfig.from_keys(entry["config"]))
+        listed = _listed_config(entry)
         asked = with_defaults(listed.with_overrides(overrides))
         job = Job(name, asked, entry["preset"], listed=asked)
         if _has_begun(folder, job):
@@ -99,6 +97,11 @@ def resumed_jobs(
     return list(jobs.values())
 
 
+def _listed_config(entry: dict[str, Any]) -> TrainConfig:
+    """With the settings that a user's own algorithm has gained since it was listed."""
+    return with_defaults(TrainConfig.from_keys(entry["config"]))
+
+
 def _has_begun(folder: Path, job: Job) -> bool:
     return RunFolder(folder / job.name).holds_files_of_a_run()
 
@@ -106,7 +109,7 @@ def _has_begun(folder: Path, job: Job) -> bool:
 def _refuse_difference(job: Job, folder: Path, manifest: Manifest) -> None:
     """Jobs whose names differ only in the seed must differ in nothing else."""
     name = next(name for name in manifest.jobs if _stem(name) == _stem(job.name))
-    listed = manifest.jobs[name]["config"] | {"seed": job.config.seed}
+    listed = _listed_config(manifest.jobs[name]).to_keys() | {"seed": job.config.seed}
     changes = [f"{key}: {text}" for key, text in differences(listed, job.config.to_keys()).items()]
     raise InputError(
         f"{folder} lists {name} with another config ({'; '.join(changes[:5])}).\n"

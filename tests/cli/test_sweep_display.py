@@ -5,7 +5,7 @@ import sys
 from types import SimpleNamespace
 
 from rl_runner.cli import sweep_display as display
-from rl_runner.sweeps.job import Channel, JobState
+from rl_runner.sweeps.job import JobState
 
 
 def test_bars_tell_long_names_apart_and_the_estimate_counts_only_this_sitting(
@@ -16,15 +16,13 @@ def test_bars_tell_long_names_apart_and_the_estimate_counts_only_this_sitting(
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     for name, value in {"COLUMNS": "80", "TERM": "xterm", "NO_COLOR": "1"}.items():
         monkeypatch.setenv(name, value)
-    channel = Channel(tmp_path, "token")
-    for seed in (1, 2):
-        state = JobState(step=6_000_000, total=10**7, first_step=5_000_000, recent_return=-1234.5)
-        channel.publish(f"td3-pendulum-{'x' * 80}-seed{seed}", state)
-    channel.publish("broken", JobState("failed", reason="[bold]no"))
-    with display.SweepDisplay(channel, 3) as shown:
+    state = JobState(step=6_000_000, total=10**7, first_step=5_000_000, recent_return=-1234.5)
+    states = {f"td3-pendulum-{'x' * 80}-seed{seed}": state for seed in (1, 2)}
+    states["broken"] = JobState("failed", reason="[bold]no")
+    with display.SweepDisplay(tmp_path, 3) as shown:
         now.monotonic = lambda: 60
-        shown.refresh()
-        shown.refresh()
+        shown.refresh(states)
+        shown.refresh(states)
     text = capsys.readouterr().err
     bars = re.findall(r"td3-\S+…x+-seed(\d) .* 6,000,000/10,000,000 +return -1234.5", text)
     assert set(bars) == {"1", "2"}

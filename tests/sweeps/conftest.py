@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from rl_runner.sweeps import driver_process as process
+from rl_runner.sweeps import driver_process
 from tests.sweeps.live_sweep import add_envs
 
 
@@ -17,4 +17,4 @@ def sweep_envs(workdir):
 @pytest.fixture
 def idle_driver(monkeypatch):
     """For sweeps that start no job, which need not pay for the driver's imports."""
-    monkeypatch.setattr(process, "python_command", lambda *names: [sys.executable, "-c", ""])
+    monkeypatch.setattr(driver_process, "python_command", lambda *names: [sys.executable, "-c", ""])

@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 import gymnasium as gym
+import joblib
 import numpy as np
 import torch
 
@@ -46,7 +47,7 @@ class Gated(gym.Env):
 
     def go_wrong(self):
         if self.fault == "print":
-            print("chatter of the env")
+            print("chatter of the env, whose loky is", joblib.parallel.BACKENDS["loky"].__name__)
         elif self.fault == "raise":
             raise RuntimeError("the floor gave way")
         elif self.fault == "sys_exit":

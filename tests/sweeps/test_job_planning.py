@@ -6,8 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from rl_runner.cli import hydra_launchers as launchers
-from rl_runner.cli import sweep_command as sweep
+from rl_runner.sweeps import launcher, slurm, sweep
 from rl_runner.sweeps.following import Outcome
 
 pytestmark = pytest.mark.usefixtures("idle_driver")
@@ -20,16 +19,17 @@ def order_of(cli, monkeypatch):
     """What the launcher would be told to do."""
     orders = []
 
-    def supervise(driver, order, total):
-        orders.append(order)
-        return Outcome(total, total, None, None)
+    def follow(driver, order, observer):
+        jobs = list(map(order.task.channel.job, range(order.jobs)))
+        orders.append(SimpleNamespace(jobs=jobs, overrides=order.launcher.overrides))
+        return Outcome(order.jobs, order.jobs)
 
     def run(line):
         outcome = cli.small(line)
         assert outcome.status == 0, outcome.stderr
         return orders.pop()
 
-    monkeypatch.setattr(sweep, "supervise", supervise)
+    monkeypatch.setattr(sweep, "follow", follow)
     return run
 
 
@@ -103,9 +103,9 @@ def test_as_many_jobs_run_as_cores_and_memory_allow(
     order_of, monkeypatch, cores, gigabytes, line, n_jobs
 ):
     memory = SimpleNamespace(available=gigabytes * 1e9)
-    monkeypatch.setattr(launchers, "available_cores", lambda: cores)
-    monkeypatch.setattr(launchers, "memory_limit", lambda: 1e12)
-    monkeypatch.setattr(launchers.psutil, "virtual_memory", lambda: memory)
+    monkeypatch.setattr(launcher, "available_cores", lambda: cores)
+    monkeypatch.setattr(launcher, "memory_limit", lambda: 1e12)
+    monkeypatch.setattr(launcher.psutil, "virtual_memory", lambda: memory)
     assert settings_of(order_of(f"{PAIR} 'seed=range(9)' {line}"))["n_jobs"] == n_jobs
 
 
@@ -123,9 +123,9 @@ def test_slurm_jobs_ask_for_what_they_need_and_resuming_remembers_the_launcher(o
 
 def test_only_jobs_that_this_launch_gave_to_slurm_are_cancelled(workdir, monkeypatch):
     commands = []
-    monkeypatch.setattr(launchers, "_output_of", lambda *command: commands.append(command))
+    monkeypatch.setattr(slurm, "_output_of", lambda *command: commands.append(command))
     (workdir / ".submitit" / "7_0").mkdir(parents=True)
-    queues = [launchers.SlurmQueue(workdir, is_used) for is_used in (True, False)]
+    queues = [slurm.SlurmQueue(workdir, is_used) for is_used in (True, False)]
     for name in ("12_0", "12_1"):
         (workdir / ".submitit" / name).mkdir()
     for queue in queues:

@@ -76,7 +76,7 @@ def test_failures_show_at_once_and_in_their_folders_and_spare_the_rest(workdir):
         assert reason in (runs[fault].path / "run.log").read_text()
         assert f"{runs[fault].path.name}: FAILED" in outcome.stderr
     assert "go_wrong" in (runs["segfault"].path / "run.log").read_text()
-    assert "chatter" in (runs["print"].path / "run.log").read_text()
+    assert "whose loky is LokyBackend" in (runs["print"].path / "run.log").read_text()
     for run in (runs["print"], runs["none"]):  # they ran side by side
         assert run.record["status"] == "finished"
         assert set(run.values("info_threads")) == {1}

@@ -1,0 +1,42 @@
+"""Every use of Hydra's private names, each with its reason. Look here when a new Hydra breaks.
+
+`@hydra.main`, the public way in, makes folders before a config is checked, exits by itself, and
+takes no flag or file of ours.
+"""
+
+from typing import Any
+
+# A launcher runs the user's hydra.callbacks only if it is handed this.
+from hydra._internal.callbacks import Callbacks
+
+# Launchers compose each job again through the loader, so ours has to be one of these.
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+
+# Its order of combinations is the one that Hydra's users know.
+from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
+
+# It serves --cfg, --info and shell completion, and runs a sweeper plugin.
+from hydra._internal.hydra import Hydra
+
+# Hydra's own flags, and the search path in which its plugins' configs are found.
+from hydra._internal.utils import create_config_search_path, get_args_parser
+
+__all__ = [
+    "BasicSweeper",
+    "Callbacks",
+    "ConfigLoaderImpl",
+    "Hydra",
+    "create_config_search_path",
+    "get_args_parser",
+    "give_backend",
+]
+
+
+def give_backend(joblib_launcher: Any, backend: Any) -> None:
+    """The launcher has no setting for this: it writes `loky` into the arguments that it keeps."""
+
+    class WithOurBackend(dict[str, Any]):
+        def __setitem__(self, key: str, value: Any) -> None:
+            super().__setitem__(key, backend if key == "backend" else value)
+
+    joblib_launcher.joblib = WithOurBackend(joblib_launcher.joblib)

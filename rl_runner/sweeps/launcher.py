@@ -1,0 +1,80 @@
+"""What a sweep asks of whatever starts its jobs."""
+
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+import psutil
+
+from rl_runner.sweeps.job import Channel, Job
+from rl_runner.system.machine import available_cores, memory_limit
+
+if TYPE_CHECKING:
+    from rl_runner.experiment.planning import Plan
+
+_BYTES_OF_A_PROCESS = 500e6
+
+
+class Needs(NamedTuple):
+    """Those of a sweep's most demanding job."""
+
+    cores: int
+    memory: float
+    gpu: bool
+
+    @classmethod
+    def of(cls, plans: Iterable["Plan"], jobs: Iterable[Job]) -> "Needs":
+        sizes = [(int(p.config.threads), p.config.env_workers, p.memory) for p in plans]
+        return cls(
+            max(max(threads, workers) for threads, workers, _ in sizes),
+            max(memory + _BYTES_OF_A_PROCESS * (1 + workers) for _, workers, memory in sizes),
+            any(job.config.device.startswith("cuda") for job in jobs),
+        )
+
+    def jobs_at_once(self) -> int:
+        """On this machine."""
+        room = min(psutil.virtual_memory().available, memory_limit())
+        return max(min(available_cores() // self.cores, int(room // self.memory)), 1)
+
+
+@dataclass(frozen=True)
+class Task:
+    """What a launcher calls for each job. It is small, since a cluster stores a copy a job."""
+
+    channel: Channel
+    is_requeued: bool
+    command: list[str]
+
+    def run(self, job: Job | None) -> float:
+        """The job's last evaluation return, or NaN."""
+        from rl_runner.sweeps.execution import run_job  # a driver that only submits needs no torch
+
+        sys.orig_argv = self.command  # which run.json records
+        return float("nan") if job is None else run_job(job, self.channel, self.is_requeued)
+
+
+class Launcher(Protocol):
+    """It is pickled into the driver process, where `launch` is called."""
+
+    @property
+    def is_on_cluster(self) -> bool:
+        """Its jobs run on other machines, under Slurm, and outlive this process."""
+
+    @property
+    def requeues(self) -> bool:
+        """It starts a job again that a signal has stopped."""
+
+    @property
+    def trials(self) -> int | None:
+        """How many jobs it chooses itself, if it is a tuner. The sweep's then are only checked."""
+
+    @property
+    def record(self) -> list[str]:
+        """What sweep.json keeps, to make this launcher again."""
+
+    def fitted_to(self, folder: Path, needs: Needs) -> "Launcher": ...
+
+    def launch(self, task: Task, count: int) -> None:
+        """Call `task.run(task.channel.job(n))` for each n below `count`, and wait for them."""

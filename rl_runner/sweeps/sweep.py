@@ -1,0 +1,84 @@
+"""A sweep: its jobs are checked and placed in a folder, and then run."""
+
+import secrets
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rl_runner.errors import InputError
+from rl_runner.storage.folder import RunFolder, make_folder, make_unique_folder
+from rl_runner.storage.manifest import Manifest, read_manifest
+from rl_runner.sweeps.driver import Order
+from rl_runner.sweeps.driver_process import DriverProcess
+from rl_runner.sweeps.following import Observer, Outcome, follow
+from rl_runner.sweeps.job import Channel, Job
+from rl_runner.sweeps.launcher import Launcher, Needs, Task
+from rl_runner.sweeps.roster import Roster, placed_jobs, resumed_jobs
+
+
+@dataclass(frozen=True)
+class Sweep:
+    folder: Path
+    roster: Roster
+    launcher: Launcher
+
+    @classmethod
+    def of_jobs(cls, jobs: list[Job], folder: Path | None, launcher: Launcher) -> "Sweep":
+        """`folder` may hold some of them already. Without one, it is a new one in `output_dir`."""
+        manifest = Manifest() if folder is None else _manifest_to_add_to(folder, launcher)
+        roster = _checked(placed_jobs(jobs, folder, manifest), manifest, launcher)
+        if folder is None:
+            folder = make_unique_folder(jobs[0].config.output_dir, "sweep")
+            roster.pending = [job.within(folder) for job in roster.pending]
+        return cls(make_folder(folder, "run_dir"), roster, launcher)
+
+    @classmethod
+    def resumed(
+        cls, folder: Path, changes: dict[str, Any], seeds: list[Any], launcher: Launcher
+    ) -> "Sweep":
+        """The folder's jobs under `changes`, and each of its variants on `seeds` too."""
+        manifest = read_manifest(folder) or Manifest()
+        roster = _checked(resumed_jobs(folder, manifest, changes, seeds), manifest, launcher)
+        return cls(make_folder(folder, "run_dir"), roster, launcher)
+
+    @property
+    def size(self) -> int:
+        """How many jobs it has to run."""
+        return len(self.roster.pending) if self.launcher.trials is None else self.launcher.trials
+
+    def run(self, driver: DriverProcess, observe: Callable[["Sweep"], Observer]) -> Outcome:
+        """`observe` is called once the folder is ours."""
+        roster, is_tuned = self.roster, self.launcher.trials is not None
+        with RunFolder(self.folder).lock():
+            if not is_tuned:
+                roster.manifest.launcher = self.launcher.record
+                roster.manifest.write(self.folder)
+            observer = observe(self)
+            if not roster.pending:
+                driver.kill()
+                return Outcome()
+            channel, jobs = Channel(self.folder, secrets.token_hex(4)), roster.pending
+            channel.clear()
+            channel.submit([] if is_tuned else jobs)
+            launcher = self.launcher.fitted_to(self.folder, Needs.of(roster.plans.values(), jobs))
+            task = Task(channel, launcher.requeues, sys.orig_argv)
+            return follow(driver, Order(launcher, task, len(jobs)), observer)
+
+
+def _checked(jobs: list[Job], manifest: Manifest, launcher: Launcher) -> Roster:
+    roster = Roster(manifest)
+    for job in jobs:
+        roster.admit(job, runs_here=not launcher.is_on_cluster)
+    if not (roster.pending or roster.finished):
+        raise InputError("\n".join(["No job of this sweep can run.", *list(roster.skipped)[:4]]))
+    return roster
+
+
+def _manifest_to_add_to(folder: Path, launcher: Launcher) -> Manifest:
+    if RunFolder(folder).holds_files_of_a_run():
+        raise InputError(f"{folder} holds a single run, not a sweep. Choose another run_dir.")
+    if launcher.trials is not None and any(folder.glob("*/run.json")):
+        raise InputError(f"{folder} holds runs, and a tuner cannot go on. Choose another run_dir.")
+    return read_manifest(folder) or Manifest()
