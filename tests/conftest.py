@@ -1,5 +1,6 @@
 """The program as a user meets it: an empty folder, a command line, and the files of a run."""
 
+import gc
 import json
 import logging
 import os
@@ -15,9 +16,15 @@ import pytest
 import torch
 import yaml
 
+from rl_runner import registry
 from rl_runner.cli.main import main
 
+SHIPPED_ALGORITHMS = dict(registry._SPECS)
 SMALL_BUDGET = "total_timesteps=40 eval_interval=0 eval_episodes=1 eval_max_steps=20"
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection walks all that torch and the test modules have made
 
 
 class RunFiles:
@@ -81,7 +88,9 @@ class CommandLine:
 
     def __call__(self, line="", *words):
         self.capsys.readouterr()
-        status = main([*shlex.split(line), *words])
+        with pytest.MonkeyPatch.context() as patch:  # a user's command starts in a new process
+            patch.setattr(registry, "_SPECS", dict(SHIPPED_ALGORITHMS))
+            status = main([*shlex.split(line), *words])
         return Outcome(status, *self.capsys.readouterr())
 
     def small(self, line, *words):

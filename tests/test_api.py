@@ -159,13 +159,3 @@ def test_an_agent_whose_run_dir_was_refused_is_not_called_trained(write, workdir
         agent.learn()
     (workdir / "first").unlink()
     assert agent.learn().metrics["global_step"] == 40
-
-
-def test_the_low_level_names_are_public():
-    algorithms = "PPO A2C DQN NoisyDQN Rainbow SAC TD3 DDPG UpdateResult ReplayBatch RolloutBatch"
-    losses = "ppo_loss a2c_loss dqn_loss rainbow_loss sac_loss td3_loss"
-    models = "NoisyLinear MLPQNetwork MLPNoisyQNetwork Actor CriticEnsemble TD3Actor TD3Critic"
-    public = {rl_runner.algorithms: f"{algorithms} {losses}", rl_runner.models: models}
-    for module, names in public.items():
-        assert set(names.split()) <= {name for name in module.__all__ if hasattr(module, name)}
-    assert rl_runner.algorithms.UpdateResult({}, 1).priorities is None

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import pytest
 import torch
 
-from rl_runner import InputError, TrainConfig, algorithms, load, registry, train
+from rl_runner import InputError, TrainConfig, algorithms, load, load_config, registry, train
 from rl_runner.registry import (
     AlgorithmSpec,
     get_algorithm_spec,
@@ -55,11 +55,12 @@ def test_the_users_algorithm_trains_and_loads():
 
 
 @pytest.mark.usefixtures("marked")
-def test_the_command_line_runs_it_and_checks_its_settings(cli, write):
-    write("mine/algo/marked.yaml", "name: marked\nmark: 3\nlearning_starts: 10")
-    line = "--config-dir mine algo=marked env=cartpole"
-    assert cli.train(line).values("mark") == [3]
-    assert "algo.mark must be a number" in cli.refusal(f"{line} algo.mark=high")
+def test_its_settings_come_from_files_and_overrides_and_are_checked(write):
+    write("mine/algo/marked.yaml", "name: marked\nmark: 3")
+    line = ["--config-dir", "mine", "algo=marked", "env=cartpole"]
+    assert load_config(*line).algo_kwargs["mark"] == 3
+    with pytest.raises(InputError, match=r"algo\.mark must be a number"):
+        load_config(*line, "algo.mark=high")
 
 
 @pytest.mark.usefixtures("marked")

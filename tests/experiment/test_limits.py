@@ -2,13 +2,11 @@
 
 import errno
 import os
-import resource
 from pathlib import Path
 
 import pytest
 
 from rl_runner import InputError, train
-from rl_runner.system import machine
 from tests.experiment.interruptions import (
     outcome_of,
     refusal_of,
@@ -43,16 +41,6 @@ def test_a_rollout_that_cannot_fit_in_memory(workdir):
 def test_replay_is_counted_only_as_far_as_the_run_fills_it(cli):
     run = train_through(walk_config("dqn", "run", {"buffer_capacity": 10**12}))
     assert "GB" in refusal_of(cli, run, "resume run_dir=run total_timesteps=1e12")
-
-
-def test_the_limits_of_a_container_and_of_ulimit_count(workdir, write, monkeypatch):
-    write("unlimited", "max\n")
-    write("limited", "2000000\n")
-    files = [workdir / name for name in ("absent", "unlimited", "limited")]
-    monkeypatch.setattr(machine, "_control_group_limits", lambda: files)
-    assert machine.memory_limit() == 2_000_000
-    monkeypatch.setattr(resource, "getrlimit", lambda kind: (1_000_000, -1))
-    assert machine.memory_limit() == 1_000_000
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,6 @@
-"""Writes the interrupted runs in format_1/: `python -m tests.storage.make_fixtures`.
+"""Writes interrupted runs in today's format: `python -m tests.promises.make_fixtures`.
 
-They stand for what users have on disk, so a folder that is there is never written again: this
-adds those of new algorithms. A new format gets a folder of its own beside them.
+They stand for what users have on disk, so a folder that is there is never written again.
 """
 
 import json
@@ -44,7 +43,7 @@ def make(target, algo, overrides):
         run = train_until(walk_config(algo, scratch, num_envs=2, **overrides), STOP)
         shutil.copytree(scratch, target, ignore=shutil.ignore_patterns("tensorboard", ".lock"))
         record = run.record | {
-            "command": "python -m tests.storage.make_fixtures",
+            "command": "python -m tests.promises.make_fixtures",
             "git_commit": None,
         }
         log = (run.path / "run.log").read_text().replace(scratch, target.name)

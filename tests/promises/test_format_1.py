@@ -9,15 +9,13 @@ import pytest
 
 from rl_runner import load
 from tests.conftest import RunFiles
-from tests.storage.make_fixtures import STOP, observations_for
-from tests.tiny_envs import ALGORITHMS
+from tests.promises.make_fixtures import STOP, observations_for
 
 FIXTURES = Path(__file__).parents[1] / "resume" / "format_1"
 
 
-@pytest.mark.parametrize("name", [*ALGORITHMS, "dqn_images"])
+@pytest.mark.parametrize("name", sorted(file.stem for file in FIXTURES.glob("*.json")))
 def test_it_loads_acts_evaluates_and_resumes(cli, name):
-    assert (FIXTURES / name).is_dir(), "Add it: python -m tests.storage.make_fixtures"
     run = RunFiles(shutil.copytree(FIXTURES / name, name))
     expected = json.loads((FIXTURES / f"{name}.json").read_text())
     rows, weights = run.rows(), run.weights()

@@ -5,7 +5,7 @@ import json
 import pytest
 import torch
 
-from rl_runner import load
+from rl_runner import Callback, load
 from tests.training.watching import clock_agent, series, watch, weights
 
 
@@ -58,6 +58,13 @@ def test_hooks_are_told_what_the_run_records(algo, tmp_path):
         assert progress.total_gradient_steps == gradient_steps
         assert (progress.total_timesteps, progress.run_dir) == (160, seen.result.run_dir)
     assert gradient_steps == seen.result.metrics["total_gradient_steps"] > 0
+    name, loss = next(iter(diary.results("update_end")[-1].metrics.items()))
+    assert float(loss) == seen.result.metrics[name]
+    alone = clock_agent(algo, tmp_path)
+    alone.learn([Callback()])
+    assert weights(alone.algorithm.policy).equal(
+        weights(load(seen.result.run_dir).algorithm.policy)
+    )
 
 
 @pytest.mark.parametrize(
@@ -73,6 +80,7 @@ def test_a_stopped_run_is_evaluated_and_saved(algo, stop_at, tmp_path):
     assert (result.metrics["global_step"], result.metrics["eval_return_mean"]) == (step, 3)
     record = json.loads((result.run_dir / "run.json").read_text())
     assert (record["status"], record["global_step"]) == ("finished", step)
+    assert record["reason"] == "seen enough"
     assert "seen enough" in (result.run_dir / "run.log").read_text()
     saved = load(result.checkpoint_path)
     assert torch.equal(weights(saved.algorithm.policy), weights(agent.algorithm.policy))
@@ -85,3 +93,14 @@ def test_a_callback_needs_only_the_hooks_that_it_uses(tmp_path):
 
     ends = Ends()
     assert [clock_agent("a2c", tmp_path).learn([ends])] == ends
+
+
+def test_an_error_in_a_callback_reaches_the_caller_and_fails_the_run(tmp_path, run_files):
+    class Faulty(Callback):
+        def on_eval_end(self, progress, result):
+            raise KeyError("no such metric")
+
+    with pytest.raises(KeyError, match="no such metric"):
+        clock_agent("a2c", tmp_path).learn([Faulty()])
+    (folder,) = tmp_path.iterdir()
+    assert run_files(folder).record["status"] == "failed"

@@ -1,0 +1,31 @@
+"""Before a run, its config is resolved once and each env is looked at once."""
+
+from collections import Counter
+
+import pytest
+
+from rl_runner import TrainConfig
+from rl_runner.config.settings import Settings
+from rl_runner.experiment.planning import make_plan
+from tests.resume.envs import Walk
+
+
+@pytest.mark.parametrize(
+    ("evaluation", "roles"),
+    [({}, ["training"]), ({"role": "evaluation"}, ["training", "evaluation"])],
+)
+def test_a_plan_does_nothing_twice(monkeypatch, evaluation, roles):
+    env_kwargs = {"evaluation": evaluation}
+    config = TrainConfig(
+        algo="dqn", env_id="tests.resume.envs:Walk", env_kwargs=env_kwargs, compile=False
+    )
+    built, closed, check = Counter(), [], Settings.__post_init__
+    monkeypatch.setattr(Walk, "close", lambda env: closed.append(env.role))
+    monkeypatch.setattr(
+        Settings, "__post_init__", lambda self: (built.update([type(self).__name__]), check(self))
+    )
+    plan = make_plan(config)
+    assert built == {"TrainConfig": 1, "DQNSettings": 1}
+    assert closed == roles
+    assert plan.settings.to_mapping() == plan.config.algo_kwargs
+    assert plan.env.actions.counts == (3,)
