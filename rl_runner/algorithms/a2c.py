@@ -42,7 +42,7 @@ class A2C(OnPolicyAlgorithm[A2CSettings]):
 
     def build_optimizer(self) -> RMSprop:
         return RMSprop(
-            self.model.parameters(),
+            self.model,
             self.learning_rate,
             self.settings.max_grad_norm,
             like_tensorflow=self.settings.rmsprop == "tensorflow",

@@ -1,6 +1,7 @@
 """What every algorithm shares: its common settings, its policy, its clock and its saved state."""
 
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import wraps
 from itertools import pairwise
@@ -10,6 +11,7 @@ import torch
 from gymnasium import Space
 from torch import Tensor
 
+from rl_runner.algorithms.saved_state import has_state, is_plain, loaded, state_of
 from rl_runner.config.settings import Settings, setting
 from rl_runner.core.randomness import Stream, seeded_globals
 from rl_runner.core.tensors import Observations
@@ -18,8 +20,6 @@ from rl_runner.models.mlp import Activation
 from rl_runner.models.policy import ActingNetwork, Policy
 from rl_runner.models.preprocessing import Preprocessor
 from rl_runner.spaces import ActionKind, ActionLayout, ObservationLayout
-
-_CLOCKS = ("env_steps", "gradient_steps", "furthest_progress")
 
 Metrics = dict[str, Tensor]
 Schedule = Literal["constant", "linear"]
@@ -127,13 +127,26 @@ class Algorithm(Generic[SettingsT]):
         )
         with seeded_globals(seed, "initialisation"):
             network = self.build()
-        self.policy = Policy(self.preprocessor, network, self.action_layout).to(self.device)
-        self._decoder = self.policy.decoder
+        self._policy = Policy(self.preprocessor, network, self.action_layout).to(self.device)
+        self._decoder = self._policy.decoder
+        self._acting_attribute = next((n for n, v in vars(self).items() if v is network), "")
+
+    @property
+    def policy(self) -> Policy:
+        """With the network that acts now, which a subclass may have replaced."""
+        network = getattr(self, self._acting_attribute, None)
+        if network is not None and network is not self._policy.network:
+            self._policy.network = network
+        return self._policy
 
     @property
     def exploration_noise(self) -> Stream:
         """`acting_noise`, for subclasses that were written against this name."""
         return self.acting_noise
+
+    @exploration_noise.setter
+    def exploration_noise(self, stream: Stream) -> None:
+        self.acting_noise = stream
 
     def build(self) -> ActingNetwork:
         """Make the networks and optimisers, as attributes, and return the network that acts."""
@@ -183,33 +196,23 @@ class Algorithm(Generic[SettingsT]):
         return self._decoder(actions)
 
     def state_dict(self) -> dict[str, Any]:
-        """The counters, and every public attribute that is a tensor or has a `state_dict`."""
-        parts = {
-            name: part.detach() if isinstance(part, Tensor) else part.state_dict()
-            for name, part in self._stateful_parts().items()
-        }
-        return {name: getattr(self, name) for name in _CLOCKS} | parts
+        """Every public attribute that is plain data or has state, in lists and dicts too."""
+        public = {name: part for name, part in vars(self).items() if not name.startswith("_")}
+        plain = {n: part for n, part in public.items() if n != "backend" and is_plain(part)}
+        parts = {name: state_of(part) for name, part in public.items() if has_state(part)}
+        return {"_plain": deepcopy(plain), **parts}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """A part that is newer than `state` stays as it was built."""
-        for name in _CLOCKS:
-            setattr(self, name, state[name])
-        for name, part in self._stateful_parts().items():
-            if name not in state:
-                continue
-            if isinstance(part, Tensor):
-                part.detach().copy_(state[name])
-            else:
-                part.load_state_dict(state[name])
-
-    def _stateful_parts(self) -> dict[str, Any]:
-        return {
-            name: part
-            for name, part in vars(self).items()
-            if not name.startswith("_")
-            and part is not self.policy  # made of the other parts
-            and (isinstance(part, Tensor) or hasattr(part, "state_dict"))
-        }
+        if missing := self.state_dict().keys() - state.keys():
+            raise KeyError(", ".join(sorted(missing)))
+        for name, saved in state["_plain"].items():
+            if is_plain(getattr(self, name, None)):
+                setattr(self, name, deepcopy(saved))
+        for name, saved in state.items():
+            if not name.startswith("_"):
+                part = loaded(getattr(self, name, None), saved, self.device)
+                if part is not None:
+                    setattr(self, name, part)
 
 
 def crossings(interval: int, before: int, after: int) -> int:

@@ -1,6 +1,7 @@
 """DQN: Mnih et al. (2015), "Human-level control through deep reinforcement learning"."""
 
 from dataclasses import dataclass
+from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -49,8 +50,11 @@ def _values_of(actions: Tensor, q_values: Tensor) -> Tensor:
     return q_values.gather(1, actions.unsqueeze(1)).squeeze(1)
 
 
-class DQN(QLearning[DQNSettings]):
-    settings_class = DQNSettings
+SettingsT = TypeVar("SettingsT", bound=DQNSettings)
+
+
+class DQN(QLearning[SettingsT]):
+    settings_class: type = DQNSettings
 
     def build(self) -> MLPQNetwork:
         self.epsilon = self.scalar(self.epsilon_at(0.0))

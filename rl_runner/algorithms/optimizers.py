@@ -1,68 +1,129 @@
-"""Optimisers over one flat vector of weights: a step is a few calls, whatever the network.
+"""Optimisers whose step is a few calls, whatever the network.
 
 torch.optim is left alone because its first use costs seconds of imports, and its step has
 Python control flow that cannot be traced.
 """
 
 from collections.abc import Iterable
+from itertools import accumulate
+from operator import is_
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from rl_runner.core.torch_internals import adam_step
+from rl_runner.errors import RunError
+from rl_runner.models.modules import holds_foreign_code, parameters_in
+
+Gradients = list[Tensor | None]
+"""One for each parameter: None if it is frozen, and zeros if the loss does not depend on it."""
 
 
 class Optimizer:
-    """Makes `parameters` views of its own vector, so they must be on their device already."""
+    """Given a module, it follows parameters that are replaced there. They must be on their device.
+
+    Its moments are flat vectors. Our own networks' weights are views of one too, which saves two
+    copies a step, but any parameter may leave that vector at any time.
+    """
 
     def __init__(
-        self, parameters: Iterable[Tensor], learning_rate: Tensor, max_grad_norm: float | None
+        self,
+        parameters: nn.Module | Iterable[Tensor],
+        learning_rate: Tensor | float,
+        max_grad_norm: float | None,
     ) -> None:
-        self.parameters = tuple(parameter for parameter in parameters if parameter.requires_grad)
-        self.weights = torch.cat([parameter.detach().flatten() for parameter in self.parameters])
-        for parameter, view in zip(self.parameters, self.split(self.weights), strict=True):
-            parameter.data = view
-        self.learning_rate = learning_rate
+        self.module = parameters if isinstance(parameters, nn.Module) else None
+        named = dict(self.module.named_parameters() if self.module is not None else ())
+        given = named.values() if isinstance(parameters, nn.Module) else parameters
+        self.names, self.parameters = list(named), list({id(p): p for p in given}.values())
+        self._held = [] if self.module is None else parameters_in(self.module)
+        self.weights = _joined(self.parameters)
+        sizes = [_real(parameter).numel() for parameter in self.parameters]
+        self._offsets = list(accumulate(sizes, initial=0))
+        if self.module is not None and not holds_foreign_code(self.module):
+            for parameter, view in zip(self.parameters, self.split(self.weights), strict=True):
+                parameter.data = view
+        self.learning_rate = torch.as_tensor(learning_rate, device=self.weights.device)
         self.max_grad_norm = max_grad_norm
         self.state: dict[str, Tensor] = {}
-        self._one = self.weights.new_ones(())
 
     def minimize(self, loss: Tensor) -> None:
         """Take one step down the gradient of `loss`, a single number."""
-        raise NotImplementedError
-
-    def gradients(self, loss: Tensor) -> list[Tensor]:
-        found = torch.autograd.grad(loss, self.parameters, allow_unused=True)
-        pairs = zip(found, self.parameters, strict=True)
-        return [torch.zeros_like(p) if gradient is None else gradient for gradient, p in pairs]
-
-    def flat_gradient(self, loss: Tensor) -> Tensor:
-        """All gradients as one vector, within `max_grad_norm`."""
-        gradient = torch.cat([part.flatten() for part in self.gradients(loss)])
-        if self.max_grad_norm is None:
-            return gradient
-        norm = gradient.dot(gradient).sqrt()
-        return gradient * (self.max_grad_norm / (norm + 1e-6)).clamp(max=1.0)
+        gradients = self._gradients(loss)
+        if any(gradient is not None for gradient in gradients):
+            self._apply(gradients)
 
     def split(self, vector: Tensor) -> list[Tensor]:
         """Views of `vector` in the parameters' shapes."""
-        parts = vector.split([parameter.numel() for parameter in self.parameters])
-        pairs = zip(parts, self.parameters, strict=True)
-        return [part.as_strided(p.shape, p.contiguous().stride()) for part, p in pairs]
+        return [
+            vector.as_strided(real.shape, real.contiguous().stride(), offset)
+            for real, offset in zip(map(_real, self.parameters), self._offsets, strict=False)
+        ]
 
     def state_dict(self) -> dict[str, Tensor]:
         return dict(self.state)
 
     def load_state_dict(self, state: dict[str, Tensor]) -> None:
         for name, tensor in self.state.items():
-            tensor.copy_(state[name])
+            if state[name].shape == tensor.shape:
+                tensor.copy_(state[name])
+            else:  # format 1 kept no moments for frozen parameters
+                learns = [p.new_full(p.shape, p.requires_grad) for p in self.parameters]
+                tensor[_joined(learns).bool()] = state[name].to(tensor.device)
+
+    def _step(self, weights: Tensor, gradient: Tensor) -> None:
+        """Change `weights` in place. Both are flat."""
+        raise NotImplementedError
+
+    def _apply(self, gradients: Gradients) -> None:
+        pairs = list(zip(self.parameters, gradients, strict=True))
+        gradient = _joined([torch.zeros_like(p) if g is None else g for p, g in pairs])
+        if self.max_grad_norm is not None:
+            norm = gradient.dot(gradient).sqrt()
+            gradient = gradient * (self.max_grad_norm / (norm + 1e-6)).clamp(max=1.0)
+        if self._all_lie_in_weights() and not any(g is None for g in gradients):
+            return self._step(self.weights, gradient)
+        self._step(weights := _joined(self.parameters), gradient)
+        for (parameter, own), stepped in zip(pairs, self.split(weights), strict=True):
+            if own is not None:
+                _real(parameter.detach()).copy_(stepped)
+
+    def _all_lie_in_weights(self) -> bool:
+        storage = self.weights.untyped_storage()
+        return all(
+            parameter.untyped_storage() is storage and parameter.storage_offset() == offset
+            for parameter, offset in zip(self.parameters, self._offsets, strict=False)
+        )
+
+    def _gradients(self, loss: Tensor) -> Gradients:
+        if self.module is not None:
+            self._follow(self.module)
+        learning = [parameter for parameter in self.parameters if parameter.requires_grad]
+        if not (learning and loss.requires_grad):
+            return [None] * len(self.parameters)
+        found = iter(torch.autograd.grad(loss, learning, materialize_grads=True))
+        return [next(found) if p.requires_grad else None for p in self.parameters]
+
+    def _follow(self, module: nn.Module) -> None:
+        """Take up each parameter that now has the name of one of ours."""
+        held = parameters_in(module)
+        if len(held) == len(self._held) and all(map(is_, held, self._held)):
+            return
+        named = dict(module.named_parameters())
+        ours = set(map(id, self.parameters))
+        for index, (name, old) in enumerate(zip(self.names, self.parameters, strict=True)):
+            new = named.get(name, old)
+            if new.shape != old.shape:
+                raise RunError(f"{name} has changed its shape, so it needs a new optimiser")
+            self.parameters[index] = old if id(new) in ours else new
+        self._held = held
 
 
 class Adam(Optimizer):
     def __init__(
         self,
-        parameters: Iterable[Tensor],
-        learning_rate: Tensor,
+        parameters: nn.Module | Iterable[Tensor],
+        learning_rate: Tensor | float,
         max_grad_norm: float | None = None,
         eps: float = 1e-8,
     ) -> None:
@@ -73,17 +134,27 @@ class Adam(Optimizer):
             "mean": torch.zeros_like(self.weights),
             "square": torch.zeros_like(self.weights),
         }
-        self._vectors = (self.weights, self.state["mean"], self.state["square"])
-        self._views = [self.split(vector) for vector in self._vectors]
+        self._one = self.weights.new_ones(())
+        self._moments = [self.split(self.state[name]) for name in ("mean", "square")]
 
-    def minimize(self, loss: Tensor) -> None:
-        if self.max_grad_norm is None:  # then the gradients need not be copied into one vector
-            self._step([gradient.contiguous() for gradient in self.gradients(loss)], *self._views)
+    def _apply(self, gradients: Gradients) -> None:
+        dtype, parameters = self.weights.dtype, self.parameters
+        parts = [
+            gradient.contiguous()
+            for gradient, parameter in zip(gradients, parameters, strict=True)
+            if gradient is not None and parameter.dtype == dtype and parameter.is_contiguous()
+        ]
+        if self.max_grad_norm is None and len(parts) == len(parameters):  # nothing need be joined
+            self._step_each(parameters, parts, *self._moments)
         else:
-            self._step([self.flat_gradient(loss)], *([vector] for vector in self._vectors))
+            super()._apply(gradients)
 
-    def _step(self, gradients: list[Tensor], *state: list[Tensor]) -> None:
-        weights, means, squares = state
+    def _step(self, weights: Tensor, gradient: Tensor) -> None:
+        self._step_each([weights], [gradient], [self.state["mean"]], [self.state["square"]])
+
+    @torch.no_grad()
+    def _step_each(self, weights: list[Tensor], *others: list[Tensor]) -> None:
+        gradients, means, squares = others
         steps = self.state["steps"].add_(self._one)
         adam_step(weights, gradients, means, squares, steps, self.learning_rate, self.eps)
 
@@ -93,8 +164,8 @@ class RMSprop(Optimizer):
 
     def __init__(
         self,
-        parameters: Iterable[Tensor],
-        learning_rate: Tensor,
+        parameters: nn.Module | Iterable[Tensor],
+        learning_rate: Tensor | float,
         max_grad_norm: float | None = None,
         like_tensorflow: bool = False,
     ) -> None:
@@ -102,8 +173,16 @@ class RMSprop(Optimizer):
         self.like_tensorflow = like_tensorflow
         self.state = {"square": torch.full_like(self.weights, float(like_tensorflow))}
 
-    def minimize(self, loss: Tensor) -> None:
-        gradient = self.flat_gradient(loss)
+    def _step(self, weights: Tensor, gradient: Tensor) -> None:
         square = self.state["square"].lerp_(gradient * gradient, 0.01)
         root = (square + 1e-5).sqrt() if self.like_tensorflow else square.sqrt() + 1e-5
-        self.weights.addcdiv_(gradient * self.learning_rate, root, value=-1)
+        weights.addcdiv_(gradient * self.learning_rate, root, value=-1)
+
+
+def _real(tensor: Tensor) -> Tensor:
+    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+
+
+@torch.no_grad()
+def _joined(tensors: list[Tensor]) -> Tensor:
+    return torch.cat([_real(tensor).flatten() for tensor in tensors])

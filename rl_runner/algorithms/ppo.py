@@ -68,7 +68,7 @@ class PPO(OnPolicyAlgorithm[PPOSettings]):
 
     def build_optimizer(self) -> Adam:
         limit = self.settings.max_grad_norm
-        return Adam(self.model.parameters(), self.learning_rate, limit, eps=1e-5)
+        return Adam(self.model, self.learning_rate, limit, eps=1e-5)
 
     def advance(self, env_steps: int, progress: float) -> None:
         super().advance(env_steps, progress)

@@ -19,7 +19,7 @@ from rl_runner.config.settings import setting
 from rl_runner.core.batches import Prioritization, ReplayBatch
 from rl_runner.models.encoders import make_encoder
 from rl_runner.models.q_networks import MLPQNetwork
-from rl_runner.models.targets import Polyak, frozen_copy
+from rl_runner.models.targets import frozen_copy, move_toward
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,9 +84,8 @@ class QLearning(OffPolicyAlgorithm[SettingsT]):
     def build(self) -> MLPQNetwork:
         self.network = self.build_network().to(self.device)
         self.target = frozen_copy(self.network)
-        self._polyak = Polyak(self.network, self.target)
         limit = self.settings.max_grad_norm
-        self.optimizer = Adam(self.network.parameters(), self.learning_rate, limit, self.adam_eps)
+        self.optimizer = Adam(self.network, self.learning_rate, limit, self.adam_eps)
         return self.network
 
     def build_network(self) -> MLPQNetwork:
@@ -133,4 +132,4 @@ class QLearning(OffPolicyAlgorithm[SettingsT]):
 
     @kernel
     def update_target(self) -> None:
-        self._polyak.step(self.settings.tau)
+        move_toward(self.target, self.network, self.settings.tau)

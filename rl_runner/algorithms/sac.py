@@ -86,8 +86,8 @@ class SAC(ContinuousAlgorithm[SACSettings]):
         self.actor = SquashedGaussianActor(self.build_actor_network(2 * size), size)
         self.critic = CriticEnsemble(self.build_critic_network())
         rate, limit = self.learning_rate, self.settings.max_grad_norm
-        self.actor_optimizer = Adam(self.actor.parameters(), rate, limit)
-        self.critic_optimizer = Adam(self.critic.parameters(), rate, limit)
+        self.actor_optimizer = Adam(self.actor, rate, limit)
+        self.critic_optimizer = Adam(self.critic, rate, limit)
         if self.settings.alpha == "auto":
             self.log_alpha = self.scalar(0.0).requires_grad_()
             self.alpha_optimizer = Adam([self.log_alpha], rate)

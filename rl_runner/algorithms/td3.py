@@ -126,8 +126,8 @@ class TD3(ContinuousAlgorithm[TD3Settings]):
         ).to(self.device)
         self.critic = critic_type(self.build_critic_network()).to(self.device)
         rate, limit = self.learning_rate, settings.max_grad_norm
-        self.actor_optimizer = Adam(self.actor.parameters(), rate, limit)
-        self.critic_optimizer = Adam(self.critic.parameters(), rate, limit)
+        self.actor_optimizer = Adam(self.actor, rate, limit)
+        self.critic_optimizer = Adam(self.critic, rate, limit)
         stream, size = self.acting_noise, self.action_layout.size
         self.action_noise = (
             OrnsteinUhlenbeckNoise(stream, size, settings.ou_theta, settings.ou_dt)

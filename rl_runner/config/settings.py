@@ -41,7 +41,7 @@ class Settings:
                 converted = plain_data(value, item.name.removesuffix("_kwargs"))
             else:
                 converted = convert(value, hint, rule)
-            if converted is MISSING:
+            if converted is MISSING or (isinstance(converted, str) and not converted):
                 expected = describe(hint, rule)
                 raise InputError(f"{self.prefix}{item.name} must be {expected}, not {value!r}.")
             object.__setattr__(self, item.name, converted)
@@ -78,6 +78,7 @@ def _checked_hints(settings: Any) -> dict[str, Any]:
         ):
             raise InputError(
                 f"{settings.__name__}.{name} is annotated {hint}, which cannot be checked. Use "
-                "bool, int, float, str, None or a Literal, or a union, tuple, list or dict of them."
+                "bool, int, float, str, Path, None or a Literal, or a union, tuple, list or dict "
+                "of them."
             )
     return hints

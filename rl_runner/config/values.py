@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import MISSING, dataclass
 from numbers import Integral, Real
+from pathlib import Path
 from typing import Any, Literal, Union, get_args, get_origin
 
 from rl_runner.errors import InputError
@@ -16,7 +17,13 @@ DEEPEST_NESTING = 20
 _UNIONS = (Union, types.UnionType)
 _LISTS = (tuple, list, Sequence)
 _MAPPINGS = (dict, Mapping)
-_NAMES = {bool: "true or false", str: "text", type(None): "null", object: "plain data"}
+_NAMES = {
+    bool: "true or false",
+    str: "text",
+    type(None): "null",
+    Path: "a path",
+    object: "plain data",
+}
 
 
 @dataclass(frozen=True)
@@ -88,7 +95,9 @@ def convert(value: Any, hint: Any, rule: Rule) -> Any:
         return _convert_number(value, kind, rule)
     if kind is str and isinstance(value, os.PathLike):
         return os.fspath(value)
-    return value if kind is object or (isinstance(value, kind) and value != "") else MISSING
+    if kind is Path and isinstance(value, str):
+        return Path(value)
+    return value if isinstance(value, kind) else MISSING
 
 
 def describe(hint: Any, rule: Rule) -> str:

@@ -3,7 +3,7 @@
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
 
@@ -47,5 +47,25 @@ def adam_step(
     )
 
 
-# The families of layers that act otherwise in training mode have no public base class.
-LAYERS_WITH_MODES = (torch.nn.modules.batchnorm._BatchNorm, torch.nn.modules.dropout._DropoutNd)
+GRADIENT_HOOKS = "_backward_hooks"
+"""The attribute of a tensor that `register_hook` fills. Nothing public lists such hooks."""
+
+
+# A module's public accessors take longer than the arithmetic of a small layer, so the three
+# functions below read its dicts.
+
+
+def children_of(module: nn.Module) -> dict[str, Any]:
+    return module._modules
+
+
+def tensors_of(module: nn.Module) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Its own parameters, and its own buffers."""
+    return module._parameters, module._buffers
+
+
+def parameters_if_unhooked(module: nn.Module) -> dict[str, Any] | None:
+    """None if a hook waits for the module to be called."""
+    if module._forward_hooks or module._forward_pre_hooks or module._backward_hooks:
+        return None
+    return module._parameters

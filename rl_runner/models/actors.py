@@ -8,9 +8,9 @@ from torch import Tensor, nn
 
 from rl_runner.core.randomness import Stream
 from rl_runner.core.tensors import Observations
-from rl_runner.core.torch_internals import LAYERS_WITH_MODES
-from rl_runner.models.policy import ActingNetwork, evaluating
-from rl_runner.models.targets import Polyak, frozen_copy
+from rl_runner.models.modules import evaluating, holds_foreign_code
+from rl_runner.models.policy import ActingNetwork
+from rl_runner.models.targets import frozen_copy, move_toward
 
 _LOG_STD_RANGE = (-20.0, 2.0)
 HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
@@ -23,16 +23,15 @@ class Actor(ActingNetwork):
         super().__init__()
         self.network = network
         self.target = frozen_copy(network) if has_target else None
-        self._polyak = None if self.target is None else Polyak(network, self.target)
-        self._has_modes = any(isinstance(layer, LAYERS_WITH_MODES) for layer in network.modules())
+        self._has_modes = holds_foreign_code(network)
 
     def act(self, observations: Observations, noise: Tensor | None = None) -> Tensor:
         """The deterministic actions, [batch, action_size]."""
         return self._outputs(self.network, observations).tanh()
 
     def update_target(self, tau: float) -> None:
-        if self._polyak is not None:
-            self._polyak.step(tau)
+        if self.target is not None:
+            move_toward(self.target, self.network, tau)
 
     def _outputs(self, network: nn.Module, observations: Observations) -> Tensor:
         """Dropout and batch statistics are for learning: not for acting, nor for targets."""

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from rl_runner.core.tensors import Observations
 from rl_runner.models.mlp import MLP
-from rl_runner.models.targets import Polyak, frozen_copy
+from rl_runner.models.targets import frozen_copy, move_toward
 
 
 class StackedCritics(nn.Module):
@@ -32,7 +32,6 @@ class CriticEnsemble(nn.Module):
         super().__init__()
         self.network = network
         self.target = frozen_copy(network)
-        self._polyak = Polyak(network, self.target)
 
     def forward(self, observations: Observations, actions: Tensor) -> Tensor:
         return self.network(observations, actions)
@@ -45,4 +44,4 @@ class CriticEnsemble(nn.Module):
         return self.target(observations, actions).amin(dim=0)
 
     def update_target(self, tau: float) -> None:
-        self._polyak.step(tau)
+        move_toward(self.target, self.network, tau)

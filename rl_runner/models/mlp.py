@@ -9,6 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from rl_runner.core.torch_internals import children_of, parameters_if_unhooked
+
 Activation = Literal["relu", "tanh", "elu", "silu"]
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -34,6 +36,15 @@ class Dense(nn.Module):
         self.weight = nn.Parameter(weight)
         self.bias = nn.Parameter(torch.empty(bias_shape).uniform_(-bound, bound))
 
+    def forward(self, inputs: Tensor, member: int | None = None) -> Tensor:
+        return _affine(inputs, self.weight, self.bias, member)
+
+
+def _affine(inputs: Tensor, weight: Tensor, bias: Tensor, member: int | None) -> Tensor:
+    if member is not None:
+        return torch.addmm(bias[member], inputs, weight[member])
+    return (torch.addmm if weight.ndim == 2 else torch.baddbmm)(bias, inputs, weight)
+
 
 class MLP(nn.Module):
     """Dense layers with an activation between them. `sizes` runs from input to output."""
@@ -46,24 +57,22 @@ class MLP(nn.Module):
         self.layers = nn.ModuleList(layers)
         self.activation = ACTIVATIONS[activation]
         self.stack = stack
-        # At these sizes, calling modules and looking up their parameters outweighs the arithmetic.
-        self.weights_and_biases = [(layer.weight, layer.bias) for layer in layers]
 
     def forward(self, inputs: Tensor, member: int | None = None) -> Tensor:
         """[batch, in] to [batch, out]. A stack gives [stack, batch, out], or only `member`."""
-        layers: Sequence[tuple[Tensor, Tensor]] = self.weights_and_biases
-        affine: Callable[..., Tensor] = torch.addmm
-        if member is not None:
-            layers = [(weight[member], bias[member]) for weight, bias in layers]
-        elif self.stack is not None:
-            affine, inputs = torch.baddbmm, inputs.expand(self.stack, -1, -1)
-        for weight, bias in layers[:-1]:
-            inputs = self.activation(affine(bias, inputs, weight))
-        weight, bias = layers[-1]
-        return affine(bias, inputs, weight)
+        if self.stack is not None and member is None:
+            inputs = inputs.expand(self.stack, -1, -1)
+        for index, layer in enumerate(children_of(children_of(self)["layers"]).values()):
+            inputs = self.activation(inputs) if index else inputs
+            # At these sizes, calling a module outweighs its arithmetic.
+            if type(layer) is Dense and (own := parameters_if_unhooked(layer)):
+                inputs = _affine(inputs, own["weight"], own["bias"], member)
+            else:  # a copy, since the activation works in place and a hook may keep the output
+                inputs = (layer(inputs) if member is None else layer(inputs, member)).clone()
+        return inputs
 
     def initialize_orthogonally(self, last_gain: float) -> None:
-        for weight, bias in self.weights_and_biases:
-            is_last = weight is self.weights_and_biases[-1][0]
-            nn.init.orthogonal_(weight, last_gain if is_last else math.sqrt(2))
-            nn.init.zeros_(bias)
+        layers = [layer for layer in self.layers if isinstance(layer, Dense)]
+        for layer in layers:
+            nn.init.orthogonal_(layer.weight, last_gain if layer is layers[-1] else math.sqrt(2))
+            nn.init.zeros_(layer.bias)

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from rl_runner.core.randomness import Stream
 from rl_runner.core.tensors import Observations, to_array, to_tensors
+from rl_runner.models.modules import evaluating
 from rl_runner.models.preprocessing import Preprocessor
 from rl_runner.spaces import ActionLayout
 
@@ -99,15 +100,3 @@ class Policy(nn.Module):
         """Evaluation mode, without gradients."""
         with evaluating(self), torch.no_grad():
             yield
-
-
-@contextmanager
-def evaluating(network: nn.Module) -> Iterator[None]:
-    """Evaluation mode, and afterwards each module's own mode again."""
-    modes = [(module, module.training) for module in network.modules()]
-    network.eval()
-    try:
-        yield
-    finally:
-        for module, training in modes:
-            module.training = training

@@ -4,7 +4,9 @@ from copy import deepcopy
 from typing import TypeVar
 
 import torch
-from torch import Tensor, nn
+from torch import nn
+
+from rl_runner.core.torch_internals import children_of, tensors_of
 
 M = TypeVar("M", bound=nn.Module)
 
@@ -13,19 +15,19 @@ def frozen_copy(network: M) -> M:
     return deepcopy(network).requires_grad_(False)
 
 
-class Polyak:
-    """Moves a target toward its network. Buffers, such as batch statistics, are copied."""
-
-    def __init__(self, network: nn.Module, target: nn.Module) -> None:
-        self.sources: list[Tensor] = list(network.parameters())
-        self.targets: list[Tensor] = list(target.parameters())
-        pairs = zip(network.modules(), target.modules(), strict=True)
-        self.with_buffers = [pair for pair in pairs if list(pair[0].buffers(recurse=False))]
-
-    @torch.no_grad()
-    def step(self, tau: float) -> None:
-        for trailing, leading in zip(self.targets, self.sources, strict=True):
-            trailing.lerp_(leading, tau)
-        for source, target in self.with_buffers:
-            for name, buffer in source.named_buffers(recurse=False):
-                target.get_buffer(name).copy_(buffer)
+@torch.no_grad()
+def move_toward(target: nn.Module, network: nn.Module, tau: float) -> None:
+    """Polyak averaging. Buffers, such as batch statistics, are copied."""
+    moved, pending = set(), [(target, network)]
+    while pending:
+        trailing, leading = pending.pop()
+        (parameters, buffers), (goals, statistics) = tensors_of(trailing), tensors_of(leading)
+        for name, parameter in parameters.items():
+            if parameter is not None and id(parameter) not in moved:  # a shared one moves once
+                moved.add(id(parameter))
+                parameter.lerp_(goals[name] if name in goals else getattr(leading, name), tau)
+        for name, buffer in buffers.items():
+            if buffer is not None:
+                buffer.copy_(statistics[name])
+        followed = children_of(leading)
+        pending += [(c, followed[n]) for n, c in children_of(trailing).items() if c is not None]

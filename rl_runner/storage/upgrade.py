@@ -26,6 +26,9 @@ class AddedKey(NamedTuple):
 
 ADDED_KEYS: list[AddedKey] = []
 
+RETIRED_PARTS = {"epsilon"}
+"""What old checkpoints hold and some algorithms no longer have. A subclass may still use it."""
+
 
 def upgraded_config(keys: Mapping[str, Any]) -> Stored:
     """A stored config, in the shape of config.yaml, with the keys that are newer than it."""
@@ -75,9 +78,9 @@ def _checkpoint_from_format_1(checkpoint: Stored) -> None:
     if "trainer" not in checkpoint:
         return
     algorithm = checkpoint["trainer"]["algorithm"]
+    clocks = ("env_steps", "gradient_steps", "furthest_progress")
+    algorithm["_plain"] = {name: algorithm.pop(name) for name in clocks}
     algorithm["acting_noise"] = algorithm.pop("exploration_noise")
-    if "sigma_init" in checkpoint["config"]["algo"]:  # noisy networks kept an epsilon of 0
-        algorithm.pop("epsilon", None)
 
 
 _MIGRATIONS: dict[tuple[Kind, int], Callable[[Stored], None]] = {

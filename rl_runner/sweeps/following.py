@@ -66,9 +66,9 @@ def follow(driver: DriverProcess, order: Order, observer: Observer) -> Outcome:
         statuses = look()
     if not is_on_cluster:  # there, a job that was just leaving the queue may yet read it
         channel.stop_file.unlink(missing_ok=True)
-    channel.clear()
     stop = next(iter(watch.received), None)
     error = None if stop else driver.error()
+    channel.clear(keeps_jobs=is_on_cluster and error is not None)
     return Outcome(len(statuses), statuses.count("finished"), stop, error)
 
 

@@ -57,7 +57,7 @@ class Channel:
             self._order_file(number).write_bytes(pickle.dumps(job))
 
     def job(self, number: int) -> Job | None:
-        """None if a later launch has taken the sweep over."""
+        """None if the sweep has ended, or its folder has moved."""
         with suppress(FileNotFoundError):
             return pickle.loads(self._order_file(number).read_bytes())
         return None
@@ -77,9 +77,14 @@ class Channel:
         prefix = self.state_file("").name
         return sorted(path.name.removeprefix(prefix) for path in self.folder.glob(f"{prefix}*"))
 
-    def clear(self) -> None:
-        for kind in ("order", "job", "partial"):
-            for path in self.folder.glob(f".{kind}-*"):
+    def clear(self, keeps_jobs: bool = True) -> None:
+        """Another launch's jobs stay: a cluster may still have them in its queue."""
+        for pattern in (
+            ".job-*",
+            ".partial-*",
+            *([] if keeps_jobs else [f".order-{self.token}-*"]),
+        ):
+            for path in self.folder.glob(pattern):
                 path.unlink(missing_ok=True)
 
     def _order_file(self, number: int) -> Path:

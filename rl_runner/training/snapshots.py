@@ -9,6 +9,7 @@ from rl_runner.algorithms.optimizers import Optimizer
 from rl_runner.config.train_config import TrainConfig
 from rl_runner.errors import InputError, RunError
 from rl_runner.spaces import space_to_data
+from rl_runner.storage.upgrade import RETIRED_PARTS
 
 
 def policy_snapshot(algorithm: Algorithm, config: TrainConfig, global_step: int) -> dict[str, Any]:
@@ -36,14 +37,15 @@ def load_algorithm(algorithm: Algorithm, checkpoint: dict[str, Any]) -> None:
     if "trainer" not in checkpoint:
         return
     saved = checkpoint["trainer"]["algorithm"]
-    added, gone = parts_added_since(checkpoint, algorithm), saved.keys() - algorithm.state_dict()
+    built, added = algorithm.state_dict(), parts_added_since(checkpoint, algorithm)
+    gone = saved.keys() - built.keys() - RETIRED_PARTS
     if added and gone:  # starting it afresh would lose what it had learned
         raise InputError(
             f"The checkpoint has {', '.join(sorted(gone))} where the algorithm now has "
             f"{', '.join(added)}. State is saved by attribute name: put the old name back."
         )
     with _refusing_unfit_weights():
-        algorithm.load_state_dict(saved)
+        algorithm.load_state_dict(built | saved)
 
 
 def parts_added_since(checkpoint: dict[str, Any], algorithm: Algorithm) -> list[str]:
@@ -65,5 +67,5 @@ def _refusing_unfit_weights() -> Iterator[None]:
 def require_finite_weights(algorithm: Algorithm) -> None:
     """A broken gradient shows in a loss only one update later: too late for a checkpoint."""
     for name, part in vars(algorithm).items():
-        if isinstance(part, Optimizer) and not part.weights.isfinite().all():
+        if isinstance(part, Optimizer) and not all(p.isfinite().all() for p in part.parameters):
             raise RunError(f"the weights of the {name} hold NaN or infinity: training diverged")

@@ -31,6 +31,7 @@ def settings_with(annotation):
         (list[tuple[int, bool]], [[1, True]], [(1, True)], [[[1, 1]], [1, True]]),
         (dict[str, float], {"a": 1}, {"a": 1.0}, [{"a": "b"}, {1: 1}, {"a": -1}, [1]]),
         (Mapping[str, list[Any]], {"a": [None, ""]}, {"a": [None, ""]}, [{"a": 1}]),
+        (Path | None, "a/b", Path("a/b"), [1]),
         (list, [1, "a"], [1, "a"], ["a"]),
         (Literal[1, 2, "auto"], 2, 2, [3, "2", 2.5]),
         (Optional[list[str]], None, None, [[1]]),  # noqa: UP045
@@ -52,7 +53,7 @@ def test_a_refusal_says_the_length():
 
 
 @pytest.mark.parametrize(
-    "annotation", [Any, Path, np.ndarray, set[int], Callable[[], int], list[Path], int | complex]
+    "annotation", [Any, np.ndarray, set[int], Callable[[], int], list[bytes], int | complex]
 )
 def test_an_annotation_that_cannot_be_checked_is_refused_with_its_class(annotation):
     with pytest.raises(InputError, match=r"Mine\.mine is annotated"):

@@ -1,0 +1,39 @@
+"""Questions about any module, which may be a user's own."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from torch import Tensor, nn
+
+from rl_runner.core.torch_internals import children_of, tensors_of
+
+_PLAIN_LAYERS = (nn.ModuleList, nn.Conv2d)
+
+
+def holds_foreign_code(network: nn.Module) -> bool:
+    """Such a network may read `self.training`, or care where in memory its weights lie."""
+    return not all(
+        type(module) in _PLAIN_LAYERS or type(module).__module__.startswith("rl_runner.")
+        for module in network.modules()
+    )
+
+
+def parameters_in(module: nn.Module) -> list[Tensor]:
+    """Quickly, and so with a shared parameter as often as it appears."""
+    found = list(tensors_of(module)[0].values())
+    for child in children_of(module).values():
+        if child is not None:
+            found += parameters_in(child)
+    return found
+
+
+@contextmanager
+def evaluating(network: nn.Module) -> Iterator[None]:
+    """Evaluation mode, and afterwards each module's own mode again."""
+    modes = [(module, module.training) for module in network.modules()]
+    network.eval()
+    try:
+        yield
+    finally:
+        for module, training in modes:
+            module.training = training
