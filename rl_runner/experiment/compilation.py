@@ -1,9 +1,11 @@
 """Whether a run is compiled, and compiling it."""
 
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
 from dataclasses import dataclass
+
+import torch
 
 from rl_runner.algorithms.base import Algorithm, AlgorithmSettings
 from rl_runner.config.train_config import TrainConfig
@@ -13,8 +15,9 @@ from rl_runner.errors import InputError
 from rl_runner.experiment.probing import Probe
 from rl_runner.native.backends import NativeBackend, RehearsalBackend
 from rl_runner.native.compiler import Compiler, find_compiler
-from rl_runner.native.nesting import UntraceableError
-from rl_runner.system.machine import available_cores
+from rl_runner.native.guards import guard_source
+from rl_runner.native.python_reads import leaving_no_trace
+from rl_runner.system.machine import available_cores, cpu_name
 from rl_runner.training.reporter import Reporter
 from rl_runner.training.trainers import Trainer
 
@@ -33,6 +36,11 @@ class Compilation:
     obstacle: str | None = None
     """Why `auto` runs eagerly where compiling would have paid."""
 
+    def machine(self) -> dict[str, str]:
+        """What rounding depends on here, besides the libraries."""
+        found = {"cpu": f"{cpu_name()} ({torch.backends.cpu.get_cpu_capability()})"}
+        return found | ({"compiler": self.compiler.identity} if self.compiler else {})
+
 
 def is_wanted(
     config: TrainConfig, settings: AlgorithmSettings, env: Probe, device: str, threads: int
@@ -47,23 +55,49 @@ def is_wanted(
     return updates * _AN_UPDATE_SAVES + actions * _AN_ACTION_SAVES >= _COMPILING_COSTS
 
 
-def prepare(config: TrainConfig, trainer: type[Trainer], stand_in: Algorithm) -> Compilation:
-    """Find the run's kernels. `stand_in` is an algorithm like the run's, which this uses up."""
-    if stand_in.device.type != "cpu":
-        obstacle = f"native code runs on the CPU only, and device={stand_in.device}"
+def prepare(
+    config: TrainConfig, trainer: type[Trainer], device: str, build: Callable[[], Algorithm]
+) -> Compilation:
+    """Find the run's kernels, on an algorithm like the run's that `build` makes."""
+    if device != "cpu":
+        obstacle = f"native code runs on the CPU only, and device={device}"
     elif (compiler := find_compiler()) is None:
         obstacle = "no C++ compiler was found (install g++ or clang++, or name one in CXX)"
     else:
-        stand_in.backend = rehearsal = RehearsalBackend()
-        try:
-            with seeded_globals(config.seed, "rehearsal"), torch_threads(1):
-                trainer.rehearse(stand_in, config)
+        rehearsal = RehearsalBackend(compiler)
+        if not (obstacle := _fault_of(compiler) or _rehearse(config, trainer, build, rehearsal)):
             return Compilation(compiler, tuple(dict.fromkeys(rehearsal.sources)))
-        except UntraceableError as error:
-            obstacle = str(error)
     if config.compile is True:
         raise InputError(f"compile=true, but {obstacle}. Use compile=false to run eagerly.")
     return Compilation(obstacle=obstacle)
+
+
+def _fault_of(compiler: Compiler) -> str:
+    try:
+        compiler.load(guard_source())
+    except (InputError, OSError) as error:
+        cause = " ".join(str(error).splitlines()[:2]).partition("Name another")[0].strip()
+        return f"the C++ compiler cannot build a library ({cause})"
+    return ""
+
+
+def _rehearse(
+    config: TrainConfig,
+    trainer: type[Trainer],
+    build: Callable[[], Algorithm],
+    rehearsal: RehearsalBackend,
+) -> str:
+    """The obstacle, if there is one. What a user's classes and globals hold is put back."""
+    with leaving_no_trace(), seeded_globals(config.seed, "rehearsal"), torch_threads(1):
+        stand_in = build()
+        stand_in.backend = rehearsal
+        try:
+            for _ in trainer.rehearse(stand_in, config):
+                if rehearsal.obstacle:
+                    break
+        except Exception as error:  # blank data may be to blame; if not, the run will meet it too
+            return f"a rehearsal on blank data raised {type(error).__name__}: {error}"
+    return rehearsal.obstacle or ""
 
 
 def build_kernels(compilation: Compilation, reporter: Reporter) -> None:
@@ -75,17 +109,20 @@ def build_kernels(compilation: Compilation, reporter: Reporter) -> None:
     if compiler is None or not missing:
         return
     with ThreadPoolExecutor(available_cores()) as pool:
-        builds = pool.map(compiler.load, sorted(missing, key=len, reverse=True))
+        # A build that fails is tried again when its kernel is called, which then runs eagerly.
+        builds = [pool.submit(compiler.load, s) for s in sorted(missing, key=len, reverse=True)]
         reporter.compiling(0, len(missing))
-        for done, _ in enumerate(builds, start=1):
+        for done, _ in enumerate(as_completed(builds), start=1):
             reporter.compiling(done, len(missing))
 
 
 @contextmanager
-def running_natively(algorithm: Algorithm, compilation: Compilation) -> Iterator[None]:
-    if compilation.compiler is not None:
-        algorithm.backend = NativeBackend(compilation.compiler)
+def running_natively(
+    algorithm: Algorithm, compilation: Compilation
+) -> Iterator[NativeBackend | None]:
+    compiler = compilation.compiler
+    algorithm.backend = backend = None if compiler is None else NativeBackend(compiler)
     try:
-        yield
+        yield backend
     finally:
         algorithm.backend = None

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from rl_runner.algorithms.base import Algorithm, AlgorithmSettings
@@ -58,8 +59,8 @@ def make_plan(config: TrainConfig, runs_here: bool = True) -> Plan:
         require_evaluation_fits(config, env, takes_a_step=True)
     compilation = Compilation()
     if runs_here and is_wanted(config, settings, env, device, threads):
-        stand_in = _build(spec, settings, env, config.seed, device)
-        compilation = prepare(config, spec.trainer, stand_in)
+        build = partial(_build, spec, settings, env, config.seed, device)
+        compilation = prepare(config, spec.trainer, device, build)
     is_native = compilation.compiler is not None
     config = _resolved(config, settings, device=device, threads=threads, compile=is_native)
     return Plan(config, spec, settings, env, sum(needs.values()), compilation)

@@ -1,138 +1,185 @@
 """What an algorithm's `@kernel` methods are handed to, in place of being run eagerly."""
 
-import ctypes
 from collections.abc import Callable
-from itertools import count
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from rl_runner.errors import InputError
 from rl_runner.native.codegen import Code, generate
 from rl_runner.native.compiler import Compiler
-from rl_runner.native.graph import Memory, View
+from rl_runner.native.graph import Graph
+from rl_runner.native.guards import Guard, guard_source
 from rl_runner.native.nesting import UntraceableError, builder_like, collect_tensors
+from rl_runner.native.places import Generator
 from rl_runner.native.program import Program
-from rl_runner.native.statements import TorchStatement
+from rl_runner.native.python_reads import Reading
 from rl_runner.native.tracing import trace
+from rl_runner.native.verification import verified
+from rl_runner.system.generators import global_generators
 
-Runner = Callable[[list[Tensor]], Any]
+# Tracing again costs about as much as this many native calls save.
+_CALLS_FOR_A_CHANGE = 100
+_FREE_CHANGES = 4
+_MOST_CALLS_BETWEEN_CHECKS = 8192
 
-
-class Backend:
-    """Traces each kernel once for each set of shapes that it is called with. One for each owner."""
-
-    def __init__(self) -> None:
-        self.runners: dict[tuple[Any, ...], Runner] = {}
-
-    def __call__(self, method: Callable[..., Any], owner: Any, arguments: tuple[Any, ...]) -> Any:
-        inputs: list[Tensor] = []
-        signature: list[Any] = [method]
-        collect_tensors(arguments, inputs, signature)
-        runner = self.runners.get(key := tuple(signature))
-        if runner is None:
-            runner = self.runners[key] = self.prepare(method, owner, arguments)
-        return runner(inputs)
-
-    def prepare(self, method: Callable[..., Any], owner: Any, arguments: tuple[Any, ...]) -> Runner:
-        raise NotImplementedError
+Method = Callable[..., Any]
 
 
-class NativeBackend(Backend):
+class _StateInPythonError(UntraceableError):
+    """The kernel changed Python's state, which was undone. It may do so only once, as a cache."""
+
+
+class _Kernel:
+    """A method, traced for one set of shapes."""
+
+    def __init__(self, graph: Graph, guard: Guard, run: Callable[[list[Tensor]], Any]) -> None:
+        self.graph, self.guard, self.run = graph, guard, run
+        self.calls, self.next_check = 0, 1
+
+
+class NativeBackend:
+    """Gives eager's numbers, to rounding, or says why not and takes itself off its owner.
+
+    A kernel is traced again when what it read from Python has changed, and now and then compared
+    with eager. Each owner has a backend of its own.
+    """
+
     def __init__(self, compiler: Compiler) -> None:
-        super().__init__()
         self.compiler = compiler
+        self.kernels: dict[tuple[Any, ...], _Kernel] = {}
+        self.changes = 0
+        """How often it has had to follow Python."""
+        self.obstacle: str | None = None
+        """Why its owner has gone on eagerly."""
+        self.warn: Callable[[str], None] = lambda text: None
+        self._earlier_calls = 0
 
-    def prepare(self, method: Callable[..., Any], owner: Any, arguments: tuple[Any, ...]) -> Runner:
-        # The traced call is undone and then run natively, so that a resumed run has no eager step.
-        code, result, _ = _translate(method, owner, arguments)
+    def __call__(self, method: Method, owner: Any, arguments: tuple[Any, ...]) -> Any:
+        inputs: list[Tensor] = []
+        signature: list[Any] = [
+            method,
+            id(owner),
+            torch.is_grad_enabled(),
+            torch.is_autocast_enabled("cpu"),
+        ]
+        try:
+            collect_tensors(arguments, inputs, signature)
+            kernel = self.kernels.get(key := tuple(signature))
+            if kernel is None or not kernel.guard.holds():
+                kernel = self._current(key, method, owner, arguments)
+            kernel.calls += 1
+            if kernel.calls < kernel.next_check:
+                return kernel.run(inputs)
+            kernel.next_check += min(7 * kernel.calls - 6, _MOST_CALLS_BETWEEN_CHECKS)
+            return self._check(kernel, method, owner, arguments, inputs)
+        except UntraceableError as error:
+            reason = f"{method.__qualname__} cannot be traced: {error}"
+            is_passing = isinstance(error, _StateInPythonError)
+            if not (is_passing and self._can_follow(f"in {method.__qualname__}, {error}")):
+                self.obstacle, owner.backend = reason, None
+                self.warn(f"Going on eagerly, which is slower: {reason}.")
+        return _eagerly(method, owner, arguments)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"changes": self.changes, "obstacle": self.obstacle}
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> None:
+        """Native code is bound to the original's tensors, so a copy runs eagerly."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(None), ()
+
+    def _current(
+        self, key: tuple[Any, ...], method: Method, owner: Any, arguments: tuple[Any, ...]
+    ) -> _Kernel:
+        if (stale := self.kernels.get(key)) is not None:
+            if not (changes := stale.guard.changes()):
+                stale.guard.arm()
+                return stale
+            self._earlier_calls += self.kernels.pop(key).calls
+            if not self._can_follow(f"{changes[0]} has changed, which {method.__qualname__} reads"):
+                raise UntraceableError(
+                    f"it reads {changes[0]}, which keeps changing in Python. Keep such a value in "
+                    "one tensor, and change that in place, as with `fill_`"
+                )
+        self.kernels[key] = self._translate(method, owner, arguments)
+        return self.kernels[key]
+
+    def _can_follow(self, cause: str) -> bool:
+        self.changes += 1
+        if self.changes == 1:
+            self.warn(f"Native code is following a change in Python: {cause}.")
+        calls = self._earlier_calls + sum(kernel.calls for kernel in self.kernels.values())
+        return self.changes <= _FREE_CHANGES + calls // _CALLS_FOR_A_CHANGE
+
+    def _translate(self, method: Method, owner: Any, arguments: tuple[Any, ...]) -> _Kernel:
+        """The traced call is undone and then run natively, so a resumed run has no eager step."""
+        reading = Reading()
+        reading.add_root(owner, "self")
+        reading.add_root(method, method.__name__)
+        for name in ("python", "numpy"):
+            path = f"the global generator of {name}"
+            reading.places[0, name] = Generator(path, global_generators()[name])
+
+        def followed(*given: Any) -> Any:
+            with reading.following():
+                return _eagerly(method, owner, given)
+
+        try:
+            try:
+                graph, result = trace(followed, arguments)
+            finally:
+                changed = reading.undo()
+            if changed:
+                raise _StateInPythonError(f"it changes {changed[0]}, which is state kept in Python")
+            run = self._runner(generate(graph), result)
+            storages = [storage for storage, _ in graph.state]
+            return _Kernel(graph, Guard(reading, storages, self.compiler.load(guard_source())), run)
+        except UntraceableError:
+            raise
+        except InputError as error:  # the compiler's
+            raise UntraceableError(str(error)) from None
+        except Exception as error:  # if the fault is the kernel's own, eager will meet it too
+            raise UntraceableError(f"tracing raised {type(error).__name__}: {error}") from None
+
+    def _runner(self, code: Code, result: Any) -> Callable[[list[Tensor]], Any]:
         program, build = Program(code, self.compiler.load(code.source)), builder_like(result)
         return lambda inputs: build(iter(program(inputs)))
 
+    def _check(
+        self, kernel: _Kernel, method: Method, owner: Any, arguments: Any, inputs: list[Tensor]
+    ) -> Any:
+        def eager(tensors: list[Tensor]) -> Any:
+            return _eagerly(method, owner, builder_like(arguments)(iter(tensors)))
 
-class RehearsalBackend(Backend):
+        return verified(kernel.run, eager, inputs, kernel.graph)
+
+
+class RehearsalBackend(NativeBackend):
     """Only traces: it finds every kernel's source, or why there is none, before a run starts."""
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, compiler: Compiler) -> None:
+        super().__init__(compiler)
         self.sources: list[str] = []
 
-    def prepare(self, method: Callable[..., Any], owner: Any, arguments: tuple[Any, ...]) -> Runner:
-        code, result, literals = _translate(method, owner, arguments)
+    def _runner(self, code: Code, result: Any) -> Callable[[list[Tensor]], Any]:
         self.sources.append(code.source)
-        calls = count()
+        tensors: list[Tensor] = []
+        collect_tensors((result,), tensors, [])
+        build = builder_like(result)
+        return lambda inputs: build(iter(tensors))
 
-        def run(inputs: list[Tensor]) -> Any:
-            # The first check finds Python state that it moves, the second what moves between calls.
-            if next(calls) < 2:
-                again, _, other_literals = _translate(method, owner, arguments)
-                if _essence(code, literals) != _essence(again, other_literals):
-                    reason = "it does something else each time, from state kept in Python"
-                    raise _untraceable(method, reason)
-            return result
-
-        return run
+    def _check(
+        self, kernel: _Kernel, method: Method, owner: Any, arguments: Any, inputs: list[Tensor]
+    ) -> Any:
+        return kernel.run(inputs)
 
 
-def _translate(
-    method: Callable[..., Any], owner: Any, arguments: tuple[Any, ...]
-) -> tuple[Code, Any, list[Memory]]:
-    """The kernel's code, its result, and its literals."""
-    backend, owner.backend = owner.backend, None  # a kernel that it calls is traced as part of it
+def _eagerly(method: Method, owner: Any, arguments: tuple[Any, ...]) -> Any:
+    backend, owner.backend = owner.backend, None  # a kernel that it calls is a part of it
     try:
-        before = _attributes(owner)
-        graph, result = trace(method.__get__(owner), arguments)
-        after = _attributes(owner)
-        for name in before | after:
-            if before.get(name) is not after.get(name):
-                raise UntraceableError(f"it changes {name}, which is state kept in Python")
-        return generate(graph), result, graph.literals
-    except UntraceableError as error:
-        raise _untraceable(method, str(error)) from None
+        return method(owner, *arguments)
     finally:
         owner.backend = backend
-
-
-def _untraceable(method: Callable[..., Any], reason: str) -> UntraceableError:
-    return UntraceableError(f"{method.__qualname__} cannot be traced: {reason}")
-
-
-def _attributes(owner: Any) -> dict[str, Any]:
-    """All that the owner holds, by its path through modules, lists and dicts."""
-    found, seen, pending = {}, set(), [("self", vars(owner))]
-    while pending:
-        path, value = pending.pop()
-        found[path] = value
-        if isinstance(value, nn.Module | list | dict) and id(value) not in seen:
-            seen.add(id(value))
-            parts = vars(value) if isinstance(value, nn.Module) else value
-            items = parts.items() if isinstance(parts, dict) else enumerate(parts)
-            pending += [(f"{path}.{name}", item) for name, item in items]
-    return found
-
-
-def _essence(code: Code, literals: list[Memory]) -> tuple[Any, ...]:
-    """What two traces of one kernel must have in common."""
-    state = [
-        _contents(memory.storage) if memory in literals else memory.storage.data_ptr()
-        for memory in code.state
-        if memory.storage is not None
-    ]
-    handed_back = [
-        (step.call.operation, _comparable(list(step.call.arguments.values())))
-        for step in code.steps
-        if isinstance(step, TorchStatement)
-    ]
-    return code.source, repr(code.numbers), state, handed_back
-
-
-def _contents(storage: torch.UntypedStorage) -> bytes:
-    return ctypes.string_at(storage.data_ptr(), storage.nbytes())
-
-
-def _comparable(value: Any) -> Any:
-    if isinstance(value, list):
-        return [_comparable(item) for item in value]
-    if isinstance(value, View):
-        return value.shape, value.strides, value.offset
-    return repr(value) if isinstance(value, int | float) else None

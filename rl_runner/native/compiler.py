@@ -41,6 +41,10 @@ class Compiler:
     target: str
     """Its predefined macros, which name its version and every feature of this CPU that it uses."""
 
+    @property
+    def identity(self) -> str:
+        return f"{Path(self.command[0]).name} {_digest(self.target.encode())[:8]}"
+
     def entry_for(self, source: str) -> Path:
         key = _digest("\n".join([source, *self.command, self.target, torch.__version__]).encode())
         return user_cache_path("rl_runner") / "native" / f"{key[:32]}.so"
@@ -92,12 +96,19 @@ def find_compiler() -> Compiler | None:
 def _find_compiler(named: str | None, path: str | None) -> Compiler | None:
     for name in [named] if named else ["c++", "g++", "clang++"]:
         with suppress(OSError, ValueError):
-            command = (*shlex.split(name), *_FLAGS)
+            command = (*_words_of(name), *_FLAGS)
             probe = [*command, "-dM", "-E", "-x", "c++", "-"]
             result = subprocess.run(probe, input="", capture_output=True, text=True)
             if result.returncode == 0 and "__cpp_if_constexpr" in result.stdout:
                 return Compiler(command, "\n".join(sorted(result.stdout.splitlines())))
     return None
+
+
+def _words_of(command: str) -> list[str]:
+    """As a shell splits it, except that a backslash stays: on Windows it is part of a path."""
+    words = shlex.shlex(command, posix=True)
+    words.whitespace_split, words.escape, words.commenters = True, "", ""
+    return list(words)
 
 
 def _is_whole(entry: Path) -> bool:

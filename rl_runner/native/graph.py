@@ -75,6 +75,8 @@ class Call:
     operation: Any
     arguments: dict[str, Any]
     results: list[View | None]
+    with_grad: bool = False
+    """Some operations, such as an LSTM's, give what their backward needs only in this mode."""
 
     @property
     def name(self) -> str:
@@ -106,5 +108,6 @@ class Graph:
     inputs: list[Memory] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
     outputs: list[View] = field(default_factory=list)
-    literals: list[Memory] = field(default_factory=list)
-    """State that the kernel made from Python values, with `torch.tensor`."""
+    state: list[tuple[torch.UntypedStorage, torch.dtype]] = field(default_factory=list)
+    """All the memory that it touches and that outlives a call."""
+    generators: list[torch.Generator] = field(default_factory=list)

@@ -42,14 +42,15 @@ class Program:
                 raise IndexError("An index in a compiled kernel is out of range.")
         return outputs
 
-    @torch.no_grad()
     def _run_in_torch(self, call: Call, passed: list[Tensor]) -> None:
         def resolve(value: Any) -> Any:
             if isinstance(value, list):
                 return [resolve(item) for item in value]
             return self._tensor(value, passed) if isinstance(value, View) else value
 
-        result = call.operation(**{name: resolve(value) for name, value in call.arguments.items()})
+        given = {name: resolve(value) for name, value in call.arguments.items()}
+        with torch.set_grad_enabled(call.with_grad):
+            result = call.operation(**given)
         results = result if isinstance(result, tuple | list) else [result]
         arguments = call.views()
         for view, tensor in zip(call.results, results, strict=True):

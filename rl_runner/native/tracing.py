@@ -30,7 +30,12 @@ def trace(function: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[Gra
             result = function(*builder_like(arguments)(iter(copies)))
         outputs: list[Tensor] = []
         collect_tensors((result,), outputs, [])
+        if any(tensor.requires_grad for tensor in [*inputs, *outputs]):
+            raise UntraceableError(
+                "a gradient could pass in or out of it, where `detach` is needed"
+            )
         recorder.graph.outputs = [recorder.view(tensor) for tensor in outputs]
+        recorder.require_generator_untouched()
     finally:
         for generator, state in reversed(recorder.saved_generators):
             generator.set_state(state)
@@ -69,7 +74,8 @@ def _lists_tensors(value: Any) -> bool:
 class _Recorder(OperationWatcher):
     def __init__(self, inputs: list[Tensor]) -> None:
         super().__init__()
-        self.graph = Graph()
+        self.graph = Graph(generators=[torch.default_generator])
+        self.generator_state = torch.get_rng_state()
         self.memories: dict[int, Memory] = {}
         self.saved_state: list[tuple[torch.UntypedStorage, torch.UntypedStorage]] = []
         self.saved_generators = [(torch.default_generator, torch.get_rng_state())]
@@ -79,12 +85,15 @@ class _Recorder(OperationWatcher):
     def view(self, tensor: Tensor, kind_if_new: Any = "state") -> View:
         if tensor.layout != torch.strided or not tensor.is_cpu:
             raise UntraceableError("it uses a sparse tensor, or one that is not on the CPU")
+        if tensor.is_conj() or tensor.is_neg():
+            raise UntraceableError("it conjugates a complex tensor, which torch does lazily")
         storage = tensor.untyped_storage()
         if id(storage) not in self.memories:
             self.kept_alive.append(storage)
             self.memories[id(storage)] = memory = Memory(kind_if_new, storage.nbytes())
             if kind_if_new == "state":
                 memory.storage = storage
+                self.graph.state.append((storage, tensor.dtype))
                 # All of it: batch norm writes its statistics without declaring so.
                 self.saved_state.append((storage, storage.clone()))
         memory, offset = self.memories[id(storage)], int(tensor.storage_offset())
@@ -95,18 +104,22 @@ class _Recorder(OperationWatcher):
         kwargs = kwargs or {}
         _require_fixed_behaviour(func, args)
         if func is torch.ops.aten.lift_fresh.default:
-            self.graph.literals.append(self.view(args[0]).memory)
             func = torch.ops.aten.clone.default  # each call starts from the literal's value
         schema = schema_of(func)
         given = dict(zip((argument.name for argument in schema.arguments), args, strict=False))
         defaults = {a.name: a.default_value for a in schema.arguments if a.has_default_value()}
         arguments = {name: self._record(v) for name, v in (defaults | given | kwargs).items()}
+        is_random = Tag.nondeterministic_seeded in func.tags
+        if is_random:
+            self.require_generator_untouched()
         result = func(*args, **kwargs)
+        if is_random:
+            self.generator_state = torch.get_rng_state()
         items = result if isinstance(result, tuple | list) else [result]
         if any(isinstance(item, list | tuple) for item in items):
             raise UntraceableError(f"it uses {schema.name}, which returns lists in a tuple")
         views = [self.view(t, "temporary") if isinstance(t, Tensor) else None for t in items]
-        call = Call(func, arguments, views)
+        call = Call(func, arguments, views, torch.is_grad_enabled())
         # Views are read off each tensor as it is used, so the calls that make them are not needed.
         read = {view.memory for view in call.views()}
         only_aliases = not schema.is_mutable and all(v and v.memory in read for v in views)
@@ -117,11 +130,17 @@ class _Recorder(OperationWatcher):
         self.graph.calls.append(call)
         return result
 
+    def require_generator_untouched(self) -> None:
+        """Only operations are recorded, and setting a generator's state is none."""
+        if not torch.get_rng_state().equal(self.generator_state):
+            raise UntraceableError("it sets the state of torch's generator, as `checkpoint` does")
+
     def _record(self, value: Any) -> Any:
         if isinstance(value, list | tuple):
             return [self._record(item) for item in value]
         if isinstance(value, torch.Generator):
             self.saved_generators.append((value, value.get_state()))
+            self.graph.generators.append(value)
         return self.view(value) if isinstance(value, Tensor) else value
 
 

@@ -1,5 +1,6 @@
 """The two training loops. Neither asks which algorithm it runs."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -18,7 +19,7 @@ from rl_runner.data.rollout import RolloutBuffer
 from rl_runner.training.collector import Collector
 
 # Enough to reach what happens only now and then. A kernel that is missed compiles when it is met.
-_REHEARSED_UPDATES = 100
+_REHEARSED_TURNS = 40
 _REHEARSED_ENV_STEPS = 10_000
 
 
@@ -38,8 +39,8 @@ class Trainer:
         self.algorithm, self.collector, self.config = algorithm, collector, config
 
     @staticmethod
-    def rehearse(algorithm: Any, config: TrainConfig) -> None:
-        """Make every call that training makes of the algorithm, on blank data of its shapes."""
+    def rehearse(algorithm: Any, config: TrainConfig) -> Iterator[None]:
+        """Make every call that training makes of the algorithm, on blank data, a turn at a time."""
         raise NotImplementedError
 
     def collect(self) -> bool:
@@ -92,14 +93,20 @@ class OnPolicyTrainer(Trainer):
         )
 
     @staticmethod
-    def rehearse(algorithm: OnPolicyAlgorithm, config: TrainConfig) -> None:
+    def rehearse(algorithm: OnPolicyAlgorithm, config: TrainConfig) -> Iterator[None]:
         rows = _blank_observations(algorithm, config.num_envs)
         algorithm.to_env(algorithm.explore(algorithm.observe(rows)).actions)
         algorithm.value(algorithm.prepare(rows))
         size = algorithm.settings.num_steps * config.num_envs
         observations = algorithm.preprocessor(_blank_observations(algorithm, size))
         numbers = torch.zeros(3, size)
-        algorithm.update(RolloutBatch(observations, _any_actions(algorithm, size), *numbers))
+        batch = RolloutBatch(observations, _any_actions(algorithm, size), *numbers)
+        for turn in range(min(_REHEARSED_TURNS, math.ceil(config.total_timesteps / size))):
+            algorithm.advance((turn + 1) * size, turn * size / config.total_timesteps)
+            algorithm.update(batch)
+            yield
+            if algorithm.gradient_steps >= _REHEARSED_TURNS:
+                return
 
     def collect(self) -> bool:
         algorithm = self.algorithm
@@ -146,17 +153,20 @@ class OffPolicyTrainer(Trainer):
         )
 
     @staticmethod
-    def rehearse(algorithm: OffPolicyAlgorithm, config: TrainConfig) -> None:
+    def rehearse(algorithm: OffPolicyAlgorithm, config: TrainConfig) -> Iterator[None]:
         rows = _blank_observations(algorithm, config.num_envs)
-        algorithm.to_env(algorithm.explore(algorithm.observe(rows)))
-        algorithm.advance(min(config.total_timesteps, _REHEARSED_ENV_STEPS), 1.0)
         size = algorithm.settings.batch_size
         observations = algorithm.prepare(_blank_observations(algorithm, size))
         actions, zeros = _any_actions(algorithm, size), torch.zeros(size)
         weights = None if algorithm.settings.prioritization() is None else torch.ones(size)
         batch = ReplayBatch(observations, actions, zeros, observations, zeros, weights)
-        for _ in range(_REHEARSED_UPDATES):
+        last_step = min(config.total_timesteps, _REHEARSED_ENV_STEPS)
+        for turn in range(1, _REHEARSED_TURNS + 1):
+            algorithm.to_env(algorithm.explore(algorithm.observe(rows)))
+            step = last_step * turn // _REHEARSED_TURNS
+            algorithm.advance(step, step / config.total_timesteps)
             algorithm.update(batch)
+            yield
 
     def collect(self) -> bool:
         algorithm, collector = self.algorithm, self.collector

@@ -1,0 +1,138 @@
+"""Places in Python's memory, each with what it held when it was first read."""
+
+import ctypes
+import gc
+import pickle
+from collections import deque
+from types import CellType
+from typing import Any
+
+import numpy as np
+
+from rl_runner.system.generators import generator_state, set_generator_state
+from rl_runner.system.object_graph import slots_of
+
+ABSENT: Any = object()
+
+
+class Place:
+    path: str
+    """As a user would write it."""
+
+    def has_changed(self) -> bool:
+        raise NotImplementedError
+
+    def restore(self) -> None:
+        raise NotImplementedError
+
+
+class Entry(Place):
+    """One attribute or global. It may be absent."""
+
+    def __init__(self, path: str, entries: dict[str, Any], name: str, holder: Any) -> None:
+        self.path, self.entries, self.name, self.holder = path, entries, name, holder
+        self.value = entries.get(name, ABSENT)
+
+    def has_changed(self) -> bool:
+        return not _is_same(self.entries.get(self.name, ABSENT), self.value)
+
+    def restore(self) -> None:
+        if isinstance(self.holder, type):  # Python keeps a cache of what classes hold
+            undo: Any = delattr if self.value is ABSENT else setattr
+            undo(self.holder, self.name, *([] if self.value is ABSENT else [self.value]))
+        elif self.value is ABSENT:
+            del self.entries[self.name]
+        else:
+            self.entries[self.name] = self.value
+
+
+class Contents(Place):
+    """All that a container, a closure's variable or an object with `__slots__` holds."""
+
+    def __init__(self, path: str, container: Any) -> None:
+        self.path, self.container = path, container
+        self.items = self._items()
+
+    @staticmethod
+    def can_watch(value: Any) -> bool:
+        is_container = isinstance(value, dict | list | set | deque | CellType)
+        return is_container or (bool(_slots_of(value)) and not isinstance(value, tuple))
+
+    def referents(self) -> list[Any]:
+        return gc.get_referents(self.container)
+
+    def has_changed(self) -> bool:
+        now = self._items()
+        return len(now) != len(self.items) or not all(map(_is_same, now, self.items))
+
+    def restore(self) -> None:
+        container, items = self.container, self.items
+        if isinstance(container, dict | list | set | deque):
+            container.clear()
+        if isinstance(container, dict):
+            container.update(dict(zip(items[::2], items[1::2], strict=True)))
+        elif isinstance(container, set):
+            container.update(items)
+        elif isinstance(container, list | deque):
+            container.extend(items)
+        else:
+            for name, item in zip(_slots_of(container), items, strict=True):
+                if item is not ABSENT:
+                    object.__setattr__(container, name, item)
+
+    def _items(self) -> list[Any]:
+        container = self.container
+        if isinstance(container, dict):
+            return [part for pair in dict.items(container) for part in pair]
+        if isinstance(container, list | set | deque):
+            return list(container)
+        if isinstance(container, CellType):
+            return gc.get_referents(container) or [ABSENT]
+        return [getattr(container, name, ABSENT) for name in _slots_of(container)]
+
+
+class RawBytes(Place):
+    """The memory of a NumPy array, or of anything else that is a buffer."""
+
+    def __init__(self, path: str, value: Any) -> None:
+        self.path = path
+        self.array = value if isinstance(value, np.ndarray) else np.asarray(memoryview(value))
+        if self.array.dtype.hasobject:
+            raise ValueError
+        steps = [
+            (side - 1) * step
+            for side, step in zip(self.array.shape, self.array.strides, strict=True)
+        ]
+        self.address = self.array.ctypes.data + sum(step for step in steps if step < 0)
+        self.size = sum(map(abs, steps)) + self.array.itemsize if self.array.size else 0
+        self.held = ctypes.string_at(self.address, self.size)
+
+    def has_changed(self) -> bool:
+        return ctypes.string_at(self.address, self.size) != self.held
+
+    def restore(self) -> None:
+        ctypes.memmove(self.address, self.held, self.size)
+
+
+class Generator(Place):
+    """A random generator of Python's or NumPy's. It matters only if the kernel itself moves it."""
+
+    def __init__(self, path: str, generator: Any) -> None:
+        self.path, self.generator = path, generator
+        self.state = generator_state(generator)
+
+    def has_changed(self) -> bool:
+        return pickle.dumps(generator_state(self.generator)) != pickle.dumps(self.state)
+
+    def restore(self) -> None:
+        set_generator_state(self.generator, self.state)
+
+
+def _slots_of(value: Any) -> list[str]:
+    return ["cell_contents"] if isinstance(value, CellType) else slots_of(value)
+
+
+def _is_same(now: Any, before: Any) -> bool:
+    """A schedule that has levelled off assigns the same number again and again."""
+    is_value = type(now) is type(before) and isinstance(now, int | float | str | np.number)
+    return now is before or (is_value and repr(now) == repr(before))

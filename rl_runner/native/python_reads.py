@@ -1,0 +1,271 @@
+"""What Python code reads of the objects that outlive it, found by following it as it runs.
+
+Code reaches an object through a name that it mentions, or through a container. So on entering each
+function, every name in that function is looked up in all that the function has been given. That
+finds more than is read, and never less, short of names that are put together at run time.
+"""
+
+import gc
+import sys
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cache, partial
+from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rl_runner.native.nesting import UntraceableError
+from rl_runner.native.places import ABSENT, Contents, Entry, Generator, Place, RawBytes
+from rl_runner.system.generators import is_generator
+from rl_runner.system.object_graph import attributes_of
+
+_MOST_OBJECTS = 50_000
+_LIBRARIES = frozenset({"torch", "numpy", "gymnasium", "rl_runner", *sys.stdlib_module_names})
+_ATOMS = (bool, int, float, complex, str, bytes, type(None), range, slice, np.generic, torch.dtype)
+_LOOKING_UP_ANY_NAME = frozenset({"getattr", "vars", "__dict__", "attrgetter", "globals", "eval"})
+_CLOCKS = frozenset({"env_steps", "gradient_steps", "furthest_progress"})
+# Every module has these, and keeps the same objects under them for life.
+_BOOKKEEPING = frozenset(vars(nn.Module())) - {"training"}
+
+
+@dataclass(frozen=True, eq=False)
+class _Reader:
+    """A function's code."""
+
+    names: frozenset[str]
+    is_users: bool
+    takes_any_name: bool
+
+
+class Reading:
+    """`places` are those that were read, as they were before. `tensors` are by their path."""
+
+    def __init__(self, is_strict: bool = True) -> None:
+        """Without `is_strict` it only serves to undo: it follows users' code alone, takes in
+        tensors' values, and passes over what it cannot watch.
+        """
+        self.is_strict = is_strict
+        self.places: dict[tuple[int, Any], Place] = {}
+        self.tensors: dict[str, Tensor] = {}
+        self.gradients: list[tuple[str, Tensor, Tensor | None]] = []
+        self._lasting: dict[int, tuple[Any, str]] = {}
+        self._visited: set[tuple[int, _Reader]] = set()
+        self._visited_classes: set[tuple[int, _Reader]] = set()
+
+    def add_root(self, value: Any, path: str) -> None:
+        self._visit(value, path, _Reader(frozenset(), False, False))
+
+    @contextmanager
+    def following(self) -> Iterator[None]:
+        before = sys.gettrace()
+        sys.settrace(self._on_call)
+        try:
+            yield
+        finally:
+            sys.settrace(before)
+
+    def undo(self) -> list[str]:
+        """Put back what has changed, and say what that was."""
+        changed = [place for place in self.places.values() if place.has_changed()]
+        paths = [place.path for place in changed]
+        for place in changed:
+            place.restore()
+        for path, tensor, gradient in self.gradients:
+            if tensor.grad is not gradient:
+                tensor.grad = gradient
+                paths.append(f"{path}.grad")
+        return paths
+
+    def _on_call(self, frame: FrameType, event: str, argument: Any) -> Any:
+        reader = _reader_of(frame)
+        if reader is None or not (self.is_strict or reader.is_users):
+            return None
+        given = dict(frame.f_locals)
+        if texts := {value for value in given.values() if type(value) is str} - reader.names:
+            reader = _with_names(reader, frozenset(texts))  # as in getattr(module, name)
+        if reader.is_users:
+            self._visit_entries(frame.f_globals, "", reader)
+        for value in given.values():
+            self._visit_passing(value, reader, set())
+        frame.f_trace_lines = False
+        return self._on_return
+
+    def _on_return(self, frame: FrameType, event: str, value: Any) -> Any:
+        if event == "return" and frame.f_back and (reader := _reader_of(frame.f_back)):
+            self._visit_passing(value, reader, set())
+        return self._on_return
+
+    def _visit_passing(self, value: Any, reader: _Reader, seen: set[int]) -> None:
+        """What was made during the call is not watched, but it may hold what is."""
+        if isinstance(value, (Tensor, *_ATOMS)) or id(value) in seen:
+            return
+        seen.add(id(value))
+        if id(value) in self._lasting:
+            return self._visit(value, self._lasting[id(value)][1], reader)
+        if isinstance(value, type | ModuleType):
+            return self._visit(value, value.__name__, reader)
+        self._visit_classes(type(value), reader)
+        parts: Any = ()
+        if isinstance(value, list | tuple | dict):
+            parts = value.values() if isinstance(value, dict) else value
+        elif reader.is_users and (attributes := attributes_of(value)):
+            parts = [attributes[name] for name in reader.names & attributes.keys()]
+        for part in list(parts):
+            self._visit_passing(part, reader, seen)
+
+    def _visit(self, value: Any, path: str, reader: _Reader) -> None:
+        if isinstance(value, _ATOMS) or (id(value), reader) in self._visited:
+            return
+        self._visited.add((id(value), reader))
+        if id(value) not in self._lasting:
+            self._lasting[id(value)] = (value, path)
+            self._meet(value, path)
+        if len(self._lasting) > _MOST_OBJECTS:
+            return self._refuse(f"it can reach over {_MOST_OBJECTS:,} objects through {path}")
+        path = self._lasting[id(value)][1]
+        if isinstance(value, ModuleType):
+            if not _is_library(value.__name__):
+                self._visit_entries(vars(value), f"{path}.", reader)
+        elif isinstance(value, type):
+            self._visit_classes(value, reader)
+        elif not isinstance(value, Tensor):
+            # torch looks into each module by a call of its own, which is followed in its turn.
+            inner = _without_bookkeeping(reader) if _is_bookkeeping(path) else reader
+            for part_path, part in _held_by(value, path):
+                self._visit(part, part_path, inner)
+            if (attributes := attributes_of(value)) is not None:
+                self._visit_entries(attributes, f"{path}.", reader, value)
+            self._visit_classes(type(value), reader)
+
+    def _meet(self, value: Any, path: str) -> None:
+        """Note the state of an object that is watched whole."""
+        key = (id(value), None)
+        if isinstance(value, Tensor):
+            self.tensors[path] = value
+            if not self.is_strict and value.is_cpu and value.layout == torch.strided:
+                self.places[key] = RawBytes(
+                    path, torch.empty(0).byte().set_(value.untyped_storage()).numpy()
+                )
+            if value.is_leaf and value.requires_grad:
+                self.gradients.append((path, value, value.grad))
+        elif is_generator(value) and not isinstance(value, torch.Generator):
+            self.places[key] = Generator(path, value)
+        elif isinstance(value, type | ModuleType):
+            pass
+        elif Contents.can_watch(value):
+            self.places[key] = Contents(path, value)
+        elif isinstance(value, Iterator):
+            self._refuse(f"it can draw from {path}, which is an iterator")
+        else:
+            with suppress(TypeError):  # it has no buffer
+                try:
+                    self.places[key] = RawBytes(path, value)
+                except (BufferError, ValueError):
+                    self._refuse(f"it reads {path}, whose memory cannot be watched")
+
+    def _visit_classes(self, kind: type, reader: _Reader) -> None:
+        for base in kind.__mro__:
+            if not _is_library(base.__module__) and (id(base), reader) not in self._visited_classes:
+                self._visited_classes.add((id(base), reader))
+                (namespace,) = gc.get_referents(vars(base))  # the dict behind the read-only view
+                self._visit_entries(namespace, f"{base.__name__}.", reader, base)
+
+    def _visit_entries(
+        self, entries: dict[str, Any], prefix: str, reader: _Reader, holder: Any = None
+    ) -> None:
+        names = reader.names
+        if reader.takes_any_name:
+            names |= {name for name in entries if not name.startswith("__")} - _CLOCKS
+        for name in sorted(names):
+            value = entries.get(name, ABSENT)
+            if name == "backend" and prefix == "self.":
+                continue
+            is_bookkeeping = name in _BOOKKEEPING and isinstance(holder, nn.Module)
+            if value is ABSENT and not _could_appear(name, holder, reader):
+                continue
+            if not is_bookkeeping and (id(entries), name) not in self.places:
+                self.places[id(entries), name] = Entry(prefix + name, entries, name, holder)
+            if value is not ABSENT:
+                self._visit(value, prefix + name, reader)
+
+    def _refuse(self, reason: str) -> None:
+        if self.is_strict:
+            raise UntraceableError(reason)
+
+
+@contextmanager
+def leaving_no_trace() -> Iterator[None]:
+    """Afterwards, the users' globals and classes hold what they held."""
+    reading = Reading(is_strict=False)
+    try:
+        with reading.following():
+            yield
+    finally:
+        reading.undo()
+
+
+def _could_appear(name: str, holder: Any, reader: _Reader) -> bool:
+    """Whether the code would notice an attribute of this name, if one were added."""
+    if holder is None or isinstance(holder, type):
+        return reader.is_users and holder is not None
+    return reader.is_users or (not name.startswith("_") and hasattr(type(holder), name))
+
+
+def _held_by(value: Any, path: str) -> list[tuple[str, Any]]:
+    """What can be taken from it without mentioning a name."""
+    if isinstance(value, dict):
+        if _is_bookkeeping(path):  # so that a path reads as users write it
+            return [(f"{path.rpartition('.')[0]}.{key}", item) for key, item in value.items()]
+        return [(f"{path}[{key!r}]", item) for key, item in value.items()]
+    if isinstance(value, list | tuple | set | frozenset | deque):
+        return [(f"{path}[{index}]", item) for index, item in enumerate(value)]
+    if isinstance(value, FunctionType):
+        cells = zip(value.__code__.co_freevars, value.__closure__ or (), strict=True)
+        is_users = not _is_library(value.__globals__.get("__name__", ""))
+        own = [*cells, (path, value.__defaults__), (path, value.__kwdefaults__)]
+        return own if is_users else [(path, getattr(value, "__wrapped__", None))]
+    if isinstance(value, MethodType):
+        return [(path, value.__func__), (path.rpartition(".")[0], value.__self__)]
+    if isinstance(value, partial | property | staticmethod | classmethod) or Contents.can_watch(
+        value
+    ):
+        return [(path, item) for item in gc.get_referents(value) if not isinstance(item, type)]
+    return []
+
+
+def _reader_of(frame: FrameType) -> _Reader | None:
+    return _reader_for(frame.f_code, frame.f_globals.get("__name__", ""))
+
+
+@cache
+def _reader_for(code: CodeType, module: str) -> _Reader | None:
+    """None for code that reads nothing of a user's: ours that does the tracing, and Python's."""
+    if module.startswith("rl_runner.native") or module.partition(".")[0] in sys.stdlib_module_names:
+        return None
+    texts = (item for item in code.co_consts if isinstance(item, str) and item.isidentifier())
+    is_users = not _is_library(module)
+    names = frozenset({*code.co_names, *texts, *([code.co_name] if is_users else [])})
+    return _Reader(names, is_users, is_users and not names.isdisjoint(_LOOKING_UP_ANY_NAME))
+
+
+@cache
+def _with_names(reader: _Reader, names: frozenset[str]) -> _Reader:
+    return _Reader(reader.names | names, reader.is_users, reader.takes_any_name)
+
+
+@cache
+def _without_bookkeeping(reader: _Reader) -> _Reader:
+    return reader if reader.is_users else _Reader(reader.names - _BOOKKEEPING, False, False)
+
+
+def _is_bookkeeping(path: str) -> bool:
+    return path.rpartition(".")[2] in _BOOKKEEPING
+
+
+def _is_library(module: str | None) -> bool:
+    return module != "__main__" and (module or "").partition(".")[0] in _LIBRARIES
