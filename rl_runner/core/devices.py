@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import torch
 
@@ -41,6 +41,18 @@ def torch_threads(count: int | str) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+@contextmanager
+def working_on(device: str) -> Iterator[None]:
+    """On a GPU: its generator is the one that is seeded and saved, and cuDNN is told to repeat."""
+    with ExitStack() as stack:
+        if device != "cpu":
+            stack.enter_context(torch.cuda.device(device))
+            cudnn = torch.backends.cudnn
+            stack.callback(setattr, cudnn, "deterministic", cudnn.deterministic)
+            cudnn.deterministic = True
+        yield
 
 
 @contextmanager

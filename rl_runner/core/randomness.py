@@ -54,12 +54,15 @@ class GlobalGenerators:
             "python": random.getstate(),
             "numpy": (name, np.asarray(key).tolist(), *rest),
             "torch": torch.get_rng_state(),
+            **({"cuda": torch.cuda.get_rng_state()} if torch.cuda.is_initialized() else {}),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         random.setstate(state["python"])
         np.random.set_state(state["numpy"])
         torch.set_rng_state(state["torch"].clone())
+        if "cuda" in state and torch.cuda.is_initialized():
+            torch.cuda.set_rng_state(state["cuda"].clone())
 
 
 @contextmanager
@@ -70,6 +73,8 @@ def seeded_globals(seed: int, name: str) -> Iterator[None]:
     random.seed(stream_seed(seed, name, 0))
     np.random.seed(stream_seed(seed, name, 1))
     torch.default_generator.manual_seed(stream_seed(seed, name, 2))
+    if "cuda" in before:
+        torch.cuda.manual_seed(stream_seed(seed, name, 3))
     try:
         yield
     finally:

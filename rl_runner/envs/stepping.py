@@ -12,6 +12,7 @@ import numpy as np
 from rl_runner.envs.factory import Recipe
 from rl_runner.envs.tracking import TrackedEnv
 from rl_runner.errors import RunError
+from rl_runner.system.generators import generator_state, global_generators, set_generator_state
 from rl_runner.system.processes import python_command
 
 _SECONDS_TO_CLOSE = 5
@@ -23,6 +24,7 @@ class LocalEnvs:
             made = [stack.enter_context(recipe.make()) for _ in range(count)]
             self.envs = [TrackedEnv(env, info_names) for env in made]
             self.close = stack.pop_all().close
+        self._first_globals = _global_states()
 
     def step(self, actions: np.ndarray) -> list[Any]:
         return [env.step(actions[index]) for index, env in enumerate(self.envs)]
@@ -31,6 +33,20 @@ class LocalEnvs:
         """Call a method of each TrackedEnv with its own arguments. None skips that env."""
         pairs = zip(self.envs, arguments, strict=True)
         return [None if given is None else getattr(env, method)(*given) for env, given in pairs]
+
+    def drawn_globals(self) -> list[dict[str, Any]]:
+        """For each process: the global generators that have been drawn from, which envs may do."""
+        return [{n: s for n, s in _global_states().items() if s != self._first_globals.get(n)}]
+
+    def set_globals(self, states: Sequence[dict[str, Any]]) -> list[Any]:
+        for name, generator in global_generators().items():
+            if name in states[0]:
+                set_generator_state(generator, states[0][name])
+        return []
+
+
+def _global_states() -> dict[str, Any]:
+    return {name: generator_state(generator) for name, generator in global_generators().items()}
 
 
 class WorkerEnvs:
@@ -64,6 +80,16 @@ class WorkerEnvs:
             self._send(worker, ("call", (method, arguments[share])))
         return self._gather()
 
+    def drawn_globals(self) -> list[dict[str, Any]]:
+        for worker in self.workers:
+            self._send(worker, ("drawn_globals", ()))
+        return self._gather()
+
+    def set_globals(self, states: Sequence[dict[str, Any]]) -> list[Any]:
+        for worker, state in zip(self.workers, states, strict=False):
+            self._send(worker, ("set_globals", ([state],)))
+        return self._gather(self.workers[: len(states)])
+
     def close(self) -> None:
         for worker in self.workers:
             for pipe in (worker.stdin, worker.stdout):
@@ -81,9 +107,9 @@ class WorkerEnvs:
             pickle.dump(message, worker.stdin)
             worker.stdin.flush()
 
-    def _gather(self) -> list[Any]:
+    def _gather(self, asked: Sequence[Any] | None = None) -> list[Any]:
         results = []
-        for number, worker in enumerate(self.workers):
+        for number, worker in enumerate(self.workers if asked is None else asked):
             try:
                 failure, values = pickle.load(worker.stdout)
             except (EOFError, pickle.UnpicklingError):

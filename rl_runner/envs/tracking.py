@@ -1,16 +1,31 @@
-"""One training env, stepped across its episodes, and able to play its current game again."""
+"""One training env, stepped across its episodes, and able to play its latest games again."""
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+import struct
+import zlib
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, SupportsFloat
 
 import gymnasium as gym
 import numpy as np
 
-from rl_runner.envs.random_state import RandomState, capture, restore
+from rl_runner.envs.inner_state import (
+    Start,
+    describe,
+    emulator_state,
+    generator_states,
+    held_by,
+    restore,
+    tables_in,
+)
+from rl_runner.system.object_graph import Held, differing
+
+# Resuming plays two stretches of whole games again. Starting one takes a look through the env.
+_LEAST_STEPS_IN_A_STRETCH = 500
 
 Episode = dict[str, float]
 """An episode's metrics."""
@@ -22,12 +37,13 @@ class ScoreKeeper(gym.Wrapper):
     def __init__(self, env: gym.Env) -> None:
         super().__init__(env)
         self.score = 0.0
-        self.is_watching = False
-        self.seen_reset: tuple[float, RandomState] | None = None
+        self.before_reset: Callable[[], None] | None = None
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
-        if self.is_watching:  # only the first counts: a wrapper may reset several times over
-            self.is_watching, self.seen_reset = False, (self.score, capture(self.unwrapped))
+        # Only the first counts: a wrapper may reset several times over.
+        call, self.before_reset = self.before_reset, None
+        if call is not None:
+            call()
         self.score = 0.0
         return self.env.reset(seed=seed, options=options)
 
@@ -47,6 +63,27 @@ Outcome = tuple[Any, SupportsFloat, bool, bool, Restart | None]
 """The true next observation, the reward, terminated, truncated, and the reset if one followed."""
 
 
+@dataclass
+class _Stretch:
+    """Whole games, and how the first of them began."""
+
+    start: Start
+    is_seeded: bool
+    """It began with the env's first reset, so nothing is left over from earlier games."""
+    opaque: list[Held] = field(default_factory=list)
+    actions: bytearray = field(default_factory=bytearray)
+    steps: int = 0
+    scores: int = 0
+    """A checksum of its finished games."""
+
+
+class Replay(NamedTuple):
+    observation: Any
+    """The latest, or None if the games went astray."""
+    changed: Sequence[str] = ()
+    """The attributes that are not as they were, although the games came out the same."""
+
+
 class TrackedEnv:
     def __init__(self, env: gym.Env, info_names: Sequence[str]) -> None:
         self.env, self.info_names = env, info_names
@@ -55,11 +92,15 @@ class TrackedEnv:
             keeper = keeper.env
         self.keeper: ScoreKeeper = keeper
         self.seed = 0
-        self._begin_game(None)
+        self._tables: set[str] = set()
+        self._begin(_Stretch(Start({}), True))
 
     def reset(self, seed: int) -> Any:
+        # Gymnasium's own generator follows from the seed. Others need not.
+        states = generator_states(held_by(self.env))
+        unseeded = {path: state for path, state in states.items() if path != "env._np_random"}
         self.seed = seed
-        self._begin_game(None)
+        self._begin(_Stretch(Start(unseeded), True))
         return self.env.reset(seed=seed)[0]
 
     def step(self, action: Any) -> Outcome:
@@ -74,57 +115,85 @@ class TrackedEnv:
         return final_observation, reward, bool(terminated), bool(truncated), self._restart(info)
 
     def state_dict(self) -> dict[str, Any]:
-        """How the current game began, and every action since. Copies of envs cannot be trusted."""
+        """How the latest games began, and every action since. Copies of envs cannot be trusted."""
+        first = self.stretches[0]
+        checksums, hidden = describe(self.env, self.stretches[-1].opaque)
+        actions = b"".join(stretch.actions for stretch in self.stretches)
         return {
             "seed": self.seed,
-            "generators": self.start and self.start.generators_as_text(),
-            "emulator": np.frombuffer(self.start.emulator if self.start else b"", np.uint8).copy(),
-            "actions": np.frombuffer(bytes(self.actions), np.uint8).copy(),
-            "check": self._fingerprint(),
+            "is_seeded": first.is_seeded,
+            "generators": first.start.generators_as_text(),
+            "emulator": np.frombuffer(first.start.emulator, np.uint8).copy(),
+            "actions": np.frombuffer(actions, np.uint8).copy(),
+            "check": self._scores(),
+            "fingerprint": checksums,
+            "hidden": [] if first.is_seeded else hidden,
         }
 
-    def replay(self, state: dict[str, Any]) -> Any:
-        """Play the saved game again. Returns its latest observation, or None if it went astray."""
+    def replay(self, state: dict[str, Any]) -> Replay:
         try:
-            return self._play_again(state)
+            observation = self._play_again(state)
         except Exception:  # it has changed, or refuses an action in a game that is not the same
-            return None
+            return Replay(None)
+        if self._scores() != state["check"]:
+            return Replay(None)
+        saved = state["fingerprint"]
+        return Replay(observation, differing(saved, describe(self.env, [])[0]) if saved else ())
 
     def _play_again(self, state: dict[str, Any]) -> Any:
-        observation = self.reset(state["seed"])
-        if state["generators"] is not None:
-            start = RandomState(json.loads(state["generators"]), state["emulator"].tobytes())
-            restore(self.env.unwrapped, start)
-            observation, _ = self.env.reset()
-            self._begin_game(start)
+        self.seed, is_seeded = state["seed"], state["is_seeded"]
+        start = Start(json.loads(state["generators"]), state["emulator"].tobytes())
+        if not is_seeded:
+            self.env.reset(seed=self.seed)  # which makes the generators that are then set
+        restore(self.env, start)
+        opaque = [item for item in held_by(self.env) if item.is_opaque]
+        observation, _ = self.env.reset(seed=self.seed if is_seeded else None)
+        self._begin(_Stretch(start, is_seeded, opaque))
         space = self.env.action_space
         for action in state["actions"].view(space.dtype).reshape(-1, *(space.shape or ())):
             observation, _, _, _, restart = self.step(action)
-            if restart is not None:
-                if restart.episode is not None:
-                    return None
-                observation = restart.observation
-        return observation if self._fingerprint() == state["check"] else None
+            observation = observation if restart is None else restart.observation
+        return observation
 
-    def _begin_game(self, start: RandomState | None) -> None:
-        self.start = start
-        self.actions, self.length, self.wrapped_score = bytearray(), 0, 0.0
+    def _begin(self, stretch: _Stretch, after: Sequence[_Stretch] = ()) -> None:
+        self.stretches, self.actions = [*after, stretch], stretch.actions
+        self.length, self.wrapped_score = 0, 0.0
 
     def _restart(self, info: dict[str, Any]) -> Restart:
-        numbers = info_numbers(info, self.info_names)
-        self.keeper.is_watching, self.keeper.seen_reset = True, None
+        episode = {"episode_return": self.keeper.score, "episode_length": self.length}
+        episode |= info_numbers(info, self.info_names)
+        stretch, following = self.stretches[-1], list[_Stretch]()
+        is_full = stretch.steps + self.length >= _LEAST_STEPS_IN_A_STRETCH
+        # A wrapper may draw before it passes the reset on, and step the env too.
+        of_wrappers = generator_states(held_by(self.env, base=False)) if is_full else {}
+
+        def before_reset() -> None:
+            episode["episode_return"] = self.keeper.score
+            if is_full:
+                following.append(self._next_stretch(of_wrappers))
+
+        self.keeper.before_reset = before_reset
         observation, _ = self.env.reset()
-        self.keeper.is_watching = False
-        if self.keeper.seen_reset is None:
+        if self.keeper.before_reset is not None:
+            self.keeper.before_reset = None
             return Restart(observation, None)
-        score, start = self.keeper.seen_reset
-        episode = {"episode_return": score, "episode_length": self.length, **numbers}
-        self._begin_game(start)
+        stretch.steps += self.length
+        stretch.scores = zlib.crc32(
+            struct.pack("dq", self.wrapped_score, self.length), stretch.scores
+        )
+        self.length, self.wrapped_score = 0, 0.0
+        if following:
+            self._begin(following[0], after=[stretch])
         return Restart(observation, episode)
 
-    def _fingerprint(self) -> list[Any]:
-        generators = capture(self.env.unwrapped).generators_as_text()
-        return [self.keeper.score, self.wrapped_score, generators]
+    def _next_stretch(self, of_wrappers: dict[str, Any]) -> _Stretch:
+        held = held_by(self.env, wrappers=False, without=self._tables)
+        self._tables |= tables_in(held)
+        start = Start(of_wrappers | generator_states(held), emulator_state(self.env.unwrapped))
+        return _Stretch(start, False, [item for item in held if item.is_opaque])
+
+    def _scores(self) -> list[Any]:
+        return [self.keeper.score, self.wrapped_score, [each.scores for each in self.stretches]]
 
 
 def info_numbers(info: Mapping[str, Any], names: Sequence[str]) -> dict[str, float]:

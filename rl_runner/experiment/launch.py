@@ -12,13 +12,14 @@ import numpy as np
 from rl_runner.algorithms.base import Algorithm
 from rl_runner.config.train_config import TrainConfig
 from rl_runner.config.yaml_files import require_recordable
-from rl_runner.core.devices import keep_freed_memory, torch_threads
+from rl_runner.core.devices import keep_freed_memory, torch_threads, working_on
 from rl_runner.core.randomness import seeded_globals, stream_seed
 from rl_runner.envs.factory import recipe_for
 from rl_runner.envs.scenario import scenario_for
 from rl_runner.envs.stepping import LocalEnvs, WorkerEnvs
 from rl_runner.errors import InputError, RunError
 from rl_runner.experiment.compilation import build_kernels, running_natively
+from rl_runner.experiment.exactness import doubts_about
 from rl_runner.experiment.planning import Plan
 from rl_runner.experiment.probing import require_spaces_unchanged
 from rl_runner.experiment.resuming import allowed_changes, changes_since, stored_config
@@ -29,7 +30,7 @@ from rl_runner.system.signals import SignalWatch, stopped_by
 from rl_runner.training.callbacks import Callback, TrainResult
 from rl_runner.training.collector import Collector
 from rl_runner.training.reporter import Reporter
-from rl_runner.training.snapshots import load_algorithm, parts_added_since
+from rl_runner.training.snapshots import load_algorithm
 from rl_runner.training.supervisor import Supervisor
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -60,8 +61,9 @@ def launch(
     keep_freed_memory()
     # The watch ends last: a launcher's handler may requeue the job, and the folder must be free.
     with SignalWatch() as watch, ExitStack() as stack:
-        stack.enter_context(running_natively(algorithm, plan.compilation))
+        backend = stack.enter_context(running_natively(algorithm, plan.compilation))
         stack.enter_context(torch_threads(config.threads))
+        stack.enter_context(working_on(config.device))
         stack.enter_context(seeded_globals(config.seed, "training globals"))
         envs = stack.enter_context(closing(_training_envs(config)))
         collector = Collector(envs, config.num_envs, algorithm.observation_layout, config.seed)
@@ -70,12 +72,12 @@ def launch(
         folder = RunFolder.make(config)
         stack.enter_context(folder.lock())
         checkpoint, changes = _inspect(folder, plan, algorithm)
-        folder.start(config, changes)
+        folder.start(config, changes, plan.compilation.machine())
         writer = stack.enter_context(closing(MetricWriter(folder)))
-        run = Supervisor(trainer, folder, writer, callbacks, reporter, watch.received)
+        run = Supervisor(trainer, folder, writer, callbacks, reporter, watch.received, backend)
         with _recording_failure(run):
             _announce(run, plan, preset, checkpoint, changes)
-            _take_up(run, checkpoint, is_extended="total_timesteps" in changes)
+            _take_up(run, checkpoint, changes)
             del checkpoint
             result = run.train()
         if result is None:
@@ -140,31 +142,27 @@ def _announce(
     )
     for key, change in changes.items():
         run.note(f"Changed from here on: {key}: {change}")
+    if config.device != "cpu":
+        run.note(
+            "A GPU does not repeat its sums bit for bit, so a seed fixes this run only roughly."
+        )
     if plan.compilation.obstacle:
         run.warn(f"Running eagerly, which is slower: {plan.compilation.obstacle}.")
 
 
-def _take_up(run: Supervisor, checkpoint: dict[str, Any] | None, is_extended: bool) -> None:
+def _take_up(run: Supervisor, checkpoint: dict[str, Any] | None, changes: dict[str, str]) -> None:
     if checkpoint is None:  # an earlier attempt may have left rows, and a best.pt
         run.writer.load_state_dict({})
         run.write_best()
         run.collector.start_episodes(np.ones(run.config.num_envs, bool))
         return
     run.load_state_dict(checkpoint)
-    if is_extended:
+    if "total_timesteps" in changes:
         run.stop_reason = None
     astray = np.flatnonzero(run.collector.astray).tolist()
-    doubts = []
-    if added := parts_added_since(checkpoint, run.algorithm):
-        doubts.append(
-            f"the checkpoint is older than {', '.join(added)}, which starts as in a new run"
-        )
+    doubts = doubts_about(run, checkpoint, changes)
     if astray:
         run.trainer.restart_episodes(run.collector.astray)
-        doubts.append(
-            f"{len(astray)} of {run.config.num_envs} envs did not play their episode again as "
-            "before, and go on from a fresh one"
-        )
     run.folder.note_resume(run.step, astray, doubts)
     run.folder.set_status("running", run.step, run.metrics)
     if doubts:

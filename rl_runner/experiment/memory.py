@@ -13,6 +13,7 @@ from rl_runner.system.machine import memory_limit
 
 _COPIES_OF_A_WEIGHT = 5  # itself, its target, its gradient and Adam's two moments
 _COPIES_OF_AN_ACTIVATION = 3
+_BYTES_OF_A_WORKER = 50_000_000  # Python, NumPy and Gymnasium, before any env
 _BYTES_OF_A_PRIORITY = 9  # with its share of the sums above it
 
 
@@ -21,7 +22,7 @@ def estimate_memory(config: TrainConfig, settings: AlgorithmSettings, env: Probe
     observations, actions = env.observations, env.actions
     row = math.prod(observations.shape) * observations.dtype.itemsize
     rest = actions.size * actions.dtype.itemsize + 16
-    needs = {}
+    needs = {"worker processes (env_workers)": config.env_workers * _BYTES_OF_A_WORKER}
     if isinstance(settings, OnPolicySettings):
         steps = settings.num_steps * config.num_envs
         needs["the rollout (algo.num_steps, num_envs)"] = 2 * steps * (row + rest)

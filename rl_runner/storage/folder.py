@@ -111,11 +111,16 @@ class RunFolder:
         finally:
             lock.release()
 
-    def start(self, config: TrainConfig, changes: Mapping[str, str]) -> None:
+    def start(
+        self, config: TrainConfig, changes: Mapping[str, str], machine: Mapping[str, str]
+    ) -> None:
         """Begin a sitting, the first or a later one."""
         first = {"format_version": FORMAT_VERSION, "status": "running", "started_at": _now()}
-        origin = provenance()
-        self._sitting = {**origin, "changes": dict(changes)}
+        origin = {**provenance(), "machine": dict(machine)}
+        self.sitting = {**origin, "changes": dict(changes)}
+        self.previous_sitting = dict([self.record, *self.record.get("resumes", [])][-1])
+        if self.record.get("checkpoint_step") is None:  # the run starts over, and so here
+            self.record |= origin
         self.record = {**first, **origin, "exact": True, "resumes": [], **self.record}
         self.record["total_timesteps"] = config.total_timesteps
         try:
@@ -130,9 +135,14 @@ class RunFolder:
         """`doubts` are the reasons why the resume is not known to be exact."""
         resume = {"at": _now(), "global_step": step, "restarted_envs": restarted_envs}
         verdict = {"exact": not doubts, "inexact_because": doubts}
-        self.record["resumes"].append({**resume, **verdict, **self._sitting})
+        self.record["resumes"].append({**resume, **verdict, **self.sitting})
         self.record["exact"] &= not doubts
         self.record["checkpoint_step"] = step
+
+    def doubt_last_resume(self, reason: str) -> None:
+        resume = self.record["resumes"][-1]
+        resume["exact"] = self.record["exact"] = False
+        resume.setdefault("inexact_because", []).append(reason)
 
     def set_status(
         self,

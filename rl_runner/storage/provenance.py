@@ -11,11 +11,20 @@ from typing import Any
 from rl_runner import __version__
 
 _LIBRARIES = ("torch", "gymnasium", "numpy", "hydra-core", "omegaconf")
+_SIMULATORS = {
+    "mujoco": "mujoco",
+    "ale_py": "ale-py",
+    "Box2D": "box2d",
+    "cv2": "opencv-python-headless",
+}
 
 
 def provenance() -> dict[str, Any]:
     versions = {"python": platform.python_version(), "rl-runner": __version__}
-    for name in _LIBRARIES:
+    for name in [
+        *_LIBRARIES,
+        *(_SIMULATORS[module] for module in _SIMULATORS if module in sys.modules),
+    ]:
         with suppress(metadata.PackageNotFoundError):
             versions[name] = metadata.version(name)
     return {"command": shlex.join(sys.orig_argv), "versions": versions, "git_commit": _git_commit()}

@@ -3,6 +3,7 @@
 It works on plain mappings in memory, needs no torch, and never writes a file.
 """
 
+import json
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -81,6 +82,14 @@ def _checkpoint_from_format_1(checkpoint: Stored) -> None:
     clocks = ("env_steps", "gradient_steps", "furthest_progress")
     algorithm["_plain"] = {name: algorithm.pop(name) for name in clocks}
     algorithm["acting_noise"] = algorithm.pop("exploration_noise")
+    checkpoint |= {"fingerprint": {}, "native": None}
+    collector = checkpoint["trainer"]["collector"]
+    collector["globals"] = [{}]
+    for env in collector["envs"]:  # it holds one open game, and generators by their attribute
+        generators = json.loads(env["generators"] or "{}")
+        env["is_seeded"], env["check"] = env["generators"] is None, [*env["check"][:2], [0]]
+        env["generators"] = json.dumps({f"env.{name}": s for name, s in generators.items()})
+        env |= {"fingerprint": {}, "hidden": []}
 
 
 _MIGRATIONS: dict[tuple[Kind, int], Callable[[Stored], None]] = {

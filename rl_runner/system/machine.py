@@ -2,13 +2,31 @@
 
 import math
 import os
+import platform
+import re
 from contextlib import suppress
 from pathlib import Path
 
+_OWN_GROUPS, _ALL_GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+
 
 def available_cores() -> int:
-    """The cores that this process may use, which on a cluster are fewer than the machine's."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """The cores that this process may use, which a cluster or a container may make few."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    limits = [cores or 1]
+    for folder in _control_groups("cpu"):
+        for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
+            with suppress(OSError, ValueError):
+                quota, period = " ".join((folder / name).read_text() for name in names).split()
+                limits.append(math.ceil(int(quota) / int(period)))
+    return min(limit for limit in limits if limit > 0)
+
+
+def cpu_name() -> str:
+    with suppress(OSError):
+        if found := re.search(r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.M):
+            return found[1]
+    return platform.processor() or platform.machine()
 
 
 def memory_limit() -> float:
@@ -19,19 +37,20 @@ def memory_limit() -> float:
 
         limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
         limits.append(resource.getrlimit(resource.RLIMIT_AS)[0])
-    for file in _control_group_limits():
-        with suppress(OSError, ValueError):
-            limits.append(int(file.read_text()))
+    for folder in _control_groups("memory"):
+        for name in ("memory.max", "memory.limit_in_bytes"):
+            with suppress(OSError, ValueError):
+                limits.append(int((folder / name).read_text()))
     return min(limit for limit in limits if limit > 0)
 
 
-def _control_group_limits() -> list[Path]:
-    files = []
+def _control_groups(controller: str) -> list[Path]:
+    """The folders of this process's groups and of those above them, in either version."""
+    folders = []
     with suppress(OSError):
-        for line in Path("/proc/self/cgroup").read_text().splitlines():
+        for line in _OWN_GROUPS.read_text().splitlines():
             _, controllers, group = line.split(":", 2)
-            name = {"": "memory.max", "memory": "memory.limit_in_bytes"}.get(controllers)
-            folder = Path(group.lstrip("/"))
-            places = [folder, *folder.parents] if name else []
-            files += [Path("/sys/fs/cgroup", controllers, place, name or "") for place in places]
-    return files
+            if not controllers or controller in controllers.split(","):
+                own = Path(group.lstrip("/"))
+                folders += [_ALL_GROUPS / controllers / place for place in (own, *own.parents)]
+    return folders

@@ -27,6 +27,10 @@ class Collector:
         self.observations = layout.empty(num_envs)
         self.astray = np.zeros(num_envs, bool)
         """The envs that `load_state_dict` could not bring back to where they were."""
+        self.changed: list[str] = []
+        """The attributes of the others that it found changed."""
+        self.hidden: list[str] = []
+        """Those that it could not compare."""
         self._none_ended = np.zeros(num_envs, bool)
 
     def start_episodes(self, envs: np.ndarray) -> None:
@@ -71,6 +75,7 @@ class Collector:
         return {
             "global_step": self.global_step,
             "observations": array_state(self.observations),
+            "globals": self.envs.drawn_globals(),
             "envs": [
                 env | {k: torch.from_numpy(env[k]) for k in _ARRAYS_OF_AN_ENV} for env in envs
             ],
@@ -83,9 +88,13 @@ class Collector:
             (env | {name: env[name].numpy().copy() for name in _ARRAYS_OF_AN_ENV},)
             for env in state["envs"]
         ]
-        for index, seen in enumerate(self.envs.call("replay", games)):
+        for index, (seen, changed) in enumerate(self.envs.call("replay", games)):
             saved = self.observations[index : index + 1].tobytes()
             self.astray[index] = seen is None or self.layout.stack([seen]).tobytes() != saved
+            if not self.astray[index]:
+                self.changed = sorted({*self.changed, *changed})
+                self.hidden = sorted({*self.hidden, *state["envs"][index]["hidden"]})
+        self.envs.set_globals(state["globals"])
 
     def _require_finite(self, rows: np.ndarray, actions: np.ndarray | None = None) -> None:
         if (fault := self.layout.find_non_finite(rows)) is None:

@@ -10,6 +10,7 @@ from rl_runner.config.train_config import TrainConfig
 from rl_runner.errors import InputError, RunError
 from rl_runner.spaces import space_to_data
 from rl_runner.storage.upgrade import RETIRED_PARTS
+from rl_runner.system.object_graph import fingerprint, walk
 
 
 def policy_snapshot(algorithm: Algorithm, config: TrainConfig, global_step: int) -> dict[str, Any]:
@@ -46,6 +47,13 @@ def load_algorithm(algorithm: Algorithm, checkpoint: dict[str, Any]) -> None:
         )
     with _refusing_unfit_weights():
         algorithm.load_state_dict(built | saved)
+
+
+def algorithm_fingerprint(algorithm: Algorithm) -> dict[str, int]:
+    """Of all that it holds, saved or not, so that a resume can tell if it has it all back."""
+    algorithm.policy  # noqa: B018 (brings it up to date)
+    attributes = {name: part for name, part in sorted(vars(algorithm).items()) if name != "backend"}
+    return fingerprint(walk(attributes, [algorithm]))
 
 
 def parts_added_since(checkpoint: dict[str, Any], algorithm: Algorithm) -> list[str]:

@@ -14,19 +14,32 @@ from rl_runner.core.devices import denormals_flushed
 from rl_runner.core.randomness import GlobalGenerators
 from rl_runner.envs.tracking import Episode, success_rate
 from rl_runner.errors import RunError
+from rl_runner.native.backends import NativeBackend
 from rl_runner.storage.checkpoints import write_checkpoint
 from rl_runner.storage.folder import RunFolder
 from rl_runner.storage.metrics import MetricWriter
 from rl_runner.training.callbacks import Callback, CollectResult, Hooks, Progress, TrainResult
 from rl_runner.training.evaluation import AbandonedError, describe_evaluation, evaluate
 from rl_runner.training.reporter import Reporter
-from rl_runner.training.snapshots import policy_snapshot, require_finite_weights
+from rl_runner.training.snapshots import (
+    algorithm_fingerprint,
+    policy_snapshot,
+    require_finite_weights,
+)
 from rl_runner.training.trainers import Trainer
 
 _SECONDS_BETWEEN_TICKS = 0.2
 _SECONDS_BETWEEN_SAVES = 60
 _TRAINING_PER_SAVING = 21  # which keeps saving under 5% of the time
 _RECENT_EPISODES = 100
+_SAVED_ATTRIBUTES = (
+    "metrics",
+    "unlogged_losses",
+    "best",
+    "evaluated_at",
+    "logged_at",
+    "stop_reason",
+)
 _NATIVE_CODE_FLUSHES = nullcontext()
 
 
@@ -41,6 +54,7 @@ class Supervisor:
         callbacks: Sequence[Callback],
         reporter: Reporter,
         signals: list[int],
+        backend: NativeBackend | None,
     ) -> None:
         self.trainer, self.folder, self.writer = trainer, folder, writer
         self.hooks, self.reporter, self.signals = Hooks(callbacks), reporter, signals
@@ -55,6 +69,9 @@ class Supervisor:
         self._collected_at = 0
         self._collected_episodes: list[Episode] = []
         self._unseen_info = set(self.config.log_info)
+        self.backend = backend
+        if backend is not None:
+            backend.warn = self._on_native_change
 
     @property
     def step(self) -> int:
@@ -102,14 +119,11 @@ class Supervisor:
             "trainer": self.trainer.state_dict(),
             "global_generators": GlobalGenerators().state_dict(),
             "writer": self.writer.state_dict(),
+            "fingerprint": algorithm_fingerprint(self.algorithm),
+            "native": self.backend and self.backend.state_dict(),
             "run": {
-                "metrics": self.metrics,
-                "unlogged_losses": self.unlogged_losses,
                 "recent_episodes": list(self.recent_episodes),
-                "best": self.best,
-                "evaluated_at": self.evaluated_at,
-                "logged_at": self.logged_at,
-                "stop_reason": self.stop_reason,
+                **{name: getattr(self, name) for name in _SAVED_ATTRIBUTES},
             },
         }
 
@@ -117,9 +131,14 @@ class Supervisor:
         """Also puts metrics.jsonl and best.pt back as they were when `state` was saved."""
         self.trainer.load_state_dict(state["trainer"])
         GlobalGenerators().load_state_dict(state["global_generators"])
+        if self.backend is not None and state["native"]:
+            self.backend.changes = state["native"]["changes"]
+            if obstacle := state["native"]["obstacle"]:
+                self.backend.obstacle, self.algorithm.backend = obstacle, None
+                self.warn(f"Going on eagerly, as before: {obstacle}.")
         own = deepcopy(state["run"])  # so that nothing keeps the checkpoint's file mapped
         self.recent_episodes.extend(own.pop("recent_episodes"))
-        vars(self).update(own)
+        vars(self).update({name: own[name] for name in _SAVED_ATTRIBUTES})
         self.saved_at = self._collected_at = self.step
         if not self.writer.load_state_dict(state["writer"]):
             self.warn("metrics.jsonl has lost rows that it held at the checkpoint.")
@@ -138,6 +157,12 @@ class Supervisor:
     def warn(self, text: str) -> None:
         self.folder.log(f"warning: {text}")
         self.reporter.warn(text)
+
+    def _on_native_change(self, text: str) -> None:
+        self.warn(f"step {self.step:,}: {text}")
+        # Native and eager round differently, and a straight run may have changed over elsewhere.
+        if self.folder.record["resumes"] and self.algorithm.backend is None:
+            self.folder.doubt_last_resume("native code gave way to eager after it")
 
     def _turn(self) -> None:
         ends_collecting = self.trainer.collect()

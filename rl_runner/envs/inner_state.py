@@ -1,0 +1,95 @@
+"""What an env and its wrappers hold: generators to set, and all the rest to compare."""
+
+import json
+from collections import Counter
+from collections.abc import Collection, Iterator
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+
+from rl_runner.system.generators import generator_state, is_generator, set_generator_state
+from rl_runner.system.object_graph import Held, fingerprint, opened, walk
+
+# What these keep is for people, or says only that a check has been made.
+_BYSTANDERS = ("PassiveEnvChecker", "OrderEnforcing", "RecordEpisodeStatistics", "ScoreKeeper")
+_DESCRIPTIONS = ("spec", "_cached_spec", "_saved_kwargs", "_ezpickle_args", "_ezpickle_kwargs")
+# A reset clears these, or they only draw. MuJoCo's model, which a reset keeps, is compared.
+_HARMLESS = ("ale_py", "mujoco", "dm_control", "pygame")
+_SMALLEST_TABLE = 40
+
+
+class Start(NamedTuple):
+    """An env's randomness just before a reset. ALE's clone of a game in progress is not exact."""
+
+    generators: dict[str, Any]
+    """By their path from the env or a wrapper."""
+    emulator: bytes = b""
+
+    def generators_as_text(self) -> str:
+        return json.dumps(self.generators)
+
+
+def held_by(
+    env: gym.Env, wrappers: bool = True, base: bool = True, without: Collection[str] = ()
+) -> list[Held]:
+    layers = list(_layers_of(env))
+    attributes = {
+        f"{name}.{attribute}": value
+        for name, layer in layers
+        if (base if name == "env" else wrappers) and type(layer).__name__ not in _BYSTANDERS
+        for attribute, value in sorted(vars(layer).items())
+        if attribute not in _DESCRIPTIONS and f"{name}.{attribute}" not in without
+    }
+    return list(walk(attributes, [layer for _, layer in layers]))
+
+
+def tables_in(held: list[Held]) -> set[str]:
+    """Large attributes of plain data, such as a table of transitions: one search is enough."""
+    sizes = Counter(item.attribute for item in held)
+    needed = {item.attribute for item in held if item.is_opaque or is_generator(item.value)}
+    return {name for name, size in sizes.items() if size > _SMALLEST_TABLE} - needed
+
+
+def generator_states(held: list[Held]) -> dict[str, Any]:
+    return {item.path: generator_state(item.value) for item in held if is_generator(item.value)}
+
+
+def emulator_state(env: Any) -> bytes:
+    is_atari = hasattr(env, "ale") and hasattr(env, "clone_state")
+    return env.clone_state(include_rng=True).serialize() if is_atari else b""
+
+
+def restore(env: Any, start: Start) -> None:
+    for item in held_by(env):
+        if item.path in start.generators and is_generator(item.value):
+            set_generator_state(item.value, start.generators[item.path])
+    if start.emulator:
+        from ale_py import ALEState
+
+        env.unwrapped.restore_state(ALEState(start.emulator))
+
+
+def describe(env: gym.Env, before_reset: list[Held]) -> tuple[dict[str, int], list[str]]:
+    """Checksums of all that can be seen, and the attributes that hide state from one episode on."""
+    held = [opened(item) for item in held_by(env) if not _is_harmless(item)]
+    lasting = {id(item.value) for item in before_reset}
+    hidden = [item.attribute for item in held if item.is_opaque and id(item.value) in lasting]
+    return fingerprint(held), list(dict.fromkeys(hidden))
+
+
+def _is_harmless(item: Held) -> bool:
+    kind = type(item.value)
+    is_known = (
+        getattr(kind, "__module__", "").partition(".")[0] in _HARMLESS
+        and kind.__name__ != "MjModel"
+    )
+    return item.is_opaque and is_known
+
+
+def _layers_of(env: Any) -> Iterator[tuple[str, Any]]:
+    names: list[str] = []
+    while isinstance(env, gym.Wrapper):
+        names.append(name := type(env).__name__)
+        yield name + "'" * (names.count(name) - 1), env
+        env = env.env
+    yield "env", env

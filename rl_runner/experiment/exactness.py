@@ -1,0 +1,73 @@
+"""The reasons why a resumed run may not be the run that was stopped. With none, it is exact."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from rl_runner.config.keys import differences
+from rl_runner.system.object_graph import differing
+from rl_runner.training.snapshots import algorithm_fingerprint, parts_added_since
+from rl_runner.training.supervisor import Supervisor
+
+_ROUNDING_KEYS = ("device", "threads", "compile")
+_ONLY_READ_CONFIGS = ("hydra-core", "omegaconf")
+
+
+def doubts_about(
+    run: Supervisor, checkpoint: dict[str, Any], changes: Mapping[str, str]
+) -> list[str]:
+    """`run` has just loaded `checkpoint`, under a config that departs from its by `changes`."""
+    return [
+        *_about_the_algorithm(run, checkpoint),
+        *_about_the_envs(run, checkpoint, changes),
+        *_about_rounding(run, changes),
+    ]
+
+
+def _about_the_algorithm(run: Supervisor, checkpoint: dict[str, Any]) -> Iterator[str]:
+    if added := parts_added_since(checkpoint, run.algorithm):
+        yield f"the checkpoint is older than {_listed(added)}, which starts as in a new run"
+    saved = checkpoint["fingerprint"]
+    if saved and not added and (lost := differing(saved, algorithm_fingerprint(run.algorithm))):
+        yield f"the algorithm's {_listed(lost)} is not as it was, since not all of it is saved"
+    native = checkpoint["native"]
+    if native and native["changes"] and not native["obstacle"]:
+        yield "native code has had to follow changes that were made in Python"
+
+
+def _about_the_envs(
+    run: Supervisor, checkpoint: dict[str, Any], changes: Mapping[str, str]
+) -> Iterator[str]:
+    collector = run.collector
+    if astray := int(np.sum(collector.astray)):
+        yield (
+            f"{astray} of {collector.num_envs} envs did not play their episodes again as before, "
+            "and go on from a fresh one"
+        )
+    if collector.changed:
+        yield f"{_listed(collector.changed)} came out otherwise in replaying the last episodes"
+    if collector.hidden:
+        yield f"{_listed(collector.hidden)} lasts across episodes and cannot be compared"
+    if "env_workers" in changes and any(checkpoint["trainer"]["collector"]["globals"]):
+        yield "env_workers has changed, and the envs may draw from global generators"
+
+
+def _about_rounding(run: Supervisor, changes: Mapping[str, str]) -> Iterator[str]:
+    if run.config.device != "cpu":
+        yield "a GPU does not repeat its sums bit for bit"
+    before, now = run.folder.previous_sitting, run.folder.sitting
+    if not before:
+        yield "run.json was lost, and with it the versions that the run began under"
+    changed = {key: change for key, change in changes.items() if key in _ROUNDING_KEYS}
+    for section in ("versions", "machine"):
+        old, new = before.get(section) or {}, now[section]
+        shared = [name for name in new if name in old and name not in _ONLY_READ_CONFIGS]
+        changed |= differences({n: old[n] for n in shared}, {n: new[n] for n in shared})
+    if changed:
+        listed = ", ".join(f"{key} {change}" for key, change in changed.items())
+        yield f"rounding may differ with {listed}"
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(names[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")
