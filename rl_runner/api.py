@@ -87,6 +87,7 @@ class Agent:
         """Write the policy and its config to one file, and return the file's path."""
         path = user_path(path).absolute()
         step = max(self._global_step, self.algorithm.env_steps)  # learn() may not have returned
+        path.parent.mkdir(parents=True, exist_ok=True)
         write_checkpoint(path, policy_snapshot(self.algorithm, self.config, step))
         return path
 

@@ -18,6 +18,7 @@ import yaml
 
 from rl_runner import registry
 from rl_runner.cli.main import main
+from rl_runner.registry import AlgorithmSpec
 
 SHIPPED_ALGORITHMS = dict(registry._SPECS)
 SMALL_BUDGET = "total_timesteps=40 eval_interval=0 eval_episodes=1 eval_max_steps=20"
@@ -122,6 +123,22 @@ class CommandLine:
 
 def _entries():
     return {path for path in Path.cwd().rglob("*") if "__pycache__" not in path.parts}
+
+
+@pytest.fixture(scope="session", autouse=True)
+def native_cache(tmp_path_factory, worker_id):
+    """Never the user's own. xdist's workers share it."""
+    folder = tmp_path_factory.getbasetemp()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(folder if worker_id == "master" else folder.parent))
+        yield
+
+
+@pytest.fixture
+def register(monkeypatch):
+    """Registers an algorithm class as `mine`, for this test."""
+    monkeypatch.setattr(registry, "_SPECS", dict(registry._SPECS))
+    return lambda algorithm: registry.register_algorithm(AlgorithmSpec("mine", algorithm))
 
 
 @pytest.fixture

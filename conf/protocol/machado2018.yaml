@@ -3,6 +3,7 @@
 env:
   repeat_action_probability: 0.25
   full_action_space: true
+  max_num_frames_per_episode: 18000
   wrappers:
     atari: {frame_skip: 5, noop_max: 0, fire_on_reset: false}
   training:

@@ -65,6 +65,8 @@ def draw_curves(study: Study) -> Curves:
     caption = (
         "Lines are means over seeds of the evaluation return, at the steps that all seeds have. "
         "Bands are 95% Student's t intervals; one seed gives none."
+        + " A curve ends where the first of its seeds was stopped early."
+        * any(group.stopped_early for group in study.groups)
         + " An env with no finished run shows its unfinished ones, each alone." * bool(unfinished)
         + f" Only the first {_MOST_PANELS} envs are drawn." * (envs != all_envs)
     )
@@ -115,6 +117,7 @@ def _draw_group(axes: Axes, group: Group, style: int) -> _Entry:
         else:
             axes.fill_between(steps, low, high, color=line.get_color(), alpha=0.16, linewidth=0)
     seeds = f"{len(returns)}\N{NO-BREAK SPACE}seed{'s' * (len(returns) > 1)}"
+    seeds += f" ({group.stopped_early} stopped early)" * bool(group.stopped_early)
     return _Entry(line, f"{group.label}, {seeds}{'' if steps else ' with no step in common'}")
 
 

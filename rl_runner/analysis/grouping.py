@@ -29,6 +29,10 @@ class Group:
     def scores(self) -> list[float]:
         return [run.score for run in self.runs]
 
+    @property
+    def stopped_early(self) -> int:
+        return sum(run.stopped_early for run in self.runs)
+
     def text(self, key: str) -> str:
         value = self.settings.get(key, _UNSET)
         if isinstance(value, str) and not (key in self.settings and _looks_like_another(value)):

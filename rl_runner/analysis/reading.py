@@ -8,15 +8,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from rl_runner.config.keys import flatten
 from rl_runner.errors import InputError
 from rl_runner.storage.folder import RunFolder
 from rl_runner.storage.manifest import MANIFEST_NAME, read_manifest
-from rl_runner.storage.upgrade import upgraded_config
 
-_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # OmegaConf takes twenty times as long
 _IDENTITY = {"algo.name": str, "env.id": str, "seed": int}
 
 
@@ -32,6 +28,12 @@ class RunRecord:
     """The evaluation returns, by step."""
     score: float = math.nan
     """The last of them, for a finished run."""
+
+    @property
+    def stopped_early(self) -> bool:
+        """A finished run has a reason only if something ended it, as a callback may."""
+        budget = self.settings.get("total_timesteps")
+        return bool(self.reason) and (not isinstance(budget, int) or self.step < budget)
 
 
 def read_runs(root: Path) -> list[RunRecord]:
@@ -94,12 +96,7 @@ def _unreadable(name: str, error: InputError, folder: Path) -> RunRecord:
 
 
 def _read_settings(folder: RunFolder) -> dict[str, Any]:
-    try:
-        settings = flatten(upgraded_config(yaml.load(folder.config_path.read_bytes(), _LOADER)))
-    except OSError as error:
-        raise InputError(f"config.yaml cannot be read: {error.strerror}.") from None
-    except (yaml.YAMLError, AttributeError, RecursionError, ValueError):
-        raise InputError("config.yaml is damaged.") from None
+    settings = flatten(folder.read_keys())
     for key, kind in _IDENTITY.items():
         if not isinstance(settings.get(key), kind):
             raise InputError(f"config.yaml has no {key}.")

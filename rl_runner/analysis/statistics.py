@@ -35,26 +35,42 @@ def t_margin(scores: np.ndarray) -> np.ndarray:
     return stdtrit(count - 1, 0.975) * scores.std(axis=0, ddof=1) / np.sqrt(count)
 
 
-def interquartile_mean(scores: np.ndarray) -> np.ndarray:
-    """Over the last axis, without the lowest and the highest quarter, each rounded down."""
+def interquartile_mean(scores: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+    """Over the last axis, without the lowest and the highest quarter, each rounded down.
+
+    With `weights`, those are shares of the weight, and a score on the edge counts in part.
+    """
     count = scores.shape[-1]
-    return np.sort(scores)[..., count // 4 : count - count // 4].mean(axis=-1)
+    if weights is None or len(set(weights)) == 1:
+        return np.sort(scores)[..., count // 4 : count - count // 4].mean(axis=-1)
+    order, cut = scores.argsort(), count // 4 / count
+    ends = np.clip((weights / weights.sum())[order].cumsum(axis=-1), cut, 1 - cut)
+    shares = np.diff(ends, prepend=cut) / (1 - 2 * cut)
+    return (np.take_along_axis(scores, order, -1) * shares).sum(axis=-1)
+
+
+def iqm_across(*tasks: Scores) -> float:
+    """The IQM of all scores, with each task weighing the same whatever its number of runs."""
+    return float(interquartile_mean(np.concatenate(tasks), _weights_of(tasks)))
 
 
 def iqm_with_interval(*tasks: Scores) -> Estimate:
-    """The IQM of all scores. The bootstrap draws runs anew within each task."""
+    """The bootstrap draws runs anew within each task."""
     samples = [np.sort(np.asarray(task, float)) for task in tasks]  # so that order cannot matter
-    pooled = np.concatenate(samples)
-    value = float(interquartile_mean(pooled))
+    value, weights = iqm_across(*samples), _weights_of(samples)
     if min(map(len, samples)) < 2:
         return Estimate(value)
-    generator, batch = np.random.default_rng(0), max(_MOST_DRAWS_AT_ONCE // len(pooled), 1)
+    generator, batch = np.random.default_rng(0), max(_MOST_DRAWS_AT_ONCE // len(weights), 1)
     estimates = []
     for start in range(0, RESAMPLES, batch):
         count = min(batch, RESAMPLES - start)
         drawn = [generator.choice(sample, (count, len(sample))) for sample in samples]
-        estimates.append(interquartile_mean(np.concatenate(drawn, axis=1)))
+        estimates.append(interquartile_mean(np.concatenate(drawn, axis=1), weights))
     return Estimate(value, *np.percentile(np.concatenate(estimates), [2.5, 97.5]).tolist())
+
+
+def _weights_of(tasks: Sequence[Scores]) -> np.ndarray:
+    return np.concatenate([np.full(len(task), 1 / len(task)) for task in tasks])
 
 
 def probability_of_improvement(first: Sequence[Scores], second: Sequence[Scores]) -> Estimate:

@@ -1,6 +1,6 @@
 """What the report's tables hold, before any format."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
@@ -12,7 +12,7 @@ from rl_runner.analysis.statistics import (
     PAIR_RESAMPLES,
     RESAMPLES,
     Estimate,
-    interquartile_mean,
+    iqm_across,
     iqm_with_interval,
     mean_with_interval,
     probability_of_improvement,
@@ -46,17 +46,34 @@ def build_tables(study: Study) -> list[Table]:
     for group in study.groups:
         scores[group.label][group.env] = group.scores
     normalized = _normalized(scores)
-    overall = {
-        label: float(interquartile_mean(np.concatenate(list(tasks.values()))))
-        for label, tasks in normalized.items()
-    }
+    overall = {label: iqm_across(*tasks.values()) for label, tasks in normalized.items()}
     ranked = sorted(overall, key=lambda label: -overall[label])
     others = [
         _aggregate_table({label: normalized[label] for label in ranked}),
         _improvement_table({label: scores[label] for label in ranked}),
         _left_out_table(study),
     ]
-    return [_summary_table(study), *(table for table in others if table.rows)]
+    summary = _summary_table(study)
+    _mark_early_stops(summary, [group.stopped_early for group in study.groups])
+    stops = Counter[str]()
+    for group in study.groups:
+        stops[group.label] += group.stopped_early
+    for table in others[:2]:
+        labels = [row[: table.text_columns] for row in table.rows]
+        _mark_early_stops(table, [sum(stops[label] for label in row) for row in labels])
+    return [summary, *(table for table in others if table.rows)]
+
+
+def _mark_early_stops(table: Table, counts: list[int]) -> None:
+    if any(counts):
+        table.header, table.fields = (
+            [*table.header, "stopped early"],
+            [*table.fields, "stopped_early"],
+        )
+        for row, record, count in zip(table.rows, table.records, counts, strict=True):
+            row.append(str(count))
+            record.append(count)
+        table.note += " A run that was stopped early counts with the score that it had then."
 
 
 def _summary_table(study: Study) -> Table:
@@ -116,7 +133,8 @@ def _aggregate_table(ranked: Variants) -> Table:
         "aggregate",
         "Across envs",
         "The IQM of normalised last evaluations: on each env, 0 is the lowest of all runs in this "
-        "report and 1 the highest. In brackets is a 95% stratified bootstrap interval, from "
+        "report and 1 the highest. Envs weigh equally. "
+        "In brackets is a 95% stratified bootstrap interval, from "
         f"{RESAMPLES:,} resamples of the seeds within each env. {_NO_INTERVAL}"
         + (" Variants that lack an env are not listed." if is_partial else ""),
         ["variant", "envs", "runs", "IQM"],

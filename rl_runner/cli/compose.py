@@ -21,6 +21,7 @@ from rl_runner.cli.arguments import parse_arguments
 from rl_runner.cli.config_groups import CONF_DIR, GROUPS, group_options
 from rl_runner.cli.hydra_internals import ConfigLoaderImpl, create_config_search_path
 from rl_runner.config.keys import merge
+from rl_runner.config.limits import require_no_resolvers
 from rl_runner.config.train_config import TrainConfig
 from rl_runner.config.values import DEEPEST_NESTING
 from rl_runner.config.yaml_files import read_config_file, read_yaml_text, resolve_interpolations
@@ -148,8 +149,10 @@ class Composer(ConfigLoaderImpl):
 
 def _read_experiment(file: Path) -> dict[str, Any]:
     keys, folder = read_config_file(file), RunFolder(file.parent)
-    is_a_runs = file.name == folder.config_path.name and folder.record_path.is_file()
-    return upgraded_config(keys) if is_a_runs else keys
+    if file.name != folder.config_path.name or not folder.record_path.is_file():
+        return keys
+    require_no_resolvers(keys, file)
+    return upgraded_config(keys, file)
 
 
 @contextmanager

@@ -2,7 +2,8 @@
 
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.plugins import Plugins
+from hydra.core.utils import JobReturn
 from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig
 
@@ -23,6 +25,7 @@ from rl_runner.storage.folder import run_name
 from rl_runner.sweeps.forks import Forks
 from rl_runner.sweeps.job import Job, JobState
 from rl_runner.sweeps.launcher import Needs, Task
+from rl_runner.sweeps.slurm import LARGEST_ARRAY, submitit_folder
 
 _MOST_TIMEOUTS = 1000
 
@@ -76,6 +79,7 @@ class HydraLauncher:
         words = [
             *self.overrides,
             *(f"++{key}={value}" for key, value in defaults.items() if key not in chosen),
+            *self._amendments(folder, needs, chosen),
             f"hydra.sweep.dir={quote_for_hydra(str(folder))}",
             "hydra.sweep.subdir=.",
             "hydra.mode=MULTIRUN",
@@ -91,18 +95,31 @@ class HydraLauncher:
                 return
             master = hydra.compose_config(name, self.overrides, RunMode.MULTIRUN)
             callbacks = Callbacks(master)
-            launcher = Plugins.instance().instantiate_launcher(
-                hydra_context=HydraContext(config_loader=composer, callbacks=callbacks),
-                task_function=partial(_run_job, task),
-                config=master,
-            )
-            if self.name == "JoblibLauncher" and sys.platform == "linux":
-                give_backend(launcher, Forks())
+            context = HydraContext(config_loader=composer, callbacks=callbacks)
             callbacks.on_multirun_start(config=master, config_name=name)
-            results = launcher.launch([[f"job={number}"] for number in range(count)], 0)
+            results = self._launch_all(context, master, task, count)
             callbacks.on_multirun_end(config=master, config_name=name)
             for result in results:
                 result.return_value  # noqa: B018 (raises what the job raised)
+
+    def _launch_all(
+        self, context: HydraContext, master: DictConfig, task: Task, count: int
+    ) -> Sequence[JobReturn]:
+        jobs = [[f"job={number}"] for number in range(count)]
+        starts = range(0, count, LARGEST_ARRAY if self.is_on_cluster else count)
+        if len(starts) > 1:  # the arrays share the user's limit
+            limit = master.hydra.launcher.array_parallelism
+            master.hydra.launcher.array_parallelism = max(limit // len(starts), 1)
+        launcher = Plugins.instance().instantiate_launcher(
+            hydra_context=context, task_function=partial(_run_job, task), config=master
+        )
+        if self.name == "JoblibLauncher" and sys.platform == "linux":
+            give_backend(launcher, Forks())
+        if len(starts) == 1:
+            return launcher.launch(jobs, 0)
+        with ThreadPoolExecutor(len(starts)) as pool:  # each call waits for its array
+            arrays = [pool.submit(launcher.launch, jobs[n : n + starts.step], n) for n in starts]
+        return [result for array in arrays for result in array.result()]
 
     def _defaults(self, needs: Needs) -> dict[str, object]:
         """What the launcher's settings are, unless the user has chosen them."""
@@ -125,6 +142,15 @@ class HydraLauncher:
             if "no_requeue" not in own.additional_parameters:
                 defaults["additional_parameters.requeue"] = True
         return defaults
+
+    def _amendments(self, folder: Path, needs: Needs, chosen: set[str]) -> Iterator[str]:
+        if self.requeues and "%" in str(folder) and "hydra.launcher.submitit_folder" not in chosen:
+            logs = quote_for_hydra(str(submitit_folder(folder) / "%j"))
+            yield f"hydra.launcher.submitit_folder={logs}"
+        if self.is_on_cluster and (cores := self.settings.cpus_per_task or needs.cores) > 1:
+            # From Slurm 22.05 to 23.02, srun does not take the number of cores from its job.
+            lines = [f"export SRUN_CPUS_PER_TASK={cores}", *(self.settings.setup or ())]
+            yield f"hydra.launcher.setup=[{','.join(map(quote_for_hydra, lines))}]"
 
     def _run_trial(self, task: Task, composed: DictConfig) -> float | None:
         score = task.run(self._trial(task))

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from rl_runner.cli.usage import settings_table, usage
 from rl_runner.errors import InputError
+from rl_runner.system.streams import forgiving_streams
 
 if TYPE_CHECKING:
     from rl_runner.cli.compose import Composer, Request
@@ -24,7 +25,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     from rl_runner.cli.compose import hydra_version_base
     from rl_runner.cli.outcomes import exit_status_of
 
-    with hydra_version_base():
+    with forgiving_streams(), hydra_version_base():
         return exit_status_of(lambda: _dispatch(parse_arguments(words)))
 
 

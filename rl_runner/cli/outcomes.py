@@ -6,7 +6,7 @@ import traceback
 from collections.abc import Callable
 
 from rl_runner.errors import InputError, RunError
-from rl_runner.system.signals import Stopped
+from rl_runner.system.signals import Hung, Stopped
 
 FAILED, REFUSED = 1, 2
 
@@ -22,6 +22,9 @@ def exit_status_of(job: Callable[[], int]) -> int:
         return FAILED
     except Stopped as stop:
         return 128 + stop.number
+    except Hung:
+        print("Stopped while an env hung.", file=sys.stderr)
+        return 128 + signal.SIGTERM
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         return 128 + signal.SIGINT

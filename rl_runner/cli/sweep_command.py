@@ -1,18 +1,14 @@
 """`-m`, and `mode=resume` on a sweep: from the command to the report."""
 
 from dataclasses import replace
-from pathlib import Path
 
 from hydra.types import RunMode
 
 from rl_runner.cli.compose import Composer, Request, hydra_errors_as_input_errors
-from rl_runner.cli.hydra_launchers import (
-    HydraLauncher,
-    key_of,
-    launcher_words,
-)
+from rl_runner.cli.hydra_launchers import HydraLauncher, launcher_words
 from rl_runner.cli.modes import run_mode
 from rl_runner.cli.outcomes import FAILED
+from rl_runner.cli.stored_launcher import launcher_to_resume
 from rl_runner.cli.sweep_display import SweepDisplay
 from rl_runner.cli.sweep_expansion import expand, requests_of, varied_in
 from rl_runner.cli.terminal import command_for, print_result, say
@@ -20,7 +16,6 @@ from rl_runner.cli.train_command import training_config
 from rl_runner.errors import InputError
 from rl_runner.experiment.planning import with_defaults
 from rl_runner.storage.folder import user_path
-from rl_runner.storage.manifest import Manifest, read_manifest
 from rl_runner.sweeps.driver_process import DriverProcess
 from rl_runner.sweeps.job import Job
 from rl_runner.sweeps.naming import job_name
@@ -58,20 +53,12 @@ def resume_sweep(
     folder = user_path(changes.pop("run_dir")).absolute()
     seeds = [request.keys["seed"] for request in requests] if "seed" in changes else []
     changes.pop("seed", None)
-    words = _launcher_to_resume(folder, launcher_words(overrides))
+    words = launcher_to_resume(folder, launcher_words(overrides))
     launcher = HydraLauncher.chosen_by(composer, words, composer.compose(words, RunMode.MULTIRUN))
     resumed = Sweep.resumed(folder, changes, seeds, launcher)
     if changes:
         say(f"For every unfinished job: {', '.join(f'{k}={v}' for k, v in changes.items())}")
     return _run(resumed, driver)
-
-
-def _launcher_to_resume(folder: Path, given: list[str]) -> list[str]:
-    keys = set(map(key_of, given))
-    if "hydra/launcher" in keys:
-        return given
-    stored = (read_manifest(folder) or Manifest()).launcher
-    return [*(word for word in stored if key_of(word) not in keys), *given]
 
 
 def _run(planned: Sweep, driver: DriverProcess) -> int:

@@ -1,7 +1,8 @@
 """Configs as YAML files."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, cast
 
@@ -10,27 +11,23 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from rl_runner.config.keys import differences
+from rl_runner.config.limits import (
+    MOST_CHARACTERS,
+    require_no_resolvers,
+    require_small_text,
+    require_small_when_resolved,
+)
 from rl_runner.config.train_config import sections_from_fields
-from rl_runner.config.values import DEEPEST_NESTING
 from rl_runner.errors import InputError
 
-_MOST_CHARACTERS = 1_000_000
-_MOST_VALUES = 20_000
+_QUICK_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _NO_BREAK_SPACE = re.compile(r"^ *(?:[\w.]+:)?\xa0", re.MULTILINE)  # as an indent, or after a key
 
 
 def read_config_file(path: str | Path) -> dict[str, Any]:
     """A file in either shape, as the command line's keys. Interpolations are left as written."""
-    try:
+    with _refusing_bad_yaml(path):
         loaded = OmegaConf.create(read_yaml_text(path))
-    except yaml.MarkedYAMLError as error:
-        raise InputError(_describe_syntax_error(path, error)) from None
-    except InputError:
-        raise
-    except RecursionError:
-        raise InputError(f"{path} nests ${{...}} too deep.") from None
-    except Exception as error:  # PyYAML builds a tagged value, such as `!!bool x`, unchecked
-        raise InputError(f"{path} is not valid YAML: {str(error).splitlines()[0]}") from None
     values = cast(dict[str, Any], OmegaConf.to_container(loaded))
     has_sections = isinstance(values.get("algo"), Mapping) or "env" in values
     if not has_sections:
@@ -44,11 +41,22 @@ def read_config_file(path: str | Path) -> dict[str, Any]:
     return values
 
 
-def read_yaml_text(path: str | Path) -> str:
+def read_stored_config(path: Path) -> dict[str, Any]:
+    """A run's config.yaml. A report reads thousands, and OmegaConf takes twenty times as long."""
+    with _refusing_bad_yaml(path):
+        text = read_yaml_text(path, _QUICK_LOADER)
+        keys = yaml.load(text, _QUICK_LOADER) or {}
+    if "${" not in text:
+        return keys
+    require_no_resolvers(keys, path)
+    return resolve_interpolations(keys)
+
+
+def read_yaml_text(path: str | Path, loader: Any = yaml.SafeLoader) -> str:
     """The text of a YAML mapping within the limits. They are checked before anything is built."""
     try:
         with open(path, encoding="utf-8-sig") as file:
-            text = file.read(_MOST_CHARACTERS + 1)
+            text = file.read(MOST_CHARACTERS + 1)
     except IsADirectoryError:
         raise InputError(f"{path} is a folder. Did you mean {Path(path, 'config.yaml')}?") from None
     except OSError as error:
@@ -56,7 +64,7 @@ def read_yaml_text(path: str | Path) -> str:
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     try:
-        _require_within_limits(text, path)
+        require_small_text(text, path, loader)
     except (InputError, yaml.YAMLError):
         if not (pasted := _NO_BREAK_SPACE.search(text)):
             raise
@@ -68,29 +76,18 @@ def read_yaml_text(path: str | Path) -> str:
     return text
 
 
-def _require_within_limits(text: str, path: str | Path) -> None:
-    if len(text) > _MOST_CHARACTERS:
-        raise InputError(f"{path} is too large: the limit is {_MOST_CHARACTERS:,} characters.")
-    values = 0
-    open_levels: list[tuple[str | None, int]] = []
-    anchored: dict[str | None, int] = {}
-    for event in yaml.parse(text):
-        if isinstance(event, yaml.NodeEvent):
-            if not values and not isinstance(event, yaml.MappingStartEvent):
-                raise InputError(f"{path} must hold a mapping of settings, such as `seed: 1`.")
-            values += anchored.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
-        if isinstance(event, yaml.CollectionStartEvent):
-            open_levels.append((event.anchor, values - 1))
-            anchored[event.anchor] = _MOST_VALUES  # until it ends: it must not hold itself
-        elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, values_before = open_levels.pop()
-            anchored[anchor] = values - values_before
-        if len(open_levels) > DEEPEST_NESTING + 1:
-            raise InputError(f"{path} is nested too deep: the limit is {DEEPEST_NESTING} levels.")
-        if values > _MOST_VALUES:
-            raise InputError(
-                f"{path} is too large: the limit is {_MOST_VALUES:,} values, aliases written out."
-            )
+@contextmanager
+def _refusing_bad_yaml(path: str | Path) -> Iterator[None]:
+    try:
+        yield
+    except yaml.MarkedYAMLError as error:
+        raise InputError(_describe_syntax_error(path, error)) from None
+    except InputError:
+        raise
+    except RecursionError:
+        raise InputError(f"{path} nests ${{...}} too deep.") from None
+    except Exception as error:  # PyYAML builds a tagged value, such as `!!bool x`, unchecked
+        raise InputError(f"{path} is not valid YAML: {str(error).splitlines()[0]}") from None
 
 
 def _describe_syntax_error(path: str | Path, error: yaml.MarkedYAMLError) -> str:
@@ -102,10 +99,13 @@ def _describe_syntax_error(path: str | Path, error: yaml.MarkedYAMLError) -> str
 
 def resolve_interpolations(keys: Mapping[str, Any]) -> dict[str, Any]:
     try:
+        require_small_when_resolved(keys)
         config = OmegaConf.create(dict(keys))
         resolved = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
     except OmegaConfBaseException as error:
         raise InputError(f"{error.full_key}: {str(error).splitlines()[0]}") from None
+    except RecursionError:
+        raise InputError("The config nests ${...} too deep.") from None
     return cast(dict[str, Any], resolved)
 
 
@@ -116,8 +116,8 @@ def config_to_yaml(keys: Mapping[str, Any]) -> str:
 def require_recordable(keys: Mapping[str, Any]) -> None:
     """A run whose config.yaml does not read back as its config could never be resumed."""
     text = config_to_yaml(keys)
-    _require_within_limits(text, "The config")
-    read_back = resolve_interpolations(cast(dict, OmegaConf.to_container(OmegaConf.create(text))))
+    require_small_text(text, "The config")
+    read_back = resolve_interpolations(yaml.load(text, _QUICK_LOADER))
     for key, change in differences(keys, read_back).items():
         raise InputError(f"{key} would not read back from config.yaml ({change}). Change it.")
 

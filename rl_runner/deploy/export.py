@@ -27,6 +27,7 @@ from rl_runner.storage.folder import make_folder
 from rl_runner.system.imports import require_extra
 
 CHECKED_OBSERVATIONS = 100
+ONNX_OPSET = 18
 _WIDEST_BOUNDS = 1e4
 
 Runner = Callable[[list[np.ndarray]], np.ndarray]
@@ -142,6 +143,7 @@ def _write(algorithm: Algorithm, example: list[Tensor], path: Path) -> Runner:
         input_names=names,
         output_names=["action"],
         dynamic_shapes=shapes,
+        opset_version=ONNX_OPSET,
         dynamo=True,
         verbose=False,
     )

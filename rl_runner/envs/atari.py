@@ -20,7 +20,7 @@ class AtariSettings(Settings):
     grayscale_obs: bool = setting(True, "grey frames; false: colour")
     frame_stack: int = setting(4, "frames in an observation", at_least=1, at_most=64)
     terminal_on_life_loss: bool = setting(False, "a lost life ends the episode, not the game")
-    fire_on_reset: bool = setting(False, "press FIRE when an episode starts")
+    fire_on_reset: bool = setting(False, "press FIRE at the start, and after each lost life")
     clip_reward: bool = setting(False, "replace each reward by its sign")
 
     def emulator_arguments(self, given: dict[str, Any]) -> dict[str, Any]:
@@ -89,6 +89,9 @@ class AtariEpisodes(gym.Wrapper):
         self.game_in_progress = None
         if lost_life and self.settings.terminal_on_life_loss:
             self.game_in_progress, terminated = (observation, info), True
+        elif lost_life and self.fire_action is not None:  # as the reset after a lost life would
+            observation, more, terminated, truncated, info = self.env.step(self.fire_action)
+            reward, self.lives = float(reward) + float(more), self.ale.lives()
         if self.settings.clip_reward:
             reward = float(np.sign(float(reward)))
         return observation, reward, terminated, truncated, info

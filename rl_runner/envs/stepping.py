@@ -2,6 +2,7 @@
 
 import pickle
 import subprocess
+import time
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from typing import Any
@@ -13,18 +14,25 @@ from rl_runner.envs.factory import Recipe
 from rl_runner.envs.tracking import TrackedEnv
 from rl_runner.errors import RunError
 from rl_runner.system.generators import generator_state, global_generators, set_generator_state
-from rl_runner.system.processes import python_command
+from rl_runner.system.processes import kill_with_descendants, python_command
 
 _SECONDS_TO_CLOSE = 5
 
 
 class LocalEnvs:
+    process_ids: Sequence[int] = ()
+
     def __init__(self, recipe: Recipe, count: int, info_names: Sequence[str]) -> None:
-        with ExitStack() as stack:
-            made = [stack.enter_context(recipe.make()) for _ in range(count)]
-            self.envs = [TrackedEnv(env, info_names) for env in made]
-            self.close = stack.pop_all().close
+        self.recipe, self.count, self.info_names = recipe, count, info_names
+        self._opened = ExitStack()
+
+    def open(self) -> None:
+        made = [self._opened.enter_context(self.recipe.make()) for _ in range(self.count)]
+        self.envs = [TrackedEnv(env, self.info_names) for env in made]
         self._first_globals = _global_states()
+
+    def close(self) -> None:
+        self._opened.close()
 
     def step(self, actions: np.ndarray) -> list[Any]:
         return [env.step(actions[index]) for index, env in enumerate(self.envs)]
@@ -57,18 +65,20 @@ class WorkerEnvs:
     ) -> None:
         edges = [count * index // len(seeds) for index in range(len(seeds) + 1)]
         self.shares = [slice(edges[index], edges[index + 1]) for index in range(len(seeds))]
-        self.workers: list[Any] = []
+        self.recipe, self.info_names, self.seeds = recipe, info_names, seeds
         command = python_command("rl_runner.envs.worker", "serve")
-        try:
-            for share, seed in zip(self.shares, seeds, strict=True):
-                pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-                self.workers.append(subprocess.Popen(command, start_new_session=True, **pipes))
-                order = cloudpickle.dumps((recipe, share.stop - share.start, info_names))
-                self._send(self.workers[-1], (seed, order))
-            self._gather()
-        except BaseException:
-            self.close()
-            raise
+        pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        # Each leads a session, so that it can be ended with all that its envs have started.
+        self.workers: list[Any] = [
+            subprocess.Popen(command, start_new_session=True, **pipes) for _ in seeds
+        ]
+        self.process_ids = [worker.pid for worker in self.workers]
+
+    def open(self) -> None:
+        for worker, share, seed in zip(self.workers, self.shares, self.seeds, strict=True):
+            order = cloudpickle.dumps((self.recipe, share.stop - share.start, self.info_names))
+            self._send(worker, (seed, order))
+        self._gather()
 
     def step(self, actions: np.ndarray) -> list[Any]:
         for worker, share in zip(self.workers, self.shares, strict=True):
@@ -95,12 +105,12 @@ class WorkerEnvs:
             for pipe in (worker.stdin, worker.stdout):
                 with suppress(OSError):
                     pipe.close()
+        deadline = time.monotonic() + _SECONDS_TO_CLOSE
         for worker in self.workers:
             try:
-                worker.wait(_SECONDS_TO_CLOSE)
+                worker.wait(max(deadline - time.monotonic(), 0))
             except subprocess.TimeoutExpired:
-                worker.kill()
-                worker.wait()
+                kill_with_descendants(worker)
 
     def _send(self, worker: Any, message: Any) -> None:
         with suppress(BrokenPipeError):  # _gather reports a dead worker

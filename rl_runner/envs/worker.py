@@ -14,6 +14,7 @@ import numpy as np
 from rl_runner.envs.stepping import LocalEnvs
 from rl_runner.system.imports import current_folder_importable
 from rl_runner.system.signals import STOP_SIGNALS
+from rl_runner.system.streams import forgiving_streams
 
 
 def serve() -> None:
@@ -22,7 +23,7 @@ def serve() -> None:
         signal.signal(number, lambda *_: None)
     requests, replies = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # what an env prints must not land among the replies
-    with suppress(EOFError, BrokenPipeError), ExitStack() as stack:
+    with suppress(EOFError, BrokenPipeError), forgiving_streams(), ExitStack() as stack:
         seed, order = pickle.load(requests)
         random.seed(seed)
         np.random.seed(seed)
@@ -30,6 +31,7 @@ def serve() -> None:
             with current_folder_importable():  # the recipe names the user's classes
                 arguments = pickle.loads(order)
             envs = stack.enter_context(closing(LocalEnvs(*arguments)))
+            envs.open()
         except Exception:
             return _reply(replies, traceback.format_exc(), [])
         _reply(replies, None, [])

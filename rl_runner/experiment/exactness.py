@@ -32,7 +32,7 @@ def _about_the_algorithm(run: Supervisor, checkpoint: dict[str, Any]) -> Iterato
     if saved and not added and (lost := differing(saved, algorithm_fingerprint(run.algorithm))):
         yield f"the algorithm's {_listed(lost)} is not as it was, since not all of it is saved"
     native = checkpoint["native"]
-    if native and native["changes"] and not native["obstacle"]:
+    if native["changes"] and not native["obstacle"]:
         yield "native code has had to follow changes that were made in Python"
 
 

@@ -26,7 +26,7 @@ from rl_runner.experiment.resuming import allowed_changes, changes_since, stored
 from rl_runner.storage.checkpoints import read_checkpoint
 from rl_runner.storage.folder import RunFolder
 from rl_runner.storage.metrics import MetricWriter
-from rl_runner.system.signals import SignalWatch, stopped_by
+from rl_runner.system.signals import Hung, SignalWatch, stopped_by
 from rl_runner.training.callbacks import Callback, TrainResult
 from rl_runner.training.collector import Collector
 from rl_runner.training.reporter import Reporter
@@ -65,7 +65,10 @@ def launch(
         stack.enter_context(torch_threads(config.threads))
         stack.enter_context(working_on(config.device))
         stack.enter_context(seeded_globals(config.seed, "training globals"))
-        envs = stack.enter_context(closing(_training_envs(config)))
+        envs = _training_envs(config)
+        stack.enter_context(watch.with_deadline(envs.process_ids))
+        stack.enter_context(closing(envs))
+        envs.open()
         collector = Collector(envs, config.num_envs, algorithm.observation_layout, config.seed)
         trainer = plan.spec.trainer(algorithm, collector, config, plan.env.frame_stack)
 
@@ -74,7 +77,7 @@ def launch(
         checkpoint, changes = _inspect(folder, plan, algorithm)
         folder.start(config, changes, plan.compilation.machine())
         writer = stack.enter_context(closing(MetricWriter(folder)))
-        run = Supervisor(trainer, folder, writer, callbacks, reporter, watch.received, backend)
+        run = Supervisor(trainer, folder, writer, callbacks, reporter, watch, backend)
         with _recording_failure(run):
             _announce(run, plan, preset, checkpoint, changes)
             _take_up(run, checkpoint, changes)
@@ -178,6 +181,13 @@ def _recording_failure(run: Supervisor) -> Iterator[None]:
         folder.set_status("interrupted", run.step, run.metrics, "a second Ctrl-C", at_any_cost=True)
         run.reporter.resumable(folder.path)
         raise
+    except Hung:
+        reason = f"{signal.Signals(run.signals[0]).name}, while an env or a callback hung"
+        folder.log(traceback.format_exc())
+        folder.set_status("interrupted", run.step, run.metrics, reason, at_any_cost=True)
+        run.note(f"Stopped by {reason}, so it could not save. run.log says where it hung.")
+        run.reporter.resumable(folder.path)
+        raise stopped_by(run.signals[0], folder.path) from None
     except (Exception, SystemExit) as error:
         is_full = isinstance(error, OSError) and error.errno in _NO_ROOM
         is_explained = is_full or isinstance(error, RunError | InputError)

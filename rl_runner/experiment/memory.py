@@ -2,7 +2,7 @@
 
 import math
 
-from rl_runner.algorithms.base import AlgorithmSettings
+from rl_runner.algorithms.base import AlgorithmSettings, NetworkSize
 from rl_runner.algorithms.off_policy import OffPolicySettings
 from rl_runner.algorithms.on_policy import OnPolicySettings
 from rl_runner.config.train_config import TrainConfig
@@ -31,12 +31,20 @@ def estimate_memory(config: TrainConfig, settings: AlgorithmSettings, env: Probe
         stored = row // env.frame_stack if observations.images else 2 * row
         stored += _BYTES_OF_A_PRIORITY if settings.prioritization() else 0
         needs["the replay buffer (algo.buffer_capacity)"] = steps * (stored + rest)
-    size = settings.network_size(encoded_size(observations), sum(actions.counts) or actions.size)
-    activations = settings.rows_in_a_gradient_step(config.num_envs) * (row + size.units)
-    return needs | {
-        "the networks (algo.hidden_sizes)": 4 * _COPIES_OF_A_WEIGHT * size.weights,
-        "a batch (its size, algo.hidden_sizes)": 4 * _COPIES_OF_AN_ACTIVATION * activations,
-    }
+    units = _network_size(settings, env).units
+    activations = settings.rows_in_a_gradient_step(config.num_envs) * (row + units)
+    needs["a batch (its size, algo.hidden_sizes)"] = 4 * _COPIES_OF_AN_ACTIVATION * activations
+    return needs | memory_of_networks(settings, env)
+
+
+def memory_of_networks(settings: AlgorithmSettings, env: Probe) -> dict[str, int]:
+    weights = _network_size(settings, env).weights
+    return {"the networks (algo.hidden_sizes)": 4 * _COPIES_OF_A_WEIGHT * weights}
+
+
+def _network_size(settings: AlgorithmSettings, env: Probe) -> NetworkSize:
+    outputs = sum(env.actions.counts) or env.actions.size
+    return settings.network_size(encoded_size(env.observations), outputs)
 
 
 def require_memory(needs: dict[str, int]) -> None:

@@ -13,7 +13,7 @@ from rl_runner.envs.scenario import scenarios_are_alike
 from rl_runner.envs.wrappers import with_wrapper_defaults
 from rl_runner.errors import InputError
 from rl_runner.experiment.compilation import Compilation, is_wanted, prepare
-from rl_runner.experiment.memory import estimate_memory, require_memory
+from rl_runner.experiment.memory import estimate_memory, memory_of_networks, require_memory
 from rl_runner.experiment.probing import Probe, probe_training_env, require_evaluation_fits
 from rl_runner.registry import AlgorithmSpec, get_algorithm_spec, list_algorithm_specs
 from rl_runner.spaces import ActionLayout
@@ -35,8 +35,9 @@ class Plan:
     """Estimated bytes."""
     compilation: Compilation = field(default_factory=Compilation)
 
-    def build_algorithm(self) -> Algorithm:
-        return _build(self.spec, self.settings, self.env, self.config.seed, self.config.device)
+    def build_algorithm(self, device: str | None = None) -> Algorithm:
+        device = device or self.config.device
+        return _build(self.spec, self.settings, self.env, self.config.seed, device)
 
 
 def with_defaults(config: TrainConfig) -> TrainConfig:
@@ -69,6 +70,7 @@ def make_plan(config: TrainConfig, runs_here: bool = True) -> Plan:
 def plan_from_checkpoint(checkpoint: Mapping[str, Any], config: TrainConfig) -> Plan:
     """The plan that acts with a checkpoint's policy under `config`. It builds no env."""
     settings, env = _settings_of(config), Probe.from_checkpoint(checkpoint)
+    require_memory(memory_of_networks(settings, env))
     device, threads = _on_this_machine(config, env, config.device)
     config = _resolved(config, settings, device=device, threads=threads)
     return Plan(config, get_algorithm_spec(config.algo), settings, env)

@@ -82,7 +82,7 @@ class NativeBackend:
                 self.warn(f"Going on eagerly, which is slower: {reason}.")
         return _eagerly(method, owner, arguments)
 
-    def state_dict(self) -> dict[str, Any]:
+    def history(self) -> dict[str, Any]:
         return {"changes": self.changes, "obstacle": self.obstacle}
 
     def __deepcopy__(self, memo: dict[int, Any]) -> None:
@@ -132,10 +132,15 @@ class NativeBackend:
                 graph, result = trace(followed, arguments)
             finally:
                 changed = reading.undo()
+            storages = [storage for storage, _ in graph.state]
+            if gradients := reading.gradients_among(storages):
+                raise UntraceableError(
+                    f"it uses {gradients[0]}, as `backward` and torch.optim do. Use an optimiser "
+                    "of rl_runner.algorithms, and its `minimize`"
+                )
             if changed:
                 raise _StateInPythonError(f"it changes {changed[0]}, which is state kept in Python")
             run = self._runner(generate(graph), result)
-            storages = [storage for storage, _ in graph.state]
             return _Kernel(graph, Guard(reading, storages, self.compiler.load(guard_source())), run)
         except UntraceableError:
             raise

@@ -14,10 +14,10 @@ from functools import cache
 from pathlib import Path
 
 import torch
-from filelock import FileLock
 from platformdirs import user_cache_path
 
 from rl_runner.errors import InputError
+from rl_runner.system.locks import locked
 
 # No fast-math: sums keep their order and NaNs stay NaNs, so a run repeats exactly.
 _FLAGS = (
@@ -33,6 +33,7 @@ _FLAGS = (
     "-w",
     "-march=native" if platform.machine() in ("x86_64", "AMD64") else "-mcpu=native",
 )
+_SECONDS_TO_WAIT = 120
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ class Compiler:
         try:
             if not _is_whole(entry):
                 entry.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-                with FileLock(entry.with_suffix(".lock")):
+                with locked(entry.with_suffix(".lock"), _SECONDS_TO_WAIT):
                     if not _is_whole(entry):  # else another job built it meanwhile
                         self._build(source, entry)
             return ctypes.PyDLL(str(entry))

@@ -53,7 +53,7 @@ class Guard:
         self.arm()
 
     def changes(self) -> list[str]:
-        changed = [place.path for place in self.places if place.has_changed()]
+        changed = [place.changed_path() for place in self.places if place.has_changed()]
         return changed + [a.path for a, value in self.answers.values() if a.ask() != value]
 
     def arm(self) -> None:

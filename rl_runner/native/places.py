@@ -4,6 +4,7 @@ import ctypes
 import gc
 import pickle
 from collections import deque
+from contextlib import suppress
 from types import CellType
 from typing import Any
 
@@ -21,6 +22,9 @@ class Place:
 
     def has_changed(self) -> bool:
         raise NotImplementedError
+
+    def changed_path(self) -> str:
+        return self.path
 
     def restore(self) -> None:
         raise NotImplementedError
@@ -65,6 +69,18 @@ class Contents(Place):
         now = self._items()
         return len(now) != len(self.items) or not all(map(_is_same, now, self.items))
 
+    def changed_path(self) -> str:
+        if not isinstance(self.container, dict):
+            return self.path
+        before, now = dict(zip(self.items[::2], self.items[1::2], strict=True)), self.container
+        keys = [
+            k for k in {**before, **now} if not _is_same(now.get(k, ABSENT), before.get(k, ABSENT))
+        ]
+        owner, _, name = self.path.rpartition(".")
+        if keys and name in ("_parameters", "_buffers", "_modules"):
+            return f"{owner}.{keys[0]}"
+        return f"{self.path}[{keys[0]!r}]" if keys else self.path
+
     def restore(self) -> None:
         container, items = self.container, self.items
         if isinstance(container, dict | list | set | deque):
@@ -78,7 +94,8 @@ class Contents(Place):
         else:
             for name, item in zip(_slots_of(container), items, strict=True):
                 if item is not ABSENT:
-                    object.__setattr__(container, name, item)
+                    with suppress(AttributeError):  # a subclass has made it read-only
+                        object.__setattr__(container, name, item)
 
     def _items(self) -> list[Any]:
         container = self.container

@@ -27,7 +27,8 @@ from rl_runner.system.object_graph import attributes_of
 _MOST_OBJECTS = 50_000
 _LIBRARIES = frozenset({"torch", "numpy", "gymnasium", "rl_runner", *sys.stdlib_module_names})
 _ATOMS = (bool, int, float, complex, str, bytes, type(None), range, slice, np.generic, torch.dtype)
-_LOOKING_UP_ANY_NAME = frozenset({"getattr", "vars", "__dict__", "attrgetter", "globals", "eval"})
+_LOOKING_UP_ANY_NAME = frozenset({"getattr", "vars", "__dict__", "attrgetter"})
+_LOOKING_UP_ANY_GLOBAL = frozenset({"globals", "eval"})
 _CLOCKS = frozenset({"env_steps", "gradient_steps", "furthest_progress"})
 # Every module has these, and keeps the same objects under them for life.
 _BOOKKEEPING = frozenset(vars(nn.Module())) - {"training"}
@@ -52,10 +53,12 @@ class Reading:
         self.is_strict = is_strict
         self.places: dict[tuple[int, Any], Place] = {}
         self.tensors: dict[str, Tensor] = {}
-        self.gradients: list[tuple[str, Tensor, Tensor | None]] = []
+        self._gradients: list[tuple[str, Tensor, Tensor | None]] = []
+        self._gradients_left: list[str] = []
         self._lasting: dict[int, tuple[Any, str]] = {}
         self._visited: set[tuple[int, _Reader]] = set()
         self._visited_classes: set[tuple[int, _Reader]] = set()
+        self._is_importing = False
 
     def add_root(self, value: Any, path: str) -> None:
         self._visit(value, path, _Reader(frozenset(), False, False))
@@ -72,16 +75,29 @@ class Reading:
     def undo(self) -> list[str]:
         """Put back what has changed, and say what that was."""
         changed = [place for place in self.places.values() if place.has_changed()]
-        paths = [place.path for place in changed]
+        paths = [place.changed_path() for place in changed]
         for place in changed:
             place.restore()
-        for path, tensor, gradient in self.gradients:
+        for path, tensor, gradient in self._gradients:
             if tensor.grad is not gradient:
                 tensor.grad = gradient
-                paths.append(f"{path}.grad")
+                self._gradients_left.append(f"{path}.grad")
         return paths
 
+    def gradients_among(self, storages: list[torch.UntypedStorage]) -> list[str]:
+        """The `.grad`s that the code has set, or that lie in these storages."""
+        used = set(map(id, storages))
+        dense = [(p, g) for p, _, g in self._gradients if g is not None and not g.is_sparse]
+        return self._gradients_left + [
+            f"{p}.grad" for p, g in dense if id(g.untyped_storage()) in used
+        ]
+
     def _on_call(self, frame: FrameType, event: str, argument: Any) -> Any:
+        if self._is_importing:
+            return None
+        if frame.f_code.co_name == "_find_and_load":  # a module sets itself up once, for good
+            self._is_importing, frame.f_trace_lines = True, False
+            return self._on_imported
         reader = _reader_of(frame)
         if reader is None or not (self.is_strict or reader.is_users):
             return None
@@ -89,11 +105,16 @@ class Reading:
         if texts := {value for value in given.values() if type(value) is str} - reader.names:
             reader = _with_names(reader, frozenset(texts))  # as in getattr(module, name)
         if reader.is_users:
-            self._visit_entries(frame.f_globals, "", reader)
+            is_any = not reader.names.isdisjoint(_LOOKING_UP_ANY_GLOBAL)
+            self._visit_entries(frame.f_globals, "", reader, takes_any_name=is_any)
         for value in given.values():
             self._visit_passing(value, reader, set())
         frame.f_trace_lines = False
         return self._on_return
+
+    def _on_imported(self, frame: FrameType, event: str, value: Any) -> Any:
+        self._is_importing = event != "return"
+        return self._on_imported
 
     def _on_return(self, frame: FrameType, event: str, value: Any) -> Any:
         if event == "return" and frame.f_back and (reader := _reader_of(frame.f_back)):
@@ -152,7 +173,7 @@ class Reading:
                     path, torch.empty(0).byte().set_(value.untyped_storage()).numpy()
                 )
             if value.is_leaf and value.requires_grad:
-                self.gradients.append((path, value, value.grad))
+                self._gradients.append((path, value, value.grad))
         elif is_generator(value) and not isinstance(value, torch.Generator):
             self.places[key] = Generator(path, value)
         elif isinstance(value, type | ModuleType):
@@ -176,10 +197,15 @@ class Reading:
                 self._visit_entries(namespace, f"{base.__name__}.", reader, base)
 
     def _visit_entries(
-        self, entries: dict[str, Any], prefix: str, reader: _Reader, holder: Any = None
+        self,
+        entries: dict[str, Any],
+        prefix: str,
+        reader: _Reader,
+        holder: Any = None,
+        takes_any_name: bool | None = None,
     ) -> None:
         names = reader.names
-        if reader.takes_any_name:
+        if reader.takes_any_name if takes_any_name is None else takes_any_name:
             names |= {name for name in entries if not name.startswith("__")} - _CLOCKS
         for name in sorted(names):
             value = entries.get(name, ABSENT)

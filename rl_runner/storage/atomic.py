@@ -1,10 +1,14 @@
 """Files that are either the old version or the new one, whenever the process or the power dies."""
 
 import os
+import shutil
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
+
+_SECONDS_BETWEEN_TRIES = (0.01, 0.03, 0.1, 0.3, 1.0, 0.0)
 
 
 @contextmanager
@@ -16,7 +20,7 @@ def atomic_writer(path: Path) -> Iterator[BinaryIO]:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        temporary.replace(path)
+        _replace(temporary, path)
         _sync_folder(path.parent)
     finally:
         temporary.unlink(missing_ok=True)
@@ -25,6 +29,20 @@ def atomic_writer(path: Path) -> Iterator[BinaryIO]:
 def write_text(path: Path, text: str) -> None:
     with atomic_writer(path) as file:
         file.write(text.encode())
+
+
+def _replace(new: Path, old: Path) -> None:
+    """Windows refuses while a reader holds the file. It lets that file be written over."""
+    for pause in _SECONDS_BETWEEN_TRIES:
+        try:
+            new.replace(old)
+            return
+        except PermissionError:
+            time.sleep(pause)
+    with new.open("rb") as source, old.open("r+b") as target:
+        shutil.copyfileobj(source, target)
+        target.truncate()
+        os.fsync(target.fileno())
 
 
 def _sync_folder(path: Path) -> None:

@@ -17,7 +17,7 @@ _ADVICE = "Use another checkpoint, or a copy of this one from a backup."
 
 
 def write_checkpoint(path: Path, contents: dict[str, Any]) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
+    path.parent.mkdir(exist_ok=True)
     with atomic_writer(path) as file:
         try:
             torch.save({"format": _FORMAT, "format_version": FORMAT_VERSION, **contents}, file)

@@ -4,20 +4,24 @@ import json
 import os
 import re
 import secrets
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal
 
-from filelock import FileLock, Timeout
+import psutil
 
 from rl_runner.config.train_config import TrainConfig
-from rl_runner.config.yaml_files import config_to_yaml, read_config_file, resolve_interpolations
+from rl_runner.config.yaml_files import (
+    config_to_yaml,
+    read_stored_config,
+)
 from rl_runner.errors import InputError, RunError
 from rl_runner.storage.atomic import write_text
 from rl_runner.storage.provenance import provenance
 from rl_runner.storage.upgrade import FORMAT_VERSION, upgraded, upgraded_config
+from rl_runner.system.locks import HeldError, locked
 
 _SECONDS_TO_LOCK = 1
 _RECORD_TYPES = {
@@ -34,12 +38,47 @@ Status = Literal["running", "finished", "interrupted", "failed"]
 
 class RunFolder:
     def __init__(self, path: str | Path) -> None:
-        self.path = user_path(path).absolute()
-        self.config_path = self.path / "config.yaml"
-        self.record_path = self.path / "run.json"
-        self.metrics_path = self.path / "metrics.jsonl"
-        self.log_path = self.path / "run.log"
+        self._path = user_path(path).absolute()
+        self._anchor: tuple[int, os.stat_result] | None = None
         self.record: dict[str, Any] = {}
+
+    @property
+    def path(self) -> Path:
+        """Where it is now: a user may rename it, or a folder above it, while it is locked."""
+        if self._anchor is not None and not _is_at(self._path, self._anchor[1]):
+            opened = (f.path for f in psutil.Process().open_files() if f.fd == self._anchor[0])
+            moved = Path(next(opened, self._path / "gone")).parent
+            if not _is_at(moved, self._anchor[1]):
+                self._anchor = None
+                raise RunError(f"{self._path} was deleted, or moved to another disk")
+            self._path = moved
+        return self._path
+
+    @property
+    def config_path(self) -> Path:
+        return self.path / "config.yaml"
+
+    @property
+    def record_path(self) -> Path:
+        return self.path / "run.json"
+
+    @property
+    def metrics_path(self) -> Path:
+        return self.path / "metrics.jsonl"
+
+    @property
+    def log_path(self) -> Path:
+        return self.path / "run.log"
+
+    def write(self, action: Callable[[], None]) -> None:
+        """Do it again if the folder moved under it."""
+        while True:
+            before = self.path
+            try:
+                return action()
+            except FileNotFoundError:
+                if self.path == before:
+                    raise
 
     @classmethod
     def existing(cls, path: str | Path) -> "RunFolder":
@@ -72,10 +111,12 @@ class RunFolder:
         if not self.config_path.is_file():
             raise InputError(f"{self.path} holds files of a run, but no config.yaml to go on with.")
         try:
-            keys = resolve_interpolations(read_config_file(self.config_path))
-            return TrainConfig.from_keys(upgraded_config(keys))
+            return TrainConfig.from_keys(self.read_keys())
         except InputError as error:
             raise InputError(f"{self.config_path} is not a run's config. {error}") from None
+
+    def read_keys(self) -> dict[str, Any]:
+        return upgraded_config(read_stored_config(self.config_path), self.config_path)
 
     def read_record(self) -> dict[str, Any]:
         """run.json, which a run that was killed in its first moment does not have."""
@@ -99,22 +140,21 @@ class RunFolder:
     @contextmanager
     def lock(self) -> Iterator[None]:
         """The system drops the lock when its process dies, so none is ever left stale."""
-        lock = FileLock(self.path / ".lock", timeout=_SECONDS_TO_LOCK)
-        try:
-            lock.acquire()
-        except Timeout:
-            raise InputError(
-                f"{self.path} is in use by a running process. Stop it, or choose another run_dir."
-            ) from None
-        try:
+        with ExitStack() as self._held:
+            try:
+                self._held.enter_context(locked(self.path / ".lock", _SECONDS_TO_LOCK))
+            except HeldError as error:
+                raise InputError(
+                    f"{self.path} is in use by a running process. Stop it, or choose another "
+                    f"run_dir.{error}"
+                ) from None
+            self._held.callback(setattr, self, "_anchor", None)
             yield
-        finally:
-            lock.release()
 
     def start(
         self, config: TrainConfig, changes: Mapping[str, str], machine: Mapping[str, str]
     ) -> None:
-        """Begin a sitting, the first or a later one."""
+        """Begin a sitting, the first or a later one. Call it inside `lock`."""
         first = {"format_version": FORMAT_VERSION, "status": "running", "started_at": _now()}
         origin = {**provenance(), "machine": dict(machine)}
         self.sitting = {**origin, "changes": dict(changes)}
@@ -124,6 +164,9 @@ class RunFolder:
         self.record = {**first, **origin, "exact": True, "resumes": [], **self.record}
         self.record["total_timesteps"] = config.total_timesteps
         try:
+            # The system knows where an open file is, wherever its folder has gone.
+            anchor = self._held.enter_context(self.log_path.open("ab"))
+            self._anchor = anchor.fileno(), self.path.stat()
             write_text(self.config_path, config_to_yaml(config.to_keys()))
             self.set_status(
                 "running", self.record.get("global_step", 0), self.record.get("metrics", {})
@@ -161,7 +204,9 @@ class RunFolder:
             "ended_at": None if status == "running" else _now(),
         }
         try:
-            write_text(self.record_path, json.dumps(self.record, indent=2) + "\n")
+            self.write(
+                lambda: write_text(self.record_path, json.dumps(self.record, indent=2) + "\n")
+            )
         except OSError:
             if not at_any_cost:
                 raise
@@ -176,6 +221,12 @@ class RunFolder:
             self.log_path.open("a", encoding="utf-8", errors="backslashreplace") as file,
         ):
             file.write(f"{_now()} {text}\n")
+
+
+def _is_at(path: Path, folder: os.stat_result) -> bool:
+    with suppress(FileNotFoundError, NotADirectoryError):
+        return os.path.samestat(path.stat(), folder)
+    return False
 
 
 def user_path(path: str | Path) -> Path:

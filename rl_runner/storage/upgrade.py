@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from rl_runner.config.keys import flatten, merge, nest
+from rl_runner.config.limits import require_small_data
 from rl_runner.errors import InputError
 
 FORMAT_VERSION = 2
@@ -31,8 +32,9 @@ RETIRED_PARTS = {"epsilon"}
 """What old checkpoints hold and some algorithms no longer have. A subclass may still use it."""
 
 
-def upgraded_config(keys: Mapping[str, Any]) -> Stored:
+def upgraded_config(keys: Mapping[str, Any], source: str | Path = "The config") -> Stored:
     """A stored config, in the shape of config.yaml, with the keys that are newer than it."""
+    require_small_data(keys, source)
     present, upgraded_keys = set(flatten(keys)), dict(keys)
     for key, old_value, beside in ADDED_KEYS:
         if beside in present and not any(f"{name}.".startswith(f"{key}.") for name in present):
@@ -48,7 +50,7 @@ def upgraded(kind: Kind, contents: Stored, path: Path) -> Stored:
         if migrate := _MIGRATIONS.get((kind, older)):
             migrate(contents)
     for holder in _holders_of_configs(kind, contents):
-        holder["config"] = upgraded_config(holder["config"])
+        holder["config"] = upgraded_config(holder["config"], f"The config in {path}")
     contents["format_version"] = FORMAT_VERSION
     return contents
 
@@ -82,7 +84,7 @@ def _checkpoint_from_format_1(checkpoint: Stored) -> None:
     clocks = ("env_steps", "gradient_steps", "furthest_progress")
     algorithm["_plain"] = {name: algorithm.pop(name) for name in clocks}
     algorithm["acting_noise"] = algorithm.pop("exploration_noise")
-    checkpoint |= {"fingerprint": {}, "native": None}
+    checkpoint |= {"fingerprint": {}, "native": {"changes": 0, "obstacle": None}}
     collector = checkpoint["trainer"]["collector"]
     collector["globals"] = [{}]
     for env in collector["envs"]:  # it holds one open game, and generators by their attribute

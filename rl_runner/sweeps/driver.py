@@ -6,18 +6,24 @@ import pickle
 import signal
 import sys
 import threading
+import time
 from contextlib import suppress
 from importlib import import_module
 from typing import NamedTuple
 
+import psutil
+
 from rl_runner.sweeps.launcher import Launcher, Task
 from rl_runner.system.signals import STOP_SIGNALS
+
+_SECONDS_BETWEEN_LOOKS = 0.2
 
 
 class Order(NamedTuple):
     launcher: Launcher
     task: Task
     jobs: int
+    main_process: int
 
 
 def drive() -> None:
@@ -36,7 +42,11 @@ def drive() -> None:
 
 def _outlive_nobody(order: Order) -> None:
     """If the main process is killed, local jobs save and stop. A cluster's jobs go on."""
-    os.read(sys.stdin.fileno(), 1)
+    # Not by waiting for stdin to close: on Windows a pending read blocks the import of NumPy.
+    with suppress(psutil.NoSuchProcess):
+        main = psutil.Process(order.main_process)
+        while main.is_running() and main.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(_SECONDS_BETWEEN_LOOKS)
     if order.launcher.is_on_cluster:
         os._exit(1)
     order.task.channel.stop_file.touch()

@@ -5,16 +5,12 @@ import pickle
 import subprocess
 import sys
 import tempfile
-import time
 from contextlib import suppress
 from typing import Any
 
-import psutil
-
-from rl_runner.system.processes import python_command
+from rl_runner.system.processes import kill_with_descendants, python_command
 
 _LINES_OF_AN_ERROR = 15
-_SECONDS_TO_DIE = 10
 # The first is the training code. A run imports the others only on its way.
 _MODULES_OF_A_JOB = (
     "rl_runner.sweeps.execution",
@@ -68,19 +64,4 @@ class DriverProcess:
         return "\n".join(lines) or f"Its process ended with status {self.process.returncode}."
 
     def kill(self) -> None:
-        """With all that it has started."""
-        family = []
-        if self.process.poll() is None:
-            with suppress(psutil.NoSuchProcess):
-                root = psutil.Process(self.process.pid)
-                root.suspend()  # so that it starts no more
-                family = [*root.children(recursive=True), root]
-        for member in family:
-            with suppress(psutil.Error):
-                member.kill()
-        self.process.wait()
-        deadline = time.monotonic() + _SECONDS_TO_DIE
-        for member in family:
-            with suppress(psutil.Error):
-                while member.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
-                    time.sleep(0.01)
+        kill_with_descendants(self.process)

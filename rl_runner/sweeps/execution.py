@@ -1,5 +1,6 @@
 """Running one job, in whichever process Hydra's launcher has put it."""
 
+import ctypes
 import faulthandler
 import math
 import multiprocessing
@@ -17,12 +18,15 @@ from rl_runner.experiment.launch import finished_result, launch
 from rl_runner.experiment.planning import make_plan
 from rl_runner.experiment.resuming import config_to_repeat
 from rl_runner.storage.folder import RunFolder
+from rl_runner.sweeps.gpus import least_used_gpu
 from rl_runner.sweeps.job import Channel, Job, JobState
-from rl_runner.system.signals import STOP_SIGNALS, SignalWatch, Stopped
+from rl_runner.system.signals import STOP_SIGNALS, Hung, SignalWatch, Stopped
+from rl_runner.training.callbacks import TrainResult
 from rl_runner.training.reporter import Reporter
 
 _SECONDS_BETWEEN_STATES = 0.5
 _SECONDS_BETWEEN_LOOKS = 0.2
+_SIGNAL_AT_PARENTS_DEATH = 1  # Linux's PR_SET_PDEATHSIG
 
 
 def run_job(job: Job, channel: Channel, is_requeued: bool) -> float:
@@ -48,12 +52,18 @@ def _train_in_a_fork(job: Job, channel: Channel, signals: list[int]) -> None:
     """A launcher gives up if a process of its own dies. A fork keeps a crash to its job."""
     child = multiprocessing.get_context("fork").Process(target=_train_quietly, args=(job, channel))
     child.start()
+    was_stopped = False
     while child.is_alive():
-        if signals and child.pid:  # again and again, since it ignores them until it can save
-            os.kill(child.pid, signal.SIGTERM if signals[0] == signal.SIGINT else signals[0])
+        if (signals or channel.stop_file.exists()) and child.pid:
+            # Again and again, since it ignores a warning of Slurm's until it can save.
+            is_warning = signals and signals[0] in (signal.SIGUSR1, signal.SIGUSR2)
+            os.kill(child.pid, signals[0] if is_warning else signal.SIGTERM)
+            was_stopped = True
         child.join(_SECONDS_BETWEEN_LOOKS)
     state = channel.read(job.name) or JobState()
-    if state.status == "running":
+    if state.status == "running" and (was_stopped or child.exitcode == -signal.SIGTERM):
+        _publish_end(job, channel, state, finished_result(job.config))
+    elif state.status == "running":
         code = child.exitcode or 0
         names = {-number: number.name for number in signal.Signals}
         cause = f"was killed by {names[code]}" if code in names else f"exited with {code}"
@@ -64,8 +74,9 @@ def _train_quietly(job: Job, channel: Channel) -> None:
     """What the env prints goes to the job's run.log, where it cannot garble the display."""
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
-    # Programs that the env starts would inherit SIG_IGN, and it could not terminate them.
-    signal.signal(signal.SIGTERM, lambda number, frame: None)
+    # Outside its run, a job has nothing to save, and may hang in making an env.
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    ctypes.CDLL(None).prctl(_SIGNAL_AT_PARENTS_DEATH, signal.SIGTERM)
     with suppress(InputError, OSError), RunFolder.make(job.config).log_path.open("ab") as log:
         for descriptor in (1, 2):
             os.dup2(log.fileno(), descriptor)
@@ -81,9 +92,9 @@ def _train(job: Job, channel: Channel) -> None:
         result = finished_result(config)
         if result is None:
             plan = make_plan(config)
-            with _stopping_on_request(channel, parent):
+            with _stopping_on_request(channel, parent), least_used_gpu(plan.config.device, channel):
                 result = launch(plan, plan.build_algorithm(), (), reporter, job.preset)
-    except (KeyboardInterrupt, Stopped) as stop:
+    except (KeyboardInterrupt, Stopped, Hung) as stop:
         if isinstance(stop, Stopped) and stop.number == signal.SIGINT:
             channel.stop_file.touch()  # or the next job might start before the main process acts
         result = finished_result(job.config)  # the signal may have come too late
@@ -95,6 +106,10 @@ def _train(job: Job, channel: Channel) -> None:
             str(error) if is_explained else f"{type(error).__name__}: {error}"
         )
         return _record_failure(job, channel, state, reason, is_dead=False)
+    _publish_end(job, channel, state, result)
+
+
+def _publish_end(job: Job, channel: Channel, state: JobState, result: TrainResult | None) -> None:
     if result is None:
         state.status = "interrupted"
     else:
@@ -122,7 +137,7 @@ def _record_failure(
 
 @contextmanager
 def _stopping_on_request(channel: Channel, parent: int) -> Iterator[None]:
-    """The stop file, or the launcher's death, becomes SIGTERM: ignored until the job can save."""
+    """The stop file, or the launcher's death, becomes SIGTERM, also where no fork is told."""
     is_over = threading.Event()
 
     def watch() -> None:

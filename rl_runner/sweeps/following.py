@@ -10,7 +10,7 @@ from rl_runner.sweeps.driver import Order
 from rl_runner.sweeps.driver_process import DriverProcess
 from rl_runner.sweeps.job import JobState
 from rl_runner.sweeps.slurm import SlurmQueue
-from rl_runner.system.signals import SignalWatch
+from rl_runner.system.signals import SignalWatch, is_hangup
 
 _SECONDS_BETWEEN_LOOKS = 0.2
 _ENDS = ("finished", "failed")
@@ -56,7 +56,9 @@ def follow(driver: DriverProcess, order: Order, observer: Observer) -> Outcome:
             driver.send(order)
             while not watch.received and _goes_on(driver, queue):
                 look()
-            if watch.received:
+            # When a login ends, a cluster's jobs go on.
+            is_left = is_on_cluster and all(map(is_hangup, watch.received))
+            if watch.received and not is_left:
                 channel.stop_file.touch()
                 observer.stopping()
                 queue.cancel_pending()
@@ -68,7 +70,8 @@ def follow(driver: DriverProcess, order: Order, observer: Observer) -> Outcome:
         channel.stop_file.unlink(missing_ok=True)
     stop = next(iter(watch.received), None)
     error = None if stop else driver.error()
-    channel.clear(keeps_jobs=is_on_cluster and error is not None)
+    may_be_queued = error is not None or (stop is not None and is_hangup(stop))
+    channel.clear(keeps_jobs=is_on_cluster and may_be_queued)
     return Outcome(len(statuses), statuses.count("finished"), stop, error)
 
 

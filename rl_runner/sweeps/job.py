@@ -82,6 +82,7 @@ class Channel:
         for pattern in (
             ".job-*",
             ".partial-*",
+            ".seat-*",
             *([] if keeps_jobs else [f".order-{self.token}-*"]),
         ):
             for path in self.folder.glob(pattern):

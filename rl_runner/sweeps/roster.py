@@ -37,8 +37,8 @@ class Roster:
             try:
                 if variant not in self.plans:
                     self.plans[variant] = make_plan(job.config, runs_here)
-                    if runs_here:
-                        self.plans[variant].build_algorithm()  # which checks a user's networks
+                    if runs_here:  # this checks a user's networks, and takes no room on a GPU
+                        self.plans[variant].build_algorithm("cpu")
             except UnfitPairError as error:
                 self.skipped[str(error)] += 1
                 return

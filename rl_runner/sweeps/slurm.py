@@ -1,11 +1,22 @@
 """What Slurm still holds of a sweep."""
 
+import os
 import subprocess
 import time
+import zlib
 from contextlib import suppress
 from pathlib import Path
 
+LARGEST_ARRAY = 1000
+"""Slurm's MaxArraySize allows no more by default."""
 _SECONDS_BETWEEN_QUERIES = 30
+
+
+def submitit_folder(folder: Path) -> Path:
+    """Slurm takes a % in this path for a placeholder, so it lies above any name that has one."""
+    plain = next(place for place in (folder, *folder.parents) if "%" not in str(place))
+    suffix = "" if plain == folder else f"-{zlib.crc32(os.fsencode(folder)):08x}"
+    return plain / f".submitit{suffix}"
 
 
 class SlurmQueue:
@@ -31,7 +42,7 @@ class SlurmQueue:
 
 
 def _slurm_ids(folder: Path) -> set[str]:
-    return {path.name.partition("_")[0] for path in folder.glob(".submitit/[0-9]*")}
+    return {path.name.partition("_")[0] for path in submitit_folder(folder).glob("[0-9]*")}
 
 
 def _output_of(*command: str) -> bytes:

@@ -1,5 +1,6 @@
 """A sweep: its jobs are checked and placed in a folder, and then run."""
 
+import os
 import secrets
 import sys
 from collections.abc import Callable
@@ -64,7 +65,7 @@ class Sweep:
             channel.submit([] if is_tuned else jobs)
             launcher = self.launcher.fitted_to(self.folder, Needs.of(roster.plans.values(), jobs))
             task = Task(channel, launcher.requeues, sys.orig_argv)
-            return follow(driver, Order(launcher, task, len(jobs)), observer)
+            return follow(driver, Order(launcher, task, len(jobs), os.getpid()), observer)
 
 
 def _checked(jobs: list[Job], manifest: Manifest, launcher: Launcher) -> Roster:

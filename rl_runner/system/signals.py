@@ -1,14 +1,23 @@
 """Signals that ask a run to stop. They are noted, and acted on at the next safe point."""
 
+import math
+import os
 import signal
+import subprocess
+import sys
 import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import FrameType
-from typing import Any
+from typing import Any, cast
+
+from rl_runner.system import watchdog
 
 STOP_SIGNALS = tuple(
     getattr(signal, name)
-    for name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2")
+    for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
     if hasattr(signal, name)
 )
 
@@ -18,6 +27,10 @@ class Stopped(BaseException):
 
     number: int
     run_dir: Path
+
+
+class Hung(BaseException):
+    """Raised inside whatever keeps a run from stopping when it has been told to."""
 
 
 class _StoppedByKeyboard(Stopped, KeyboardInterrupt):
@@ -42,10 +55,12 @@ class SignalWatch:
     def __init__(self) -> None:
         self.received: list[int] = []
         self.previous: dict[int, Any] = {}
+        self._pipe: int | None = None
+        self._is_patient, self._deadline = False, math.inf
 
     def __enter__(self) -> "SignalWatch":
         if threading.current_thread() is threading.main_thread():
-            self.previous = {number: signal.signal(number, self._note) for number in STOP_SIGNALS}
+            self.previous = {n: signal.signal(n, self._note) for n in STOP_SIGNALS if _is_wanted(n)}
         return self
 
     def __exit__(self, *error: Any) -> None:
@@ -57,7 +72,62 @@ class SignalWatch:
             if callable(handler) and handler is not signal.default_int_handler:
                 handler(number, None)
 
+    @contextmanager
+    def with_deadline(self, workers: Sequence[int]) -> Iterator[None]:
+        """After SIGTERM or SIGHUP this process ends in time, and `workers` never outlive it."""
+        if os.name != "posix" or not self.previous:
+            yield
+            return
+        limits = (watchdog.SECONDS_TO_STOP, watchdog.SECONDS_TO_DIE)
+        numbers = map(str, (os.getpid(), *limits, *workers))
+        command = [sys.executable, "-I", "-S", watchdog.__file__, *numbers]
+        pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL}
+        with subprocess.Popen(command, start_new_session=True, **pipes) as process:
+            self._pipe = pipe = cast(Any, process.stdin).fileno()
+            os.set_blocking(pipe, False)
+            # Python writes each signal's number there at once, even if it runs no handler.
+            before = signal.set_wakeup_fd(pipe, warn_on_full_buffer=False)
+            self._tell(bytes(self.received))
+            try:
+                yield
+            finally:
+                signal.set_wakeup_fd(before)
+                self._pipe = None
+                process.kill()
+
+    def be_patient(self, is_patient: bool) -> None:
+        """Updates and saving take as long as they take. The deadline starts anew after them."""
+        self._is_patient = is_patient
+        if self.received:
+            self._deadline = math.inf
+            self._keep_time()
+
     def _note(self, number: int, frame: FrameType | None) -> None:
         if number == signal.SIGINT and number in self.received:
             raise KeyboardInterrupt
         self.received.append(number)
+        if time.monotonic() >= self._deadline:
+            self._pipe, self._deadline = None, math.inf  # the watchdog's time now runs out
+            raise Hung
+        if self._deadline == math.inf:
+            self._keep_time()
+
+    def _keep_time(self) -> None:
+        if self._pipe is not None and not {signal.SIGTERM, signal.SIGHUP}.isdisjoint(self.received):
+            if not self._is_patient:
+                self._deadline = time.monotonic() + watchdog.SECONDS_TO_STOP
+            self._tell(watchdog.PATIENT if self._is_patient else watchdog.IMPATIENT)
+
+    def _tell(self, words: bytes) -> None:
+        if self._pipe is not None:
+            with suppress(OSError):
+                os.write(self._pipe, words)
+
+
+def is_hangup(number: int) -> bool:
+    return signal.Signals(number).name == "SIGHUP"
+
+
+def _is_wanted(number: int) -> bool:
+    """`nohup` asks a program to go on, by ignoring SIGHUP for it."""
+    return not (is_hangup(number) and signal.getsignal(number) == signal.SIG_IGN)

@@ -53,7 +53,9 @@ def algorithm_fingerprint(algorithm: Algorithm) -> dict[str, int]:
     """Of all that it holds, saved or not, so that a resume can tell if it has it all back."""
     algorithm.policy  # noqa: B018 (brings it up to date)
     attributes = {name: part for name, part in sorted(vars(algorithm).items()) if name != "backend"}
-    return fingerprint(walk(attributes, [algorithm]))
+    # The layouts hold only the spaces, and caches of what follows from those.
+    skipped = [algorithm, algorithm.observation_layout, algorithm.action_layout]
+    return fingerprint(walk(attributes, skipped))
 
 
 def parts_added_since(checkpoint: dict[str, Any], algorithm: Algorithm) -> list[str]:

@@ -18,6 +18,7 @@ from rl_runner.native.backends import NativeBackend
 from rl_runner.storage.checkpoints import write_checkpoint
 from rl_runner.storage.folder import RunFolder
 from rl_runner.storage.metrics import MetricWriter
+from rl_runner.system.signals import SignalWatch
 from rl_runner.training.callbacks import Callback, CollectResult, Hooks, Progress, TrainResult
 from rl_runner.training.evaluation import AbandonedError, describe_evaluation, evaluate
 from rl_runner.training.reporter import Reporter
@@ -44,7 +45,7 @@ _NATIVE_CODE_FLUSHES = nullcontext()
 
 
 class Supervisor:
-    """`signals` fills up from outside; the run then saves and returns unfinished."""
+    """Once `watch` has received a signal, the run saves and returns unfinished."""
 
     def __init__(
         self,
@@ -53,11 +54,12 @@ class Supervisor:
         writer: MetricWriter,
         callbacks: Sequence[Callback],
         reporter: Reporter,
-        signals: list[int],
+        watch: SignalWatch,
         backend: NativeBackend | None,
     ) -> None:
         self.trainer, self.folder, self.writer = trainer, folder, writer
-        self.hooks, self.reporter, self.signals = Hooks(callbacks), reporter, signals
+        self.hooks, self.reporter, self.signals = Hooks(callbacks), reporter, watch.received
+        self.watch = watch
         self.config, self.algorithm = trainer.config, trainer.algorithm
         self.collector = trainer.collector
         self.metrics: dict[str, float] = {}
@@ -66,6 +68,7 @@ class Supervisor:
         self.best: dict[str, Any] | None = None
         self.evaluated_at = self.logged_at = self.saved_at = 0
         self.stop_reason: str | None = None
+        self._run_dir = folder.path  # looked up now and then: it costs a call of the system
         self._collected_at = 0
         self._collected_episodes: list[Episode] = []
         self._unseen_info = set(self.config.log_info)
@@ -106,11 +109,13 @@ class Supervisor:
 
     def save(self) -> None:
         started = time.monotonic()
+        self.watch.be_patient(True)
         require_finite_weights(self.algorithm)
         checkpoint = policy_snapshot(self.algorithm, self.config, self.step) | self.state_dict()
-        write_checkpoint(self.folder.checkpoint("last"), checkpoint)
+        self._write_checkpoint("last", checkpoint)
         self.saved_at = self.folder.record["checkpoint_step"] = self.step
         self.folder.set_status("running", self.step, self.metrics)
+        self.watch.be_patient(False)
         now = time.monotonic()
         self._next_save = now + max(_SECONDS_BETWEEN_SAVES, _TRAINING_PER_SAVING * (now - started))
 
@@ -120,7 +125,7 @@ class Supervisor:
             "global_generators": GlobalGenerators().state_dict(),
             "writer": self.writer.state_dict(),
             "fingerprint": algorithm_fingerprint(self.algorithm),
-            "native": self.backend and self.backend.state_dict(),
+            "native": self.backend.history() if self.backend else {"changes": 0, "obstacle": None},
             "run": {
                 "recent_episodes": list(self.recent_episodes),
                 **{name: getattr(self, name) for name in _SAVED_ATTRIBUTES},
@@ -131,7 +136,7 @@ class Supervisor:
         """Also puts metrics.jsonl and best.pt back as they were when `state` was saved."""
         self.trainer.load_state_dict(state["trainer"])
         GlobalGenerators().load_state_dict(state["global_generators"])
-        if self.backend is not None and state["native"]:
+        if self.backend is not None:
             self.backend.changes = state["native"]["changes"]
             if obstacle := state["native"]["obstacle"]:
                 self.backend.obstacle, self.algorithm.backend = obstacle, None
@@ -148,7 +153,7 @@ class Supervisor:
         if self.best is None:
             self.folder.checkpoint("best").unlink(missing_ok=True)
         else:
-            write_checkpoint(self.folder.checkpoint("best"), self.best)
+            self._write_checkpoint("best", self.best)
 
     def note(self, text: str) -> None:
         self.folder.log(text)
@@ -157,6 +162,9 @@ class Supervisor:
     def warn(self, text: str) -> None:
         self.folder.log(f"warning: {text}")
         self.reporter.warn(text)
+
+    def _write_checkpoint(self, name: str, contents: dict[str, Any]) -> None:
+        self.folder.write(lambda: write_checkpoint(self.folder.checkpoint(name), contents))
 
     def _on_native_change(self, text: str) -> None:
         self.warn(f"step {self.step:,}: {text}")
@@ -174,11 +182,13 @@ class Supervisor:
             result = CollectResult(self.step - self._collected_at, self._collected_episodes)
             self._collected_at, self._collected_episodes = self.step, []
             self._call("on_collect_end", result)
+        self.watch.be_patient(True)
         with denormals_flushed() if self.algorithm.backend is None else _NATIVE_CODE_FLUSHES:
             for update in self.trainer.updates():
                 self.unlogged_losses.update(update.metrics)
                 if self.hooks.on_update_end:
                     self._call("on_update_end", update)
+        self.watch.be_patient(False)
         for name, value in self.unlogged_losses.items():
             if not math.isfinite(value.item()):
                 raise RunError(
@@ -210,6 +220,7 @@ class Supervisor:
         if now >= self._next_tick:
             self._next_tick = now + _SECONDS_BETWEEN_TICKS
             self.writer.flush()
+            self._run_dir = self.folder.path
             returns = [episode["episode_return"] for episode in self.recent_episodes][-20:]
             self.reporter.progress(
                 step, self.trainer.total_steps, fmean(returns) if returns else None
@@ -260,7 +271,9 @@ class Supervisor:
         self.note(f"step {self.step:,}: stopping early: {reason}")
 
     def _call(self, hook: str, *result: Any) -> None:
+        if not (methods := getattr(self.hooks, hook)):
+            return
         steps = (self.step, self.trainer.total_steps, self.algorithm.gradient_steps)
-        progress = Progress(*steps, self.folder.path, self._request_stop)
-        for method in getattr(self.hooks, hook):
+        progress = Progress(*steps, self._run_dir, self._request_stop)
+        for method in methods:
             method(progress, *result)

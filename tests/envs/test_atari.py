@@ -73,8 +73,8 @@ def test_observations_equal_gymnasiums(line, sticky, preprocessing, stack):
         ("", "training", 0, 6, 4, range(5, 35), True, 108_000),
         ("protocol=mnih2015", "training", 0, 6, 4, range(1, 31), True, 108_000),
         ("protocol=mnih2015", "evaluation", 0, 6, 4, range(1, 31), False, 18_000),
-        ("protocol=machado2018", "training", 0.25, 18, 5, [0], False, 108_000),
-        ("protocol=machado2018", "evaluation", 0.25, 18, 5, [0], False, 108_000),
+        ("protocol=machado2018", "training", 0.25, 18, 5, [0], False, 18_000),
+        ("protocol=machado2018", "evaluation", 0.25, 18, 5, [0], False, 18_000),
     ],
 )
 def test_each_protocol_gives_each_phase_its_env(
@@ -122,6 +122,20 @@ def test_a_lost_life_goes_on_with_the_game_and_its_raw_score_is_logged():
     assert set(rewards) == {0, 1}
     assert episode == {"episode_return": sum(raw), "episode_length": len(rewards), "info_lives": 0}
     assert sum(raw) == 4 * sum(rewards)
+
+
+def test_a_policy_that_never_fires_plays_all_its_lives_in_either_phase():
+    def frames_and_lives(phase):
+        tracked = TrackedEnv(
+            make(f"env=breakout {GAME}.noop_max=0", phase), ["episode_frame_number", "lives"]
+        )
+        tracked.reset(0)
+        restarts = (tracked.step(np.int64(NOOP))[-1] for _ in range(300))
+        episode = next(restart.episode for restart in restarts if restart and restart.episode)
+        return episode["info_episode_frame_number"], episode["info_lives"]
+
+    assert frames_and_lives("evaluation") == frames_and_lives("training")
+    assert frames_and_lives("evaluation")[1] == 0
 
 
 def test_training_logs_whole_games_and_replays_single_lives(cli):

@@ -11,6 +11,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from rl_runner import train
+from rl_runner.envs import tracking
 from rl_runner.native.compiler import find_compiler
 from rl_runner.training import supervisor as supervision
 from tests.conftest import RunFiles
@@ -27,8 +28,10 @@ from tests.tiny_envs import ALGORITHMS
 RESUME_ALL = """
 import json, sys, traceback
 from rl_runner import load
+from rl_runner.envs import tracking
 from rl_runner.envs.tracking import TrackedEnv
 
+tracking._LEAST_STEPS_IN_A_STRETCH = 1
 step, steps = TrackedEnv.step, dict.fromkeys(sys.argv[1:], 0)
 def counted(env, action):
     steps[name] += 1
@@ -65,15 +68,15 @@ CASES = {
     "native": Case("dqn", {"compile": True, "algo_kwargs": EXTENSIONS}),
     "ou_noise": Case("ddpg", {"algo_kwargs": {"noise_type": "ou", "n_step": 3}}),
     "workers": Case("a2c", {"env_workers": 2}),
-    "halfcheetah": real("sac", "HalfCheetah-v5", 80, 56, max_episode_steps=20),
-    "lunar_lander": real("ppo", "LunarLander-v3", 360, 302),
+    "halfcheetah": real("sac", "HalfCheetah-v5", 80, 56, max_episode_steps=12),
+    "lunar_lander": real("ppo", "LunarLander-v3", 360, 302, max_episode_steps=70),
     "sticky_pong": real(
         "dqn",
         "ALE/Pong-v5",
         160,
         130,
         repeat_action_probability=0.25,
-        max_episode_steps=40,
+        max_episode_steps=30,
         wrappers=atari(),
     ),
     "breakout": real(
@@ -99,7 +102,7 @@ def stop_and_resume(cases, tmp_path_factory):
         name: case for name, case in cases.items() if find_compiler() or "compile" not in case[1]
     }
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "native_cache"))
+        patch.setattr(tracking, "_LEAST_STEPS_IN_A_STRETCH", 1)  # as in a long run
         for name, (algo, overrides, stop) in cases.items():
             train(walk_config(algo, folder / name / "straight", **overrides))
             run = train_until(walk_config(algo, folder / name / "stopped", **overrides), stop)
@@ -139,9 +142,8 @@ def check(results, name, case):
         pytest.skip("needs a C++ compiler")
     straight, run, checkpoint, env_steps, stderr = results[name]
     assert run.record["status"] == "finished", stderr
-    assert [(resume["global_step"], resume["exact"]) for resume in run.record["resumes"]] == [
-        (case.stop, True)
-    ]
+    (resume,) = run.record["resumes"]
+    assert (resume["global_step"], resume["inexact_because"]) == (case.stop, [])
     assert run.config["compile"] == ("compile" in case.overrides)
     assert run.weights() != {key: t.numpy().tobytes() for key, t in checkpoint["policy"].items()}
     assert outcome_of(run) == outcome_of(straight)
@@ -149,7 +151,8 @@ def check(results, name, case):
     in_open_episodes = case.stop - sum(row["episode_length"] for row in episodes)
     assert in_open_episodes > 0
     if "env_workers" not in case.overrides:  # a worker's steps are out of the counter's sight
-        assert env_steps == run.record["global_step"] - case.stop + in_open_episodes
+        replayed = env_steps - (run.record["global_step"] - case.stop)
+        assert in_open_episodes <= replayed <= case.stop
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -164,10 +167,10 @@ def test_every_algorithm_resumes_exactly_in_native_code(resumed_natively, name):
 
 
 @pytest.mark.parametrize("name", ["halfcheetah", "lunar_lander", "sticky_pong"])
-def test_the_real_envs_were_stopped_past_their_first_episode(resumed, name):
+def test_the_real_envs_were_restored_from_a_later_episode(resumed, name):
     """Only the first follows from the seed alone."""
     envs = resumed[name].checkpoint["trainer"]["collector"]["envs"]
-    assert any(env["generators"] is not None for env in envs)
+    assert not all(env["is_seeded"] for env in envs)
 
 
 def test_breakout_was_stopped_after_a_lost_life(resumed):

@@ -22,6 +22,7 @@ from tests.experiment.interruptions import (
         ("algo.buffer_capacity=1e12 total_timesteps=1e12", "algo.buffer_capacity", "40,000.0 GB"),
         ("algo.hidden_sizes=[1000000,1000000]", "algo.hidden_sizes", "20,000.1 GB"),
         ("algo.batch_size=1e12", "a batch", "252,000.0 GB"),
+        ("num_envs=65536 env_workers=65536", "env_workers", "3,276.8 GB"),
     ],
 )
 def test_what_cannot_fit_in_memory_is_refused_with_the_estimate(

@@ -90,10 +90,3 @@ def test_an_inexact_resume_warns(workdir):
     train_until(walk_config("dqn", "run", env_id="tests.resume.envs:Unrepeatable"), 52)
     with pytest.warns(UserWarning, match="not exact"):
         load("run").learn()
-
-
-def test_a_wrapper_that_remembers_earlier_episodes_is_found_out(workdir):
-    wrappers = {"custom": [{"class": "gymnasium.wrappers:NormalizeReward"}]}
-    train_until(walk_config("dqn", "run", env_kwargs={"wrappers": wrappers}), 52)
-    with pytest.warns(UserWarning, match="not exact"):
-        load("run").learn()

@@ -22,7 +22,7 @@ from tests.experiment.interruptions import (
 )
 from tests.resume.envs import Walk
 
-SIGNALS = [signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2]
+SIGNALS = [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2]
 
 
 @pytest.mark.parametrize("number", SIGNALS, ids=lambda number: number.name)
@@ -38,6 +38,15 @@ def test_a_signal_saves_at_the_next_step(cli, experiment, straight, number):
     assert run.record["global_step"] == run.checkpoint()["global_step"] == 44
     assert [signal.getsignal(each) for each in SIGNALS] == handlers
     assert outcome_of(train_through(walk_config("dqn", "run"))) == straight
+
+
+def test_under_nohup_a_hangup_changes_nothing(cli, experiment, straight):
+    before = signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    try:
+        with signal_at(44, signal.SIGHUP):
+            assert outcome_of(cli(experiment).run) == straight
+    finally:
+        signal.signal(signal.SIGHUP, before)
 
 
 def test_the_printed_command_resumes_the_run(cli, experiment, straight):

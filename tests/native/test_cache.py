@@ -50,7 +50,7 @@ def test_runs_that_differ_in_scalars_share_entries_and_other_shapes_do_not(cli, 
     builds = count_builds()
     first = cli.small(RUN)
     cold = builds()
-    assert f"Compiling {cold} kernels" in first.stderr
+    assert f"Compiling {cold - 1} kernels" in first.stderr  # and the library of the guards
     second = cli.small(f"{RUN} seed=3 algo.learning_rate=0.01 algo.gamma=0.5 algo.ent_coef=0.2")
     assert builds() == cold > 0
     assert "Compiling" not in second.stderr

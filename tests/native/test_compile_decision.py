@@ -1,5 +1,6 @@
 """`compile=auto`, `true` and `false`, with the shipped algorithms and with a user's own."""
 
+import shutil
 from dataclasses import replace
 
 import pytest
@@ -11,6 +12,7 @@ from rl_runner.algorithms.base import kernel
 from rl_runner.api import Agent
 from rl_runner.experiment.planning import make_plan
 from rl_runner.models.q_networks import MLPQNetwork
+from rl_runner.native.compiler import find_compiler
 
 LONG = 1_000_000
 
@@ -94,7 +96,7 @@ OBSTACLES = {
     "numpy": (lambda self, r: torch.from_numpy(r.numpy() * 2), "out of torch, with numpy"),
     "mask": (lambda self, r: r + r[r > 0].sum(), "no fixed shape"),
     "counter": (counted, "self.calls"),
-    "the algorithm's counter": (lambda self, r: r * self.gradient_steps, "state kept in Python"),
+    "the algorithm's counter": (lambda self, r: r * self.gradient_steps, "self.gradient_steps"),
 }
 
 
@@ -121,6 +123,24 @@ def test_an_untraceable_kernel(change, reason, register, workdir, run_files):
 def test_no_compiler(named, monkeypatch, workdir, run_files):
     monkeypatch.setenv("CXX", named)
     assert_auto_is_eager_and_true_refuses("dqn", r"no C\+\+ compiler", workdir, run_files)
+
+
+def test_a_compiler_that_cannot_link(monkeypatch, tmp_path_factory, workdir, run_files):
+    script = tmp_path_factory.mktemp("bin") / "half-c++"
+    script.write_text(
+        '#!/bin/sh\ncase " $* " in *" -shared "*) echo no ld >&2; exit 1;; esac\nexec c++ "$@"'
+    )
+    script.chmod(0o755)
+    monkeypatch.setenv("CXX", str(script))
+    assert_auto_is_eager_and_true_refuses(
+        "dqn", "cannot build a library.*no ld", workdir, run_files
+    )
+
+
+def test_a_backslash_in_the_compilers_path_stays(monkeypatch, tmp_path):
+    (link := tmp_path / "C:\\tools\\g++").symlink_to(shutil.which("c++"))
+    monkeypatch.setenv("CXX", f"{link} -g0")
+    assert find_compiler().command[:2] == (str(link), "-g0")
 
 
 def test_the_command_line_refuses_without_a_compiler(cli, monkeypatch):

@@ -1,6 +1,8 @@
 """Kernels with state: what tracing must keep, and what it must refuse."""
 
 import random
+import re
+from itertools import count
 
 import numpy as np
 import pytest
@@ -8,9 +10,10 @@ import torch
 from torch import nn
 
 from rl_runner.algorithms.base import kernel
+from rl_runner.core.randomness import seeded_globals
+from rl_runner.native import elementwise
 from rl_runner.native.backends import NativeBackend, RehearsalBackend
 from rl_runner.native.compiler import find_compiler
-from rl_runner.native.nesting import UntraceableError
 
 
 class Owner:
@@ -18,6 +21,8 @@ class Owner:
         self.body, self.backend = body, backend
         self.total, self.count, self.history = torch.zeros(3), 0, []
         self.norm = nn.BatchNorm1d(3).requires_grad_(False)
+        self.draws, self.ticks, self.array = np.random.default_rng(0), count(), np.zeros(2)
+        self.weight = torch.ones(3, requires_grad=True)
         self.generator = torch.Generator().manual_seed(0)
 
     @kernel
@@ -48,7 +53,7 @@ def test_state_and_generators_move_once_a_call_whatever_the_shapes():
 
     owner = native(stateful)
     torch.testing.assert_close(history(owner), history(Owner(stateful)))
-    assert len(owner.backend.runners) == 2
+    assert len(owner.backend.kernels) == 2
 
 
 def test_a_result_is_not_changed_by_later_calls():
@@ -66,7 +71,7 @@ def test_a_rehearsal_changes_no_state_and_accepts_literals():
     def body(self, x):
         return stateful(self, x)["before"] * torch.tensor([1.0, torch.nan, 3.0])
 
-    owner, untouched = Owner(body, RehearsalBackend()), Owner(body)
+    owner, untouched = Owner(body, RehearsalBackend(find_compiler())), Owner(body)
     for _ in range(3):
         owner.run(torch.randn(4, 3))
     assert len(owner.backend.sources) == 1
@@ -78,6 +83,11 @@ def test_a_rehearsal_changes_no_state_and_accepts_literals():
 def now_and_then(self, x):
     self.count += 1
     return x if self.count % 100 else -x
+
+
+def rewound(self, x):
+    with torch.random.fork_rng():
+        return x * torch.rand(3)
 
 
 UNTRACEABLE = {
@@ -102,20 +112,58 @@ UNTRACEABLE = {
     "a list that grows": (lambda self, x: self.history.append(x + 1), "changes self.history"),
     "a buffer replaced": (lambda self, x: setattr(self.norm, "running_var", x), "running_var"),
     "data replaced": (lambda self, x: setattr(self.total, "data", x + 1), "`.data`"),
-    "Python's generator": (lambda self, x: x * random.random(), "something else each time"),
-    "NumPy's generator": (lambda self, x: x + torch.tensor(np.random.rand(3)), "something else"),
-    "a drawn number for torch": (lambda self, x: x ** random.random(), "something else"),
-    "a counter moved between calls": (lambda self, x: x * self.count, "something else"),
+    "Python's generator": (lambda self, x: x * random.random(), "global generator of python"),
+    "NumPy's generator": (lambda self, x: x + torch.tensor(np.random.rand(3)), "of numpy"),
+    "a generator of its own": (lambda self, x: x * self.draws.random(), "changes self.draws"),
+    "an iterator": (lambda self, x: x * next(self.ticks), "self.ticks, which is an iterator"),
+    "an array that it changes": (
+        lambda self, x: x * float(self.array.__iadd__(1).sum()),
+        "self.array",
+    ),
+    "a counter moved between calls": (lambda self, x: x * self.turn, "reads self.turn"),
+    "a lazy conjugate": (lambda self, x: torch.complex(x, x).conj().imag * 1, "conjugates"),
+    "a generator set back": (rewound, "state of torch's generator"),
+    "a gradient let out": (lambda self, x: x * self.weight, "`detach` is needed"),
+    "a gradient left behind": (lambda self, x: self.weight.sum().backward(), "self.weight.grad"),
 }
 
 
 @pytest.mark.parametrize(("body", "reason"), UNTRACEABLE.values(), ids=UNTRACEABLE)
-def test_what_native_code_would_get_wrong_is_refused_with_the_reason(body, reason):
-    def call_twice():
-        for owner.count in range(2):
-            owner.run(torch.tensor([1.0, -2.0, 3.0]))
+def test_what_native_code_would_get_wrong_runs_eagerly_with_the_reason(body, reason):
+    def history(owner):
+        with seeded_globals(0, "test"):
+            results = [owner.run(torch.tensor([1.0, -2.0, 3.0])) for owner.turn in range(8)]
+        return results, owner.total, owner.count, len(owner.history), owner.weight.grad
 
-    owner = Owner(body, backend := RehearsalBackend())
-    with pytest.raises(UntraceableError, match=f"^Owner.run cannot be traced: .*{reason}"):
-        call_twice()
-    assert owner.backend is backend
+    owner = Owner(body, backend := RehearsalBackend(find_compiler()))
+    torch.testing.assert_close(history(owner), history(Owner(body)), rtol=0, atol=0)
+    assert owner.backend is None
+    assert re.match(f"Owner.run cannot be traced: .*{reason}", backend.obstacle)
+
+
+def test_a_kernel_that_differs_from_eager_is_never_used(monkeypatch):
+    def body(self, x):
+        return self.total.add_(x.exp()).clone()
+
+    monkeypatch.setitem(elementwise._EXPRESSIONS, "exp", "1.01f * exponential({self})")
+    owner = native(body)
+    backend = owner.backend
+    assert owner.run(torch.zeros(3)).tolist() == owner.total.tolist() == [1, 1, 1]
+    assert "other numbers than torch" in backend.obstacle
+
+
+def test_a_change_that_no_guard_can_see_is_found_by_a_later_comparison(tmp_path):
+    (file := tmp_path / "weight").write_text("1")
+    owner = native(lambda self, x: x * float(file.read_text()))
+    backend = owner.backend
+    assert [owner.run(torch.ones(3))[0] for _ in range(3)] == [1] * 3
+    file.write_text("2")
+    assert [owner.run(torch.ones(3))[0] for _ in range(20)][-1] == 2
+    assert "other numbers than torch" in backend.obstacle
+
+
+def test_a_choice_that_rounding_tips_is_no_fault():
+    """Summed in another order, these two differ in their last bits."""
+    owner = native(lambda self, x: torch.stack([x.sum(1), x.flip(1).sum(1)]).argmax(0))
+    owner.run(torch.randn(64, 1000, generator=torch.Generator().manual_seed(0)))
+    assert owner.backend.obstacle is None

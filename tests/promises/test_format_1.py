@@ -31,8 +31,10 @@ def test_it_loads_acts_evaluates_and_resumes(cli, name):
 
     outcome = cli(f"resume run_dir={name}")
     assert outcome.result["metrics"]["global_step"] == 96
-    assert "warning" not in outcome.stderr
-    assert (run.record["status"], run.record["exact"]) == ("finished", True)
+    assert (run.record["status"], run.record["exact"]) == ("finished", False)
+    (doubt,) = run.record["resumes"][0]["inexact_because"]  # so its envs and weights are all there
+    assert "rounding may differ with" in doubt
+    assert "rl-runner '0.1.0' ->" in doubt
     assert [resume["global_step"] for resume in run.record["resumes"]] == [STOP]
     assert run.rows()[: len(rows)] == rows
     assert run.weights() != weights
