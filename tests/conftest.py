@@ -19,6 +19,7 @@ import yaml
 from rl_runner import registry
 from rl_runner.cli.main import main
 from rl_runner.registry import AlgorithmSpec
+from rl_runner.sweeps import driver_process
 
 SHIPPED_ALGORITHMS = dict(registry._SPECS)
 SMALL_BUDGET = "total_timesteps=40 eval_interval=0 eval_episodes=1 eval_max_steps=20"
@@ -197,3 +198,9 @@ def process(workdir):
         return Outcome(done.returncode, done.stdout, done.stderr)
 
     return run
+
+
+@pytest.fixture
+def idle_driver(monkeypatch):
+    """For sweeps that start no job, which need not pay for the driver's imports."""
+    monkeypatch.setattr(driver_process, "python_command", lambda *names: [sys.executable, "-c", ""])

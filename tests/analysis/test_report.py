@@ -126,6 +126,18 @@ def test_every_point_stands_on_all_the_seeds(tmp_path, plot):
     assert plot().axes[0].lines[0].get_xydata().tolist() == [[250, 2], [1000, 5]]
 
 
+def test_a_seed_that_was_stopped_early_is_marked_everywhere(tmp_path, plot):
+    for env in ("One-v0", "Two-v0"):
+        write_seeds(tmp_path, [[1, 2], [3, 4]], algo="a2c", env=env)
+        write_seeds(tmp_path, [[1, 2]], env=env)
+    write_run(tmp_path / "short", [9], 1, env="One-v0", global_step=500, reason="solved")
+    assert "ppo, 2 seeds (1 stopped early)" in legend(plot().axes[0])
+    for table, counts in (("summary", [0, 0, 0, 1]), ("aggregate", [0, 1]), ("improvement", [1])):
+        assert sorted(int(row["stopped_early"]) for row in read_table(tmp_path, table)) == counts
+    assert (tmp_path / "report" / "summary.md").read_text().count("was stopped early") == 3
+    assert "seeds was stopped early" in (tmp_path / "report" / "index.html").read_text()
+
+
 def test_a_run_that_was_never_evaluated_still_gets_its_report(tmp_path, plot):
     write_run(tmp_path / "a", [], status="running")
     assert [text.get_text() for text in plot().texts] == ["No run has been evaluated yet."]

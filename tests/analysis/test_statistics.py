@@ -82,13 +82,28 @@ def test_the_bootstrap_of_ten_seeds_agrees_with_scipys(tmp_path, tabulate):
 
 
 @pytest.mark.parametrize(
-    "tasks", [[TEN[:2]], [TEN[:3]], [TEN[:6]], [[0, 1, 3], [100, 104, 115]], [TEN[:2], TEN[2:6]]]
+    "tasks", [[TEN[:2]], [TEN[:3]], [TEN[:6]], [[0, 1, 3], [100, 104, 115]], [TEN[:2], TEN[2:4]]]
 )
 def test_the_bootstrap_agrees_with_every_resample_written_out(tasks):
     pooled = np.array([sum(drawn, ()) for drawn in every_resample(*tasks)])
     value, *bounds = iqm_with_interval(*tasks)
     assert value == pytest.approx(stats.trim_mean(np.concatenate(tasks), 0.25))
     assert_are_the_percentiles(bounds, stats.trim_mean(pooled, 0.25, axis=1), 0.003)
+
+
+def test_a_task_with_half_the_runs_counts_each_of_them_twice():
+    few, many = [3.0, 40.0, 9.0, 1.0], TEN[:8]
+    expected = stats.trim_mean([*few, *few, *many], 0.25)
+    assert iqm_with_interval(few, many).value == pytest.approx(expected)
+
+
+def test_winning_one_env_each_is_a_tie_whatever_their_seeds(tmp_path, tabulate):
+    for env, seeds, winner in (("Many-v0", 10, "a2c"), ("Few-v0", 3, "ppo")):
+        for algo in ("a2c", "ppo"):
+            write_seeds(tmp_path, [float(algo == winner)] * seeds, algo=algo, env=env)
+    tabulate()
+    found = [float(row["iqm"]) for row in read_table(tmp_path, "aggregate")]
+    assert found == pytest.approx([0.5, 0.5])
 
 
 def test_the_bootstrap_repeats_itself_whatever_the_order_of_the_runs():

@@ -116,6 +116,8 @@ def test_a_runs_config_yaml_reruns_it_exactly(cli, line):
         ("algo: td3\nseed: !!bool maybe", "not valid YAML"),
         ("algo: td3\nseed: !!python/object/apply:os.mkdir [unpickled]", "line 2"),
         ("algo: td3\nenv_id: Pendulum-v1\nalgo_kwargs:\n  tau: 0,01", "algo.tau.*'0,01'"),
+        ("algo: td3\nenv_id: Pendulum-v1\nseed: 010", "010 in line 3, which YAML reads as 8"),
+        ("algo: td3\nenv_id: Pendulum-v1\nseed: 1:30", "reads as 90"),
         pytest.param("#" * 1_000_001, "1,000,000 characters", id="long"),
         pytest.param(f"seed: {'[' * 1000}{']' * 1000}", "20 levels", id="deep"),
         pytest.param(f"seed: {'${' * 1000}x{'}' * 1000}", "too deep", id="deep interpolation"),

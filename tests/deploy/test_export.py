@@ -205,6 +205,7 @@ def test_the_command_writes_onnx_and_nothing_else(cli):
     path = Path(cli(f"mode=export run_dir={run.path}").result["export_path"])
     assert set(run.path.rglob("*")) - before == {run.path / "export", path}
     assert path.name == "policy.onnx"
+    assert {opset.domain: opset.version for opset in onnx.load(path).opset_import}[""] == 18
     session = onnxruntime.InferenceSession(path)
     sides = [(side.name, side.shape) for side in [*session.get_inputs(), *session.get_outputs()]]
     assert sides == [("observation", ["batch", 4]), ("action", ["batch"])]

@@ -120,7 +120,9 @@ def _without_times(row):
 
 def _comparable(state):
     if isinstance(state, dict):
-        return {key: _comparable(value) for key, value in state.items()}
+        # A wrapper's space may have a generator that nobody seeds, and nobody draws from.
+        unseeded = ("generators", "fingerprint") if "emulator" in state else ()
+        return {key: _comparable(value) for key, value in state.items() if key not in unseeded}
     if isinstance(state, list | tuple):
         return [_comparable(item) for item in state]
     return state.numpy().tobytes() if isinstance(state, torch.Tensor) else state

@@ -2,7 +2,6 @@ import sys
 
 import pytest
 
-from rl_runner.sweeps import driver_process
 from tests.sweeps.live_sweep import add_envs
 
 
@@ -12,9 +11,3 @@ def sweep_envs(workdir):
     add_envs(workdir)
     yield
     sys.modules.pop("sweep_envs", None)
-
-
-@pytest.fixture
-def idle_driver(monkeypatch):
-    """For sweeps that start no job, which need not pay for the driver's imports."""
-    monkeypatch.setattr(driver_process, "python_command", lambda *names: [sys.executable, "-c", ""])

@@ -54,6 +54,14 @@ class Gated(gym.Env):
             sys.exit(0)
         elif self.fault == "os_exit":
             os._exit(0)
+        elif self.fault == "hang":
+            Path("hanging").touch()
+            time.sleep(1000)
+        elif self.fault == "hang_in_c":  # which keeps the interpreter's lock, and minds no signal
+            library, lock = ctypes.PyDLL(None), ctypes.create_string_buffer(64)
+            library.pthread_mutex_lock(lock)
+            Path("hanging").touch()
+            library.pthread_mutex_lock(lock)
         elif self.fault == "segfault":
             resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
             ctypes.string_at(0)

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 import sys
 
 import psutil
@@ -17,7 +18,7 @@ pytestmark = [
 LINE = f"-m {GATED} env.gate=a,b,c seed=1,2 checkpoint_interval=30 hydra.launcher.n_jobs=2"
 
 
-def test_ctrl_c_then_sigterm_then_sigkill_change_nothing(cli, workdir):
+def test_ctrl_c_then_a_hangup_then_sigkill_change_nothing(cli, workdir):
     def statuses():
         return {name[-7:]: status for name, status in statuses_in("study").items()}
 
@@ -47,10 +48,10 @@ def test_ctrl_c_then_sigterm_then_sigkill_change_nothing(cli, workdir):
     with started("mode=resume run_dir=study") as sweep:
         sweep.wait_for(lambda: len(sweep.held()) == 4)
         assert "in use" in cli.refusal("mode=resume run_dir=study")
-        os.kill(sweep.pid, signal.SIGTERM)
+        os.killpg(sweep.pid, signal.SIGHUP)
         outcome = sweep.outcome()
         assert sweep.processes() == []
-    assert outcome.status == 128 + signal.SIGTERM
+    assert outcome.status == 128 + signal.SIGHUP
     assert statuses() == stopped
     assert all(now > before for now, before in zip(saved_steps(), first, strict=True))
 
@@ -67,6 +68,27 @@ def test_ctrl_c_then_sigterm_then_sigkill_change_nothing(cli, workdir):
     summaries = [workdir / name / "report" / "summary.csv" for name in ("study", "straight")]
     assert summaries[0].read_text() == summaries[1].read_text()
     assert len(summaries[0].read_text().splitlines()) == 4
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("fault", "status"), [("none", "interrupted"), ("hang_in_c", "running")])
+def test_sigterm_to_the_main_process_ends_every_job_even_one_that_hangs(workdir, fault, status):
+    (workdir / "hold-a").touch()
+    with started(f"-m {GATED} env.gate=a env.fault={fault} run_dir=study") as sweep:
+        sweep.wait_for(lambda: sweep.held() or (workdir / "hanging").exists())
+        os.kill(sweep.pid, signal.SIGTERM)
+        assert sweep.outcome(90).status == 128 + signal.SIGTERM
+        assert sweep.processes() == []
+    assert list(statuses_in("study").values()) == [status]
+
+
+@pytest.mark.slow
+def test_a_sweep_goes_on_when_its_pipe_closes(workdir):
+    command = [sys.executable, "-m", "rl_runner", "-m", *GATED.split(), "seed=1,2", "run_dir=study"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as sweep:
+        sweep.stdout.readline()
+        sweep.stdout.close()
+    assert (sweep.returncode, list(statuses_in("study").values())) == (0, ["finished"] * 2)
 
 
 @pytest.mark.slow
