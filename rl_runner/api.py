@@ -14,6 +14,7 @@ from rl_runner.experiment.launch import finished_result, launch
 from rl_runner.experiment.planning import Plan, make_plan, plan_from_checkpoint
 from rl_runner.experiment.probing import require_evaluation_fits
 from rl_runner.experiment.resuming import config_to_repeat, config_to_resume
+from rl_runner.registry import shipped_base_of
 from rl_runner.storage.checkpoints import find_checkpoint, read_checkpoint, write_checkpoint
 from rl_runner.storage.folder import RunFolder, user_path
 from rl_runner.training.callbacks import Callback, Progress, TrainResult
@@ -126,7 +127,9 @@ class Agent:
 
     @classmethod
     def _require_own_algorithm(cls, algo: str) -> None:
-        if cls._algo not in (None, algo):
+        if cls._algo not in (None, algo) and (
+            ":" not in algo or cls._algo != shipped_base_of(algo)
+        ):
             raise InputError(
                 f"{cls.__name__} takes algo={cls._algo!r}, and this is {algo!r}. "
                 "rl_runner.train and rl_runner.load take any algorithm."
@@ -180,6 +183,7 @@ class DDPG(Agent):
 
 
 def _managed_class(algo: str) -> type[Agent]:
+    algo = shipped_base_of(algo) or algo if ":" in algo else algo
     return next((managed for managed in Agent.__subclasses__() if managed._algo == algo), Agent)
 
 

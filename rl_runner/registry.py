@@ -1,12 +1,16 @@
 """Algorithms by name: all that the dispatcher knows about them."""
 
 from dataclasses import dataclass
+from functools import cache
+from typing import Any
 
 from rl_runner.algorithms import A2C, DDPG, DQN, PPO, SAC, TD3, NoisyDQN, Rainbow
 from rl_runner.algorithms.base import Algorithm, AlgorithmSettings
 from rl_runner.algorithms.on_policy import OnPolicyAlgorithm
+from rl_runner.algorithms.subclasses import require_usable
 from rl_runner.errors import InputError, did_you_mean
 from rl_runner.spaces import ActionKind
+from rl_runner.system.imports import import_class
 from rl_runner.training.trainers import OffPolicyTrainer, OnPolicyTrainer, Trainer
 
 __all__ = ["AlgorithmSpec", "get_algorithm_spec", "list_algorithm_specs", "register_algorithm"]
@@ -47,20 +51,39 @@ _SPECS = {
         AlgorithmSpec("ddpg", DDPG),
     )
 }
+_SHIPPED: dict[type, str] = {spec.algorithm: name for name, spec in _SPECS.items()}
 
 
 def register_algorithm(spec: AlgorithmSpec) -> None:
     if spec.name in _SPECS:
         raise InputError(f"An algorithm named {spec.name} is registered already.")
-    if not (isinstance(spec.algorithm, type) and issubclass(spec.algorithm, Algorithm)):
-        raise InputError(f"{spec.name} must be a subclass of a class in rl_runner.algorithms.")
+    require_usable(spec.algorithm, spec.name)
     _SPECS[spec.name] = spec
 
 
 def get_algorithm_spec(name: str) -> AlgorithmSpec:
-    if name not in _SPECS:
-        raise InputError(f"There is no algorithm {name}. {did_you_mean(name, _SPECS)}")
-    return _SPECS[name]
+    """`name` is a registered one, or module:Class."""
+    if name in _SPECS:
+        return _SPECS[name]
+    if ":" not in name:
+        raise InputError(
+            f"There is no algorithm {name}. {did_you_mean(name, _SPECS)} "
+            "One of your own is written module:Class."
+        )
+    algorithm: Any = import_class(name, object, "algo")
+    return _spec_of_class(name, algorithm)
+
+
+@cache
+def _spec_of_class(name: str, algorithm: Any) -> AlgorithmSpec:
+    require_usable(algorithm, name)
+    return AlgorithmSpec(name, algorithm)
+
+
+def shipped_base_of(name: str) -> str | None:
+    """The nearest of our algorithms that it descends from."""
+    bases = get_algorithm_spec(name).algorithm.__mro__
+    return next((_SHIPPED[base] for base in bases if base in _SHIPPED), None)
 
 
 def list_algorithm_specs() -> list[AlgorithmSpec]:

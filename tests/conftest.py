@@ -8,6 +8,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -172,6 +173,15 @@ def write(workdir):
         path.write_text(text)
 
     return write_file
+
+
+@pytest.fixture
+def module(write):
+    """Writes a module into the current folder, and afterwards forgets that it was imported."""
+    names = []
+    yield lambda name, code: (names.append(name), write(f"{name}.py", textwrap.dedent(code)))
+    for name in names:
+        sys.modules.pop(name, None)
 
 
 @pytest.fixture

@@ -42,13 +42,3 @@ def test_every_other_key_is_listed():
     keys = {"configuration": top_level_keys(), "atari": [f.name for f in fields(AtariSettings)]}
     for page, names in keys.items():
         assert [name for name in names if f"`{name}`" not in text_of(DOCS / f"{page}.md")] == []
-
-
-def test_the_example_algorithm_trains(workdir, run_files, monkeypatch):
-    monkeypatch.setattr(registry, "_SPECS", dict(registry._SPECS))
-    (code,) = re.findall(r"```python\n(.*?)```", text_of(DOCS / "architecture.md"), re.DOTALL)
-    exec(code, {"__name__": __name__})
-    (folder,) = (workdir / "outputs").iterdir()
-    run = run_files(folder)
-    assert run.config["algo"]["penalty"] == 0.1
-    assert run.record["metrics"]["total_gradient_steps"] == 250

@@ -5,6 +5,9 @@ from rl_runner.algorithms.base import UpdateResult, kernel
 from rl_runner.algorithms.ddpg import DDPG
 from rl_runner.algorithms.dqn import DQN, dqn_loss
 from rl_runner.algorithms.noisy_dqn import NoisyDQN
+from rl_runner.algorithms.off_policy import OffPolicyAlgorithm
+from rl_runner.algorithms.on_policy import OnPolicyAlgorithm
+from rl_runner.algorithms.optimizers import Adam
 from rl_runner.algorithms.ppo import PPO, ppo_loss
 from rl_runner.algorithms.rainbow import Rainbow, rainbow_loss
 from rl_runner.algorithms.sac import SAC, sac_loss
@@ -19,7 +22,10 @@ __all__ = [
     "PPO",
     "SAC",
     "TD3",
+    "Adam",
     "NoisyDQN",
+    "OffPolicyAlgorithm",
+    "OnPolicyAlgorithm",
     "Rainbow",
     "ReplayBatch",
     "RolloutBatch",

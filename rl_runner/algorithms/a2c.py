@@ -5,7 +5,14 @@ from typing import Literal
 
 from torch import Tensor
 
-from rl_runner.algorithms.base import Metrics, UpdateResult, detached, kernel, require_shape
+from rl_runner.algorithms.base import (
+    Metrics,
+    UpdateResult,
+    detached,
+    kernel,
+    loss_in,
+    require_shape,
+)
 from rl_runner.algorithms.on_policy import OnPolicyAlgorithm, OnPolicySettings, actor_critic_loss
 from rl_runner.algorithms.optimizers import RMSprop
 from rl_runner.config.settings import setting
@@ -46,6 +53,7 @@ class A2C(OnPolicyAlgorithm[A2CSettings]):
             self.learning_rate,
             self.settings.max_grad_norm,
             like_tensorflow=self.settings.rmsprop == "tensorflow",
+            weight_decay=self.settings.weight_decay,
         )
 
     def update(self, batch: RolloutBatch) -> UpdateResult:
@@ -55,9 +63,12 @@ class A2C(OnPolicyAlgorithm[A2CSettings]):
 
     @kernel
     def update_model(self, batch: RolloutBatch) -> Metrics:
+        metrics = self.compute_loss(batch)
+        self.optimizer.minimize(loss_in(metrics, "loss"))
+        return detached(metrics)
+
+    def compute_loss(self, batch: RolloutBatch) -> Metrics:
         settings = self.settings
-        metrics = a2c_loss(
+        return a2c_loss(
             batch, *self.evaluate(batch), ent_coef=settings.ent_coef, vf_coef=settings.vf_coef
         )
-        self.optimizer.minimize(metrics["loss"])
-        return detached(metrics)

@@ -9,16 +9,17 @@ from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar, cast
 
 import torch
 from gymnasium import Space
-from torch import Tensor
+from torch import Tensor, nn
 
-from rl_runner.algorithms.saved_state import has_state, is_plain, loaded, state_of
+from rl_runner.algorithms.optimizers import Adam
+from rl_runner.algorithms.saved_state import has_state, is_plain, loaded, refilled, state_of
 from rl_runner.config.settings import Settings, setting
 from rl_runner.core.randomness import Stream, seeded_globals
 from rl_runner.core.tensors import Observations
-from rl_runner.errors import InputError
-from rl_runner.models.mlp import Activation
+from rl_runner.errors import InputError, RunError
+from rl_runner.models.encoders import SHIPPED_ENCODERS, behind, make_encoder, make_preprocessor
+from rl_runner.models.mlp import MLP, Activation
 from rl_runner.models.policy import ActingNetwork, Policy
-from rl_runner.models.preprocessing import Preprocessor
 from rl_runner.spaces import ActionKind, ActionLayout, ObservationLayout
 
 Metrics = dict[str, Tensor]
@@ -54,6 +55,10 @@ class NetworkSize(NamedTuple):
     weights: int
     units: int
 
+    @classmethod
+    def of(cls, *sizes: int) -> "NetworkSize":
+        return cls(sum(left * right for left, right in pairwise(sizes)), sum(sizes))
+
     def times(self, count: int) -> "NetworkSize":
         return NetworkSize(count * self.weights, count * self.units)
 
@@ -61,6 +66,8 @@ class NetworkSize(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class AlgorithmSettings(Settings):
     prefix = "algo."
+    meaning_of_weights: ClassVar[tuple[str, ...]] = ("activation", "normalize_observations")
+    """Under other values of these, a network's weights would mean something else."""
 
     learning_rate: float = setting(3e-4, "the optimiser's step size", at_least=0)
     learning_rate_schedule: Schedule = setting("constant", "constant, or linear to 0 over the run")
@@ -71,13 +78,26 @@ class AlgorithmSettings(Settings):
     normalize_observations: bool = setting(
         False, "standardise observations, other than images, by running statistics"
     )
+    encoder: str = setting("auto", "auto: a CNN for images only; mlp; cnn; or module:Class")
+    layer_norm: bool = setting(False, "layer norm in the hidden layers; SAC, TD3: the critics'")
+    weight_decay: float = setting(0.0, "decoupled weight decay, as in AdamW", at_least=0)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.encoder not in SHIPPED_ENCODERS and ":" not in self.encoder:
+            raise InputError(
+                f"algo.encoder must be auto, mlp, cnn or module:Class, not {self.encoder!r}."
+            )
+
+    def defaults_from_a_parent(self) -> dict[str, Any]:
+        """Those that differ for a run that starts from trained weights."""
+        return {}
 
     # What planning needs to know of an algorithm before it is built.
 
     def network_size(self, inputs: int, outputs: int) -> NetworkSize:
         """Roughly, of all the dense networks that learn."""
-        sizes = [inputs, *self.hidden_sizes, outputs]
-        return NetworkSize(sum(left * right for left, right in pairwise(sizes)), sum(sizes))
+        return NetworkSize.of(inputs, *self.hidden_sizes, outputs)
 
     def rows_in_a_gradient_step(self, num_envs: int) -> int:
         raise NotImplementedError
@@ -111,6 +131,7 @@ class Algorithm(Generic[SettingsT]):
         **settings: Any,
     ) -> None:
         self.settings = self.settings_class.from_mapping(settings)
+        self.observation_space, self.action_space = observation_space, action_space
         self.observation_layout = ObservationLayout(observation_space)
         self.action_layout = ActionLayout(action_space)
         if self.action_layout.kind not in self.action_kinds:
@@ -122,11 +143,16 @@ class Algorithm(Generic[SettingsT]):
         self.gradient_steps = 0
         self.furthest_progress = 0.0
         self.learning_rate = self.scalar(self.settings.learning_rate)
-        self.preprocessor = Preprocessor(
-            self.observation_layout, self.settings.normalize_observations
+        self.preprocessor = make_preprocessor(
+            self.observation_layout, self.settings.encoder, self.settings.normalize_observations
         )
         with seeded_globals(seed, "initialisation"):
             network = self.build()
+        if not isinstance(network, nn.Module) or not hasattr(network, "act"):
+            raise InputError(
+                f"{type(self).__name__}.build must return the network that acts, such as an "
+                f"rl_runner.models.ActingNetwork, and not {type(network).__name__}."
+            )
         self._policy = Policy(self.preprocessor, network, self.action_layout).to(self.device)
         self._decoder = self._policy.decoder
         self._acting_attribute = next((n for n, v in vars(self).items() if v is network), "")
@@ -151,6 +177,23 @@ class Algorithm(Generic[SettingsT]):
     def build(self) -> ActingNetwork:
         """Make the networks and optimisers, as attributes, and return the network that acts."""
         raise NotImplementedError
+
+    def build_encoder(self) -> tuple[nn.Module | None, int]:
+        """A new encoder as `algo.encoder` chooses it, if one is needed, and its output's size."""
+        encoder, size = make_encoder(self.observation_layout, self.settings.encoder)
+        return None if encoder is None else encoder.to(self.device), size
+
+    def build_mlp(self, outputs: int) -> nn.Module:
+        """A new network from prepared observations to [batch, outputs], as the settings say."""
+        settings, (encoder, size) = self.settings, self.build_encoder()
+        sizes = [size, *settings.hidden_sizes, outputs]
+        mlp = MLP(sizes, settings.activation, layer_norm=settings.layer_norm)
+        return behind(encoder, mlp).to(self.device)
+
+    def build_adam(self, network: nn.Module, eps: float = 1e-8) -> Adam:
+        """With the run's learning rate and its schedule, gradient limit and weight decay."""
+        limit, decay = self.settings.max_grad_norm, self.settings.weight_decay
+        return Adam(network, self.learning_rate, limit, eps, weight_decay=decay)
 
     def update(self, batch: Any) -> UpdateResult:
         raise NotImplementedError
@@ -207,7 +250,7 @@ class Algorithm(Generic[SettingsT]):
             raise KeyError(", ".join(sorted(missing)))
         for name, saved in state["_plain"].items():
             if is_plain(getattr(self, name, None)):
-                setattr(self, name, deepcopy(saved))
+                setattr(self, name, refilled(getattr(self, name, None), deepcopy(saved)))
         for name, saved in state.items():
             if not name.startswith("_"):
                 part = loaded(getattr(self, name, None), saved, self.device)
@@ -225,6 +268,14 @@ def require_shape(shape: torch.Size, **tensors: Tensor) -> None:
     for name, tensor in tensors.items():
         if tensor.shape != shape:
             raise ValueError(f"{name} has the shape {list(tensor.shape)}, not {list(shape)}.")
+
+
+def loss_in(metrics: Metrics, name: str) -> Tensor:
+    """From what a `compute_*` method gave, which may be a user's."""
+    if not isinstance(metrics, dict) or name not in metrics:
+        found = f"only {', '.join(metrics)}" if isinstance(metrics, dict) else "no dict"
+        raise RunError(f"a loss method must give a dict of tensors with {name!r}, and gave {found}")
+    return metrics[name]
 
 
 def detached(metrics: Metrics) -> Metrics:

@@ -1,7 +1,7 @@
 """DQN: Mnih et al. (2015), "Human-level control through deep reinforcement learning"."""
 
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -22,6 +22,9 @@ class DQNSettings(QLearningSettings):
     exploration_fraction: float = setting(
         0.1, "share of the run over which epsilon falls", at_least=0, at_most=1
     )
+
+    def defaults_from_a_parent(self) -> dict[str, Any]:
+        return {"epsilon_start": self.epsilon_end}
 
 
 def dqn_loss(

@@ -14,7 +14,7 @@ from rl_runner.core.tensors import Observations
 from rl_runner.errors import InputError
 from rl_runner.models.critics import StackedCritics
 from rl_runner.models.custom import custom_actor, custom_critics
-from rl_runner.models.encoders import behind, make_encoder
+from rl_runner.models.encoders import behind
 from rl_runner.models.mlp import MLP
 
 LossKind = Literal["mse", "huber"]
@@ -58,9 +58,29 @@ class ContinuousSettings(OffPolicySettings):
     n_critics: int = setting(2, "critics in the ensemble", at_least=1)
     actor_arch: str | None = setting(None, "your own actor network, as module:Class")
     critic_arch: str | None = setting(None, "your own critic network, as module:Class")
+    critic_hidden_sizes: tuple[int, ...] | None = setting(
+        None, "units in the critics' hidden layers; null: hidden_sizes", at_least=1
+    )
+    critic_dropout: float = setting(
+        0.0, "dropout in the critics' hidden layers, always on", at_least=0, at_most=0.99
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("critic_hidden_sizes", "critic_dropout", "layer_norm"):
+            if self.critic_arch is not None and getattr(self, name):
+                raise InputError(
+                    f"algo.{name} shapes our critics, and algo.critic_arch replaces them."
+                )
+
+    @property
+    def critic_layers(self) -> tuple[int, ...]:
+        return self.hidden_sizes if self.critic_hidden_sizes is None else self.critic_hidden_sizes
 
     def network_size(self, inputs: int, outputs: int) -> NetworkSize:
-        return super().network_size(inputs, outputs).times(1 + self.n_critics)
+        actor = super().network_size(inputs, outputs)
+        critics = NetworkSize.of(inputs, *self.critic_layers, outputs).times(self.n_critics)
+        return NetworkSize(actor.weights + critics.weights, actor.units + critics.units)
 
 
 SettingsT = TypeVar("SettingsT", bound=OffPolicySettings)
@@ -68,6 +88,10 @@ ContinuousSettingsT = TypeVar("ContinuousSettingsT", bound=ContinuousSettings)
 
 
 class OffPolicyAlgorithm(Algorithm[SettingsT]):
+    """Learns from replay. A subclass has `action_kinds`, `build`, `explore` and `update`."""
+
+    settings_class: type = OffPolicySettings
+
     def explore(self, observations: Observations) -> Tensor:
         """The actions to take while training."""
         raise NotImplementedError
@@ -77,13 +101,13 @@ class OffPolicyAlgorithm(Algorithm[SettingsT]):
 
 
 class ContinuousAlgorithm(OffPolicyAlgorithm[ContinuousSettingsT]):
-    """An actor and an ensemble of critics. With images, each of the two has its own encoder."""
+    """An actor and an ensemble of critics. Each of the two has an encoder of its own, if any."""
 
     action_kinds = ("bounded",)
 
     def build_actor_network(self, outputs: int) -> nn.Module:
         settings = self.settings
-        encoder, size = make_encoder(self.observation_layout)
+        encoder, size = self.build_encoder()
         if settings.actor_arch is not None:
             network = custom_actor(settings.actor_arch, size, outputs)
         else:
@@ -92,12 +116,17 @@ class ContinuousAlgorithm(OffPolicyAlgorithm[ContinuousSettingsT]):
 
     def build_critic_network(self) -> nn.Module:
         settings, actions = self.settings, self.action_layout.size
-        encoder, size = make_encoder(self.observation_layout)
+        encoder, size = self.build_encoder()
         if settings.critic_arch is not None:
             network = custom_critics(settings.critic_arch, size, actions, settings.n_critics)
         else:
-            sizes = [size + actions, *settings.hidden_sizes]
-            network = StackedCritics(sizes, settings.activation, settings.n_critics)
+            network = StackedCritics(
+                [size + actions, *settings.critic_layers],
+                settings.activation,
+                settings.n_critics,
+                settings.layer_norm,
+                settings.critic_dropout,
+            )
         return behind(encoder, network).to(self.device)
 
 

@@ -61,13 +61,20 @@ SettingsT = TypeVar("SettingsT", bound=OnPolicySettings)
 
 
 class OnPolicyAlgorithm(Algorithm[SettingsT]):
+    """Learns from rollouts, with an actor and a critic. A subclass needs only `update`."""
+
+    settings_class: type = OnPolicySettings
     action_kinds = ("discrete", "multi_discrete", "bounded", "unbounded")
 
     def build(self) -> ActorCritic:
         settings = self.settings
         distribution = distribution_for(self.action_layout, settings.log_std_init)
         self.model = ActorCritic(
-            self.observation_layout, distribution, settings.hidden_sizes, settings.activation
+            *self.build_encoder(),
+            distribution,
+            settings.hidden_sizes,
+            settings.activation,
+            settings.layer_norm,
         )
         if settings.orthogonal_init:
             self.model.initialize_orthogonally()
@@ -76,7 +83,7 @@ class OnPolicyAlgorithm(Algorithm[SettingsT]):
         return self.model
 
     def build_optimizer(self) -> Optimizer:
-        raise NotImplementedError
+        return self.build_adam(self.model, eps=1e-5)
 
     def explore(self, observations: Observations) -> Decision:
         noise = self.model.draw_noise(self.acting_noise, batch_size_of(observations))

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from rl_runner.core.torch_internals import adam_step
 from rl_runner.errors import RunError
 from rl_runner.models.modules import holds_foreign_code, parameters_in
+from rl_runner.models.targets import parameters_outside_targets
 
 Gradients = list[Tensor | None]
 """One for each parameter: None if it is frozen, and zeros if the loss does not depend on it."""
@@ -31,9 +32,10 @@ class Optimizer:
         parameters: nn.Module | Iterable[Tensor],
         learning_rate: Tensor | float,
         max_grad_norm: float | None,
+        weight_decay: float,
     ) -> None:
         self.module = parameters if isinstance(parameters, nn.Module) else None
-        named = dict(self.module.named_parameters() if self.module is not None else ())
+        named = {} if self.module is None else parameters_outside_targets(self.module)
         given = named.values() if isinstance(parameters, nn.Module) else parameters
         self.names, self.parameters = list(named), list({id(p): p for p in given}.values())
         self._held = [] if self.module is None else parameters_in(self.module)
@@ -44,13 +46,15 @@ class Optimizer:
             for parameter, view in zip(self.parameters, self.split(self.weights), strict=True):
                 parameter.data = view
         self.learning_rate = torch.as_tensor(learning_rate, device=self.weights.device)
-        self.max_grad_norm = max_grad_norm
+        self.max_grad_norm, self.weight_decay = max_grad_norm, weight_decay
         self.state: dict[str, Tensor] = {}
 
     def minimize(self, loss: Tensor) -> None:
         """Take one step down the gradient of `loss`, a single number."""
         gradients = self._gradients(loss)
         if any(gradient is not None for gradient in gradients):
+            if self.weight_decay:
+                self._decay()
             self._apply(gradients)
 
     def split(self, vector: Tensor) -> list[Tensor]:
@@ -87,6 +91,15 @@ class Optimizer:
         for (parameter, own), stepped in zip(pairs, self.split(weights), strict=True):
             if own is not None:
                 _real(parameter.detach()).copy_(stepped)
+
+    @torch.no_grad()
+    def _decay(self) -> None:
+        """Apart from the gradient, as in AdamW (Loshchilov and Hutter, 2019)."""
+        learning = [parameter for parameter in self.parameters if parameter.requires_grad]
+        is_whole = len(learning) == len(self.parameters) and self._all_lie_in_weights()
+        factor = 1 - self.learning_rate * self.weight_decay
+        for weights in [self.weights] if is_whole else learning:
+            weights.mul_(factor)
 
     def _all_lie_in_weights(self) -> bool:
         storage = self.weights.untyped_storage()
@@ -126,8 +139,10 @@ class Adam(Optimizer):
         learning_rate: Tensor | float,
         max_grad_norm: float | None = None,
         eps: float = 1e-8,
+        *,
+        weight_decay: float = 0.0,
     ) -> None:
-        super().__init__(parameters, learning_rate, max_grad_norm)
+        super().__init__(parameters, learning_rate, max_grad_norm, weight_decay)
         self.eps = eps
         self.state = {
             "steps": self.weights.new_zeros(()),
@@ -168,8 +183,10 @@ class RMSprop(Optimizer):
         learning_rate: Tensor | float,
         max_grad_norm: float | None = None,
         like_tensorflow: bool = False,
+        *,
+        weight_decay: float = 0.0,
     ) -> None:
-        super().__init__(parameters, learning_rate, max_grad_norm)
+        super().__init__(parameters, learning_rate, max_grad_norm, weight_decay)
         self.like_tensorflow = like_tensorflow
         self.state = {"square": torch.full_like(self.weights, float(like_tensorflow))}
 

@@ -11,10 +11,10 @@ from rl_runner.algorithms.base import (
     UpdateResult,
     detached,
     kernel,
+    loss_in,
     require_shape,
 )
 from rl_runner.algorithms.on_policy import OnPolicyAlgorithm, OnPolicySettings, actor_critic_loss
-from rl_runner.algorithms.optimizers import Adam
 from rl_runner.config.settings import setting
 from rl_runner.core.batches import RolloutBatch
 from rl_runner.models.actor_critic import ActorCritic
@@ -66,10 +66,6 @@ class PPO(OnPolicyAlgorithm[PPOSettings]):
         self.clip_coef = self.scalar(self.settings.clip_coef)
         return super().build()
 
-    def build_optimizer(self) -> Adam:
-        limit = self.settings.max_grad_norm
-        return Adam(self.model, self.learning_rate, limit, eps=1e-5)
-
     def advance(self, env_steps: int, progress: float) -> None:
         super().advance(env_steps, progress)
         if self.settings.clip_coef_schedule == "linear":
@@ -86,7 +82,9 @@ class PPO(OnPolicyAlgorithm[PPOSettings]):
             for indices in order.split(self.settings.minibatch_size):
                 steps.append(self.update_minibatch(batch, indices))
         self.gradient_steps += len(steps)
-        means = {name: torch.stack([step[name] for step in steps]).mean() for name in steps[0]}
+        means = {
+            name: torch.stack([step[name] for step in steps]).float().mean() for name in steps[0]
+        }
         return UpdateResult(means, len(steps))
 
     @kernel
@@ -95,12 +93,16 @@ class PPO(OnPolicyAlgorithm[PPOSettings]):
         if len(indices) > 1:
             deviation, mean = batch.advantages.std(), batch.advantages.mean()
             batch = batch._replace(advantages=(batch.advantages - mean) / (deviation + 1e-8))
-        metrics = ppo_loss(
+        metrics = self.compute_loss(batch)
+        self.optimizer.minimize(loss_in(metrics, "loss"))
+        return detached(metrics)
+
+    def compute_loss(self, batch: RolloutBatch) -> Metrics:
+        """For a minibatch, whose advantages are standardised."""
+        return ppo_loss(
             batch,
             *self.evaluate(batch),
             clip_coef=self.clip_coef,
             ent_coef=self.settings.ent_coef,
             vf_coef=self.settings.vf_coef,
         )
-        self.optimizer.minimize(metrics["loss"])
-        return detached(metrics)

@@ -12,12 +12,11 @@ from rl_runner.algorithms.base import (
     crossings,
     detached,
     kernel,
+    loss_in,
 )
 from rl_runner.algorithms.off_policy import LossKind, OffPolicyAlgorithm, OffPolicySettings
-from rl_runner.algorithms.optimizers import Adam
 from rl_runner.config.settings import setting
 from rl_runner.core.batches import Prioritization, ReplayBatch
-from rl_runner.models.encoders import make_encoder
 from rl_runner.models.q_networks import MLPQNetwork
 from rl_runner.models.targets import frozen_copy, move_toward
 
@@ -84,15 +83,14 @@ class QLearning(OffPolicyAlgorithm[SettingsT]):
     def build(self) -> MLPQNetwork:
         self.network = self.build_network().to(self.device)
         self.target = frozen_copy(self.network)
-        limit = self.settings.max_grad_norm
-        self.optimizer = Adam(self.network, self.learning_rate, limit, self.adam_eps)
+        self.optimizer = self.build_adam(self.network, self.adam_eps)
         return self.network
 
     def build_network(self) -> MLPQNetwork:
         raise NotImplementedError
 
     def network_arguments(self) -> dict[str, Any]:
-        encoder, size = make_encoder(self.observation_layout)
+        encoder, size = self.build_encoder()
         return {
             "observation_size": size,
             "num_actions": self.action_layout.counts[0],
@@ -100,6 +98,7 @@ class QLearning(OffPolicyAlgorithm[SettingsT]):
             "activation": self.settings.activation,
             "encoder": encoder,
             "dueling": self.settings.dueling,
+            "layer_norm": self.settings.layer_norm,
         }
 
     def advance(self, env_steps: int, progress: float) -> None:
@@ -125,7 +124,7 @@ class QLearning(OffPolicyAlgorithm[SettingsT]):
     def update_network(self, batch: ReplayBatch, noise: Any) -> tuple[Metrics, Tensor | None]:
         """Gives what is logged, and apart from it what goes back to replay."""
         results = self.compute_loss(batch, noise)
-        self.optimizer.minimize(results["loss"])
+        self.optimizer.minimize(loss_in(results, "loss"))
         metrics = detached(results)
         priorities = metrics.pop("priorities", None)
         return metrics, priorities

@@ -18,6 +18,8 @@ from rl_runner.models.q_networks import CategoricalQNetwork, expected_values
 
 @dataclass(frozen=True, kw_only=True)
 class RainbowSettings(NoisyDQNSettings):
+    meaning_of_weights = (*NoisyDQNSettings.meaning_of_weights, "v_min", "v_max")
+
     n_step: int = 3
     double: bool = True
     dueling: bool = True

@@ -6,7 +6,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from rl_runner.algorithms.base import Metrics, UpdateResult, detached, kernel
+from rl_runner.algorithms.base import Metrics, UpdateResult, detached, kernel, loss_in
 from rl_runner.algorithms.off_policy import (
     ContinuousAlgorithm,
     ContinuousSettings,
@@ -26,6 +26,7 @@ class SACSettings(ContinuousSettings):
     alpha: float | Literal["auto"] = setting(
         0.2, "weight of the entropy; auto learns it, starting from 1", at_least=0
     )
+    policy_delay: int = setting(1, "gradient steps between updates of the actor", at_least=1)
 
 
 def sac_critic_loss(
@@ -85,12 +86,11 @@ class SAC(ContinuousAlgorithm[SACSettings]):
         size = self.action_layout.size
         self.actor = SquashedGaussianActor(self.build_actor_network(2 * size), size)
         self.critic = CriticEnsemble(self.build_critic_network())
-        rate, limit = self.learning_rate, self.settings.max_grad_norm
-        self.actor_optimizer = Adam(self.actor, rate, limit)
-        self.critic_optimizer = Adam(self.critic, rate, limit)
+        self.actor_optimizer = self.build_adam(self.actor)
+        self.critic_optimizer = self.build_adam(self.critic)
         if self.settings.alpha == "auto":
             self.log_alpha = self.scalar(0.0).requires_grad_()
-            self.alpha_optimizer = Adam([self.log_alpha], rate)
+            self.alpha_optimizer = Adam([self.log_alpha], self.learning_rate)
         else:
             self._fixed_alpha = self.scalar(self.settings.alpha)
         return self.actor
@@ -105,28 +105,38 @@ class SAC(ContinuousAlgorithm[SACSettings]):
         return self.actor.act(observations, noise)
 
     def update(self, batch: ReplayBatch) -> UpdateResult:
-        """One gradient step each for the critics, the actor and a learned alpha."""
-        noise = self.actor.draw_noise(self.update_noise, len(batch.actions))
-        next_noise = self.actor.draw_noise(self.update_noise, len(batch.actions))
+        """One gradient step for the critics, and when it is due for the actor and alpha."""
         self.gradient_steps += 1
+        size, is_due = len(batch.actions), self.gradient_steps % self.settings.policy_delay == 0
+        noise = self.actor.draw_noise(self.update_noise, size) if is_due else None
+        next_noise = self.actor.draw_noise(self.update_noise, size)
         return UpdateResult(self.update_networks(batch, noise, next_noise), 1)
 
     @kernel
-    def update_networks(self, batch: ReplayBatch, noise: Tensor, next_noise: Tensor) -> Metrics:
-        actor, critic, settings = self.actor, self.critic, self.settings
-        learns_alpha = settings.alpha == "auto"
+    def update_networks(
+        self, batch: ReplayBatch, noise: Tensor | None, next_noise: Tensor
+    ) -> Metrics:
+        learns_alpha = self.settings.alpha == "auto"
         alpha = self.log_alpha.detach().exp() if learns_alpha else self._fixed_alpha
 
-        metrics = sac_critic_loss(actor, critic, batch, next_noise, alpha, settings.loss)
-        self.critic_optimizer.minimize(metrics["critic_loss"])
+        metrics = self.compute_critic_loss(batch, next_noise, alpha)
+        self.critic_optimizer.minimize(loss_in(metrics, "critic_loss"))
 
-        metrics |= sac_actor_loss(actor, critic, batch.observations, noise, alpha)
-        self.actor_optimizer.minimize(metrics["actor_loss"])
+        if noise is not None:
+            of_actor = self.compute_actor_loss(batch, noise, alpha)
+            self.actor_optimizer.minimize(loss_in(of_actor, "actor_loss"))
+            metrics = metrics | of_actor
 
-        if learns_alpha:
-            target_entropy = -self.action_layout.size
-            surplus = metrics["entropy"].detach() - target_entropy
-            self.alpha_optimizer.minimize(self.log_alpha * surplus)
+            if learns_alpha:
+                target_entropy = -self.action_layout.size
+                surplus = loss_in(of_actor, "entropy").detach() - target_entropy
+                self.alpha_optimizer.minimize(self.log_alpha * surplus)
 
-        critic.update_target(settings.tau)
+        self.critic.update_target(self.settings.tau)
         return detached({**metrics, "alpha": alpha})
+
+    def compute_critic_loss(self, batch: ReplayBatch, noise: Tensor, alpha: Tensor) -> Metrics:
+        return sac_critic_loss(self.actor, self.critic, batch, noise, alpha, self.settings.loss)
+
+    def compute_actor_loss(self, batch: ReplayBatch, noise: Tensor, alpha: Tensor) -> Metrics:
+        return sac_actor_loss(self.actor, self.critic, batch.observations, noise, alpha)

@@ -50,7 +50,20 @@ def loaded(part: Any, state: Any, device: torch.device) -> Any:
     elif isinstance(part, _SEQUENCES) and isinstance(state, list | tuple):
         return _loaded_sequence(part, state, device)
     elif is_plain(part) and is_plain(state):
-        return state
+        return refilled(part, state)
+    return part
+
+
+def refilled(part: Any, plain: Any) -> Any:
+    """A list or dict stays the same object, since other code may hold it too."""
+    if type(part) is type(plain) is dict:
+        items = {key: refilled(part.get(key), item) for key, item in plain.items()}
+        part.clear()
+        part.update(items)
+    elif type(part) is type(plain) is list:
+        part[:] = map(refilled, [*part, *[None] * len(plain)], plain)
+    else:
+        return plain
     return part
 
 

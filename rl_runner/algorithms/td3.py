@@ -8,14 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from rl_runner.algorithms.action_noise import GaussianNoise, OrnsteinUhlenbeckNoise
-from rl_runner.algorithms.base import Metrics, UpdateResult, detached, kernel
+from rl_runner.algorithms.base import Metrics, UpdateResult, detached, kernel, loss_in
 from rl_runner.algorithms.off_policy import (
     ContinuousAlgorithm,
     ContinuousSettings,
     LossKind,
     td_loss,
 )
-from rl_runner.algorithms.optimizers import Adam
 from rl_runner.config.settings import setting
 from rl_runner.core.batches import ReplayBatch
 from rl_runner.core.tensors import Observations, batch_size_of
@@ -97,22 +96,28 @@ class TD3(ContinuousAlgorithm[TD3Settings]):
         metrics = self.update_critic(batch, self.update_noise.normal(*batch.actions.shape))
         self.gradient_steps += 1
         if self.gradient_steps % self.settings.policy_delay == 0:
-            metrics |= self.update_actor_and_targets(batch.observations)
+            metrics |= self.update_actor_and_targets(batch)
         return UpdateResult(metrics, 1)
 
     @kernel
     def update_critic(self, batch: ReplayBatch, noise: Tensor) -> Metrics:
-        metrics = td3_critic_loss(self.actor, self.critic, batch, noise, self.settings.loss)
-        self.critic_optimizer.minimize(metrics["critic_loss"])
+        metrics = self.compute_critic_loss(batch, noise)
+        self.critic_optimizer.minimize(loss_in(metrics, "critic_loss"))
         return detached(metrics)
 
     @kernel
-    def update_actor_and_targets(self, observations: Observations) -> Metrics:
-        loss = self.actor.loss(observations, self.critic)
-        self.actor_optimizer.minimize(loss)
+    def update_actor_and_targets(self, batch: ReplayBatch) -> Metrics:
+        metrics = self.compute_actor_loss(batch)
+        self.actor_optimizer.minimize(loss_in(metrics, "actor_loss"))
         self.actor.update_target(self.settings.tau)
         self.critic.update_target(self.settings.tau)
-        return {"actor_loss": loss.detach()}
+        return detached(metrics)
+
+    def compute_critic_loss(self, batch: ReplayBatch, noise: Tensor) -> Metrics:
+        return td3_critic_loss(self.actor, self.critic, batch, noise, self.settings.loss)
+
+    def compute_actor_loss(self, batch: ReplayBatch) -> Metrics:
+        return {"actor_loss": self.actor.loss(batch.observations, self.critic)}
 
     def build(self) -> TD3Actor:
         settings = self.settings
@@ -125,9 +130,8 @@ class TD3(ContinuousAlgorithm[TD3Settings]):
             settings.target_policy_noise_clip,
         ).to(self.device)
         self.critic = critic_type(self.build_critic_network()).to(self.device)
-        rate, limit = self.learning_rate, settings.max_grad_norm
-        self.actor_optimizer = Adam(self.actor, rate, limit)
-        self.critic_optimizer = Adam(self.critic, rate, limit)
+        self.actor_optimizer = self.build_adam(self.actor)
+        self.critic_optimizer = self.build_adam(self.critic)
         stream, size = self.acting_noise, self.action_layout.size
         self.action_noise = (
             OrnsteinUhlenbeckNoise(stream, size, settings.ou_theta, settings.ou_dt)

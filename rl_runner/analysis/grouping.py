@@ -1,6 +1,7 @@
 """Runs that differ only in their seed, and the names that tell such groups apart."""
 
 import json
+import re
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -77,7 +78,11 @@ def group_runs(runs: list[RunRecord]) -> Study:
 
 
 def _without_seed(run: RunRecord) -> dict[str, Any]:
-    return {key: value for key, value in run.settings.items() if key != "seed"}
+    """Nor what changes no number. Seeds that each start from their own seed's run are alike."""
+    settings = {k: value for k, value in run.settings.items() if k not in ("seed", "logger")}
+    if isinstance(parent := settings.get("init_from"), str):
+        settings["init_from"] = re.sub(r"seed\d+", "seed*", parent)
+    return settings
 
 
 def _varying_keys(runs: list[dict[str, Any]]) -> dict[str, set[str]]:

@@ -33,7 +33,8 @@ from rl_runner.system.imports import require_extra
 
 # conf/config.yaml goes by this name, so that a config.yaml in the user's folder cannot hide it.
 _PRIMARY = "rl_runner_config"
-_PATH_KEYS = ("run_dir", "output_dir", "checkpoint")
+_PATH_KEYS = ("run_dir", "output_dir", "checkpoint", "init_from")
+_OWN_ALGORITHM = re.compile(r"""\+*algo=['"]?([\w./-]+)\\?:(\w+)['"]?""")
 
 
 @dataclass(frozen=True)
@@ -97,6 +98,14 @@ class Composer(ConfigLoaderImpl):
             composed = self.compose([*overrides, "preset=none"])
         keys: Any = OmegaConf.to_container(composed)
         hydra = keys.pop("hydra")
+        preset = self._preset_of(hydra)
+        if base := self._base_of(keys, hydra):  # its files lie below all that was set so far
+            words = [word for word in overrides if not word.lstrip("+").startswith("algo=")]
+            inherited: Any = OmegaConf.to_container(
+                self.compose([f"algo={base}", *words, *[f"preset={preset}"] * bool(preset)])
+            )
+            preset = preset or self._preset_of(inherited["hydra"])
+            keys = _under(inherited, keys)
         keys = merge(self.file_keys or {}, keys)
         is_literal = "${" not in repr([keys, hydra["run"]["dir"]])
         keys = resolve_interpolations(keys)
@@ -112,12 +121,27 @@ class Composer(ConfigLoaderImpl):
         for key in _PATH_KEYS:
             if type(keys.get(key)) is int:  # a folder named after a job's number
                 keys[key] = str(keys[key])
+        return Request(keys.pop("mode", "train"), keys, preset, is_literal)
+
+    def _preset_of(self, hydra: dict[str, Any]) -> str | None:
         preset = hydra["runtime"]["choices"].get("preset")
         exists = preset != "none" and preset in group_options("preset", self.config_dir)
-        return Request(keys.pop("mode", "train"), keys, preset if exists else None, is_literal)
+        return preset if exists else None
+
+    def _base_of(self, keys: dict[str, Any], hydra: dict[str, Any]) -> str | None:
+        """The shipped algorithm whose group file and preset a user's class has yet to take."""
+        name = keys["algo"].get("name") if isinstance(keys.get("algo"), dict) else None
+        if self.file_keys is not None or keys.get("mode") != "train" or ":" not in str(name):
+            return None
+        from rl_runner.registry import shipped_base_of
+
+        base = shipped_base_of(str(name))
+        return None if base == hydra["runtime"]["choices"].get("algo") else base
 
     def _open(self, override: str) -> str:
         key = override.partition("=")[0].lstrip("+")
+        if own := _OWN_ALGORITHM.fullmatch(override):
+            return f"++algo.name='{own[1]}:{own[2]}'"
         if key in GROUPS:
             return override.lstrip("+")
         if re.match(r"~|hydra[./]", key) or self.repository.group_exists(key.partition("@")[0]):
@@ -137,14 +161,26 @@ class Composer(ConfigLoaderImpl):
             if group in ("algo", "env") and self.file_keys is not None:
                 key = "algo.name" if group == "algo" else "env.id"
                 raise InputError(f"No group file applies to --config. Set {key}, not {group}.")
-            if group not in GROUPS or re.search(r"[,(\[{/'\"]", choice):
+            if (
+                group not in GROUPS
+                or _OWN_ALGORITHM.fullmatch(override)
+                or re.search(r"[,(\[{/'\"]", choice)
+            ):
                 continue
             options = group_options(group, self.config_dir)
             if choice not in options:
                 advice = did_you_mean(choice.lower(), options, f"{group}=")
+                if group == "algo":
+                    advice += " One of your own is written algo=module:Class."
                 if group == "env":
                     advice += " Any Gymnasium id works as env.id=ID."
                 raise InputError(f"There is no {group} named {choice!r}. {advice}")
+
+
+def _under(inherited: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
+    """Only `algo` differs in what was asked for. For the rest, a preset outranks the env's file."""
+    inherited = {key: value for key, value in inherited.items() if key != "hydra"}
+    return merge(inherited, {"algo": own["algo"]})
 
 
 def _read_experiment(file: Path) -> dict[str, Any]:

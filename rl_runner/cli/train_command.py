@@ -11,6 +11,8 @@ from rl_runner.experiment.planning import make_plan
 from rl_runner.experiment.resuming import config_to_repeat, config_to_resume
 from rl_runner.storage.folder import RunFolder
 from rl_runner.storage.manifest import read_manifest
+from rl_runner.storage.tracker import catch_up
+from rl_runner.system.imports import require_extra
 from rl_runner.system.machine import available_cores
 from rl_runner.training.evaluation import describe_evaluation
 
@@ -43,6 +45,10 @@ def _train_to_the_end(config: TrainConfig, preset: str | None = None) -> None:
     result = finished_result(config)
     if result is not None:
         summary = f"{result.run_dir} is finished already, at step {result.metrics['global_step']:,}"
+        if config.logger is not None:
+            require_extra(config.logger, f"logger={config.logger}", config.logger)
+            for is_warning, text in catch_up(RunFolder(result.run_dir), config):
+                say(f"warning: {text}" if is_warning else text)
     else:
         plan = make_plan(config)
         has_images = plan.env.observations.images

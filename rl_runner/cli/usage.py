@@ -15,6 +15,7 @@ usage: python -m rl_runner [MODE] algo=NAME env=NAME [KEY=VALUE ...] [-m] [--con
   python -m rl_runner algo=td3 env=pendulum
   python -m rl_runner algo=ppo env.id=my_envs:Maze env.size=9 env.evaluation.size=13
   python -m rl_runner -m algo=td3,sac env=pendulum seed=1,2,3
+  python -m rl_runner -m algo=sac,my_method:MySAC env=pendulum seed=1,2,3
   python -m rl_runner eval run_dir=outputs/RUN checkpoint=best eval_episodes=100
   python -m rl_runner resume run_dir=outputs/RUN
   python -m rl_runner algo=td3 --help          an algorithm's settings

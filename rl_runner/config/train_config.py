@@ -50,6 +50,11 @@ class TrainConfig(Settings):
     compile: bool | Literal["auto"] = setting(
         "auto", "train in native code; auto: where that repays compiling"
     )
+    init_from: str | None = setting(None, "a run folder or checkpoint whose weights start this run")
+    callbacks: tuple[dict[str, Any], ...] = setting(
+        (), "a list of {class: module:Name, kwargs: {}}"
+    )
+    logger: Literal["wandb", "mlflow"] | None = setting(None, "also log to wandb or mlflow")
     output_dir: str = setting("outputs", "where new run folders go")
     run_dir: str | None = setting(None, "the exact run folder; null: a new one in output_dir")
 

@@ -3,9 +3,12 @@
 import json
 from collections import Counter
 from collections.abc import Collection, Iterator
+from contextlib import suppress
+from functools import reduce
 from typing import Any, NamedTuple
 
 import gymnasium as gym
+import numpy as np
 
 from rl_runner.system.generators import generator_state, is_generator, set_generator_state
 from rl_runner.system.object_graph import Held, fingerprint, opened, walk
@@ -16,6 +19,7 @@ _DESCRIPTIONS = ("spec", "_cached_spec", "_saved_kwargs", "_ezpickle_args", "_ez
 # A reset clears these, or they only draw. MuJoCo's model, which a reset keeps, is compared.
 _HARMLESS = ("ale_py", "mujoco", "dm_control", "pygame")
 _SMALLEST_TABLE = 40
+_NUMBERS = (int, float, np.number, np.bool_)
 
 
 class Start(NamedTuple):
@@ -24,6 +28,8 @@ class Start(NamedTuple):
     generators: dict[str, Any]
     """By their path from the env or a wrapper."""
     emulator: bytes = b""
+    numbers: Any = None
+    """Those that the games so far have changed, by their path."""
 
     def generators_as_text(self) -> str:
         return json.dumps(self.generators)
@@ -52,6 +58,20 @@ def tables_in(held: list[Held]) -> set[str]:
 
 def generator_states(held: list[Held]) -> dict[str, Any]:
     return {item.path: generator_state(item.value) for item in held if is_generator(item.value)}
+
+
+def numbers_in(held: list[Held]) -> dict[str, Any]:
+    """Attributes that are single numbers."""
+    found = (item for item in held if "[" not in item.path and isinstance(item.value, _NUMBERS))
+    return {item.path: item.value for item in found}
+
+
+def set_numbers(env: gym.Env, numbers: dict[str, Any]) -> None:
+    layers = dict(_layers_of(env))
+    for path, number in numbers.items():
+        layer, *steps, name = path.split(".")
+        with suppress(KeyError, TypeError):  # it lies in a closure, or in a part that is not there
+            vars(reduce(lambda part, step: vars(part)[step], steps, layers[layer]))[name] = number
 
 
 def emulator_state(env: Any) -> bytes:

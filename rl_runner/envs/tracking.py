@@ -19,10 +19,13 @@ from rl_runner.envs.inner_state import (
     emulator_state,
     generator_states,
     held_by,
+    numbers_in,
     restore,
+    set_numbers,
     tables_in,
 )
 from rl_runner.system.object_graph import Held, differing
+from rl_runner.system.own_state import restored, stored
 
 # Resuming plays two stretches of whole games again. Starting one takes a look through the env.
 _LEAST_STEPS_IN_A_STRETCH = 500
@@ -78,8 +81,7 @@ class _Stretch:
 
 
 class Replay(NamedTuple):
-    observation: Any
-    """The latest, or None if the games went astray."""
+    is_astray: bool
     changed: Sequence[str] = ()
     """The attributes that are not as they were, although the games came out the same."""
 
@@ -93,6 +95,7 @@ class TrackedEnv:
         self.keeper: ScoreKeeper = keeper
         self.seed = 0
         self._tables: set[str] = set()
+        self._first_numbers: dict[str, Any] = {}
         self._begin(_Stretch(Start({}), True))
 
     def reset(self, seed: int) -> Any:
@@ -101,7 +104,9 @@ class TrackedEnv:
         unseeded = {path: state for path, state in states.items() if path != "env._np_random"}
         self.seed = seed
         self._begin(_Stretch(Start(unseeded), True))
-        return self.env.reset(seed=seed)[0]
+        observation, _ = self.env.reset(seed=seed)
+        self._first_numbers = numbers_in(held_by(self.env))
+        return observation
 
     def step(self, action: Any) -> Outcome:
         self.actions += action.tobytes()
@@ -124,30 +129,48 @@ class TrackedEnv:
             "is_seeded": first.is_seeded,
             "generators": first.start.generators_as_text(),
             "emulator": np.frombuffer(first.start.emulator, np.uint8).copy(),
+            "numbers": stored(first.start.numbers or {}, "numbers"),
             "actions": np.frombuffer(actions, np.uint8).copy(),
             "check": self._scores(),
             "fingerprint": checksums,
             "hidden": [] if first.is_seeded else hidden,
         }
 
-    def replay(self, state: dict[str, Any]) -> Replay:
-        try:
-            observation = self._play_again(state)
-        except Exception:  # it has changed, or refuses an action in a game that is not the same
-            return Replay(None)
-        if self._scores() != state["check"]:
-            return Replay(None)
-        saved = state["fingerprint"]
-        return Replay(observation, differing(saved, describe(self.env, [])[0]) if saved else ())
+    def replay(self, state: dict[str, Any], is_latest: Callable[[Any], bool]) -> Replay:
+        """`is_latest` tells whether an observation is the one at which `state` was saved."""
 
-    def _play_again(self, state: dict[str, Any]) -> Any:
+        def comes_out_alike(numbers: dict[str, Any] | None) -> bool:
+            with suppress(Exception):  # it has changed, or refuses an action in another game
+                return (
+                    is_latest(self._play_again(state, numbers)) and self._scores() == state["check"]
+                )
+            return False
+
+        # A number may be handed on between games, as a sticky action is. But it may as well be a
+        # handle of the process that saved it, so numbers are set only as a last resort.
+        if not comes_out_alike(None):
+            own = numbers_in(held_by(self.env))
+            if state["is_seeded"] or not comes_out_alike(
+                self._first_numbers | restored(state["numbers"])
+            ):
+                set_numbers(self.env, own)
+                return Replay(True)
+        saved = state["fingerprint"]
+        return Replay(False, differing(saved, describe(self.env, [])[0]) if saved else ())
+
+    def _play_again(self, state: dict[str, Any], numbers: dict[str, Any] | None) -> Any:
         self.seed, is_seeded = state["seed"], state["is_seeded"]
-        start = Start(json.loads(state["generators"]), state["emulator"].tobytes())
+        start = Start(
+            json.loads(state["generators"]), state["emulator"].tobytes(), restored(state["numbers"])
+        )
         if not is_seeded:
             self.env.reset(seed=self.seed)  # which makes the generators that are then set
+            self._first_numbers = self._first_numbers or numbers_in(held_by(self.env))
         restore(self.env, start)
+        set_numbers(self.env, numbers or {})
         opaque = [item for item in held_by(self.env) if item.is_opaque]
         observation, _ = self.env.reset(seed=self.seed if is_seeded else None)
+        self._first_numbers = self._first_numbers or numbers_in(held_by(self.env))
         self._begin(_Stretch(start, is_seeded, opaque))
         space = self.env.action_space
         for action in state["actions"].view(space.dtype).reshape(-1, *(space.shape or ())):
@@ -165,7 +188,7 @@ class TrackedEnv:
         stretch, following = self.stretches[-1], list[_Stretch]()
         is_full = stretch.steps + self.length >= _LEAST_STEPS_IN_A_STRETCH
         # A wrapper may draw before it passes the reset on, and step the env too.
-        of_wrappers = generator_states(held_by(self.env, base=False)) if is_full else {}
+        of_wrappers = self._start_from(held_by(self.env, base=False) if is_full else [])
 
         def before_reset() -> None:
             episode["episode_return"] = self.keeper.score
@@ -186,11 +209,18 @@ class TrackedEnv:
             self._begin(following[0], after=[stretch])
         return Restart(observation, episode)
 
-    def _next_stretch(self, of_wrappers: dict[str, Any]) -> _Stretch:
+    def _next_stretch(self, of_wrappers: Start) -> _Stretch:
         held = held_by(self.env, wrappers=False, without=self._tables)
         self._tables |= tables_in(held)
-        start = Start(of_wrappers | generator_states(held), emulator_state(self.env.unwrapped))
+        own, emulator = self._start_from(held), emulator_state(self.env.unwrapped)
+        start = Start(
+            of_wrappers.generators | own.generators, emulator, of_wrappers.numbers | own.numbers
+        )
         return _Stretch(start, False, [item for item in held if item.is_opaque])
+
+    def _start_from(self, held: list[Held]) -> Start:
+        changed = {p: n for p, n in numbers_in(held).items() if n != self._first_numbers.get(p)}
+        return Start(generator_states(held), numbers=changed)
 
     def _scores(self) -> list[Any]:
         return [self.keeper.score, self.wrapped_score, [each.scores for each in self.stretches]]

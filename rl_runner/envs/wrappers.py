@@ -1,6 +1,5 @@
 """The `wrappers` section: the Atari pipeline, then the user's own wrappers in their order."""
 
-import inspect
 from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ from rl_runner.config.train_config import TrainConfig
 from rl_runner.envs.atari import AtariSettings
 from rl_runner.envs.scenario import PHASES, scenario_for
 from rl_runner.errors import InputError, did_you_mean
-from rl_runner.system.imports import import_class
+from rl_runner.system.imports import import_listed
 
 _KEEP_OBSERVATIONS = (gym.RewardWrapper, gym.ActionWrapper, gym.wrappers.TimeLimit)
 
@@ -29,11 +28,10 @@ class Wrappers:
             if key not in ("atari", "custom"):
                 advice = did_you_mean(key, ("atari", "custom"), "env.wrappers.")
                 raise InputError(f"env.wrappers.{key} is not a setting. {advice}")
-        custom = section.get("custom") or []
-        if not isinstance(custom, list):
-            raise InputError("env.wrappers.custom must be a list: [{class: module:Name}].")
-        entries = [_custom_wrapper(e, f"env.wrappers.custom[{n}]") for n, e in enumerate(custom)]
-        return cls(atari_settings(section), entries)
+        custom: Any = section.get("custom") or []
+        return cls(
+            atari_settings(section), import_listed(custom, gym.Wrapper, "env.wrappers.custom", 1)
+        )
 
     def apply(self, env: gym.Env, max_episode_steps: int | None) -> gym.Env:
         if self.atari is not None:
@@ -69,17 +67,3 @@ def frame_stack_of(env: gym.Env) -> int:
     is_stack = type(env) is gym.wrappers.FrameStackObservation and env.padding_type == "reset"
     is_box = isinstance(env.observation_space, gym.spaces.Box)
     return getattr(env, "stack_size", 1) if is_stack and is_box else 1
-
-
-def _custom_wrapper(entry: Any, key: str) -> tuple[type[gym.Wrapper], dict[str, Any]]:
-    kwargs = entry.get("kwargs") or {} if isinstance(entry, Mapping) else None
-    if not isinstance(kwargs, Mapping) or "class" not in entry or {*entry} - {"class", "kwargs"}:
-        raise InputError(f"{key} must be {{class: module:Name, kwargs: {{...}}}}, not {entry!r}.")
-    wrapper = import_class(entry["class"], gym.Wrapper, f"{key}.class")
-    signature = inspect.signature(wrapper.__init__)
-    try:
-        signature.bind("self", "env", **kwargs)
-    except TypeError as error:
-        takes = ", ".join(list(signature.parameters)[2:]) or "no arguments"
-        raise InputError(f"{key}.kwargs: {error}. {wrapper.__name__} takes {takes}.") from None
-    return wrapper, dict(kwargs)

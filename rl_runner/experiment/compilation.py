@@ -48,7 +48,7 @@ def is_wanted(
     if config.compile != "auto":
         return config.compile
     # Native code has one thread, and leaves convolutions to torch.
-    if device != "cpu" or threads != 1 or env.observations.images:
+    if device != "cpu" or threads != 1 or (env.observations.images and settings.encoder != "mlp"):
         return False
     updates = settings.count_gradient_steps(config.total_timesteps, config.num_envs)
     actions = config.total_timesteps / config.num_envs

@@ -21,6 +21,8 @@ def doubts_about(
     return [
         *_about_the_algorithm(run, checkpoint),
         *_about_the_envs(run, checkpoint, changes),
+        *run.hooks.doubts,
+        *_about_the_users_code(run),
         *_about_rounding(run, changes),
     ]
 
@@ -30,7 +32,7 @@ def _about_the_algorithm(run: Supervisor, checkpoint: dict[str, Any]) -> Iterato
         yield f"the checkpoint is older than {_listed(added)}, which starts as in a new run"
     saved = checkpoint["fingerprint"]
     if saved and not added and (lost := differing(saved, algorithm_fingerprint(run.algorithm))):
-        yield f"the algorithm's {_listed(lost)} is not as it was, since not all of it is saved"
+        yield f"the algorithm's {_listed(lost)} may not be as it was, since not all of it is saved"
     native = checkpoint["native"]
     if native["changes"] and not native["obstacle"]:
         yield "native code has had to follow changes that were made in Python"
@@ -51,6 +53,13 @@ def _about_the_envs(
         yield f"{_listed(collector.hidden)} lasts across episodes and cannot be compared"
     if "env_workers" in changes and any(checkpoint["trainer"]["collector"]["globals"]):
         yield "env_workers has changed, and the envs may draw from global generators"
+
+
+def _about_the_users_code(run: Supervisor) -> Iterator[str]:
+    before, now = run.folder.previous_sitting.get("code") or {}, run.folder.sitting["code"]
+    # A script that was run is the program, and resuming is often a line added to it.
+    if edited := [n for n in now if before.get(n, now[n]) != now[n] and n != "__main__.py"]:
+        yield f"{_listed(edited)} has been edited"
 
 
 def _about_rounding(run: Supervisor, changes: Mapping[str, str]) -> Iterator[str]:

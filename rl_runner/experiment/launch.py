@@ -20,14 +20,17 @@ from rl_runner.envs.stepping import LocalEnvs, WorkerEnvs
 from rl_runner.errors import InputError, RunError
 from rl_runner.experiment.compilation import build_kernels, running_natively
 from rl_runner.experiment.exactness import doubts_about
+from rl_runner.experiment.parents import count_parameters
 from rl_runner.experiment.planning import Plan
 from rl_runner.experiment.probing import require_spaces_unchanged
 from rl_runner.experiment.resuming import allowed_changes, changes_since, stored_config
+from rl_runner.models.encoders import describe_encoder
 from rl_runner.storage.checkpoints import read_checkpoint
 from rl_runner.storage.folder import RunFolder
 from rl_runner.storage.metrics import MetricWriter
+from rl_runner.storage.user_code import user_files
 from rl_runner.system.signals import Hung, SignalWatch, stopped_by
-from rl_runner.training.callbacks import Callback, TrainResult
+from rl_runner.training.callbacks import Callback, Hooks, TrainResult
 from rl_runner.training.collector import Collector
 from rl_runner.training.reporter import Reporter
 from rl_runner.training.snapshots import load_algorithm
@@ -72,12 +75,19 @@ def launch(
         collector = Collector(envs, config.num_envs, algorithm.observation_layout, config.seed)
         trainer = plan.spec.trainer(algorithm, collector, config, plan.env.frame_stack)
 
+        hooks = Hooks(config, callbacks)
+
         folder = RunFolder.make(config)
         stack.enter_context(folder.lock())
         checkpoint, changes = _inspect(folder, plan, algorithm)
-        folder.start(config, changes, plan.compilation.machine())
-        writer = stack.enter_context(closing(MetricWriter(folder)))
-        run = Supervisor(trainer, folder, writer, callbacks, reporter, watch, backend)
+        facts: dict[str, Any] = {"machine": plan.compilation.machine()}
+        if plan.parent is not None and checkpoint is None:
+            trainer.inherit(plan.parent.buffer)
+            facts["parent"] = plan.parent.record()
+        folder.start(config, changes, facts, user_files(config.to_keys(), type(algorithm)))
+        writer = stack.enter_context(closing(MetricWriter(folder, config)))
+        run = Supervisor(trainer, folder, writer, hooks, reporter, watch, backend)
+        stack.callback(run.end_tracking)
         with _recording_failure(run):
             _announce(run, plan, preset, checkpoint, changes)
             _take_up(run, checkpoint, changes)
@@ -143,6 +153,12 @@ def _announce(
         f"{verb} {config.algo} on {config.env_id} {span} {run.trainer.total_steps:,} steps "
         f"({', '.join(facts)}) in {run.folder.path}"
     )
+    if checkpoint is None:
+        encoder = describe_encoder(plan.env.observations, plan.settings.encoder)
+        start = f", from the weights in {plan.parent.path}" if plan.parent else ""
+        run.note(
+            f"Encoder: {encoder}. {count_parameters(run.algorithm):,} parameters learn{start}."
+        )
     for key, change in changes.items():
         run.note(f"Changed from here on: {key}: {change}")
     if config.device != "cpu":
@@ -168,6 +184,7 @@ def _take_up(run: Supervisor, checkpoint: dict[str, Any] | None, changes: dict[s
         run.trainer.restart_episodes(run.collector.astray)
     run.folder.note_resume(run.step, astray, doubts)
     run.folder.set_status("running", run.step, run.metrics)
+    run.writer.commit()
     if doubts:
         run.warn(f"The resume is not exact: {'; '.join(doubts)}.")
 

@@ -44,7 +44,7 @@ def memory_of_networks(settings: AlgorithmSettings, env: Probe) -> dict[str, int
 
 def _network_size(settings: AlgorithmSettings, env: Probe) -> NetworkSize:
     outputs = sum(env.actions.counts) or env.actions.size
-    return settings.network_size(encoded_size(env.observations), outputs)
+    return settings.network_size(encoded_size(env.observations, settings.encoder), outputs)
 
 
 def require_memory(needs: dict[str, int]) -> None:

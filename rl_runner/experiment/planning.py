@@ -14,9 +14,12 @@ from rl_runner.envs.wrappers import with_wrapper_defaults
 from rl_runner.errors import InputError
 from rl_runner.experiment.compilation import Compilation, is_wanted, prepare
 from rl_runner.experiment.memory import estimate_memory, memory_of_networks, require_memory
+from rl_runner.experiment.parents import Parent, read_parent
 from rl_runner.experiment.probing import Probe, probe_training_env, require_evaluation_fits
 from rl_runner.registry import AlgorithmSpec, get_algorithm_spec, list_algorithm_specs
 from rl_runner.spaces import ActionLayout
+from rl_runner.system.imports import import_listed, require_extra
+from rl_runner.training.callbacks import Callback
 
 
 class UnfitPairError(InputError):
@@ -34,10 +37,14 @@ class Plan:
     memory: int = 0
     """Estimated bytes."""
     compilation: Compilation = field(default_factory=Compilation)
+    parent: Parent | None = None
 
     def build_algorithm(self, device: str | None = None) -> Algorithm:
         device = device or self.config.device
-        return _build(self.spec, self.settings, self.env, self.config.seed, device)
+        algorithm = _build(self.spec, self.settings, self.env, self.config.seed, device)
+        if self.parent is not None:
+            self.parent.pass_on(algorithm, self.env)
+        return algorithm
 
 
 def with_defaults(config: TrainConfig) -> TrainConfig:
@@ -49,7 +56,10 @@ def make_plan(config: TrainConfig, runs_here: bool = True) -> Plan:
     """Without `runs_here`, as on a login node, this machine's device and memory are no obstacle."""
     spec, settings = get_algorithm_spec(config.algo), _settings_of(config)
     settings.require_fit(config.num_envs)
-    env = probe_training_env(config)
+    import_listed(config.callbacks, Callback, "callbacks")
+    if config.logger is not None:
+        require_extra(config.logger, f"logger={config.logger}", config.logger)
+    parent, env = read_parent(config), probe_training_env(config)
     _require_fit(spec, env.actions, config.env_id)
     needs = estimate_memory(config, settings, env)
     if runs_here:
@@ -64,7 +74,7 @@ def make_plan(config: TrainConfig, runs_here: bool = True) -> Plan:
         compilation = prepare(config, spec.trainer, device, build)
     is_native = compilation.compiler is not None
     config = _resolved(config, settings, device=device, threads=threads, compile=is_native)
-    return Plan(config, spec, settings, env, sum(needs.values()), compilation)
+    return Plan(config, spec, settings, env, sum(needs.values()), compilation, parent)
 
 
 def plan_from_checkpoint(checkpoint: Mapping[str, Any], config: TrainConfig) -> Plan:
@@ -77,7 +87,10 @@ def plan_from_checkpoint(checkpoint: Mapping[str, Any], config: TrainConfig) -> 
 
 
 def _settings_of(config: TrainConfig) -> AlgorithmSettings:
-    return get_algorithm_spec(config.algo).settings.from_mapping(config.algo_kwargs)
+    settings = get_algorithm_spec(config.algo).settings.from_mapping(config.algo_kwargs)
+    if config.init_from is None:
+        return settings
+    return settings.from_mapping(settings.defaults_from_a_parent() | config.algo_kwargs)
 
 
 def _resolved(config: TrainConfig, settings: AlgorithmSettings, **decisions: Any) -> TrainConfig:

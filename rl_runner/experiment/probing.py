@@ -43,7 +43,7 @@ def require_evaluation_fits(
     with _opened(config, "evaluation") as env:
         # Observation bounds may follow the scenario, as they do with a pendulum's top speed.
         pairs = {
-            "observation": (trained.observations.space, env.observation_space, _without_bounds),
+            "observation": (trained.observations.space, env.observation_space, shapes_of),
             "action": (trained.actions.space, ActionLayout(env.action_space).space, space_to_data),
         }
         for name, (expected, found, essence) in pairs.items():
@@ -74,7 +74,8 @@ def _opened(config: TrainConfig, phase: Phase) -> Iterator[Env]:
         yield env
 
 
-def _without_bounds(space: Space) -> list[Any]:
+def shapes_of(space: Space) -> list[Any]:
+    """All that a network depends on: a space without its bounds."""
     return [
         (leaf.path, leaf.dtype, leaf.space.shape, leaf.is_categorical and space_to_data(leaf.space))
         for leaf in ObservationLayout(space).leaves

@@ -19,6 +19,7 @@ _CHANGEABLE_KEYS = (
     "eval_interval",
     "log_interval",
     "checkpoint_interval",
+    "logger",
 )
 
 

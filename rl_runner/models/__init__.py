@@ -5,13 +5,18 @@ from typing import TYPE_CHECKING, Any
 
 from rl_runner.models.actors import Actor
 from rl_runner.models.critics import CriticEnsemble
+from rl_runner.models.mlp import MLP
 from rl_runner.models.noisy import NoisyLinear
+from rl_runner.models.policy import ActingNetwork
 from rl_runner.models.q_networks import MLPNoisyQNetwork, MLPQNetwork
+from rl_runner.models.targets import frozen_copy, move_toward
 
 if TYPE_CHECKING:
     from rl_runner.algorithms.td3 import TD3Actor, TD3Critic
 
 __all__ = [
+    "MLP",
+    "ActingNetwork",
     "Actor",
     "CriticEnsemble",
     "MLPNoisyQNetwork",
@@ -19,6 +24,8 @@ __all__ = [
     "NoisyLinear",
     "TD3Actor",
     "TD3Critic",
+    "frozen_copy",
+    "move_toward",
 ]
 
 

@@ -2,40 +2,44 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 from torch import Tensor, nn
 
 from rl_runner.core.randomness import Stream
 from rl_runner.core.tensors import Observations
 from rl_runner.models.distributions import Distribution
-from rl_runner.models.encoders import make_encoder
+from rl_runner.models.encoders import Encoder
 from rl_runner.models.mlp import MLP
 from rl_runner.models.policy import ActingNetwork
-from rl_runner.spaces import ObservationLayout
 
 
 class ActorCritic(ActingNetwork):
-    """Two separate MLPs. With images, the two share all but their last layer."""
+    """Two separate MLPs. Behind an encoder, the two share all but their last layer."""
 
     def __init__(
         self,
-        layout: ObservationLayout,
+        encoder: nn.Module | None,
+        size: int,
         distribution: Distribution,
         hidden_sizes: Sequence[int],
         activation: str,
+        layer_norm: bool = False,
     ) -> None:
+        """`size` is that of the encoder's output, or without one of the observation."""
         super().__init__()
         self.distribution = distribution
-        self.encoder, size = make_encoder(layout)
+        self.encoder = encoder
+        make = partial(MLP, activation=activation, layer_norm=layer_norm)
         self.trunk = None
         if self.encoder is not None and hidden_sizes:
-            self.trunk = MLP([size, *hidden_sizes], activation)
+            self.trunk = make([size, *hidden_sizes], activate_last=True)
             size, hidden_sizes = hidden_sizes[-1], ()
-        self.actor = MLP([size, *hidden_sizes, distribution.size], activation)
-        self.critic = MLP([size, *hidden_sizes, 1], activation)
+        self.actor = make([size, *hidden_sizes, distribution.size])
+        self.critic = make([size, *hidden_sizes, 1])
 
     def initialize_orthogonally(self) -> None:
-        for module in self.modules():
+        for module in self.encoder.modules() if isinstance(self.encoder, Encoder) else ():
             if isinstance(module, nn.Conv2d) and module.bias is not None:
                 nn.init.orthogonal_(module.weight, math.sqrt(2))
                 nn.init.zeros_(module.bias)
@@ -60,4 +64,4 @@ class ActorCritic(ActingNetwork):
 
     def _shared(self, observations: Observations) -> Tensor:
         features = observations if self.encoder is None else self.encoder(observations)
-        return features if self.trunk is None else self.trunk.activation(self.trunk(features))
+        return features if self.trunk is None else self.trunk(features)

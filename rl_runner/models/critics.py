@@ -13,9 +13,16 @@ from rl_runner.models.targets import frozen_copy, move_toward
 class StackedCritics(nn.Module):
     """`count` MLPs of (observation, action), computed in one batched product for each layer."""
 
-    def __init__(self, sizes: Sequence[int], activation: str, count: int) -> None:
+    def __init__(
+        self,
+        sizes: Sequence[int],
+        activation: str,
+        count: int,
+        layer_norm: bool = False,
+        dropout: float = 0.0,
+    ) -> None:
         super().__init__()
-        self.mlp = MLP([*sizes, 1], activation, stack=count)
+        self.mlp = MLP([*sizes, 1], activation, count, layer_norm=layer_norm, dropout=dropout)
 
     def forward(self, observations: Tensor, actions: Tensor, member: int | None = None) -> Tensor:
         return self.mlp(torch.cat([observations, actions], dim=1), member).squeeze(-1)

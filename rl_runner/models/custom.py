@@ -2,12 +2,16 @@
 
 import inspect
 from collections.abc import Collection
+from copy import deepcopy
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 
+from rl_runner.core.tensors import Observations, leaves_of, to_tensors
 from rl_runner.errors import InputError
+from rl_runner.models.modules import evaluating, parameters_in
+from rl_runner.spaces import ObservationLayout
 from rl_runner.system.imports import import_class
 
 M = TypeVar("M", bound=nn.Module)
@@ -24,6 +28,43 @@ class SeparateCritics(nn.Module):
         if member is not None:
             return self.critics[member](observations, actions).reshape(-1)
         return torch.stack([critic(observations, actions).reshape(-1) for critic in self.critics])
+
+
+class OwnEncoder(nn.Module):
+    """Gives the user's module observations in the env's own structure."""
+
+    def __init__(self, module: nn.Module, layout: ObservationLayout) -> None:
+        super().__init__()
+        self.module, self._layout = module, layout
+
+    def forward(self, observations: Observations) -> Tensor:
+        leaves = [x.float() if x.dtype == torch.uint8 else x for x in leaves_of(observations)]
+        given, module = self._layout.join(leaves), self.module
+        # Dropout and batch statistics are for learning: not for acting, nor for targets.
+        if torch.is_grad_enabled() and any(
+            p is not None and p.requires_grad for p in parameters_in(module)
+        ):
+            return module(given)
+        with evaluating(module):
+            return module(given)
+
+
+def custom_encoder(reference: str, layout: ObservationLayout) -> tuple[nn.Module, int]:
+    """The encoder, and how many features it gives."""
+    key = "algo.encoder"
+    encoder_class = import_class(reference, nn.Module, key)
+    _require_parameters(key, reference, encoder_class.__init__, ["observation_space"])
+    _require_parameters(key, reference, encoder_class.forward, ["observations"])
+    encoder = OwnEncoder(encoder_class(deepcopy(layout.space)), layout)
+    with torch.no_grad():
+        output = encoder(to_tensors(layout.lowest(2)))
+    if not (isinstance(output, Tensor) and output.ndim == 2 and len(output) == 2):
+        given = list(output.shape) if isinstance(output, Tensor) else type(output).__name__
+        raise InputError(
+            f"{key}: for a batch of 2, {reference} must give a tensor of the shape "
+            f"[2, features], and it gave {given}."
+        )
+    return encoder, output.shape[1]
 
 
 def custom_actor(reference: str, observation_size: int, output_size: int) -> nn.Module:

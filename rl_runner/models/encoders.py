@@ -5,36 +5,62 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from rl_runner.core.tensors import Observations, leaves_of
+from rl_runner.errors import InputError
+from rl_runner.models.custom import custom_encoder
+from rl_runner.models.preprocessing import Preprocessor, ShapeKeepingPreprocessor
 from rl_runner.spaces import Leaf, ObservationLayout
 
 # Each layer is (channels, kernel, stride). The first network is Mnih et al.'s (2015).
 _NATURE_LAYERS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
 _SMALL_LAYERS = ((16, 4, 2), (32, 3, 2))
-_SMALLEST_NATURE_SIDE = 36
+_GRID_LAYERS = ((16, 3, 1), (32, 3, 1))
+_TINY_LAYERS = ((32, 2, 1),)
+_LAYERS_FROM_SIDE = {36: _NATURE_LAYERS, 16: _SMALL_LAYERS, 5: _GRID_LAYERS, 2: _TINY_LAYERS}
+
+SHIPPED_ENCODERS = ("auto", "mlp", "cnn")
+
+
+def convolved_leaves(layout: ObservationLayout, choice: str) -> list[Leaf]:
+    """The leaves that the shipped encoder `choice` takes in their own shape."""
+    if choice != "cnn":
+        return [] if choice == "mlp" else layout.images
+    if grids := [leaf for leaf in layout.leaves if leaf.grid_axes]:
+        return grids
+    raise InputError(
+        "algo.encoder=cnn needs an image or a grid, which is a Box or MultiBinary of 2 to 4 axes, "
+        f"and the observation space is {layout.space}."
+    )
 
 
 def _design_for(leaf: Leaf) -> tuple[tuple[int, int, int], Sequence[tuple[int, int, int]], int]:
     """The image as (channels, height, width), the layers for it, and the size of their output."""
-    *planes, height, width = (leaf.space.shape[axis] for axis in leaf.image_axes or ())
+    *planes, height, width = (leaf.space.shape[axis] for axis in leaf.grid_axes or ())
     shape = (math.prod(planes), height, width)
-    layers = _NATURE_LAYERS if min(height, width) >= _SMALLEST_NATURE_SIDE else _SMALL_LAYERS
+    layers = next(each for side, each in _LAYERS_FROM_SIDE.items() if min(height, width) >= side)
     for _, kernel, stride in layers:
         height, width = (height - kernel) // stride + 1, (width - kernel) // stride + 1
     return shape, layers, layers[-1][0] * height * width
 
 
-def encoded_size(layout: ObservationLayout) -> int:
-    return layout.vector_size + sum(_design_for(leaf)[2] for leaf in layout.images)
+def encoded_size(layout: ObservationLayout, choice: str = "auto") -> int:
+    """For a user's own encoder it is only a guess."""
+    convolved = convolved_leaves(layout, choice)
+    return sum(
+        _design_for(leaf)[2] if leaf in convolved else leaf.vector_size for leaf in layout.leaves
+    )
 
 
 class ImageEncoder(nn.Module):
     def __init__(self, leaf: Leaf) -> None:
         super().__init__()
-        self.axes = (0, *(axis + 1 for axis in leaf.image_axes or ()))
+        self.axes = (0, *(axis + 1 for axis in leaf.grid_axes or ()))
         self.shape, layers, _ = _design_for(leaf)
         self.scale = leaf.scale
+        # A small grid's bytes may be pixels, or codes from 0 to 10 as in MiniGrid.
+        self.standardizes = leaf.scale != 1 and not leaf.image_axes
         inputs = [self.shape[0], *(channels for channels, _, _ in layers)]
         pairs = zip(inputs, layers, strict=False)
         self.convolutions = nn.ModuleList(nn.Conv2d(count, *layer) for count, layer in pairs)
@@ -42,7 +68,10 @@ class ImageEncoder(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         planes = images.permute(self.axes).reshape(-1, *self.shape)
         planes = planes.to(torch.float32, memory_format=torch.channels_last, copy=True)
-        planes = planes.mul_(self.scale)
+        if self.standardizes:
+            planes = functional.layer_norm(planes, self.shape)
+        else:
+            planes = planes.mul_(self.scale)
         for convolution in self.convolutions:
             planes = convolution(planes).relu_()
         return planes.permute(0, 2, 3, 1).flatten(1)
@@ -51,9 +80,9 @@ class ImageEncoder(nn.Module):
 class Encoder(nn.Module):
     """Takes what `Preprocessor` gives: the images, then the vector if there is one."""
 
-    def __init__(self, layout: ObservationLayout) -> None:
+    def __init__(self, images: Sequence[Leaf]) -> None:
         super().__init__()
-        self.images = nn.ModuleList(ImageEncoder(leaf) for leaf in layout.images)
+        self.images = nn.ModuleList(map(ImageEncoder, images))
 
     def forward(self, observations: Observations) -> Tensor:
         leaves = leaves_of(observations)
@@ -65,7 +94,7 @@ class Encoder(nn.Module):
 class Encoded(nn.Module):
     """`network`, with an encoder before its first argument."""
 
-    def __init__(self, encoder: Encoder, network: nn.Module) -> None:
+    def __init__(self, encoder: nn.Module, network: nn.Module) -> None:
         super().__init__()
         self.encoder = encoder
         self.network = network
@@ -74,10 +103,27 @@ class Encoded(nn.Module):
         return self.network(self.encoder(observations), *others)
 
 
-def make_encoder(layout: ObservationLayout) -> tuple[Encoder | None, int]:
-    """An encoder if there are images, and the size of the vector that dense layers get."""
-    return Encoder(layout) if layout.images else None, encoded_size(layout)
+def make_encoder(layout: ObservationLayout, choice: str = "auto") -> tuple[nn.Module | None, int]:
+    """An encoder if one is needed, and the size of the vector that dense layers get."""
+    if choice not in SHIPPED_ENCODERS:
+        return custom_encoder(choice, layout)
+    convolved = convolved_leaves(layout, choice)
+    return Encoder(convolved) if convolved else None, encoded_size(layout, choice)
 
 
-def behind(encoder: Encoder | None, network: nn.Module) -> nn.Module:
+def make_preprocessor(layout: ObservationLayout, choice: str, normalize: bool) -> Preprocessor:
+    """It gives what the encoder `choice` takes."""
+    if choice not in SHIPPED_ENCODERS:
+        return ShapeKeepingPreprocessor(layout, normalize)
+    return Preprocessor(layout, normalize, convolved_leaves(layout, choice))
+
+
+def describe_encoder(layout: ObservationLayout, choice: str) -> str:
+    if choice not in SHIPPED_ENCODERS:
+        return choice
+    shapes = ["x".join(map(str, _design_for(leaf)[0])) for leaf in convolved_leaves(layout, choice)]
+    return f"cnn on {', '.join(shapes)}" if shapes else "mlp"
+
+
+def behind(encoder: nn.Module | None, network: nn.Module) -> nn.Module:
     return network if encoder is None else Encoded(encoder, network)

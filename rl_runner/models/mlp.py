@@ -46,30 +46,68 @@ def _affine(inputs: Tensor, weight: Tensor, bias: Tensor, member: int | None) ->
     return (torch.addmm if weight.ndim == 2 else torch.baddbmm)(bias, inputs, weight)
 
 
+class LayerNorm(nn.Module):
+    """nn.LayerNorm, whose scale and shift can be stacked as a Dense layer's are."""
+
+    def __init__(self, size: int, stack: int | None = None) -> None:
+        super().__init__()
+        shape = (size,) if stack is None else (stack, 1, size)
+        self.weight, self.bias = nn.Parameter(torch.ones(shape)), nn.Parameter(torch.zeros(shape))
+
+    def forward(self, inputs: Tensor, member: int | None = None) -> Tensor:
+        normal = functional.layer_norm(inputs, inputs.shape[-1:])
+        if member is None:
+            return torch.addcmul(self.bias, normal, self.weight)
+        return torch.addcmul(self.bias[member], normal, self.weight[member])
+
+
+def norms_for(sizes: Sequence[int], activate_last: bool, stack: int | None = None) -> nn.ModuleList:
+    """One for each layer that an activation follows."""
+    return nn.ModuleList(LayerNorm(n, stack) for n in sizes[1 : None if activate_last else -1])
+
+
 class MLP(nn.Module):
-    """Dense layers with an activation between them. `sizes` runs from input to output."""
+    """`sizes` runs from input to output. A hidden layer is dense, dropout, norm, activation.
+
+    With `activate_last` the last layer is such a one too. `stack` makes that many networks.
+    """
 
     def __init__(
-        self, sizes: Sequence[int], activation: str = "relu", stack: int | None = None
+        self,
+        sizes: Sequence[int],
+        activation: str = "relu",
+        stack: int | None = None,
+        *,
+        layer_norm: bool = False,
+        dropout: float = 0.0,
+        activate_last: bool = False,
     ) -> None:
         super().__init__()
         layers = [Dense(inputs, outputs, stack) for inputs, outputs in pairwise(sizes)]
         self.layers = nn.ModuleList(layers)
+        self.norms = norms_for(sizes, activate_last, stack) if layer_norm else None
         self.activation = ACTIVATIONS[activation]
-        self.stack = stack
+        self.stack, self.dropout, self.activate_last = stack, dropout, activate_last
 
     def forward(self, inputs: Tensor, member: int | None = None) -> Tensor:
         """[batch, in] to [batch, out]. A stack gives [stack, batch, out], or only `member`."""
         if self.stack is not None and member is None:
             inputs = inputs.expand(self.stack, -1, -1)
         for index, layer in enumerate(children_of(children_of(self)["layers"]).values()):
-            inputs = self.activation(inputs) if index else inputs
+            inputs = self._activate(inputs, index - 1, member) if index else inputs
             # At these sizes, calling a module outweighs its arithmetic.
             if type(layer) is Dense and (own := parameters_if_unhooked(layer)):
                 inputs = _affine(inputs, own["weight"], own["bias"], member)
             else:  # a copy, since the activation works in place and a hook may keep the output
                 inputs = (layer(inputs) if member is None else layer(inputs, member)).clone()
-        return inputs
+        return self._activate(inputs, -1, member) if self.activate_last else inputs
+
+    def _activate(self, values: Tensor, layer: int, member: int | None) -> Tensor:
+        if self.dropout:
+            values = functional.dropout(values, self.dropout, self.training)
+        if self.norms is not None:
+            values = self.norms[layer](values, member)
+        return self.activation(values)
 
     def initialize_orthogonally(self, last_gain: float) -> None:
         layers = [layer for layer in self.layers if isinstance(layer, Dense)]

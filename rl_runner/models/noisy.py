@@ -7,7 +7,7 @@ from itertools import accumulate, pairwise
 import torch
 from torch import Tensor, nn
 
-from rl_runner.models.mlp import ACTIVATIONS
+from rl_runner.models.mlp import ACTIVATIONS, norms_for
 
 
 class NoisyLinear(nn.Module):
@@ -44,18 +44,29 @@ class NoisyMLP(nn.Module):
     """An MLP of noisy layers. They take their noise from `noise_start` to `noise_end`."""
 
     def __init__(
-        self, sizes: Sequence[int], activation: str, sigma_init: float, noise_start: int
+        self,
+        sizes: Sequence[int],
+        activation: str,
+        sigma_init: float,
+        noise_start: int,
+        *,
+        layer_norm: bool = False,
+        activate_last: bool = False,
     ) -> None:
         super().__init__()
         layers = [NoisyLinear(inputs, outputs, sigma_init) for inputs, outputs in pairwise(sizes)]
         self.layers = nn.ModuleList(layers)
-        self.activation = ACTIVATIONS[activation]
+        self.norms = norms_for(sizes, activate_last) if layer_norm else None
+        self.activation, self.activate_last = ACTIVATIONS[activation], activate_last
         bounds = list(accumulate((layer.noise_size for layer in layers), initial=noise_start))
         self.noise_parts = [slice(start, end) for start, end in pairwise(bounds)]
         self.noise_end = bounds[-1]
 
     def forward(self, values: Tensor, noise: Tensor | None = None) -> Tensor:
         for index, (layer, part) in enumerate(zip(self.layers, self.noise_parts, strict=True)):
-            inputs = self.activation(values) if index else values
+            inputs = self._activate(values, index - 1) if index else values
             values = layer(inputs, None if noise is None else noise[part])
-        return values
+        return self._activate(values, -1) if self.activate_last else values
+
+    def _activate(self, values: Tensor, layer: int) -> Tensor:
+        return self.activation(values if self.norms is None else self.norms[layer](values))

@@ -1,5 +1,8 @@
 """From an observation's leaves to what networks take: its images, then one normalised vector."""
 
+from collections.abc import Sequence
+from typing import Any, cast
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -73,20 +76,21 @@ class Flatten(nn.Module):
 class Preprocessor(nn.Module):
     """Images pass through as they are, so that rollouts keep them as bytes."""
 
-    def __init__(self, layout: ObservationLayout, normalize: bool) -> None:
+    def __init__(
+        self, layout: ObservationLayout, normalize: bool, images: Sequence[Leaf] | None = None
+    ) -> None:
         super().__init__()
-        leaves = list(enumerate(layout.leaves))
-        self.image_positions = [index for index, leaf in leaves if leaf.image_axes]
-        self.vector_positions = [index for index, leaf in leaves if not leaf.image_axes]
+        images, leaves = layout.images if images is None else images, layout.leaves
+        self.image_positions = [index for index, leaf in enumerate(leaves) if leaf in images]
+        self.vector_positions = [index for index, leaf in enumerate(leaves) if leaf not in images]
+        flat = [leaves[index] for index in self.vector_positions]
         self.vectorizers = nn.ModuleList(
-            OneHot(leaf) if leaf.is_categorical else Flatten(leaf)
-            for leaf in layout.leaves
-            if not leaf.image_axes
+            OneHot(leaf) if leaf.is_categorical else Flatten(leaf) for leaf in flat
         )
-        normalize = normalize and layout.vector_size > 0
-        self.moments = RunningMoments(layout.vector_size) if normalize else None
+        size = sum(leaf.vector_size for leaf in flat)
+        self.moments = RunningMoments(size) if normalize and flat else None
         is_plain_vector = len(layout.shape) == 1 and layout.dtype == np.float32
-        self.is_identity = not normalize and (is_plain_vector or not self.vector_positions)
+        self.is_identity = self.moments is None and (is_plain_vector or not flat)
 
     def forward(self, observations: Observations, learn: bool = False) -> Observations:
         """With `learn`, the observations also move the running statistics."""
@@ -104,3 +108,28 @@ class Preprocessor(nn.Module):
             vector = self.moments.standardize(vector)
         images = [leaves[index] for index in self.image_positions]
         return (*images, vector) if images else vector
+
+
+class ShapeKeepingPreprocessor(Preprocessor):
+    """For a user's encoder: every leaf stays as it is, unless it is normalised."""
+
+    def __init__(self, layout: ObservationLayout, normalize: bool) -> None:
+        super().__init__(layout, False, layout.leaves)
+        self.leaf_moments = nn.ModuleDict(
+            {
+                str(index): RunningMoments(leaf.vector_size)
+                for index, leaf in enumerate(layout.leaves)
+                if normalize and not (leaf.image_axes or leaf.is_categorical)
+            }
+        )
+        self.is_identity = not self.leaf_moments
+
+    def forward(self, observations: Observations, learn: bool = False) -> Observations:
+        leaves = list(leaves_of(observations))
+        for index, moments in cast(Any, self.leaf_moments).items():
+            leaf = leaves[int(index)]
+            rows = leaf.reshape(-1, len(moments.mean))
+            if learn:
+                moments.update(rows)
+            leaves[int(index)] = moments.standardize(rows).reshape(leaf.shape)
+        return tuple(leaves) if len(leaves) > 1 else leaves[0]

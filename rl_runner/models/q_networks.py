@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from rl_runner.core.randomness import Stream
 from rl_runner.core.tensors import Observations
-from rl_runner.models.mlp import ACTIVATIONS, MLP
+from rl_runner.models.mlp import MLP
 from rl_runner.models.noisy import NoisyMLP
 from rl_runner.models.policy import ActingNetwork
 
@@ -30,13 +30,13 @@ class MLPQNetwork(ActingNetwork):
         *,
         encoder: nn.Module | None = None,
         dueling: bool = False,
+        layer_norm: bool = False,
     ) -> None:
         super().__init__()
-        self.encoder, self.num_actions = encoder, num_actions
-        self.activation = ACTIVATIONS[activation]
+        self.encoder, self.num_actions, self.layer_norm = encoder, num_actions, layer_norm
         sizes, width = [observation_size, *hidden_sizes], self.outputs_per_action
         shared, own = (sizes[:-1], sizes[-2:]) if dueling else ([], sizes)
-        self.trunk = self._make_mlp(shared, activation) if len(shared) > 1 else None
+        self.trunk = self._make_mlp(shared, activation, True) if len(shared) > 1 else None
         self.action_stream = self._make_mlp([*own, num_actions * width], activation)
         self.value_stream = self._make_mlp([*own, width], activation) if dueling else None
 
@@ -51,7 +51,7 @@ class MLPQNetwork(ActingNetwork):
     def _outputs(self, observations: Observations, noise: Tensor | None) -> Tensor:
         features = observations if self.encoder is None else self.encoder(observations)
         if self.trunk is not None:
-            features = self.activation(self._run(self.trunk, features, noise))
+            features = self._run(self.trunk, features, noise)
         outputs = self._run(self.action_stream, features, noise)
         if self.value_stream is None:
             return outputs
@@ -59,8 +59,8 @@ class MLPQNetwork(ActingNetwork):
         values = self._run(self.value_stream, features, noise).unsqueeze(-2)
         return (values + advantages - advantages.mean(dim=-2, keepdim=True)).flatten(-2)
 
-    def _make_mlp(self, sizes: Sequence[int], activation: str) -> nn.Module:
-        return MLP(sizes, activation)
+    def _make_mlp(self, sizes: Sequence[int], activation: str, is_trunk: bool = False) -> nn.Module:
+        return MLP(sizes, activation, layer_norm=self.layer_norm, activate_last=is_trunk)
 
     def _run(self, mlp: nn.Module, inputs: Tensor, noise: Tensor | None) -> Tensor:
         return mlp(inputs)
@@ -79,6 +79,7 @@ class MLPNoisyQNetwork(MLPQNetwork):
         encoder: nn.Module | None = None,
         dueling: bool = False,
         sigma_init: float = 0.5,
+        layer_norm: bool = False,
     ) -> None:
         self.sigma_init, self.noise_size = sigma_init, 0
         super().__init__(
@@ -88,13 +89,15 @@ class MLPNoisyQNetwork(MLPQNetwork):
             activation,
             encoder=encoder,
             dueling=dueling,
+            layer_norm=layer_norm,
         )
 
     def draw_noise(self, stream: Stream, batch_size: int) -> Tensor:
         return stream.normal(self.noise_size)
 
-    def _make_mlp(self, sizes: Sequence[int], activation: str) -> nn.Module:
-        mlp = NoisyMLP(sizes, activation, self.sigma_init, noise_start=self.noise_size)
+    def _make_mlp(self, sizes: Sequence[int], activation: str, is_trunk: bool = False) -> nn.Module:
+        options = {"layer_norm": self.layer_norm, "activate_last": is_trunk}
+        mlp = NoisyMLP(sizes, activation, self.sigma_init, self.noise_size, **options)
         self.noise_size = mlp.noise_end
         return mlp
 

@@ -12,7 +12,18 @@ M = TypeVar("M", bound=nn.Module)
 
 
 def frozen_copy(network: M) -> M:
-    return deepcopy(network).requires_grad_(False)
+    """A target for `network`. An optimiser of a module that holds it passes over it."""
+    target = deepcopy(network).requires_grad_(False)
+    vars(target)["_is_target"] = True
+    return target
+
+
+def parameters_outside_targets(module: nn.Module) -> dict[str, nn.Parameter]:
+    targets = [
+        part for part in module.modules() if part is not module and vars(part).get("_is_target")
+    ]
+    trailing = {id(p) for target in targets for p in target.parameters() if not p.requires_grad}
+    return {name: p for name, p in module.named_parameters() if id(p) not in trailing}
 
 
 @torch.no_grad()

@@ -36,7 +36,7 @@ class _Kernel:
 
     def __init__(self, graph: Graph, guard: Guard, run: Callable[[list[Tensor]], Any]) -> None:
         self.graph, self.guard, self.run = graph, guard, run
-        self.calls, self.next_check = 0, 1
+        self.calls, self.checked_at, self.next_check = 0, 0, 1
 
 
 class NativeBackend:
@@ -81,6 +81,11 @@ class NativeBackend:
                 self.obstacle, owner.backend = reason, None
                 self.warn(f"Going on eagerly, which is slower: {reason}.")
         return _eagerly(method, owner, arguments)
+
+    def compare_again(self) -> None:
+        """At each kernel's next call, so that no change in the run goes unreported."""
+        for kernel in self.kernels.values():
+            kernel.next_check = kernel.calls + 1
 
     def history(self) -> dict[str, Any]:
         return {"changes": self.changes, "obstacle": self.obstacle}
@@ -159,7 +164,16 @@ class NativeBackend:
         def eager(tensors: list[Tensor]) -> Any:
             return _eagerly(method, owner, builder_like(arguments)(iter(tensors)))
 
-        return verified(kernel.run, eager, inputs, kernel.graph)
+        try:
+            result = verified(kernel.run, eager, inputs, kernel.graph)
+        except UntraceableError as error:
+            if not (unchecked := kernel.calls - 1 - kernel.checked_at):
+                raise
+            raise UntraceableError(
+                f"{error}. Its last {unchecked:,} calls may have used a value that had changed"
+            ) from None
+        kernel.checked_at = kernel.calls
+        return result
 
 
 class RehearsalBackend(NativeBackend):

@@ -6,13 +6,14 @@ finds more than is read, and never less, short of names that are put together at
 """
 
 import gc
+import os
 import sys
+import weakref
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from functools import cache, partial
-from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
+from functools import partial
+from types import FrameType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -21,26 +22,13 @@ from torch import Tensor, nn
 
 from rl_runner.native.nesting import UntraceableError
 from rl_runner.native.places import ABSENT, Contents, Entry, Generator, Place, RawBytes
+from rl_runner.native.readers import BOOKKEEPING, Reader, is_library, reader_of
 from rl_runner.system.generators import is_generator
 from rl_runner.system.object_graph import attributes_of
 
 _MOST_OBJECTS = 50_000
-_LIBRARIES = frozenset({"torch", "numpy", "gymnasium", "rl_runner", *sys.stdlib_module_names})
 _ATOMS = (bool, int, float, complex, str, bytes, type(None), range, slice, np.generic, torch.dtype)
-_LOOKING_UP_ANY_NAME = frozenset({"getattr", "vars", "__dict__", "attrgetter"})
-_LOOKING_UP_ANY_GLOBAL = frozenset({"globals", "eval"})
 _CLOCKS = frozenset({"env_steps", "gradient_steps", "furthest_progress"})
-# Every module has these, and keeps the same objects under them for life.
-_BOOKKEEPING = frozenset(vars(nn.Module())) - {"training"}
-
-
-@dataclass(frozen=True, eq=False)
-class _Reader:
-    """A function's code."""
-
-    names: frozenset[str]
-    is_users: bool
-    takes_any_name: bool
 
 
 class Reading:
@@ -55,13 +43,13 @@ class Reading:
         self.tensors: dict[str, Tensor] = {}
         self._gradients: list[tuple[str, Tensor, Tensor | None]] = []
         self._gradients_left: list[str] = []
-        self._lasting: dict[int, tuple[Any, str]] = {}
-        self._visited: set[tuple[int, _Reader]] = set()
-        self._visited_classes: set[tuple[int, _Reader]] = set()
+        self._lasting: dict[int, tuple[Any, str]] = {id(os.environ): (os.environ, "os.environ")}
+        self._visited: set[tuple[int, Reader]] = set()
+        self._visited_classes: set[tuple[int, Reader]] = set()
         self._is_importing = False
 
     def add_root(self, value: Any, path: str) -> None:
-        self._visit(value, path, _Reader(frozenset(), False, False))
+        self._visit(value, path, Reader())
 
     @contextmanager
     def following(self) -> Iterator[None]:
@@ -98,15 +86,15 @@ class Reading:
         if frame.f_code.co_name == "_find_and_load":  # a module sets itself up once, for good
             self._is_importing, frame.f_trace_lines = True, False
             return self._on_imported
-        reader = _reader_of(frame)
+        reader = reader_of(frame)
         if reader is None or not (self.is_strict or reader.is_users):
             return None
         given = dict(frame.f_locals)
-        if texts := {value for value in given.values() if type(value) is str} - reader.names:
-            reader = _with_names(reader, frozenset(texts))  # as in getattr(module, name)
+        reader = reader.given(frozenset(value for value in given.values() if type(value) is str))
         if reader.is_users:
-            is_any = not reader.names.isdisjoint(_LOOKING_UP_ANY_GLOBAL)
-            self._visit_entries(frame.f_globals, "", reader, takes_any_name=is_any)
+            self._visit_entries(frame.f_globals, "", reader, is_any=reader.takes_any_global)
+            for name in sorted(reader.names & sys.modules.keys()):  # an import inside it
+                self._visit(sys.modules[name], name, reader)
         for value in given.values():
             self._visit_passing(value, reader, set())
         frame.f_trace_lines = False
@@ -117,12 +105,13 @@ class Reading:
         return self._on_imported
 
     def _on_return(self, frame: FrameType, event: str, value: Any) -> Any:
-        if event == "return" and frame.f_back and (reader := _reader_of(frame.f_back)):
+        if event == "return" and frame.f_back and (reader := reader_of(frame.f_back)):
             self._visit_passing(value, reader, set())
         return self._on_return
 
-    def _visit_passing(self, value: Any, reader: _Reader, seen: set[int]) -> None:
+    def _visit_passing(self, value: Any, reader: Reader, seen: set[int]) -> None:
         """What was made during the call is not watched, but it may hold what is."""
+        value = _behind_proxy(value)
         if isinstance(value, (Tensor, *_ATOMS)) or id(value) in seen:
             return
         seen.add(id(value))
@@ -139,7 +128,8 @@ class Reading:
         for part in list(parts):
             self._visit_passing(part, reader, seen)
 
-    def _visit(self, value: Any, path: str, reader: _Reader) -> None:
+    def _visit(self, value: Any, path: str, reader: Reader) -> None:
+        value = _behind_proxy(value)
         if isinstance(value, _ATOMS) or (id(value), reader) in self._visited:
             return
         self._visited.add((id(value), reader))
@@ -150,13 +140,13 @@ class Reading:
             return self._refuse(f"it can reach over {_MOST_OBJECTS:,} objects through {path}")
         path = self._lasting[id(value)][1]
         if isinstance(value, ModuleType):
-            if not _is_library(value.__name__):
+            if not is_library(value.__name__):
                 self._visit_entries(vars(value), f"{path}.", reader)
         elif isinstance(value, type):
             self._visit_classes(value, reader)
         elif not isinstance(value, Tensor):
             # torch looks into each module by a call of its own, which is followed in its turn.
-            inner = _without_bookkeeping(reader) if _is_bookkeeping(path) else reader
+            inner = reader.without_bookkeeping() if _is_bookkeeping(path) else reader
             for part_path, part in _held_by(value, path):
                 self._visit(part, part_path, inner)
             if (attributes := attributes_of(value)) is not None:
@@ -189,9 +179,9 @@ class Reading:
                 except (BufferError, ValueError):
                     self._refuse(f"it reads {path}, whose memory cannot be watched")
 
-    def _visit_classes(self, kind: type, reader: _Reader) -> None:
+    def _visit_classes(self, kind: type, reader: Reader) -> None:
         for base in kind.__mro__:
-            if not _is_library(base.__module__) and (id(base), reader) not in self._visited_classes:
+            if not is_library(base.__module__) and (id(base), reader) not in self._visited_classes:
                 self._visited_classes.add((id(base), reader))
                 (namespace,) = gc.get_referents(vars(base))  # the dict behind the read-only view
                 self._visit_entries(namespace, f"{base.__name__}.", reader, base)
@@ -200,18 +190,18 @@ class Reading:
         self,
         entries: dict[str, Any],
         prefix: str,
-        reader: _Reader,
+        reader: Reader,
         holder: Any = None,
-        takes_any_name: bool | None = None,
+        is_any: bool | None = None,
     ) -> None:
         names = reader.names
-        if reader.takes_any_name if takes_any_name is None else takes_any_name:
+        if reader.takes_any_attribute if is_any is None else is_any:
             names |= {name for name in entries if not name.startswith("__")} - _CLOCKS
         for name in sorted(names):
             value = entries.get(name, ABSENT)
             if name == "backend" and prefix == "self.":
                 continue
-            is_bookkeeping = name in _BOOKKEEPING and isinstance(holder, nn.Module)
+            is_bookkeeping = name in BOOKKEEPING and isinstance(holder, nn.Module)
             if value is ABSENT and not _could_appear(name, holder, reader):
                 continue
             if not is_bookkeeping and (id(entries), name) not in self.places:
@@ -235,7 +225,11 @@ def leaving_no_trace() -> Iterator[None]:
         reading.undo()
 
 
-def _could_appear(name: str, holder: Any, reader: _Reader) -> bool:
+def _behind_proxy(value: Any) -> Any:
+    return value.__repr__.__self__ if type(value) in weakref.ProxyTypes else value
+
+
+def _could_appear(name: str, holder: Any, reader: Reader) -> bool:
     """Whether the code would notice an attribute of this name, if one were added."""
     if holder is None or isinstance(holder, type):
         return reader.is_users and holder is not None
@@ -252,9 +246,11 @@ def _held_by(value: Any, path: str) -> list[tuple[str, Any]]:
         return [(f"{path}[{index}]", item) for index, item in enumerate(value)]
     if isinstance(value, FunctionType):
         cells = zip(value.__code__.co_freevars, value.__closure__ or (), strict=True)
-        is_users = not _is_library(value.__globals__.get("__name__", ""))
+        is_users = not is_library(value.__globals__.get("__name__", ""))
         own = [*cells, (path, value.__defaults__), (path, value.__kwdefaults__)]
         return own if is_users else [(path, getattr(value, "__wrapped__", None))]
+    if isinstance(value, weakref.ref):
+        return [(f"{path}()", value())]
     if isinstance(value, MethodType):
         return [(path, value.__func__), (path.rpartition(".")[0], value.__self__)]
     if isinstance(value, partial | property | staticmethod | classmethod) or Contents.can_watch(
@@ -264,34 +260,5 @@ def _held_by(value: Any, path: str) -> list[tuple[str, Any]]:
     return []
 
 
-def _reader_of(frame: FrameType) -> _Reader | None:
-    return _reader_for(frame.f_code, frame.f_globals.get("__name__", ""))
-
-
-@cache
-def _reader_for(code: CodeType, module: str) -> _Reader | None:
-    """None for code that reads nothing of a user's: ours that does the tracing, and Python's."""
-    if module.startswith("rl_runner.native") or module.partition(".")[0] in sys.stdlib_module_names:
-        return None
-    texts = (item for item in code.co_consts if isinstance(item, str) and item.isidentifier())
-    is_users = not _is_library(module)
-    names = frozenset({*code.co_names, *texts, *([code.co_name] if is_users else [])})
-    return _Reader(names, is_users, is_users and not names.isdisjoint(_LOOKING_UP_ANY_NAME))
-
-
-@cache
-def _with_names(reader: _Reader, names: frozenset[str]) -> _Reader:
-    return _Reader(reader.names | names, reader.is_users, reader.takes_any_name)
-
-
-@cache
-def _without_bookkeeping(reader: _Reader) -> _Reader:
-    return reader if reader.is_users else _Reader(reader.names - _BOOKKEEPING, False, False)
-
-
 def _is_bookkeeping(path: str) -> bool:
-    return path.rpartition(".")[2] in _BOOKKEEPING
-
-
-def _is_library(module: str | None) -> bool:
-    return module != "__main__" and (module or "").partition(".")[0] in _LIBRARIES
+    return path.rpartition(".")[2] in BOOKKEEPING

@@ -16,7 +16,7 @@ from rl_runner.spaces.actions import discrete_ranges
 _SMALLEST_IMAGE_SIDE = 16
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Leaf:
     """A Box, Discrete, MultiDiscrete or MultiBinary, and the keys that lead to it."""
 
@@ -65,6 +65,19 @@ class Leaf:
         float_pixels = len(shape) > 2 and low.min() == 0 and high.max() in (1, 255)
         return axes if self.dtype == np.uint8 or float_pixels else None
 
+    @cached_property
+    def grid_axes(self) -> tuple[int, ...] | None:
+        """The same for anything that can be convolved, however small."""
+        shape = self.space.shape
+        if self.image_axes or self.is_categorical or not 2 <= len(shape) <= 4:
+            return self.image_axes
+        axes = tuple(range(len(shape)))
+        if len(shape) > 2:  # the two sides are equal, or else longer than the channels are many
+            first, middle, last = shape[-3:]
+            if first == middle or (middle != last and last < first):
+                axes = (*axes[:-3], axes[-1], *axes[-3:-1])
+        return axes if min(shape[axis] for axis in axes[-2:]) > 1 else None
+
     @property
     def vector_size(self) -> int:
         if self.is_categorical:
@@ -99,8 +112,20 @@ class ObservationLayout:
     def empty(self, *count: int) -> np.ndarray:
         return np.zeros((*count, *self.shape), self.dtype)
 
+    def lowest(self, count: int) -> np.ndarray:
+        """Rows that a network can take: zeros, and of categories the first."""
+        rows = self.empty(count)
+        for name, leaf in zip(self.dtype.names or [""], self.leaves, strict=True):
+            if leaf.is_categorical:
+                (rows[name] if name else rows)[...] = leaf.space.start
+        return rows
+
     def split(self, observation: Any) -> list[Any]:
         return [reduce(getitem, leaf.path, observation) for leaf in self.leaves]
+
+    def join(self, parts: Sequence[Any]) -> Any:
+        """The opposite of `split`: a value for each leaf, in the space's dicts and tuples."""
+        return _joined(self.space, iter(parts))
 
     def to_row(self, observation: Any) -> Any:
         """The env's observation, as a value to assign to a row of `empty`."""
@@ -122,6 +147,9 @@ class ObservationLayout:
         raise RunError(
             f"an env gave an observation that does not fit {self.space}: shapes {shapes}"
         )
+
+    def is_stored_as(self, row: bytes, observation: Any) -> bool:
+        return self.stack([observation]).tobytes() == row
 
     def find_non_finite(self, rows: np.ndarray) -> tuple[int, str] | None:
         """The first row with a NaN or an infinity, and text such as `nan in observation[2]`."""
@@ -151,6 +179,14 @@ class ObservationLayout:
                 raise InputError(f"{leaf.name} holds a value that is not in {leaf.space}.")
             (batch[f"f{index}"] if self.dtype.names else batch)[...] = part
         return batch, single
+
+
+def _joined(space: spaces.Space, parts: Iterator[Any]) -> Any:
+    if isinstance(space, spaces.Dict):
+        return {key: _joined(part, parts) for key, part in space.spaces.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(_joined(part, parts) for part in space.spaces)
+    return next(parts) if math.prod(space.shape or ()) else None
 
 
 def _find_leaves(space: spaces.Space, path: tuple[str | int, ...]) -> Iterator[Leaf]:

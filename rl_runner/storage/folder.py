@@ -21,6 +21,7 @@ from rl_runner.errors import InputError, RunError
 from rl_runner.storage.atomic import write_text
 from rl_runner.storage.provenance import provenance
 from rl_runner.storage.upgrade import FORMAT_VERSION, upgraded, upgraded_config
+from rl_runner.storage.user_code import keep_copies
 from rl_runner.system.locks import HeldError, locked
 
 _SECONDS_TO_LOCK = 1
@@ -152,27 +153,42 @@ class RunFolder:
             yield
 
     def start(
-        self, config: TrainConfig, changes: Mapping[str, str], machine: Mapping[str, str]
+        self,
+        config: TrainConfig,
+        changes: Mapping[str, str],
+        facts: Mapping[str, Any],
+        code: Mapping[str, Path],
     ) -> None:
-        """Begin a sitting, the first or a later one. Call it inside `lock`."""
+        """Begin a sitting, the first or a later one. Call it inside `lock`.
+
+        `facts` go into run.json, and the files of `code` are copied.
+        """
+        try:
+            self._start(
+                config,
+                changes,
+                {**provenance(code.values()), **facts, "code": keep_copies(code, self.path)},
+            )
+        except OSError as error:
+            raise RunError(f"{self.path} cannot be written: {error.strerror}.") from None
+
+    def _start(
+        self, config: TrainConfig, changes: Mapping[str, str], origin: dict[str, Any]
+    ) -> None:
         first = {"format_version": FORMAT_VERSION, "status": "running", "started_at": _now()}
-        origin = {**provenance(), "machine": dict(machine)}
         self.sitting = {**origin, "changes": dict(changes)}
         self.previous_sitting = dict([self.record, *self.record.get("resumes", [])][-1])
         if self.record.get("checkpoint_step") is None:  # the run starts over, and so here
             self.record |= origin
         self.record = {**first, **origin, "exact": True, "resumes": [], **self.record}
         self.record["total_timesteps"] = config.total_timesteps
-        try:
-            # The system knows where an open file is, wherever its folder has gone.
-            anchor = self._held.enter_context(self.log_path.open("ab"))
-            self._anchor = anchor.fileno(), self.path.stat()
-            write_text(self.config_path, config_to_yaml(config.to_keys()))
-            self.set_status(
-                "running", self.record.get("global_step", 0), self.record.get("metrics", {})
-            )
-        except OSError as error:
-            raise RunError(f"{self.path} cannot be written: {error.strerror}.") from None
+        # The system knows where an open file is, wherever its folder has gone.
+        anchor = self._held.enter_context(self.log_path.open("ab"))
+        self._anchor = anchor.fileno(), self.path.stat()
+        write_text(self.config_path, config_to_yaml(config.to_keys()))
+        self.set_status(
+            "running", self.record.get("global_step", 0), self.record.get("metrics", {})
+        )
 
     def note_resume(self, step: int, restarted_envs: list[int], doubts: list[str]) -> None:
         """`doubts` are the reasons why the resume is not known to be exact."""

@@ -1,4 +1,4 @@
-"""metrics.jsonl, and its copy for TensorBoard."""
+"""metrics.jsonl, and its copies for TensorBoard and for a tracker."""
 
 import json
 import os
@@ -7,25 +7,33 @@ from contextlib import suppress
 from importlib.util import find_spec
 from typing import Any
 
+from rl_runner.config.train_config import TrainConfig
 from rl_runner.storage.folder import RunFolder
+from rl_runner.storage.tracker import Tracker
 
 
 class MetricWriter:
     """Appends. Its state is the length of its files, and loading it cuts off what came later."""
 
-    def __init__(self, folder: RunFolder) -> None:
+    def __init__(self, folder: RunFolder, config: TrainConfig) -> None:
         self.files = {"rows": folder.metrics_path.open("a+b")}
         self.board = None
+        self.tracker = None if config.logger is None else Tracker(folder, config)
         if find_spec("tensorboard") is not None:
             from rl_runner.storage.tensorboard import TensorBoardWriter
 
-            self.board = TensorBoardWriter(folder.path / "tensorboard")
+            self.board = TensorBoardWriter(folder.path / "tensorboard", config.to_keys())
             self.files["tensorboard"] = self.board.file
 
     def write(self, step: int, values: Mapping[str, float]) -> None:
         self.files["rows"].write(json.dumps({"global_step": step, **values}).encode() + b"\n")
         if self.board is not None:
             self.board.write(step, values)
+
+    def commit(self) -> None:
+        """A checkpoint now stands behind every row, so no resume will take one back."""
+        if self.tracker is not None:
+            self.tracker.send_up_to(self.files["rows"].seek(0, os.SEEK_END))
 
     def flush(self) -> None:
         for file in self.files.values():

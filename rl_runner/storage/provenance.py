@@ -4,8 +4,10 @@ import platform
 import shlex
 import subprocess
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
 from importlib import metadata
+from pathlib import Path
 from typing import Any
 
 from rl_runner import __version__
@@ -19,7 +21,8 @@ _SIMULATORS = {
 }
 
 
-def provenance() -> dict[str, Any]:
+def provenance(files: Iterable[Path] = ()) -> dict[str, Any]:
+    """`files` are the user's own that the run uses."""
     versions = {"python": platform.python_version(), "rl-runner": __version__}
     for name in [
         *_LIBRARIES,
@@ -27,12 +30,25 @@ def provenance() -> dict[str, Any]:
     ]:
         with suppress(metadata.PackageNotFoundError):
             versions[name] = metadata.version(name)
-    return {"command": shlex.join(sys.orig_argv), "versions": versions, "git_commit": _git_commit()}
+    commit = _git("rev-parse", "HEAD")
+    return {
+        "command": shlex.join(sys.orig_argv),
+        "versions": versions,
+        "git_commit": commit,
+        "git_dirty": None if commit is None else _is_dirty(files),
+    }
 
 
-def _git_commit() -> str | None:
+def _is_dirty(files: Iterable[Path]) -> bool:
+    """Of files that git does not track, only the run's own count: outputs/ is always there."""
+    questions = [("--untracked-files=no",), *(("--ignored", "--", str(file)) for file in files)]
+    return any(_git("status", "--porcelain", *question) for question in questions)
+
+
+def _git(*arguments: str) -> str | None:
+    command = ["git", "--no-optional-locks", *arguments]
     try:
-        git = subprocess.run(["git", "rev-parse", "HEAD"], capture_output=True, text=True)
+        git = subprocess.run(command, capture_output=True, text=True, errors="replace")
     except OSError:
         return None
     return git.stdout.strip() if git.returncode == 0 else None

@@ -26,7 +26,17 @@ class AddedKey(NamedTuple):
     """An older key of the same settings class. It finds the users' subclasses too."""
 
 
-ADDED_KEYS: list[AddedKey] = []
+ADDED_KEYS: list[AddedKey] = [
+    AddedKey("algo.encoder", "auto", beside="algo.gamma"),
+    AddedKey("algo.layer_norm", False, beside="algo.gamma"),
+    AddedKey("algo.weight_decay", 0.0, beside="algo.gamma"),
+    AddedKey("algo.critic_hidden_sizes", None, beside="algo.critic_arch"),
+    AddedKey("algo.critic_dropout", 0.0, beside="algo.critic_arch"),
+    AddedKey("algo.policy_delay", 1, beside="algo.critic_arch"),
+    AddedKey("init_from", None, beside="seed"),
+    AddedKey("callbacks", [], beside="seed"),
+    AddedKey("logger", None, beside="seed"),
+]
 
 RETIRED_PARTS = {"epsilon"}
 """What old checkpoints hold and some algorithms no longer have. A subclass may still use it."""
@@ -84,14 +94,14 @@ def _checkpoint_from_format_1(checkpoint: Stored) -> None:
     clocks = ("env_steps", "gradient_steps", "furthest_progress")
     algorithm["_plain"] = {name: algorithm.pop(name) for name in clocks}
     algorithm["acting_noise"] = algorithm.pop("exploration_noise")
-    checkpoint |= {"fingerprint": {}, "native": {"changes": 0, "obstacle": None}}
+    checkpoint |= {"callbacks": {}, "fingerprint": {}, "native": {"changes": 0, "obstacle": None}}
     collector = checkpoint["trainer"]["collector"]
     collector["globals"] = [{}]
     for env in collector["envs"]:  # it holds one open game, and generators by their attribute
         generators = json.loads(env["generators"] or "{}")
         env["is_seeded"], env["check"] = env["generators"] is None, [*env["check"][:2], [0]]
         env["generators"] = json.dumps({f"env.{name}": s for name, s in generators.items()})
-        env |= {"fingerprint": {}, "hidden": []}
+        env |= {"numbers": ("dict", []), "fingerprint": {}, "hidden": []}
 
 
 _MIGRATIONS: dict[tuple[Kind, int], Callable[[Stored], None]] = {

@@ -127,7 +127,7 @@ def _record_failure(
             folder.log(reason if is_dead else traceback.format_exc())
         with folder.lock():  # a run that another process holds has not failed
             if not folder.read_record():
-                folder.start(job.config, {}, {})
+                folder.start(job.config, {}, {}, {})
             record = folder.record
             if record["status"] in ("running", "interrupted"):
                 folder.set_status("failed", record["global_step"], record["metrics"], reason)

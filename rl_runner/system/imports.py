@@ -1,13 +1,14 @@
 """Code that may not be there: the user's own, named as `module:Class`, and our extras."""
 
 import importlib
+import inspect
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib.util import find_spec
 from types import ModuleType
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from rl_runner.errors import InputError, did_you_mean
 
@@ -37,7 +38,8 @@ def import_user_module(name: str, key: str) -> ModuleType:
                 raise
             raise InputError(
                 f"{key}: there is no module {name}, in {os.getcwd()} or installed. "
-                "Run from the folder that holds it."
+                "Run from the folder that holds it, or add that folder to PYTHONPATH. "
+                "A run keeps a copy of the files that it used in its folder code/."
             ) from None
 
 
@@ -52,8 +54,33 @@ def import_class(reference: object, base: type[T], key: str) -> type[T]:
         public = [item for item in dir(module) if not item.startswith("_")]
         raise InputError(f"{key}: {module_name} has no {name}. {did_you_mean(name, public)}")
     if not (isinstance(found, type) and issubclass(found, base)):
-        kind = f"{base.__module__.partition('.')[0]}'s {base.__name__}"
-        raise InputError(f"{key}: {reference} must be a subclass of {kind}.")
+        kind = f"a subclass of {base.__module__.partition('.')[0]}'s {base.__name__}"
+        raise InputError(f"{key}: {reference} must be {'a class' if base is object else kind}.")
+    return found
+
+
+def import_listed(
+    entries: Any, base: type[T], key: str, first_arguments: int = 0
+) -> list[tuple[type[T], dict[str, Any]]]:
+    """For a list of {class, kwargs}: each class with its keyword arguments, which it takes."""
+    if not isinstance(entries, list | tuple):
+        raise InputError(f"{key} must be a list: [{{class: module:Name}}].")
+    found = []
+    for number, entry in enumerate(entries):
+        place = f"{key}[{number}]"
+        kwargs = entry.get("kwargs") or {} if isinstance(entry, Mapping) else None
+        if not isinstance(kwargs, Mapping) or {*entry} - {"kwargs"} != {"class"}:
+            shape = "{class: module:Name, kwargs: {...}}"
+            raise InputError(f"{place} must be {shape}, not {entry!r}.")
+        listed = import_class(entry["class"], base, f"{place}.class")
+        is_plain = listed.__init__ is object.__init__
+        signature = inspect.signature((lambda self: None) if is_plain else listed.__init__)
+        try:
+            signature.bind("self", *[None] * first_arguments, **kwargs)
+        except TypeError as error:
+            takes = ", ".join(list(signature.parameters)[1 + first_arguments :]) or "no arguments"
+            raise InputError(f"{place}.kwargs: {error}. {listed.__name__} takes {takes}.") from None
+        found.append((listed, dict(kwargs)))
     return found
 
 

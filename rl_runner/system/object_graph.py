@@ -31,7 +31,7 @@ _TOO_MUCH = (_ for _ in ())  # stands for all that was not looked at, and cannot
 _ATOMS = frozenset({bool, int, float, complex, str, bytes, type(None), range, slice})
 _VALUES = (np.generic, np.dtype, Enum, bytearray)
 _WITHOUT_STATE = (
-    *(type, ModuleType, BuiltinFunctionType, np.ufunc, logging.Logger, io.TextIOBase),
+    *(ModuleType, np.ufunc, logging.Logger, io.TextIOBase),
     *(weakref.ref, type(threading.Lock()), type(threading.RLock())),
 )
 
@@ -72,6 +72,8 @@ def walk(attributes: Mapping[str, Any], skipped: Collection[Any] = ()) -> Iterat
         kind = type(value)
         if kind in _ATOMS or issubclass(kind, _VALUES):
             yield Held(attribute, path, value)
+        elif issubclass(kind, type | BuiltinFunctionType):
+            yield Held(attribute, path, value.__qualname__)
         elif len(seen) > _MOST_OBJECTS:
             yield Held(attribute, attribute, _TOO_MUCH, is_opaque=True)
             return
@@ -98,6 +100,7 @@ def fingerprint(held: Iterator[Held] | list[Held]) -> dict[str, int]:
         if not item.is_opaque:
             start = zlib.crc32(item.path.encode(errors="replace"), sums.get(item.attribute, 0))
             try:
+                start += _is_tensor(item.value) and item.value.requires_grad
                 sums[item.attribute] = zlib.crc32(_bytes_of(item.value), start)
             except Exception:  # saving must not fail: what cannot be read is unlike all else
                 sums[item.attribute] = secrets.randbits(32)
@@ -135,17 +138,19 @@ def _parts_of(value: Any) -> list[tuple[str, Any]] | None:
             for place, (key, item) in enumerate(dict.items(value))
         ]
     if isinstance(value, list | tuple | deque | set | frozenset | np.ndarray):
-        items = value.flat if isinstance(value, np.ndarray) else value
+        items: Any = value.flat if isinstance(value, np.ndarray) else value
+        if isinstance(value, set | frozenset):  # whose order differs between processes
+            items = sorted(value, key=repr)
         return [(f"[{index}]", item) for index, item in enumerate(items)]
     if isinstance(value, FunctionType):
         cells = zip(value.__code__.co_freevars, value.__closure__ or (), strict=True)
-        return [(f".{name}", cell) for name, cell in cells]
+        return [("", value.__qualname__), *((f".{name}", cell) for name, cell in cells)]
     if isinstance(value, CellType):
         with suppress(ValueError):
             return [("", value.cell_contents)]
         return []
     if isinstance(value, MethodType):
-        return [(".__self__", value.__self__)]
+        return [(".__self__", value.__self__), (".__func__", value.__func__)]
     if isinstance(value, partial):
         return [(".func", value.func), (".args", value.args), (".keywords", value.keywords)]
     attributes, slots = attributes_of(value), slots_of(value)

@@ -88,9 +88,11 @@ class SignalWatch:
             # Python writes each signal's number there at once, even if it runs no handler.
             before = signal.set_wakeup_fd(pipe, warn_on_full_buffer=False)
             self._tell(bytes(self.received))
+            _WATCHES_OF_RUNS.append(self)
             try:
                 yield
             finally:
+                _WATCHES_OF_RUNS.remove(self)
                 signal.set_wakeup_fd(before)
                 self._pipe = None
                 process.kill()
@@ -122,6 +124,32 @@ class SignalWatch:
         if self._pipe is not None:
             with suppress(OSError):
                 os.write(self._pipe, words)
+
+
+_WATCHES_OF_RUNS: list[SignalWatch] = []
+
+
+def _hold_signals(how: int) -> None:
+    if _WATCHES_OF_RUNS:
+        signal.pthread_sigmask(how, STOP_SIGNALS)
+
+
+def _leave_the_run() -> None:
+    """A process that an env forks is not the run: its signals are its own."""
+    for watch in _WATCHES_OF_RUNS:
+        signal.set_wakeup_fd(-1)
+        for number, handler in watch.previous.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+    _hold_signals(signal.SIG_UNBLOCK)
+    _WATCHES_OF_RUNS.clear()
+
+
+if os.name == "posix":
+    os.register_at_fork(
+        before=lambda: _hold_signals(signal.SIG_BLOCK),
+        after_in_parent=lambda: _hold_signals(signal.SIG_UNBLOCK),
+        after_in_child=_leave_the_run,
+    )
 
 
 def is_hangup(number: int) -> bool:

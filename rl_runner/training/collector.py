@@ -1,6 +1,7 @@
 """Steps the training envs. Nothing above it knows about resets."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -85,12 +86,14 @@ class Collector:
         self.global_step = state["global_step"]
         load_array_state(self.observations, state["observations"])
         games = [
-            (env | {name: env[name].numpy().copy() for name in _ARRAYS_OF_AN_ENV},)
-            for env in state["envs"]
+            (
+                env | {name: env[name].numpy().copy() for name in _ARRAYS_OF_AN_ENV},
+                partial(self.layout.is_stored_as, self.observations[n : n + 1].tobytes()),
+            )
+            for n, env in enumerate(state["envs"])
         ]
-        for index, (seen, changed) in enumerate(self.envs.call("replay", games)):
-            saved = self.observations[index : index + 1].tobytes()
-            self.astray[index] = seen is None or self.layout.stack([seen]).tobytes() != saved
+        for index, (is_astray, changed) in enumerate(self.envs.call("replay", games)):
+            self.astray[index] = is_astray
             if not self.astray[index]:
                 self.changed = sorted({*self.changed, *changed})
                 self.hidden = sorted({*self.hidden, *state["envs"][index]["hidden"]})

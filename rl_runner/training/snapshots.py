@@ -1,5 +1,6 @@
 """The part that every checkpoint has: enough to rebuild the policy without its env."""
 
+import secrets
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -10,7 +11,7 @@ from rl_runner.config.train_config import TrainConfig
 from rl_runner.errors import InputError, RunError
 from rl_runner.spaces import space_to_data
 from rl_runner.storage.upgrade import RETIRED_PARTS
-from rl_runner.system.object_graph import fingerprint, walk
+from rl_runner.system.object_graph import fingerprint, opened, walk
 
 
 def policy_snapshot(algorithm: Algorithm, config: TrainConfig, global_step: int) -> dict[str, Any]:
@@ -54,8 +55,11 @@ def algorithm_fingerprint(algorithm: Algorithm) -> dict[str, int]:
     algorithm.policy  # noqa: B018 (brings it up to date)
     attributes = {name: part for name, part in sorted(vars(algorithm).items()) if name != "backend"}
     # The layouts hold only the spaces, and caches of what follows from those.
-    skipped = [algorithm, algorithm.observation_layout, algorithm.action_layout]
-    return fingerprint(walk(attributes, skipped))
+    skipped: list[Any] = [algorithm, algorithm.observation_layout, algorithm.action_layout]
+    skipped += [algorithm.observation_space, algorithm.action_space]
+    held = [opened(item) for item in walk(attributes, skipped)]
+    unknown = {item.attribute: secrets.randbits(32) for item in held if item.is_opaque}
+    return fingerprint(held) | unknown
 
 
 def parts_added_since(checkpoint: dict[str, Any], algorithm: Algorithm) -> list[str]:

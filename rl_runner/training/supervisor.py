@@ -3,7 +3,6 @@
 import math
 import time
 from collections import deque
-from collections.abc import Sequence
 from contextlib import nullcontext
 from copy import deepcopy
 from statistics import fmean
@@ -19,7 +18,7 @@ from rl_runner.storage.checkpoints import write_checkpoint
 from rl_runner.storage.folder import RunFolder
 from rl_runner.storage.metrics import MetricWriter
 from rl_runner.system.signals import SignalWatch
-from rl_runner.training.callbacks import Callback, CollectResult, Hooks, Progress, TrainResult
+from rl_runner.training.callbacks import CollectResult, Hooks, Progress, TrainResult
 from rl_runner.training.evaluation import AbandonedError, describe_evaluation, evaluate
 from rl_runner.training.reporter import Reporter
 from rl_runner.training.snapshots import (
@@ -52,13 +51,13 @@ class Supervisor:
         trainer: Trainer,
         folder: RunFolder,
         writer: MetricWriter,
-        callbacks: Sequence[Callback],
+        hooks: Hooks,
         reporter: Reporter,
         watch: SignalWatch,
         backend: NativeBackend | None,
     ) -> None:
         self.trainer, self.folder, self.writer = trainer, folder, writer
-        self.hooks, self.reporter, self.signals = Hooks(callbacks), reporter, watch.received
+        self.hooks, self.reporter, self.signals = hooks, reporter, watch.received
         self.watch = watch
         self.config, self.algorithm = trainer.config, trainer.algorithm
         self.collector = trainer.collector
@@ -73,6 +72,7 @@ class Supervisor:
         self._collected_episodes: list[Episode] = []
         self._unseen_info = set(self.config.log_info)
         self.backend = backend
+        self._last_comparison_at = 0.95 * trainer.total_steps
         if backend is not None:
             backend.warn = self._on_native_change
 
@@ -115,6 +115,7 @@ class Supervisor:
         self._write_checkpoint("last", checkpoint)
         self.saved_at = self.folder.record["checkpoint_step"] = self.step
         self.folder.set_status("running", self.step, self.metrics)
+        self.writer.commit()
         self.watch.be_patient(False)
         now = time.monotonic()
         self._next_save = now + max(_SECONDS_BETWEEN_SAVES, _TRAINING_PER_SAVING * (now - started))
@@ -124,6 +125,7 @@ class Supervisor:
             "trainer": self.trainer.state_dict(),
             "global_generators": GlobalGenerators().state_dict(),
             "writer": self.writer.state_dict(),
+            "callbacks": self.hooks.state_dict(self.warn),
             "fingerprint": algorithm_fingerprint(self.algorithm),
             "native": self.backend.history() if self.backend else {"changes": 0, "obstacle": None},
             "run": {
@@ -135,6 +137,7 @@ class Supervisor:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Also puts metrics.jsonl and best.pt back as they were when `state` was saved."""
         self.trainer.load_state_dict(state["trainer"])
+        self.hooks.load_state_dict(state["callbacks"])
         GlobalGenerators().load_state_dict(state["global_generators"])
         if self.backend is not None:
             self.backend.changes = state["native"]["changes"]
@@ -163,6 +166,15 @@ class Supervisor:
         self.folder.log(f"warning: {text}")
         self.reporter.warn(text)
 
+    def end_tracking(self) -> None:
+        if (tracker := self.writer.tracker) is not None:
+            tracker.finish(self.folder.record["status"], is_in_a_hurry=bool(self.signals))
+            self._pass_on_news()
+
+    def _pass_on_news(self) -> None:
+        for is_warning, text in self.writer.tracker.news() if self.writer.tracker else ():
+            (self.warn if is_warning else self.note)(text)
+
     def _write_checkpoint(self, name: str, contents: dict[str, Any]) -> None:
         self.folder.write(lambda: write_checkpoint(self.folder.checkpoint(name), contents))
 
@@ -187,19 +199,21 @@ class Supervisor:
             for update in self.trainer.updates():
                 self.unlogged_losses.update(update.metrics)
                 if self.hooks.on_update_end:
+                    self.watch.be_patient(False)
                     self._call("on_update_end", update)
+                    self.watch.be_patient(True)
         self.watch.be_patient(False)
         for name, value in self.unlogged_losses.items():
-            if not math.isfinite(value.item()):
+            if not math.isfinite(number := _number(name, value)):
                 raise RunError(
-                    f"{name} is {value.item()}: training diverged. A lower algo.learning_rate, "
+                    f"{name} is {number}: training diverged. A lower algo.learning_rate, "
                     "or smaller rewards and observations, may help"
                 )
 
     def _record_episodes(self) -> None:
         episodes = self.collector.finished_episodes
         for episode in episodes:
-            self.writer.write(self.step, episode)
+            self._write_row(episode)
         self.recent_episodes.extend(episodes)
         if self.hooks.on_collect_end:
             self._collected_episodes += episodes
@@ -217,9 +231,13 @@ class Supervisor:
             self._evaluate()
         if crossings(config.checkpoint_interval, self.saved_at, step) or now >= self._next_save:
             self.save()
+        if step >= self._last_comparison_at and self.backend is not None:
+            self._last_comparison_at = math.inf
+            self.backend.compare_again()
         if now >= self._next_tick:
             self._next_tick = now + _SECONDS_BETWEEN_TICKS
             self.writer.flush()
+            self._pass_on_news()
             self._run_dir = self.folder.path
             returns = [episode["episode_return"] for episode in self.recent_episodes][-20:]
             self.reporter.progress(
@@ -231,7 +249,7 @@ class Supervisor:
             "total_gradient_steps": self.algorithm.gradient_steps,
             "steps_per_second": self._speed_since(self._last_row),
             **self.algorithm.scheduled_values(),
-            **{name: value.item() for name, value in self.unlogged_losses.items()},
+            **{name: _number(name, value) for name, value in self.unlogged_losses.items()},
         }
         if (rate := success_rate(self.recent_episodes)) is not None:
             row["success_rate"] = rate
@@ -260,8 +278,13 @@ class Supervisor:
         self._call("on_eval_end", dict(row))
 
     def _write(self, row: dict[str, float]) -> None:
-        self.writer.write(self.step, row)
         self.metrics |= {"global_step": self.step, **row}
+        self._write_row(row)
+
+    def _write_row(self, row: dict[str, float]) -> None:
+        self.writer.write(self.step, row)
+        if self.hooks.on_log:
+            self._call("on_log", {"global_step": self.step, **row})
 
     def _speed_since(self, mark: tuple[int, float]) -> float:
         return (self.step - mark[0]) / max(time.monotonic() - mark[1], 1e-9)
@@ -274,6 +297,16 @@ class Supervisor:
         if not (methods := getattr(self.hooks, hook)):
             return
         steps = (self.step, self.trainer.total_steps, self.algorithm.gradient_steps)
-        progress = Progress(*steps, self._run_dir, self._request_stop)
+        progress = Progress(*steps, self._run_dir, self._request_stop, self.config, self.algorithm)
         for method in methods:
             method(progress, *result)
+
+
+def _number(name: str, value: Any) -> float:
+    try:
+        return value.item() if hasattr(value, "item") else float(value)
+    except (RuntimeError, TypeError, ValueError):
+        found = f"of the shape {list(value.shape)}" if hasattr(value, "shape") else repr(value)
+        raise RunError(
+            f"the metric {name} is {found}, and must be one number, such as a mean"
+        ) from None

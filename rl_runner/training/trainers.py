@@ -51,6 +51,9 @@ class Trainer:
         """Run the updates that follow a stretch of collecting."""
         raise NotImplementedError
 
+    def inherit(self, buffer: dict[str, Any]) -> None:
+        """Take over what the buffer of another run had learned."""
+
     def restart_episodes(self, envs: np.ndarray) -> None:
         """Leave the masked envs' episodes as a time limit would, and start fresh ones."""
         self._truncate(envs)
@@ -60,14 +63,12 @@ class Trainer:
         raise NotImplementedError
 
     def state_dict(self) -> dict[str, Any]:
-        return {name: part.state_dict() for name, part in self._parts().items()}
+        return {n: getattr(self, n).state_dict() for n in ("algorithm", "buffer", "collector")}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        for name, part in self._parts().items():
-            part.load_state_dict(state[name])
-
-    def _parts(self) -> dict[str, Any]:
-        return {"algorithm": self.algorithm, "buffer": self.buffer, "collector": self.collector}
+        """All but the algorithm's, which `load_algorithm` loads before anything is written."""
+        self.buffer.load_state_dict(state["buffer"])
+        self.collector.load_state_dict(state["collector"])
 
     def _round_total_up_to(self, multiple: int) -> int:
         return -(-self.config.total_timesteps // multiple) * multiple
@@ -124,6 +125,10 @@ class OnPolicyTrainer(Trainer):
         self.algorithm.advance(now, (now - self.rollout_size) / self.total_steps)
         yield self.algorithm.update(self.buffer.finish(self._value(self.collector.observations)))
 
+    def inherit(self, buffer: dict[str, Any]) -> None:
+        if self.buffer.scaler is not None and buffer["scaler"]:
+            self.buffer.scaler.moments.load_state_dict(buffer["scaler"]["moments"])
+
     def _truncate(self, envs: np.ndarray) -> None:
         self.buffer.truncate(envs, self._value(self.collector.observations))
 
@@ -139,6 +144,7 @@ class OffPolicyTrainer(Trainer):
     ) -> None:
         super().__init__(algorithm, collector, config, frame_stack)
         self.settings = algorithm.settings
+        self.random_steps = self.settings.learning_starts if config.init_from is None else 0
         self.total_steps = self._round_total_up_to(config.num_envs)
         self.buffer = ReplayBuffer(
             algorithm.observation_layout,
@@ -172,7 +178,7 @@ class OffPolicyTrainer(Trainer):
         algorithm, collector = self.algorithm, self.collector
         before = collector.global_step
         observations = algorithm.observe(to_tensors(collector.observations, algorithm.device))
-        if before < self.settings.learning_starts:
+        if before < self.random_steps:
             generator = algorithm.acting_noise.generator
             random_actions = algorithm.action_layout.random(generator, collector.num_envs)
             actions = to_tensors(random_actions, algorithm.device)
@@ -205,7 +211,7 @@ class OffPolicyTrainer(Trainer):
 
 
 def _blank_observations(algorithm: Algorithm, count: int) -> Observations:
-    return to_tensors(algorithm.observation_layout.empty(count))
+    return to_tensors(algorithm.observation_layout.lowest(count))
 
 
 def _any_actions(algorithm: Algorithm, count: int) -> torch.Tensor:

@@ -82,6 +82,7 @@ def test_a_worker_outlives_a_stop_signal_and_an_envs_own_process_does_not():
     config = TrainConfig(algo="a2c", env_id="simulators:Client")
     envs = WorkerEnvs(recipe_for(scenario_for(config, "training")), 1, (), [0])
     try:
+        envs.open()
         envs.workers[0].send_signal(signal.SIGTERM)
         assert envs.call("reset", [(0,)])[0].shape == (4,)
     finally:

@@ -47,6 +47,18 @@ class GettingHarder(Walk):
         return self.observe(), {}
 
 
+class HandingOn(Walk):
+    """As MinAtar's sticky action does, its last place outlasts a reset."""
+
+    place = np.float64(0)
+
+    def reset(self, *, seed=None, options=None):
+        before = self.place
+        super().reset(seed=seed)
+        self.place += before / 2
+        return self.observe(), {}
+
+
 class WithSimulator(Walk):
     """Keeps something that Python can neither see into nor pickle."""
 

@@ -1,6 +1,8 @@
 """`exact: true` is never false, and where a resume may not be exact, run.json says why."""
 
+import itertools
 import json
+import re
 import warnings
 
 import pytest
@@ -9,6 +11,7 @@ import torch
 from rl_runner import algorithms, train
 from rl_runner.envs import tracking
 from rl_runner.experiment import exactness
+from rl_runner.system.object_graph import fingerprint, walk
 from rl_runner.system.signals import Stopped
 from tests.conftest import RunFiles
 from tests.experiment.interruptions import signal_at, train_through, train_until, walk_config
@@ -52,6 +55,11 @@ def test_a_generator_is_found_wherever_the_env_keeps_it():
 
 
 @pytest.mark.usefixtures("long_run")
+def test_a_number_that_an_episode_hands_on_to_the_next_comes_back():
+    assert list(claims([52, 70], env_id=f"{ENVS}:HandingOn")) == [("", True)] * 2
+
+
+@pytest.mark.usefixtures("long_run")
 @pytest.mark.parametrize(
     ("fields", "cause"),
     [
@@ -61,7 +69,7 @@ def test_a_generator_is_found_wherever_the_env_keeps_it():
         (
             {
                 "env_kwargs": {
-                    "wrappers": {"custom": [{"class": "gymnasium.wrappers:NormalizeReward"}]}
+                    "wrappers": {"custom": [{"class": "gymnasium.wrappers:NormalizeObservation"}]}
                 }
             },
             "1 of 1 envs did not play",
@@ -97,7 +105,50 @@ def test_state_that_an_algorithm_keeps_in_a_private_attribute_shows(register):
 
     register(Secretive)
     ((doubts, _),) = claims([52], "mine")
-    assert "algorithm's _updates is not as it was" in doubts
+    assert "algorithm's _updates may not be as it was" in doubts
+
+
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("(network|optimizer)", lambda a: next(a.network.parameters()).requires_grad_(False)),
+        ("penalty", lambda a: setattr(a, "penalty", torch.cos)),
+        ("rates", lambda a: next(a.rates)),
+    ],
+)
+def test_a_switch_that_an_algorithm_threw_once_shows(register, name, change):
+    class Switching(algorithms.DQN):
+        def build(self):
+            self.is_late, self.penalty, self.rates = False, torch.sin, itertools.cycle([1, 2])
+            return super().build()
+
+        def advance(self, env_steps, progress):
+            super().advance(env_steps, progress)
+            if env_steps > 20 and not self.is_late:
+                self.is_late = True
+                change(self)
+
+    register(Switching)
+    ((doubts, _),) = claims([52], "mine")
+    assert re.search(f"algorithm's .*{name}.* may not be as it was", doubts)
+
+
+def test_a_dict_that_other_code_holds_too_is_restored_in_place():
+    algorithm = algorithms.DQN(Walk.observation_space, Walk().action_space)
+    algorithm.shared = shared = {"weights": (inner := [1])}
+    state = algorithm.state_dict()
+    inner.append(2)
+    algorithm.load_state_dict(state)
+    assert (algorithm.shared is shared, shared["weights"] is inner, inner) == (True, True, [1])
+
+
+def test_a_set_is_the_same_in_whatever_order_it_lies():
+    one, other = set(), set()
+    members = [(number,) for number in range(50)]
+    one.update(members), other.update([*reversed(members), *range(999)])
+    other -= set(range(999))
+    assert list(one) != list(other)
+    assert fingerprint(walk({"a": one})) == fingerprint(walk({"a": other}))
 
 
 @pytest.mark.parametrize(("section", "name"), [("versions", "torch"), ("machine", "cpu")])

@@ -1,10 +1,12 @@
 """Signals: save, say how to go on, and exit with 128+N."""
 
+import multiprocessing
 import os
 import shlex
 import signal
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -47,6 +49,21 @@ def test_under_nohup_a_hangup_changes_nothing(cli, experiment, straight):
             assert outcome_of(cli(experiment).run) == straight
     finally:
         signal.signal(signal.SIGHUP, before)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_process_that_an_env_forks_can_be_terminated_and_the_run_goes_on(
+    cli, experiment, straight
+):
+    def restart_a_simulator():
+        child.start()
+        child.terminate()
+        child.join(60)
+
+    child = multiprocessing.get_context("fork").Process(target=time.sleep, args=(100,), daemon=True)
+    with at_step(44, restart_a_simulator):
+        assert outcome_of(cli(experiment).run) == straight
+    assert child.exitcode == -signal.SIGTERM
 
 
 def test_the_printed_command_resumes_the_run(cli, experiment, straight):

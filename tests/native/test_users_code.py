@@ -1,8 +1,12 @@
 """Whatever a user's algorithm, network or callback does, a native run ends as an eager one."""
 
+import os
 import sys
 import warnings
+import weakref
+from collections import ChainMap
 from copy import deepcopy
+from threading import Event
 from types import SimpleNamespace
 
 import numpy as np
@@ -16,6 +20,7 @@ from rl_runner import Callback, TrainConfig, algorithms, train
 from rl_runner.algorithms.optimizers import Adam
 from rl_runner.api import Agent
 from rl_runner.experiment import compilation
+from tests import tiny_envs
 from tests.conftest import RunFiles
 from tests.experiment.interruptions import outcome_of, train_through, train_until
 
@@ -27,6 +32,7 @@ CALLS = []
 
 @pytest.fixture(autouse=True)
 def compiling_always_pays(monkeypatch):
+    monkeypatch.setenv("WEIGHT", "1")
     monkeypatch.setattr(compilation, "_COMPILING_COSTS", 0)
 
 
@@ -55,6 +61,8 @@ def trained(choice, change=None, **fields):
         warnings.simplefilter("always")
         patch.setattr(sys.modules[__name__], "GLOBAL_WEIGHT", 1.0)
         patch.setattr(Weighted, "of_class", 1.0)
+        patch.setattr(tiny_envs, "SOLVED", 1.0)
+        patch.setenv("WEIGHT", "1")
         agent.learn(callbacks)
     weights = parameters_to_vector(agent.algorithm.policy.parameters()).detach()
     return weights, " ".join(str(each.message) for each in caught), native[0]
@@ -62,6 +70,12 @@ def trained(choice, change=None, **fields):
 
 def scaled(value):
     return value * GLOBAL_WEIGHT
+
+
+def through(reference, proxy):
+    from tests.tiny_envs import SOLVED
+
+    return reference().behind_ref * proxy.behind_proxy * SOLVED
 
 
 class Weighted(algorithms.DQN):
@@ -72,6 +86,8 @@ class Weighted(algorithms.DQN):
     def build(self):
         self.w, self.tensor, self.array = 1.0, self.scalar(1.0), np.ones(2)
         self.table, self.options, self.w_3 = {"a": [1.0]}, SimpleNamespace(w=1.0), 1.0
+        self._chain, self._event, self._weak = ChainMap({}, {"w": 1.0}), Event(), weakref.ref(self)
+        self._proxy, self.behind_ref, self.behind_proxy = weakref.proxy(self), 1.0, 1.0
         held = 1.0
 
         def hold(value):
@@ -85,7 +101,10 @@ class Weighted(algorithms.DQN):
         metrics = super().compute_loss(batch, noise)
         weight = self.w * self.tensor * float(self.array[1]) * self.table["a"][0] * self.options.w
         weight = scaled(weight * self.of_class * self.held() * getattr(self, f"w_{1 + 2}"))
-        weight = weight * getattr(self, "late", 1.0)
+        weight = (
+            weight * getattr(self, "late", 1.0) * self._chain["w"] * (1 - 6 * self._event.is_set())
+        )
+        weight = weight * float(os.getenv("WEIGHT")) * through(self._weak, self._proxy)
         penalty = self.network(batch.observations).mean()
         return metrics | {"loss": metrics["loss"] + weight * penalty}
 
@@ -116,6 +135,12 @@ CHANGES = {
     "self.options.w": lambda a: setattr(a.options, "w", -5.0),
     "self.w_3": lambda a: setattr(a, "w_3", -5.0),
     "self.late": lambda a: setattr(a, "late", -5.0),
+    "self._chain.maps": lambda a: a._chain.update(w=-5.0),
+    "self._event": lambda a: a._event.set(),
+    "os.environ": lambda a: os.environ.update(WEIGHT="-5"),
+    "self.behind_ref": lambda a: setattr(a, "behind_ref", -5.0),
+    "self.behind_proxy": lambda a: setattr(a, "behind_proxy", -5.0),
+    "tiny_envs.SOLVED": lambda a: setattr(tiny_envs, "SOLVED", -5.0),
     "held": lambda a: a.hold(-5.0),
     "Weighted.of_class": lambda a: setattr(Weighted, "of_class", -5.0),
     "GLOBAL_WEIGHT": lambda a: globals().update(GLOBAL_WEIGHT=-5.0),
@@ -140,7 +165,12 @@ def test_one_change_late_in_a_run_is_traced_again(register, cause):
 
 
 @pytest.mark.parametrize(
-    "change", [lambda a: a.network.share_memory(), lambda a: setattr(a, "w", float("1")), deepcopy]
+    "change",
+    [
+        lambda a: a.network.share_memory(),
+        lambda a: setattr(a, "w", float("1")),
+        lambda a: deepcopy(a.policy),
+    ],
 )
 def test_what_changes_no_number_changes_no_number(register, change):
     register(Weighted)
@@ -183,6 +213,33 @@ def test_a_run_that_gave_way_to_eager_resumes_exactly_and_one_that_will_says_so(
         exact[stop] = run.record["exact"]
     assert exact == {20: False, 32: False, 50: True}
     assert outcome_of(run) == outcome_of(straight)
+
+
+def test_what_a_kernel_does_not_read_may_change_freely(register):
+    class Logging(algorithms.DQN):
+        def compute_loss(self, batch, noise):
+            metrics = super().compute_loss(batch, noise)
+            return metrics | {"loss": metrics["loss"] * getattr(self.settings, "scale", 1.0)}
+
+        def update(self, batch):
+            result = super().update(batch)
+            self.loss = float(result.metrics["loss"])
+            return result
+
+    register(Logging)
+    assert trained(True)[1:] == ("", True)
+
+
+def test_a_change_that_no_guard_sees_is_reported_before_the_run_ends(register, workdir):
+    class Reading(algorithms.DQN):
+        def compute_loss(self, batch, noise):
+            metrics = super().compute_loss(batch, noise)
+            return metrics | {"loss": metrics["loss"] * os.stat("weight").st_size}
+
+    register(Reading)
+    (workdir / "weight").write_text("1")
+    _, said, _ = trained(True, lambda algorithm: (workdir / "weight").write_text("123"))
+    assert "calls may have used a value that had changed" in said
 
 
 def test_a_rehearsal_leaves_no_trace_in_the_users_module(register):

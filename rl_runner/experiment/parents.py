@@ -1,0 +1,142 @@
+"""`init_from`: the trained weights that a new run starts from."""
+
+from collections.abc import Iterator, Mapping
+from copy import deepcopy
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor, nn
+
+from rl_runner.algorithms.base import Algorithm
+from rl_runner.config.keys import differences
+from rl_runner.config.train_config import TrainConfig
+from rl_runner.errors import InputError
+from rl_runner.experiment.probing import Probe, shapes_of
+from rl_runner.storage.checkpoints import find_checkpoint, read_checkpoint
+from rl_runner.storage.folder import RunFolder, user_path
+
+_SHAPING = ("hidden_sizes", "critic_hidden_sizes", "n_critics", "layer_norm", "encoder", "dueling")
+
+
+@dataclass(frozen=True)
+class Parent:
+    path: Path
+    global_step: int
+    env: Probe
+    settings: dict[str, Any]
+    policy: dict[str, Tensor]
+    parts: dict[str, Any]
+    """The algorithm's saved attributes. best.pt has none."""
+    buffer: dict[str, Any]
+    """What its buffer had learned, which is the scale of rewards."""
+
+    def record(self) -> dict[str, Any]:
+        return {"checkpoint": str(self.path), "global_step": self.global_step}
+
+    def pass_on(self, algorithm: Algorithm, env: Probe) -> None:
+        """Networks and learned tensors. Optimisers, counters and schedules start afresh."""
+        self._require_same_meaning(algorithm, env)
+        policy, acting = algorithm.policy, algorithm.policy.network
+        parts = dict(_learning_parts(algorithm, self.parts))
+        twins = [part for part, _ in parts.values() if _is_copy_of(part, acting)]
+        self._load("policy", policy, self.policy, algorithm)
+        for twin in twins:  # a target network, for which the checkpoint may have nothing
+            twin.load_state_dict(acting.state_dict())
+        for name, (part, saved) in parts.items():
+            if saved is not None and part is not acting:
+                self._load(name, part, saved, algorithm)
+
+    def _require_same_meaning(self, algorithm: Algorithm, env: Probe) -> None:
+        for name, theirs, ours in (
+            ("observation", self.env.observations.space, env.observations.space),
+            ("action", self.env.actions.space, env.actions.space),
+        ):
+            if shapes_of(theirs) != shapes_of(ours):
+                raise InputError(
+                    f"init_from: {self.path} was trained with the {name} space {theirs}, and this "
+                    f"env has {ours}. Their bounds may differ, but not their shapes."
+                )
+        if changes := self._changes(algorithm, algorithm.settings.meaning_of_weights):
+            raise InputError(
+                f"init_from: the weights in {self.path} would mean something else under {changes}. "
+                "Use the values that they were trained with."
+            )
+
+    def _load(self, name: str, part: Any, saved: Any, algorithm: Algorithm) -> None:
+        built = part.state_dict() if isinstance(part, nn.Module) else {"": part.detach()}
+        saved = saved if isinstance(saved, Mapping) else {"": saved}
+        for key in {**built, **saved}:
+            theirs, ours = (_describe(side.get(key)) for side in (saved, built))
+            if theirs != ours:
+                changes = self._changes(algorithm, _SHAPING)
+                raise InputError(
+                    f"init_from: {f'{name}.{key}'.rstrip('.')} is {theirs} in {self.path}, and "
+                    f"{ours} in this run.{f' The two differ in {changes}.' * bool(changes)}"
+                    + " Its best.pt holds only the policy."
+                    * (name != "policy")
+                )
+        if isinstance(part, nn.Module):
+            part.load_state_dict(saved)
+        else:
+            built[""].copy_(saved[""])
+
+    def _changes(self, algorithm: Algorithm, names: tuple[str, ...]) -> str:
+        own = algorithm.settings.to_mapping()
+        shared = [name for name in names if name in own and name in self.settings]
+        changes = differences({n: self.settings[n] for n in shared}, {n: own[n] for n in shared})
+        return ", ".join(f"algo.{name} ({change})" for name, change in changes.items())
+
+
+def read_parent(config: TrainConfig) -> Parent | None:
+    """None also for a run that has a checkpoint of its own: its parent may be gone by then."""
+    if config.init_from is None or (
+        config.run_dir and RunFolder(config.run_dir).checkpoint("last").exists()
+    ):
+        return None
+    path = user_path(config.init_from).absolute()
+    if not path.exists():
+        raise InputError(f"init_from: there is no run folder or checkpoint {config.init_from}.")
+    path = find_checkpoint(path) if path.is_dir() else path
+    checkpoint = read_checkpoint(path)
+    trainer = checkpoint.get("trainer", {"algorithm": {}, "buffer": {}})
+    # Copies, so that nothing keeps the file with its replay buffer mapped.
+    state = deepcopy(
+        (checkpoint["policy"], trainer["algorithm"], {"scaler": trainer["buffer"].get("scaler")})
+    )
+    env, settings = Probe.from_checkpoint(checkpoint), checkpoint["config"]["algo"]
+    return Parent(path, checkpoint["global_step"], env, settings, *state)
+
+
+def _learning_parts(holder: Any, saved: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each module and learned tensor by its name, with what was saved under that name."""
+    if isinstance(holder, Algorithm):
+        holder = {name: part for name, part in vars(holder).items() if not name.startswith("_")}
+    saved = dict(enumerate(saved)) if isinstance(saved, list) else saved
+    for key, part in holder.items() if isinstance(holder, dict) else enumerate(holder):
+        state = saved.get(key) if isinstance(saved, Mapping) else None
+        if isinstance(part, nn.Module) or (isinstance(part, Tensor) and part.requires_grad):
+            yield f"{prefix}{key}", (part, state)
+        elif isinstance(part, dict | list | tuple):
+            yield from _learning_parts(part, state, f"{prefix}{key}.")
+
+
+def count_parameters(algorithm: Algorithm) -> int:
+    parts = [algorithm.policy, *(part for _, (part, _) in _learning_parts(algorithm, None))]
+    tensors = {
+        id(p): p
+        for part in parts
+        for p in (part.parameters() if isinstance(part, nn.Module) else [part])
+    }
+    return sum(tensor.numel() for tensor in tensors.values() if tensor.requires_grad)
+
+
+def _is_copy_of(part: Any, network: nn.Module) -> bool:
+    if type(part) is not type(network) or part is network:
+        return False
+    one, other = part.state_dict(), network.state_dict()
+    return one.keys() == other.keys() and all(one[key].equal(other[key]) for key in one)
+
+
+def _describe(tensor: Any) -> str:
+    return f"of the shape {list(tensor.shape)}" if isinstance(tensor, Tensor) else "absent"

@@ -1,0 +1,73 @@
+"""The user's own files that a run uses: a copy of each in the run's folder, and its checksum."""
+
+import hashlib
+import re
+import sys
+import sysconfig
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+from types import FunctionType, ModuleType
+from typing import Any
+
+_REFERENCE = re.compile(r"([\w.]+):[\w./-]+")
+_NOT_THE_USERS = (Path(__file__).parents[1], Path(sysconfig.get_path("stdlib")))
+
+
+def user_files(keys: Mapping[str, Any], *classes: type) -> dict[str, Path]:
+    """Of the modules that a config names or that hold `classes`, and those that they import from.
+
+    They are by their path under code/. Installed packages are left out.
+    """
+    pending, found = [*_named_modules(keys), *(each.__module__ for each in classes)], {}
+    while pending:
+        module = sys.modules.get(name := pending.pop())
+        file = Path(str(getattr(module, "__file__", None)))
+        place = name.replace(".", "/") + ("/__init__.py" if file.name == "__init__.py" else ".py")
+        if place not in found and _is_users(file):
+            found[place] = file
+            for value in list(vars(module).values()):
+                if isinstance(value, ModuleType | type | FunctionType):
+                    pending.append(
+                        value.__name__ if isinstance(value, ModuleType) else str(value.__module__)
+                    )
+            pending.append(name.rpartition(".")[0])
+    return dict(sorted(found.items()))
+
+
+def keep_copies(files: Mapping[str, Path], run: Path) -> dict[str, str]:
+    """Into code/, or if that holds another version, into code-2/ and so on. Gives checksums."""
+    contents = {}
+    for place, file in files.items():
+        with suppress(OSError):  # it was deleted after its import
+            contents[place] = file.read_bytes()
+    for number in count(1):
+        folder = run / ("code" if number == 1 else f"code-{number}")
+        if all(
+            not (folder / p).exists() or (folder / p).read_bytes() == text
+            for p, text in contents.items()
+        ):
+            break
+    for place, text in contents.items():
+        (folder / place).parent.mkdir(parents=True, exist_ok=True)
+        if not (folder / place).exists():
+            (folder / place).write_bytes(text)
+    return {place: hashlib.sha256(text).hexdigest() for place, text in contents.items()}
+
+
+def _named_modules(value: Any) -> Iterator[str]:
+    if isinstance(value, str) and (match := _REFERENCE.fullmatch(value)):
+        yield match[1]
+    elif isinstance(value, Mapping | list):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _named_modules(item)
+
+
+def _is_users(file: Path) -> bool:
+    is_installed = not {"site-packages", "dist-packages"}.isdisjoint(file.parts)
+    return (
+        file.suffix == ".py"
+        and not is_installed
+        and not any(map(file.is_relative_to, _NOT_THE_USERS))
+    )

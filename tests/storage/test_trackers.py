@@ -1,0 +1,170 @@
+"""What each tracker reads back equals metrics.jsonl. Nothing here leaves this machine."""
+
+import json
+import shutil
+import socket
+import struct
+from pathlib import Path
+
+import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tensorboard.plugins.hparams import metadata
+
+from rl_runner.storage import tracker
+from rl_runner.storage.forwarding import Forwarder
+from rl_runner.storage.tracker_clients import CLIENTS, _merged
+from tests.conftest import RunFiles
+from tests.experiment.interruptions import (
+    at_step,
+    outcome_of,
+    train_through,
+    train_until,
+    walk_config,
+)
+
+
+@pytest.fixture(autouse=True)
+def local_trackers(workdir, monkeypatch):
+    variables = {
+        "HOME": workdir,
+        "WANDB_MODE": "offline",
+        "WANDB_ERROR_REPORTING": "false",
+        "MLFLOW_DISABLE_TELEMETRY": "true",
+        "MLFLOW_TRACKING_URI": f"sqlite:///{workdir}/tracked.db",
+    }
+    for name, value in variables.items():
+        monkeypatch.setenv(name, str(value))
+    monkeypatch.delenv("WANDB_API_KEY", raising=False)
+
+
+def entries_of(rows):
+    return sorted(
+        (r["global_step"], n, v) for r in rows for n, v in r.items() if n != "global_step"
+    )
+
+
+def in_mlflow():
+    """For each tracked run: its entries, its seed and its group."""
+    client = pytest.importorskip("mlflow").MlflowClient()
+    return [
+        (
+            sorted(
+                (m.step, m.key, m.value)
+                for n in run.data.metrics
+                for m in client.get_metric_history(run.info.run_id, n)
+            ),
+            int(run.data.params["seed"]),
+            run.data.tags.get("sweep"),
+        )
+        for run in client.search_runs(["0"])
+    ]
+
+
+def records_in(file):
+    """W&B's log is LevelDB's: blocks of 32 KB, with records that may span them."""
+    from wandb.proto.wandb_internal_pb2 import Record
+
+    data, place, parts = file.read_bytes(), 7, b""
+    while (place := place + (-place % 32768 if -place % 32768 < 7 else 0)) + 7 <= len(data):
+        _, size, kind = struct.unpack_from("<IHB", data, place)
+        parts, place = parts + data[place + 7 : place + 7 + size], place + 7 + size
+        if kind in (1, 4):
+            yield Record.FromString(parts)
+            parts = b""
+
+
+def in_wandb():
+    runs = {}
+    for file in sorted(Path("wandb").glob("offline-run-*/*.wandb")):
+        records = list(records_in(file))
+        start = next(record.run for record in records if record.HasField("run"))
+        seed = next(int(item.value_json) for item in start.config.update if item.key == "seed")
+        rows, *_ = runs.setdefault(start.run_id, ([], seed, start.run_group or None))
+        for history in (record.history for record in records if record.HasField("history")):
+            rows.append({i.key or i.nested_key[0]: json.loads(i.value_json) for i in history.item})
+    for rows, *_ in runs.values():
+        steps = [row["_step"] for row in rows]
+        assert steps == sorted(set(steps))
+        assert all(0 <= row["_step"] - row["global_step"] < 4 for row in rows)
+    return [
+        ([e for e in entries_of(rows) if e[1][0] != "_"], *rest) for rows, *rest in runs.values()
+    ]
+
+
+READERS = {"wandb": in_wandb, "mlflow": in_mlflow}
+
+
+@pytest.mark.parametrize("logger", ["wandb", pytest.param("mlflow", marks=pytest.mark.slow)])
+def test_it_has_every_row_once_across_a_resume_that_takes_rows_back(logger):
+    config = walk_config("dqn", "run", logger=logger, seed=3)
+    train_until(config, 52)
+    with open("run/metrics.jsonl", "a") as file:  # as a run that was then killed leaves it
+        file.write('{"global_step": 56, "episode_return": 1e9}\n')
+    run = train_through(config)
+    assert READERS[logger]() == [(entries_of(run.rows()), 3, None)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("logger", READERS)
+def test_a_sweeps_runs_are_grouped(cli, logger):
+    results = cli.small(f"-m algo=dqn env=cartpole seed=1,2 logger={logger} run_dir=study").results
+    runs = [RunFiles(result["run_dir"]) for result in results]
+    assert sorted(READERS[logger]()) == sorted(
+        (entries_of(r.rows()), r.config["seed"], "study") for r in runs
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("logger", READERS)
+def test_a_tracker_that_is_down_costs_no_training_and_catches_up_later(cli, monkeypatch, logger):
+    with socket.socket() as deaf, monkeypatch.context() as patch:
+        deaf.bind(("127.0.0.1", 0))
+        for name in ("WANDB_BASE_URL", "MLFLOW_TRACKING_URI"):
+            patch.setenv(name, f"http://127.0.0.1:{deaf.getsockname()[1]}")
+        patch.delenv("WANDB_MODE")
+        patch.setattr(tracker, "SECONDS_TO_FINISH", 15)
+        with pytest.warns(UserWarning, match=f"{logger} (lacks some rows|cannot be logged to)"):
+            run = train_through(walk_config("dqn", "run", logger=logger))
+    assert outcome_of(run) == outcome_of(train_through(walk_config("dqn", "plain")))
+    assert cli("resume run_dir=run").status == cli("resume run_dir=run").status == 0
+    assert READERS[logger]() == [(entries_of(run.rows()), 0, None)]
+
+
+def test_only_rows_behind_a_checkpoint_are_sent_and_a_failed_batch_is_sent_again(
+    workdir, monkeypatch
+):
+    class Flaky(list):
+        address, failures = "nowhere", 1
+
+        def send(self, rows):
+            self.failures -= 1
+            forwarder.is_over = True
+            forwarder.has_news.set()
+            if self.failures == 0:
+                raise ConnectionError("no route")
+            self.extend(rows)
+
+        def finish(self, status):
+            self.append(status)
+
+    with at_step(60, lambda: shutil.copytree("run", "killed")):
+        run = train_through(walk_config("dqn", "run", checkpoint_interval=40))
+    monkeypatch.setitem(CLIENTS, "wandb", lambda *given: client)
+    client, said, forwarder = Flaky(), [], Forwarder("wandb", "run", None, {})
+    forwarder.size = RunFiles("killed").checkpoint()["writer"]["rows"]
+    assert forwarder.serve(lambda *news: said.append(news))
+    assert client == [*(row for row in run.rows() if row["global_step"] <= 40), "failed"]
+    assert [text[-8:] for is_warning, text in said if is_warning] == ["no route"]
+
+
+def test_rows_of_one_step_join_unless_they_share_a_metric():
+    rows = [{"global_step": s, name: 1} for s, name in zip((4, 4, 4, 8), "aabb", strict=True)]
+    assert [list(row)[1:] for row in _merged(rows)] == [["a", "b"], ["a"], ["b"]]
+
+
+def test_tensorboard_gets_the_hyperparameters():
+    train_through(walk_config("dqn", "run"))
+    contents = EventAccumulator("run/tensorboard").Reload().PluginTagToContent("hparams")
+    found = metadata.parse_session_start_info_plugin_data(contents[metadata.SESSION_START_INFO_TAG])
+    assert found.hparams["algo.learning_rate"].number_value == 1e-2
+    assert found.hparams["algo.hidden_sizes"].string_value == "[8]"
