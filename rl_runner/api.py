@@ -9,6 +9,7 @@ from rl_runner.algorithms.base import Algorithm
 from rl_runner.config.train_config import TrainConfig
 from rl_runner.core.devices import torch_threads
 from rl_runner.core.randomness import Stream
+from rl_runner.envs.factory import GivenEnv, GivenEnvs
 from rl_runner.errors import InputError
 from rl_runner.experiment.launch import finished_result, launch
 from rl_runner.experiment.planning import Plan, make_plan, plan_from_checkpoint
@@ -33,9 +34,13 @@ class Agent:
     _run_dir: Path | None = None
     _is_only_a_policy = False
 
-    def __init__(self, config: TrainConfig) -> None:
+    def __init__(
+        self, config: TrainConfig, *, env: GivenEnv = None, eval_env: GivenEnv = None
+    ) -> None:
+        """Either env is a function that makes one, or an instance. It takes the place of the id."""
         self._require_own_algorithm(config.algo)
-        plan = make_plan(config_to_repeat(config))
+        given = GivenEnvs(env, eval_env)
+        plan = make_plan(config_to_repeat(given.named_in(config)), given=given)
         self._adopt(plan, plan.build_algorithm())
 
     @property
@@ -55,7 +60,9 @@ class Agent:
         plan, algorithm = self._plan, self.algorithm
         if (folder := self._folder_of_its_run()) is not None:
             budget = {} if total_timesteps is None else {"total_timesteps": total_timesteps}
-            plan = make_plan(config_to_resume(folder, {"device": self.config.device, **budget}))
+            plan = make_plan(
+                config_to_resume(folder, {"device": self.config.device, **budget}), given=plan.given
+            )
             algorithm = plan.build_algorithm()
         elif total_timesteps is not None:
             raise InputError("total_timesteps extends a run. A new run takes it from its config.")
@@ -69,13 +76,17 @@ class Agent:
         self._global_step, self._run_dir = int(result.metrics["global_step"]), result.run_dir
         return result
 
-    def evaluate(self, num_episodes: int | None = None) -> dict[str, float]:
-        """The `eval_*` metrics, on the run's evaluation env and seeds."""
+    def evaluate(
+        self, num_episodes: int | None = None, *, env: GivenEnv = None
+    ) -> dict[str, float]:
+        """The `eval_*` metrics, on the run's evaluation seeds, and its evaluation env or `env`."""
         config = self.config
         if num_episodes is not None:
             config = replace(config, eval_episodes=num_episodes)
-        require_evaluation_fits(config, self._plan.env)
-        return evaluate(self.algorithm, config)
+        plan = self._plan if env is None else replace(self._plan, given=GivenEnvs(None, env))
+        recipe = plan.recipe("evaluation")
+        require_evaluation_fits(recipe, plan.env)
+        return evaluate(self.algorithm, config, recipe.opened, most_envs=recipe.most_at_once)
 
     def predict(self, observation: Any, deterministic: bool = True) -> Any:
         """The env's action for the env's observation, or a batch of them for a batch."""
@@ -93,12 +104,20 @@ class Agent:
         return path
 
     @classmethod
-    def load(cls: type[A], path: str | Path, device: str = "cpu") -> A:
+    def load(
+        cls: type[A],
+        path: str | Path,
+        device: str = "cpu",
+        *,
+        env: GivenEnv = None,
+        eval_env: GivenEnv = None,
+    ) -> A:
         """The agent in a checkpoint, or in a run folder's last checkpoint."""
         path = user_path(path).absolute()
         file = find_checkpoint(path) if path.is_dir() else find_checkpoint(None, str(path))
         checkpoint = read_checkpoint(file)
         plan = plan_from_checkpoint(checkpoint, config_of(checkpoint, device=device))
+        plan = replace(plan, given=GivenEnvs(env, eval_env))
         cls._require_own_algorithm(plan.config.algo)
         agent_class: Any = _managed_class(plan.config.algo) if cls is Agent else cls
         agent = agent_class.__new__(agent_class)
@@ -187,43 +206,67 @@ def _managed_class(algo: str) -> type[Agent]:
     return next((managed for managed in Agent.__subclasses__() if managed._algo == algo), Agent)
 
 
-def load(path: str | Path, device: str = "cpu") -> Agent:
+def load(
+    path: str | Path, device: str = "cpu", *, env: GivenEnv = None, eval_env: GivenEnv = None
+) -> Agent:
     """The agent in a run folder or a checkpoint, whatever its algorithm."""
-    return Agent.load(path, device)
+    return Agent.load(path, device, env=env, eval_env=eval_env)
 
 
-def train(config: TrainConfig, callbacks: Sequence[Callback] = ()) -> TrainResult:
+def train(
+    config: TrainConfig,
+    callbacks: Sequence[Callback] = (),
+    *,
+    env: GivenEnv = None,
+    eval_env: GivenEnv = None,
+) -> TrainResult:
     """Train whichever algorithm the config names."""
-    return Agent(config).learn(callbacks)
+    return Agent(config, env=env, eval_env=eval_env).learn(callbacks)
 
 
-def train_ppo(config: TrainConfig, callbacks: Sequence[Callback] = ()) -> TrainResult:
-    return PPO(config).learn(callbacks)
+def train_ppo(
+    config: TrainConfig, callbacks: Sequence[Callback] = (), **envs: GivenEnv
+) -> TrainResult:
+    return PPO(config, **envs).learn(callbacks)
 
 
-def train_a2c(config: TrainConfig, callbacks: Sequence[Callback] = ()) -> TrainResult:
-    return A2C(config).learn(callbacks)
+def train_a2c(
+    config: TrainConfig, callbacks: Sequence[Callback] = (), **envs: GivenEnv
+) -> TrainResult:
+    return A2C(config, **envs).learn(callbacks)
 
 
-def train_dqn(config: TrainConfig, callbacks: Sequence[Callback] = ()) -> TrainResult:
-    return DQN(config).learn(callbacks)
+def train_dqn(
+    config: TrainConfig, callbacks: Sequence[Callback] = (), **envs: GivenEnv
+) -> TrainResult:
+    return DQN(config, **envs).learn(callbacks)
 
 
-def train_noisy_dqn(config: TrainConfig, callbacks: Sequence[Callback] = ()) -> TrainResult:
-    return NoisyDQN(config).learn(callbacks)
+def train_noisy_dqn(
+    config: TrainConfig, callbacks: Sequence[Callback] = (), **envs: GivenEnv
+) -> TrainResult:
+    return NoisyDQN(config, **envs).learn(callbacks)
 
 
-def train_rainbow(config: TrainConfig, callbacks: Sequence[Callback] = ()) -> TrainResult:
-    return Rainbow(config).learn(callbacks)
+def train_rainbow(
+    config: TrainConfig, callbacks: Sequence[Callback] = (), **envs: GivenEnv
+) -> TrainResult:
+    return Rainbow(config, **envs).learn(callbacks)
 
 
-def train_sac(config: TrainConfig, callbacks: Sequence[Callback] = ()) -> TrainResult:
-    return SAC(config).learn(callbacks)
+def train_sac(
+    config: TrainConfig, callbacks: Sequence[Callback] = (), **envs: GivenEnv
+) -> TrainResult:
+    return SAC(config, **envs).learn(callbacks)
 
 
-def train_td3(config: TrainConfig, callbacks: Sequence[Callback] = ()) -> TrainResult:
-    return TD3(config).learn(callbacks)
+def train_td3(
+    config: TrainConfig, callbacks: Sequence[Callback] = (), **envs: GivenEnv
+) -> TrainResult:
+    return TD3(config, **envs).learn(callbacks)
 
 
-def train_ddpg(config: TrainConfig, callbacks: Sequence[Callback] = ()) -> TrainResult:
-    return DDPG(config).learn(callbacks)
+def train_ddpg(
+    config: TrainConfig, callbacks: Sequence[Callback] = (), **envs: GivenEnv
+) -> TrainResult:
+    return DDPG(config, **envs).learn(callbacks)

@@ -34,7 +34,10 @@ def evaluate_checkpoint(request: Request) -> None:
     say(f"Evaluating {path} ({plan.config.algo}, step {checkpoint['global_step']:,})")
     stem = f"{slug(path.stem)}-{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
     studio = Studio(plan.config, (run_dir or path.parent) / "videos", stem) if video else None
-    metrics = evaluate(algorithm, plan.config, make=studio.make_env if studio else None)
+    recipe = plan.recipe("evaluation")
+    for slip in recipe.slips():
+        say(f"warning: {slip}")
+    metrics = evaluate(algorithm, plan.config, (studio or recipe).opened)
     say(f"{describe_evaluation(metrics)}, of {metrics['eval_length_mean']:.1f} steps on average")
     if studio is not None:
         say(f"Videos: {studio.folder / stem}-episode*.mp4")

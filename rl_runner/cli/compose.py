@@ -1,6 +1,9 @@
 """Hydra's composition: groups, a preset and overrides in; the keys that they set out."""
 
+import ast
+import json
 import re
+import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -23,7 +26,7 @@ from rl_runner.cli.hydra_internals import ConfigLoaderImpl, create_config_search
 from rl_runner.config.keys import merge
 from rl_runner.config.limits import require_no_resolvers
 from rl_runner.config.train_config import TrainConfig
-from rl_runner.config.values import DEEPEST_NESTING
+from rl_runner.config.values import DEEPEST_NESTING, spelled_out
 from rl_runner.config.yaml_files import read_config_file, read_yaml_text, resolve_interpolations
 from rl_runner.errors import InputError, did_you_mean
 from rl_runner.storage.folder import RunFolder, user_path
@@ -46,6 +49,7 @@ class Request:
     preset: str | None
     is_literal: bool = False
     """No value is an interpolation, so none follows another key."""
+    advice: str = ""
 
     def require_only(self, *names: str) -> None:
         if others := [key for key in self.keys if key not in names]:
@@ -121,7 +125,35 @@ class Composer(ConfigLoaderImpl):
         for key in _PATH_KEYS:
             if type(keys.get(key)) is int:  # a folder named after a job's number
                 keys[key] = str(keys[key])
-        return Request(keys.pop("mode", "train"), keys, preset, is_literal)
+        is_open = self.file_keys is None and not any(
+            w.lstrip("+").startswith("preset=") for w in overrides
+        )
+        advice = (
+            self._advice_on_presets(keys)
+            if is_open and not preset and keys.get("mode") == "train"
+            else ""
+        )
+        return Request(keys.pop("mode", "train"), keys, preset, is_literal, advice)
+
+    def _advice_on_presets(self, keys: dict[str, Any]) -> str:
+        """For a run without one: those for its algorithm on an env file with the same id."""
+        algo, env = keys.get("algo"), keys.get("env")
+        if not (isinstance(algo, dict) and isinstance(env, dict)):
+            return ""
+        name = str(algo.get("name"))
+        if ":" in name:
+            from rl_runner.registry import shipped_base_of
+
+            name = str(shipped_base_of(name))
+        for file in sorted((CONF_DIR / "env").glob("*.yaml"), reverse=True):
+            preset = f"{name}_{file.stem}"
+            if preset in group_options("preset") and yaml.safe_load(file.read_text()).get(
+                "id", ""
+            ) == env.get("id"):
+                return (
+                    f"No preset applies by itself here. preset={preset} has settings for this pair."
+                )
+        return ""
 
     def _preset_of(self, hydra: dict[str, Any]) -> str | None:
         preset = hydra["runtime"]["choices"].get("preset")
@@ -188,7 +220,24 @@ def _read_experiment(file: Path) -> dict[str, Any]:
     if file.name != folder.config_path.name or not folder.record_path.is_file():
         return keys
     require_no_resolvers(keys, file)
-    return upgraded_config(keys, file)
+    return spelled_out(upgraded_config(keys, file), (str, int, float, bool))
+
+
+def _in_hydras_grammar(text: str) -> str:
+    """A list, tuple or dict of Python's or JSON's. Empty for anything else."""
+
+    def written(value: Any) -> str:
+        if isinstance(value, dict):
+            return "{" + ", ".join(f"{key}: {written(v)}" for key, v in value.items()) + "}"
+        if isinstance(value, list | tuple):
+            return f"[{','.join(map(written, value))}]"
+        return json.dumps(value, ensure_ascii=False)
+
+    for read in (ast.literal_eval, json.loads):
+        with suppress(SyntaxError, TypeError, ValueError, MemoryError, RecursionError):
+            if isinstance(value := read(text), dict | list | tuple):
+                return written(value)
+    return ""
 
 
 @contextmanager
@@ -198,6 +247,11 @@ def hydra_errors_as_input_errors() -> Iterator[None]:
     except OverrideParseException as error:
         override = error.override.lstrip("+")
         key, _, value = override.partition("=")
+        if rewritten := _in_hydras_grammar(value):
+            raise InputError(
+                f"{override!r} is Python's way to write it. On the command line it is "
+                f"{shlex.quote(f'{key}={rewritten}')}"
+            ) from None
         raise InputError(
             f"{override!r} cannot be read as an override. If the value is text with special "
             f"characters, quote it for the shell and again for Hydra: \"{key}='{value}'\""

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from rl_runner.cli.usage import settings_table, usage
 from rl_runner.errors import InputError
-from rl_runner.system.streams import forgiving_streams
+from rl_runner.system.streams import forgiving_streams, stdout_kept_for_results
 
 if TYPE_CHECKING:
     from rl_runner.cli.compose import Composer, Request
@@ -43,7 +43,12 @@ def _dispatch(arguments: Namespace) -> int:
 
         inspect(composer, arguments)
         return 0
-    if arguments.multirun or "hydra.mode=MULTIRUN" in overrides:
+    with stdout_kept_for_results():
+        return _run(composer, overrides, arguments.multirun)
+
+
+def _run(composer: "Composer", overrides: list[str], is_a_sweep: bool) -> int:
+    if is_a_sweep or "hydra.mode=MULTIRUN" in overrides:
         return _sweep(composer, overrides, None)
     request = composer.request(overrides)
     if request.resumes_a_sweep():

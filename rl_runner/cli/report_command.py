@@ -14,6 +14,7 @@ from rl_runner.cli.compose import Request
 from rl_runner.cli.terminal import say
 from rl_runner.errors import InputError
 from rl_runner.storage.folder import user_path
+from rl_runner.system.streams import result_stream
 
 _MOST_ROWS = 40
 
@@ -24,8 +25,8 @@ def report(request: Request) -> None:
         raise InputError("Say which runs: add run_dir=FOLDER.")
     root = user_path(request.keys["run_dir"]).resolve()
     folder = report_on(root)
-    if not sys.stdout.isatty():
-        print(json.dumps({"run_dir": str(root), "report_dir": str(folder)}))
+    if not result_stream().isatty():
+        print(json.dumps({"run_dir": str(root), "report_dir": str(folder)}), file=result_stream())
 
 
 def report_on(root: Path) -> Path:

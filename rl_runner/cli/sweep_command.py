@@ -43,7 +43,10 @@ def sweep(driver: DriverProcess, composer: Composer, overrides: list[str]) -> in
         Job(job_name(config, varied_in(words, swept_keys)), replace(config, run_dir=None), r.preset)
         for config, words, r in zip(configs, combinations, requests, strict=True)
     ]
-    return _run(Sweep.of_jobs(jobs, folder, launcher), driver)
+    planned = Sweep.of_jobs(jobs, folder, launcher)
+    for advice in dict.fromkeys(request.advice for request in requests if request.advice):
+        say(advice)
+    return _run(planned, driver)
 
 
 def resume_sweep(

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rl_runner.cli.arguments import program
+from rl_runner.system.streams import result_stream
 from rl_runner.training.reporter import Reporter
 
 if TYPE_CHECKING:
@@ -26,15 +27,15 @@ def say(text: str) -> None:
 def print_result(
     run_dir: Path | None, checkpoint: Path, metrics: dict[str, float], **others: str
 ) -> None:
-    if not sys.stdout.isatty():
+    if not result_stream().isatty():
         paths = {"run_dir": run_dir and str(run_dir), "checkpoint_path": str(checkpoint)}
-        print(json.dumps({**paths, "metrics": metrics, **others}), flush=True)
+        print(json.dumps({**paths, "metrics": metrics, **others}), file=result_stream(), flush=True)
 
 
-def command_for(mode: str, run_dir: Path) -> str:
+def command_for(mode: str, run_dir: Path, home: Path | None = None) -> str:
     """A command to paste: the path is quoted for Hydra, then for the shell."""
-    inside = run_dir.is_relative_to(Path.cwd())
-    path = os.path.relpath(run_dir) if inside else str(run_dir)
+    inside = run_dir.is_relative_to(home := home or Path.cwd())
+    path = os.path.relpath(run_dir, home) if inside else str(run_dir)
     path = f"./{path}" if path.startswith("~") else path
     return f"{program()} mode={mode} {shlex.quote(f'run_dir={quote_for_hydra(path)}')}"
 
@@ -54,6 +55,7 @@ class TerminalReporter(Reporter):
     """A live bar on a terminal, and an occasional plain line anywhere else."""
 
     def __init__(self) -> None:
+        self.home = Path.cwd()  # an env may leave it
         self.bar: Progress | None = None
         self.marks: list[tuple[float, int]] = []
         self.next_line = time.monotonic() + _SECONDS_BETWEEN_LINES
@@ -68,7 +70,7 @@ class TerminalReporter(Reporter):
         self.note(f"warning: {text}")
 
     def resumable(self, run_dir: Path) -> None:
-        self.note(f"Resume it with:\n  {command_for('resume', run_dir)}")
+        self.note(f"Resume it with:\n  {command_for('resume', run_dir, self.home)}")
 
     def failed(self, text: str) -> None:
         self.note(f"failed {text}")

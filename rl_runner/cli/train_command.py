@@ -28,7 +28,7 @@ def train(request: Request) -> None:
     config = training_config(request)
     if config.run_dir is not None and read_manifest(RunFolder(config.run_dir).path):
         raise InputError(f"{config.run_dir} holds a sweep. Add -m to put this run among its jobs.")
-    _train_to_the_end(config_to_repeat(config), request.preset)
+    _train_to_the_end(config_to_repeat(config), request.preset, request.advice)
 
 
 def resume(request: Request) -> None:
@@ -40,7 +40,7 @@ def resume(request: Request) -> None:
     _train_to_the_end(config_to_resume(RunFolder.existing(overrides["run_dir"]), overrides))
 
 
-def _train_to_the_end(config: TrainConfig, preset: str | None = None) -> None:
+def _train_to_the_end(config: TrainConfig, preset: str | None = None, advice: str = "") -> None:
     started = time.monotonic()
     result = finished_result(config)
     if result is not None:
@@ -51,6 +51,8 @@ def _train_to_the_end(config: TrainConfig, preset: str | None = None) -> None:
                 say(f"warning: {text}" if is_warning else text)
     else:
         plan = make_plan(config)
+        if advice:
+            say(advice)
         has_images = plan.env.observations.images
         on_one_core = config.threads == "auto" and plan.config.device == "cpu"
         if has_images and on_one_core and (cores := available_cores()) > 1:

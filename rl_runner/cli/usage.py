@@ -2,7 +2,7 @@
 
 import textwrap
 from collections.abc import Mapping
-from dataclasses import MISSING, fields
+from dataclasses import MISSING
 from typing import Any
 
 from rl_runner.cli.config_groups import group_options
@@ -46,7 +46,7 @@ def usage(config_dir: str | None = None) -> str:
         )
         for group in ("algo", "env", "mode", "protocol")
     ]
-    defaults = {item.name: item.default for item in fields(TrainConfig)}
+    defaults = TrainConfig(algo="ppo").to_mapping()
     keys = settings_table(TrainConfig, {name: defaults[name] for name in top_level_keys()})
     return "\n".join([_INTRODUCTION, *groups, "", "keys:", keys, _FLAGS])
 

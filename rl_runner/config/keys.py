@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import MISSING
 from typing import Any
 
+from rl_runner.config.values import as_lists
+
 
 def merge(base: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
     """Mappings merge recursively; lists and scalars replace."""
@@ -32,7 +34,8 @@ def nest(dotted_key: str, value: Any) -> dict[str, Any]:
 
 def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, str]:
     """For each dotted key whose value differs, the text `old -> new`."""
-    before, after = flatten(old), flatten(new)
+    # Format 1 recorded a tuple as a list.
+    before, after = (flatten(as_lists(side, is_deep=True)) for side in (old, new))
     shown = {
         key: [repr(side[key]) if key in side else "unset" for side in (before, after)]
         for key in {**before, **after}

@@ -6,7 +6,8 @@ from dataclasses import KW_ONLY, MISSING, dataclass, field, fields
 from functools import cache
 from typing import Any, ClassVar, TypeVar, cast, get_origin, get_type_hints
 
-from rl_runner.config.values import Rule, convert, describe, is_checkable, plain_data
+from rl_runner.config.sb3_names import advice_from_sb3
+from rl_runner.config.values import Rule, as_lists, convert, describe, is_checkable, plain_data
 from rl_runner.errors import InputError, did_you_mean
 
 S = TypeVar("S", bound="Settings")
@@ -59,12 +60,20 @@ class Settings:
         names = [item.name for item in fields(cls)]
         for key in values:
             if key not in names:
-                advice = cls.advice.get(key) or did_you_mean(key, names, cls.prefix)
+                advice = (
+                    cls.advice.get(key)
+                    or advice_from_sb3(key, names, cls.prefix)
+                    or did_you_mean(key, names, cls.prefix)
+                )
                 raise InputError(f"{cls.prefix}{key} is not a setting. {advice}")
         return cls(**values)
 
     def to_mapping(self) -> dict[str, Any]:
-        return {item.name: plain_data(getattr(self, item.name), item.name) for item in fields(self)}
+        """A setting that is annotated as a tuple becomes one again, so it goes as a list."""
+        return {
+            item.name: as_lists(plain_data(getattr(self, item.name), item.name))
+            for item in fields(self)
+        }
 
 
 @cache

@@ -4,11 +4,16 @@ from collections.abc import Mapping
 from dataclasses import MISSING, dataclass, fields
 from typing import Any, Literal
 
-from rl_runner.config.keys import merge
+from rl_runner.config.keys import flatten, merge
+from rl_runner.config.sb3_names import advice_from_sb3
 from rl_runner.config.settings import Settings, setting
+from rl_runner.config.values import Rule, convert
 from rl_runner.errors import InputError, did_you_mean
 
+GIVEN_IN_PYTHON = "<env>"
+"""An id in these brackets stands for an env that is passed as an object."""
 LOCATION_KEYS = ("output_dir", "run_dir")
+_EVALUATION_METRICS = ("return_mean", "return_std", "length_mean", "success_rate")
 _SECTION_FIELDS = ("algo", "env_id", "algo_kwargs", "env_kwargs")
 
 
@@ -17,7 +22,9 @@ class TrainConfig(Settings):
     """One experiment. No group file or preset applies to it; `load_config` applies those."""
 
     algo: str = setting(MISSING, "the algorithm's name in the registry")
-    env_id: str = setting(MISSING, "a Gymnasium id, module:Id or module:Class")
+    env_id: str = setting(
+        GIVEN_IN_PYTHON, "a Gymnasium id, module:Id, module:Class or module:function"
+    )
     algo_kwargs: dict[str, Any] = setting({}, "the algo.* keys")
     env_kwargs: dict[str, Any] = setting({}, "the env.* keys, other than id")
     seed: int = setting(0, "the only source of randomness", at_least=0)
@@ -35,6 +42,11 @@ class TrainConfig(Settings):
     eval_max_steps: int | None = setting(
         None, "env steps that cut an evaluation episode; null: its limit, else 27,000", at_least=1
     )
+    stop_at: dict[str, Any] = setting({}, "finish when an evaluation reaches stop_at.METRIC=VALUE")
+    best_by: str = setting(
+        "eval_return_mean", "the metric that chooses best.pt; -METRIC: its lowest"
+    )
+    success_key: str = setting("is_success", "the key in info that means success")
     log_interval: int = setting(1000, "env steps between rows of losses; 0: last only", at_least=0)
     log_info: tuple[str, ...] = setting((), "names of numbers to log from an episode's last info")
     checkpoint_interval: int = setting(
@@ -67,6 +79,27 @@ class TrainConfig(Settings):
             )
         if "id" in self.env_kwargs:
             raise InputError("env_kwargs holds an id. Give it as env_id.")
+        goals = {name: goal for name, goal in flatten(self.stop_at).items() if goal is not None}
+        for name, goal in goals.items():
+            self._require_metric("stop_at", name)
+            if (number := convert(goal, float, Rule())) is MISSING:
+                raise InputError(f"stop_at.{name} must be a number, not {goal!r}.")
+            goals[name] = number
+        object.__setattr__(self, "stop_at", goals)
+        self._require_metric("best_by", self.best_by.removeprefix("-"))
+        if goals and self.eval_interval == 0:
+            raise InputError("stop_at needs evaluations, and eval_interval=0 leaves only the last.")
+
+    def _require_metric(self, key: str, name: str) -> None:
+        known = [
+            f"eval_{m}" for m in (*_EVALUATION_METRICS, *(f"info_{n}_mean" for n in self.log_info))
+        ]
+        if name not in known:
+            advice = did_you_mean(f"{name}_mean" if f"{name}_mean" in known else name, known)
+            raise InputError(
+                f"{key}: an evaluation has no metric {name}. {advice} "
+                "log_info=[NAME] adds eval_info_NAME_mean."
+            )
 
     @classmethod
     def from_keys(cls, keys: Mapping[str, Any]) -> "TrainConfig":
@@ -76,9 +109,13 @@ class TrainConfig(Settings):
         for key in rest:
             if key not in top_level_keys():
                 known = [*top_level_keys(), *_SECTION_FIELDS, "env", "mode", "protocol", "preset"]
-                advice = did_you_mean(key, known, only_if_near=True) or (
-                    f"An algorithm's settings begin with algo., as algo.learning_rate does, and "
-                    f"an env's with env.: try algo.{key} or env.{key}, or see --help."
+                advice = (
+                    advice_from_sb3(key, known)
+                    or did_you_mean(key, known, only_if_near=True)
+                    or (
+                        f"An algorithm's settings begin with algo., as algo.learning_rate does, "
+                        f"and an env's with env.: try algo.{key} or env.{key}, or see --help."
+                    )
                 )
                 raise InputError(f"{key} is not a setting. {advice}")
         if "name" not in algo:

@@ -13,6 +13,7 @@ from typing import Any, Literal, Union, get_args, get_origin
 from rl_runner.errors import InputError
 
 DEEPEST_NESTING = 20
+_TUPLE, _ITEMS = "_tuple_", "_items_"
 
 _UNIONS = (Union, types.UnionType)
 _LISTS = (tuple, list, Sequence)
@@ -49,25 +50,56 @@ class Rule:
 
 
 def plain_data(value: Any, key: str, depth: int = 0) -> Any:
-    """A copy of `value` in the types that both YAML and a checkpoint hold."""
+    """A copy of `value` in the types that a stored config holds. It undoes `spelled_out`."""
     if value is None or type(value) in (bool, int, float, str):
         return value
     if depth >= DEEPEST_NESTING:
         raise InputError(f"{key} is nested too deep: the limit is {DEEPEST_NESTING} levels.")
     if isinstance(value, Mapping):
+        if value.keys() == {_TUPLE} and isinstance(value[_TUPLE], list):
+            return plain_data(tuple(value[_TUPLE]), key, depth)
+        with suppress(TypeError, ValueError):
+            if value.keys() == {_ITEMS}:
+                value = {plain_data(k, key, depth + 1): item for k, item in value[_ITEMS]}
         return {
-            plain_data(k, key): plain_data(v, f"{key}.{k}", depth + 1) for k, v in value.items()
+            plain_data(k, key, depth + 1): plain_data(v, f"{key}.{k}", depth + 1)
+            for k, v in value.items()
         }
     if isinstance(value, os.PathLike):
         return os.fspath(value)
-    if isinstance(value, Sequence) and not isinstance(value, str | bytes):
-        return [plain_data(item, key, depth + 1) for item in value]
-    if type(value).__module__ == "numpy" and hasattr(value, "tolist"):
+    # An env would get a list in their place.
+    is_lost = key.startswith("env") and (hasattr(value, "_fields") or getattr(value, "ndim", 0) > 0)
+    if isinstance(value, Sequence) and not (isinstance(value, str | bytes) or is_lost):
+        items = [plain_data(item, key, depth + 1) for item in value]
+        return tuple(items) if isinstance(value, tuple) else items
+    if type(value).__module__ == "numpy" and hasattr(value, "tolist") and not is_lost:
         return plain_data(value.tolist(), key)
+    way_out = (
+        " Or make the env in a function of your own, and pass that to train as env=, or name it as "
+        "env.id=module:function."
+    )
     raise InputError(
         f"{key} holds a {type(value).__name__}, which config.yaml cannot record. "
-        "Use numbers, text, lists and mappings."
+        f"Use numbers, text, lists, tuples and mappings.{way_out * key.startswith('env')}"
     )
+
+
+def spelled_out(value: Any, plain_keys: tuple[type, ...]) -> Any:
+    """For YAML and JSON, which have no tuples, and only keys of some types."""
+    if isinstance(value, Mapping):
+        pairs = [[spelled_out(part, plain_keys) for part in pair] for pair in value.items()]
+        return dict(pairs) if all(type(key) in plain_keys for key in value) else {_ITEMS: pairs}
+    if isinstance(value, list | tuple):
+        items = [spelled_out(item, plain_keys) for item in value]
+        return {_TUPLE: items} if isinstance(value, tuple) else items
+    return value
+
+
+def as_lists(value: Any, is_deep: bool = False) -> Any:
+    """Tuples as lists. Those inside mappings stay, unless it `is_deep`."""
+    if is_deep and isinstance(value, Mapping):
+        return {key: as_lists(item, is_deep) for key, item in value.items()}
+    return [as_lists(item, is_deep) for item in value] if isinstance(value, list | tuple) else value
 
 
 def is_checkable(hint: Any) -> bool:

@@ -17,7 +17,9 @@ from rl_runner.config.limits import (
     require_small_text,
     require_small_when_resolved,
 )
+from rl_runner.config.sb3_names import SEE_THE_MANUAL
 from rl_runner.config.train_config import sections_from_fields
+from rl_runner.config.values import plain_data, spelled_out
 from rl_runner.errors import InputError
 
 _QUICK_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
@@ -29,6 +31,11 @@ def read_config_file(path: str | Path) -> dict[str, Any]:
     with _refusing_bad_yaml(path):
         loaded = OmegaConf.create(read_yaml_text(path))
     values = cast(dict[str, Any], OmegaConf.to_container(loaded))
+    if any(
+        isinstance(part, Mapping) and {"n_timesteps", "policy"} <= part.keys()
+        for part in values.values()
+    ):
+        raise InputError(f"{path} holds settings of the RL Baselines3 Zoo. {SEE_THE_MANUAL}")
     has_sections = isinstance(values.get("algo"), Mapping) or "env" in values
     if not has_sections:
         return sections_from_fields(values)
@@ -110,14 +117,14 @@ def resolve_interpolations(keys: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def config_to_yaml(keys: Mapping[str, Any]) -> str:
-    return OmegaConf.to_yaml(_escape_interpolations(keys))
+    return OmegaConf.to_yaml(_escape_interpolations(spelled_out(keys, (str, int, float, bool))))
 
 
 def require_recordable(keys: Mapping[str, Any]) -> None:
     """A run whose config.yaml does not read back as its config could never be resumed."""
     text = config_to_yaml(keys)
     require_small_text(text, "The config")
-    read_back = resolve_interpolations(yaml.load(text, _QUICK_LOADER))
+    read_back = plain_data(resolve_interpolations(yaml.load(text, _QUICK_LOADER)), "The config")
     for key, change in differences(keys, read_back).items():
         raise InputError(f"{key} would not read back from config.yaml ({change}). Change it.")
 

@@ -4,6 +4,7 @@ import itertools
 import os
 import sys
 from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from ctypes.util import find_library
 from dataclasses import replace
 from pathlib import Path
@@ -44,15 +45,23 @@ class Studio:
         self.env_count = min(config.num_envs, config.eval_episodes)
         self.env_numbers = itertools.count()
 
-    def make_env(self) -> gym.Env:
+    @contextmanager
+    def opened(self) -> Iterator[gym.Env]:
+        with ExitStack() as stack:
+            camera = _Camera(
+                self._open(stack), self, itertools.count(next(self.env_numbers), self.env_count)
+            )
+            stack.callback(camera.cut)
+            yield camera
+
+    def _open(self, stack: ExitStack) -> gym.Env:
         try:
-            env = self.recipe.make()
+            return stack.enter_context(self.recipe.opened())
         except (InputError, TypeError) as error:  # without render_mode, it has been made before
             raise InputError(
                 f"video=true needs an env that takes render_mode='rgb_array', and "
                 f"{self.recipe.scenario.id} does not: {error}"
             ) from None
-        return _Camera(env, self, itertools.count(next(self.env_numbers), self.env_count))
 
 
 class _Camera(gym.Wrapper):
@@ -65,7 +74,7 @@ class _Camera(gym.Wrapper):
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         from imageio_ffmpeg import write_frames
 
-        self._cut()
+        self.cut()
         start = self.env.reset(seed=seed, options=options)
         frame, studio = self._frame(), self.studio
         path = make_folder(studio.folder, "run_dir")
@@ -86,11 +95,7 @@ class _Camera(gym.Wrapper):
         self.encoder.send(frame)
         return outcome
 
-    def close(self) -> None:
-        self._cut()
-        self.env.close()
-
-    def _cut(self) -> None:
+    def cut(self) -> None:
         if self.encoder is not None:
             self.encoder.close()
             self.encoder = None

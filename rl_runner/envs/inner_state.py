@@ -1,6 +1,5 @@
 """What an env and its wrappers hold: generators to set, and all the rest to compare."""
 
-import json
 from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import suppress
@@ -10,8 +9,10 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
+from rl_runner.errors import RunError
 from rl_runner.system.generators import generator_state, is_generator, set_generator_state
-from rl_runner.system.object_graph import Held, fingerprint, opened, walk
+from rl_runner.system.object_graph import Held, attributes_of, fingerprint, opened, walk
+from rl_runner.system.own_state import has_own_state, restored, stored
 
 # What these keep is for people, or says only that a check has been made.
 _BYSTANDERS = ("PassiveEnvChecker", "OrderEnforcing", "RecordEpisodeStatistics", "ScoreKeeper")
@@ -30,9 +31,8 @@ class Start(NamedTuple):
     emulator: bytes = b""
     numbers: Any = None
     """Those that the games so far have changed, by their path."""
-
-    def generators_as_text(self) -> str:
-        return json.dumps(self.generators)
+    own: Any = None
+    """What `own_states` gave."""
 
 
 def held_by(
@@ -66,12 +66,49 @@ def numbers_in(held: list[Held]) -> dict[str, Any]:
     return {item.path: item.value for item in found}
 
 
-def set_numbers(env: gym.Env, numbers: dict[str, Any]) -> None:
+def own_states(env: gym.Env) -> dict[str, Any]:
+    """By name, of the env and each wrapper that can save itself."""
+    return {
+        name: stored(layer.state_dict(), f"{type(layer).__name__}.state_dict()")
+        for name, layer in _layers_of(env)
+        if has_own_state(layer)
+    }
+
+
+def load_own_states(env: gym.Env, states: dict[str, Any]) -> None:
+    for name, layer in reversed(list(_layers_of(env))):
+        if name in states:
+            layer.load_state_dict(restored(states[name]))
+
+
+def plain_state_of_wrappers(env: gym.Env) -> dict[str, Any]:
+    """By path, what the other wrappers hold that can be saved, such as a time limit's count."""
+    found = {}
+    layers = [(n, w) for n, w in _layers_of(env) if n != "env" and not has_own_state(w)]
+    pending = [
+        (f"{name}.{key}", value) for name, layer in layers for key, value in vars(layer).items()
+    ]
+    for path, value in pending:
+        if (
+            path.rpartition(".")[2] in _DESCRIPTIONS
+            or isinstance(value, gym.Env | gym.Space)
+            or callable(value)
+        ):
+            continue
+        try:
+            found[path] = stored(value, path)
+        except RunError:
+            parts = attributes_of(value) if path.count(".") == 1 else None
+            pending += [(f"{path}.{key}", part) for key, part in (parts or {}).items()]
+    return found
+
+
+def set_by_path(env: gym.Env, values: dict[str, Any]) -> None:
     layers = dict(_layers_of(env))
-    for path, number in numbers.items():
+    for path, value in values.items():
         layer, *steps, name = path.split(".")
         with suppress(KeyError, TypeError):  # it lies in a closure, or in a part that is not there
-            vars(reduce(lambda part, step: vars(part)[step], steps, layers[layer]))[name] = number
+            vars(reduce(lambda part, step: vars(part)[step], steps, layers[layer]))[name] = value
 
 
 def emulator_state(env: Any) -> bytes:
@@ -87,11 +124,17 @@ def restore(env: Any, start: Start) -> None:
         from ale_py import ALEState
 
         env.unwrapped.restore_state(ALEState(start.emulator))
+    load_own_states(env, start.own or {})
 
 
 def describe(env: gym.Env, before_reset: list[Held]) -> tuple[dict[str, int], list[str]]:
-    """Checksums of all that can be seen, and the attributes that hide state from one episode on."""
-    held = [opened(item) for item in held_by(env) if not _is_harmless(item)]
+    """Checksums of all that can be seen, and the attributes that hide state from one episode on.
+
+    A layer that saves itself is taken at its word.
+    """
+    trusted = tuple(f"{name}." for name, layer in _layers_of(env) if has_own_state(layer))
+    seen = [item for item in held_by(env) if not item.attribute.startswith(trusted)]
+    held = [opened(item) for item in seen if not _is_harmless(item)]
     lasting = {id(item.value) for item in before_reset}
     hidden = [item.attribute for item in held if item.is_opaque and id(item.value) in lasting]
     return fingerprint(held), list(dict.fromkeys(hidden))

@@ -1,130 +1,122 @@
-"""The training envs together: in this process, or spread over worker processes."""
+"""A group of envs as arrays, and the group that steps plain envs one after another."""
 
-import pickle
-import subprocess
-import time
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
-from typing import Any
+from contextlib import ExitStack
+from functools import partial
+from typing import Any, NamedTuple, Protocol
 
-import cloudpickle
 import numpy as np
 
+from rl_runner.envs.episodes import Episode
 from rl_runner.envs.factory import Recipe
-from rl_runner.envs.tracking import TrackedEnv
+from rl_runner.envs.restoring import Restored, bring_back, state_of
+from rl_runner.envs.tracking import InfoReader, TrackedEnv
 from rl_runner.errors import RunError
+from rl_runner.spaces import ObservationLayout, UnfitObservationError
 from rl_runner.system.generators import generator_state, global_generators, set_generator_state
-from rl_runner.system.processes import kill_with_descendants, python_command
-
-_SECONDS_TO_CLOSE = 5
 
 
-class LocalEnvs:
+class Step(NamedTuple):
+    """A row for each env. The arrays are new, or else never written to."""
+
+    next_observations: np.ndarray
+    """The true ones: an episode's last, never the next episode's first."""
+    rewards: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+    observations: np.ndarray
+    """Those to act on next. It is the very array `next_observations` if no episode has ended."""
+    episodes: Sequence[Episode] = ()
+
+
+class EnvGroup(Protocol):
+    """It resets each env by itself when an episode ends."""
+
+    process_ids: Sequence[int]
+
+    def open(self) -> None: ...
+
+    def close(self) -> None: ...
+
+    def reset(self, seeds: Sequence[int | None]) -> np.ndarray:
+        """The envs that have a seed. Gives a row for each env, of which only theirs count."""
+
+    def step(self, actions: np.ndarray) -> Step: ...
+
+    def set_attribute(self, name: str, value: Any) -> None: ...
+
+    def state_dict(self) -> dict[str, Any]:
+        """`envs` has an item for each env, and `globals` one for each process."""
+
+    def load_state_dict(self, state: dict[str, Any], rows: np.ndarray) -> list[Restored]:
+        """`rows` are the observations at which it was saved."""
+
+
+class PlainEnvs:
     process_ids: Sequence[int] = ()
 
-    def __init__(self, recipe: Recipe, count: int, info_names: Sequence[str]) -> None:
-        self.recipe, self.count, self.info_names = recipe, count, info_names
+    def __init__(
+        self, recipe: Recipe, layout: ObservationLayout, read_info: InfoReader, numbers: range
+    ) -> None:
+        """`numbers` are those of its envs among all of the run."""
+        self.recipe, self.layout, self.read_info, self.numbers = recipe, layout, read_info, numbers
+        self._none_ended = np.zeros(len(numbers), bool)
         self._opened = ExitStack()
 
     def open(self) -> None:
-        made = [self._opened.enter_context(self.recipe.make()) for _ in range(self.count)]
-        self.envs = [TrackedEnv(env, self.info_names) for env in made]
+        made = [self._opened.enter_context(self.recipe.opened()) for _ in self.numbers]
+        self.envs = [TrackedEnv(env, self.read_info) for env in made]
         self._first_globals = _global_states()
 
     def close(self) -> None:
         self._opened.close()
 
-    def step(self, actions: np.ndarray) -> list[Any]:
-        return [env.step(actions[index]) for index, env in enumerate(self.envs)]
+    def reset(self, seeds: Sequence[int | None]) -> np.ndarray:
+        rows = self.layout.empty(len(seeds))
+        for index, seed in enumerate(seeds):
+            if seed is not None:
+                rows[index] = self._stack([self.envs[index].reset(seed)], index)[0]
+        return rows
 
-    def call(self, method: str, arguments: Sequence[tuple[Any, ...] | None]) -> list[Any]:
-        """Call a method of each TrackedEnv with its own arguments. None skips that env."""
-        pairs = zip(self.envs, arguments, strict=True)
-        return [None if given is None else getattr(env, method)(*given) for env, given in pairs]
+    def step(self, actions: np.ndarray) -> Step:
+        outcomes = [env.step(actions[index]) for index, env in enumerate(self.envs)]
+        seen, rewards, terminated, truncated, restarts = zip(*outcomes, strict=True)
+        after, reward_array = self._stack(seen), np.array(rewards, np.float32)
+        if not any(restarts):
+            return Step(after, reward_array, self._none_ended, self._none_ended, after)
+        rows, episodes = after.copy(), []
+        for index, restart in enumerate(restarts):
+            if restart is not None:
+                rows[index] = self._stack([restart.observation], index)[0]
+                episodes += [restart.episode] if restart.episode else []
+        return Step(after, reward_array, np.array(terminated), np.array(truncated), rows, episodes)
 
-    def drawn_globals(self) -> list[dict[str, Any]]:
-        """For each process: the global generators that have been drawn from, which envs may do."""
-        return [{n: s for n, s in _global_states().items() if s != self._first_globals.get(n)}]
+    def set_attribute(self, name: str, value: Any) -> None:
+        for env in self.envs:
+            env.set_attribute(name, value)
 
-    def set_globals(self, states: Sequence[dict[str, Any]]) -> list[Any]:
-        for name, generator in global_generators().items():
-            if name in states[0]:
-                set_generator_state(generator, states[0][name])
-        return []
+    def state_dict(self) -> dict[str, Any]:
+        """With the global generators that have been drawn from, which envs may do."""
+        drawn = {n: s for n, s in _global_states().items() if s != self._first_globals.get(n)}
+        return {"envs": list(map(state_of, self.envs)), "globals": [drawn]}
+
+    def load_state_dict(self, state: dict[str, Any], rows: np.ndarray) -> list[Restored]:
+        found = [
+            bring_back(env, saved, partial(self.layout.is_stored_as, rows[n : n + 1].tobytes()))
+            for n, (env, saved) in enumerate(zip(self.envs, state["envs"], strict=True))
+        ]
+        for drawn in state["globals"][:1]:
+            for name, generator in global_generators().items():
+                if name in drawn:
+                    set_generator_state(generator, drawn[name])
+        return found
+
+    def _stack(self, observations: Sequence[Any], first: int = 0) -> np.ndarray:
+        try:
+            return self.layout.stack(observations)
+        except UnfitObservationError as error:
+            raise RunError(f"env {self.numbers[first + error.index]} gave {error}") from None
 
 
 def _global_states() -> dict[str, Any]:
     return {name: generator_state(generator) for name, generator in global_generators().items()}
-
-
-class WorkerEnvs:
-    """LocalEnvs' methods, with each worker holding a run of the envs. One worker for each seed."""
-
-    def __init__(
-        self, recipe: Recipe, count: int, info_names: Sequence[str], seeds: Sequence[int]
-    ) -> None:
-        edges = [count * index // len(seeds) for index in range(len(seeds) + 1)]
-        self.shares = [slice(edges[index], edges[index + 1]) for index in range(len(seeds))]
-        self.recipe, self.info_names, self.seeds = recipe, info_names, seeds
-        command = python_command("rl_runner.envs.worker", "serve")
-        pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        # Each leads a session, so that it can be ended with all that its envs have started.
-        self.workers: list[Any] = [
-            subprocess.Popen(command, start_new_session=True, **pipes) for _ in seeds
-        ]
-        self.process_ids = [worker.pid for worker in self.workers]
-
-    def open(self) -> None:
-        for worker, share, seed in zip(self.workers, self.shares, self.seeds, strict=True):
-            order = cloudpickle.dumps((self.recipe, share.stop - share.start, self.info_names))
-            self._send(worker, (seed, order))
-        self._gather()
-
-    def step(self, actions: np.ndarray) -> list[Any]:
-        for worker, share in zip(self.workers, self.shares, strict=True):
-            self._send(worker, ("step", (actions[share],)))
-        return self._gather()
-
-    def call(self, method: str, arguments: Sequence[tuple[Any, ...] | None]) -> list[Any]:
-        for worker, share in zip(self.workers, self.shares, strict=True):
-            self._send(worker, ("call", (method, arguments[share])))
-        return self._gather()
-
-    def drawn_globals(self) -> list[dict[str, Any]]:
-        for worker in self.workers:
-            self._send(worker, ("drawn_globals", ()))
-        return self._gather()
-
-    def set_globals(self, states: Sequence[dict[str, Any]]) -> list[Any]:
-        for worker, state in zip(self.workers, states, strict=False):
-            self._send(worker, ("set_globals", ([state],)))
-        return self._gather(self.workers[: len(states)])
-
-    def close(self) -> None:
-        for worker in self.workers:
-            for pipe in (worker.stdin, worker.stdout):
-                with suppress(OSError):
-                    pipe.close()
-        deadline = time.monotonic() + _SECONDS_TO_CLOSE
-        for worker in self.workers:
-            try:
-                worker.wait(max(deadline - time.monotonic(), 0))
-            except subprocess.TimeoutExpired:
-                kill_with_descendants(worker)
-
-    def _send(self, worker: Any, message: Any) -> None:
-        with suppress(BrokenPipeError):  # _gather reports a dead worker
-            pickle.dump(message, worker.stdin)
-            worker.stdin.flush()
-
-    def _gather(self, asked: Sequence[Any] | None = None) -> list[Any]:
-        results = []
-        for number, worker in enumerate(self.workers if asked is None else asked):
-            try:
-                failure, values = pickle.load(worker.stdout)
-            except (EOFError, pickle.UnpicklingError):
-                raise RunError(f"env worker {number} died, with status {worker.wait()}") from None
-            if failure is not None:
-                raise RunError(f"an env in worker {number} raised:\n{failure}")
-            results += values
-        return results

@@ -1,59 +1,33 @@
-"""One training env, stepped across its episodes, and able to play its latest games again."""
+"""One training env, stepped across its episodes, with a record of its latest games."""
 
-import json
 import math
 import struct
 import zlib
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, SupportsFloat
+from typing import Any, NamedTuple
 
 import gymnasium as gym
-import numpy as np
 
+from rl_runner.envs.episodes import Episode, ScoreKeeper, as_reward
 from rl_runner.envs.inner_state import (
     Start,
-    describe,
     emulator_state,
     generator_states,
     held_by,
     numbers_in,
-    restore,
-    set_numbers,
+    own_states,
     tables_in,
 )
-from rl_runner.system.object_graph import Held, differing
-from rl_runner.system.own_state import restored, stored
+from rl_runner.errors import RunError
+from rl_runner.system.object_graph import Held
+from rl_runner.system.own_state import has_own_state, restored
 
 # Resuming plays two stretches of whole games again. Starting one takes a look through the env.
 _LEAST_STEPS_IN_A_STRETCH = 500
 
-Episode = dict[str, float]
-"""An episode's metrics."""
-
-
-class ScoreKeeper(gym.Wrapper):
-    """Sits below the configured wrappers, so it sees raw rewards and only real resets."""
-
-    def __init__(self, env: gym.Env) -> None:
-        super().__init__(env)
-        self.score = 0.0
-        self.before_reset: Callable[[], None] | None = None
-
-    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
-        # Only the first counts: a wrapper may reset several times over.
-        call, self.before_reset = self.before_reset, None
-        if call is not None:
-            call()
-        self.score = 0.0
-        return self.env.reset(seed=seed, options=options)
-
-    def step(self, action: Any) -> Any:
-        outcome = self.env.step(action)
-        self.score += float(outcome[1])
-        return outcome
+InfoReader = Callable[[Mapping[str, Any]], dict[str, float]]
 
 
 class Restart(NamedTuple):
@@ -62,12 +36,12 @@ class Restart(NamedTuple):
     """None where a wrapper ended the episode and the game goes on, as after a lost life."""
 
 
-Outcome = tuple[Any, SupportsFloat, bool, bool, Restart | None]
+Outcome = tuple[Any, float, bool, bool, Restart | None]
 """The true next observation, the reward, terminated, truncated, and the reset if one followed."""
 
 
 @dataclass
-class _Stretch:
+class Stretch:
     """Whole games, and how the first of them began."""
 
     start: Start
@@ -75,124 +49,84 @@ class _Stretch:
     """It began with the env's first reset, so nothing is left over from earlier games."""
     opaque: list[Held] = field(default_factory=list)
     actions: bytearray = field(default_factory=bytearray)
+    attributes: list[tuple[int, str, Any]] = field(default_factory=list)
+    """Those that were set from outside, each after so many bytes of actions. -1 is before it."""
     steps: int = 0
     scores: int = 0
     """A checksum of its finished games."""
 
 
-class Replay(NamedTuple):
-    is_astray: bool
-    changed: Sequence[str] = ()
-    """The attributes that are not as they were, although the games came out the same."""
-
-
 class TrackedEnv:
-    def __init__(self, env: gym.Env, info_names: Sequence[str]) -> None:
-        self.env, self.info_names = env, info_names
+    def __init__(self, env: gym.Env, read_info: InfoReader) -> None:
+        self.env, self.read_info = env, read_info
         keeper: Any = env
         while not isinstance(keeper, ScoreKeeper):
             keeper = keeper.env
         self.keeper: ScoreKeeper = keeper
+        self.needs_replay = not has_own_state(env.unwrapped)
         self.seed = 0
+        self.attributes: dict[str, Any] = {}
+        """The latest value of each that was set from outside, as it is stored."""
+        self.first_numbers: dict[str, Any] = {}
         self._tables: set[str] = set()
-        self._first_numbers: dict[str, Any] = {}
-        self._begin(_Stretch(Start({}), True))
+        self.begin(Stretch(Start({}), True))
 
     def reset(self, seed: int) -> Any:
         # Gymnasium's own generator follows from the seed. Others need not.
         states = generator_states(held_by(self.env))
         unseeded = {path: state for path, state in states.items() if path != "env._np_random"}
         self.seed = seed
-        self._begin(_Stretch(Start(unseeded), True))
+        self.begin(Stretch(Start(unseeded), True))
         observation, _ = self.env.reset(seed=seed)
-        self._first_numbers = numbers_in(held_by(self.env))
+        self.first_numbers = numbers_in(held_by(self.env))
         return observation
 
     def step(self, action: Any) -> Outcome:
-        self.actions += action.tobytes()
+        if self.needs_replay:
+            self.actions += action.tobytes()
         self.length += 1
         observation, reward, terminated, truncated, info = self.env.step(action)
-        self.wrapped_score += float(reward)
+        reward = reward if type(reward) is float else as_reward(reward)
+        self.wrapped_score += reward
         if not (terminated or truncated):
             return observation, reward, False, False, None
         # An env may write the next episode's first observation into the same array.
         final_observation = deepcopy(observation)
         return final_observation, reward, bool(terminated), bool(truncated), self._restart(info)
 
-    def state_dict(self) -> dict[str, Any]:
-        """How the latest games began, and every action since. Copies of envs cannot be trusted."""
-        first = self.stretches[0]
-        checksums, hidden = describe(self.env, self.stretches[-1].opaque)
-        actions = b"".join(stretch.actions for stretch in self.stretches)
-        return {
-            "seed": self.seed,
-            "is_seeded": first.is_seeded,
-            "generators": first.start.generators_as_text(),
-            "emulator": np.frombuffer(first.start.emulator, np.uint8).copy(),
-            "numbers": stored(first.start.numbers or {}, "numbers"),
-            "actions": np.frombuffer(actions, np.uint8).copy(),
-            "check": self._scores(),
-            "fingerprint": checksums,
-            "hidden": [] if first.is_seeded else hidden,
-        }
+    def set_attribute(self, name: str, value: Any) -> None:
+        """`value` is as it is stored."""
+        if not self.env.has_wrapper_attr(name):
+            raise RunError(f"set_env_attr: neither the env nor a wrapper has the attribute {name}")
+        holder: Any = self.env
+        while not hasattr(holder, name):
+            holder = holder.env
+        setattr(holder, name, restored(value))
+        self.attributes[name] = value
+        if self.needs_replay:
+            self.stretches[-1].attributes.append((len(self.actions), name, value))
 
-    def replay(self, state: dict[str, Any], is_latest: Callable[[Any], bool]) -> Replay:
-        """`is_latest` tells whether an observation is the one at which `state` was saved."""
-
-        def comes_out_alike(numbers: dict[str, Any] | None) -> bool:
-            with suppress(Exception):  # it has changed, or refuses an action in another game
-                return (
-                    is_latest(self._play_again(state, numbers)) and self._scores() == state["check"]
-                )
-            return False
-
-        # A number may be handed on between games, as a sticky action is. But it may as well be a
-        # handle of the process that saved it, so numbers are set only as a last resort.
-        if not comes_out_alike(None):
-            own = numbers_in(held_by(self.env))
-            if state["is_seeded"] or not comes_out_alike(
-                self._first_numbers | restored(state["numbers"])
-            ):
-                set_numbers(self.env, own)
-                return Replay(True)
-        saved = state["fingerprint"]
-        return Replay(False, differing(saved, describe(self.env, [])[0]) if saved else ())
-
-    def _play_again(self, state: dict[str, Any], numbers: dict[str, Any] | None) -> Any:
-        self.seed, is_seeded = state["seed"], state["is_seeded"]
-        start = Start(
-            json.loads(state["generators"]), state["emulator"].tobytes(), restored(state["numbers"])
-        )
-        if not is_seeded:
-            self.env.reset(seed=self.seed)  # which makes the generators that are then set
-            self._first_numbers = self._first_numbers or numbers_in(held_by(self.env))
-        restore(self.env, start)
-        set_numbers(self.env, numbers or {})
-        opaque = [item for item in held_by(self.env) if item.is_opaque]
-        observation, _ = self.env.reset(seed=self.seed if is_seeded else None)
-        self._first_numbers = self._first_numbers or numbers_in(held_by(self.env))
-        self._begin(_Stretch(start, is_seeded, opaque))
-        space = self.env.action_space
-        for action in state["actions"].view(space.dtype).reshape(-1, *(space.shape or ())):
-            observation, _, _, _, restart = self.step(action)
-            observation = observation if restart is None else restart.observation
-        return observation
-
-    def _begin(self, stretch: _Stretch, after: Sequence[_Stretch] = ()) -> None:
+    def begin(self, stretch: Stretch, after: Sequence[Stretch] = ()) -> None:
+        stretch.attributes += [(-1, name, value) for name, value in self.attributes.items()]
         self.stretches, self.actions = [*after, stretch], stretch.actions
         self.length, self.wrapped_score = 0, 0.0
 
+    @property
+    def score(self) -> float:
+        """Of the game so far, from as far below the wrappers as rewards are numbers."""
+        return self.wrapped_score if math.isnan(self.keeper.score) else self.keeper.score
+
     def _restart(self, info: dict[str, Any]) -> Restart:
-        episode = {"episode_return": self.keeper.score, "episode_length": self.length}
-        episode |= info_numbers(info, self.info_names)
-        stretch, following = self.stretches[-1], list[_Stretch]()
-        is_full = stretch.steps + self.length >= _LEAST_STEPS_IN_A_STRETCH
+        episode = {"episode_return": self.score, "episode_length": self.length}
+        episode |= self.read_info(info)
+        stretch, following = self.stretches[-1], list[Stretch]()
+        is_full = self.needs_replay and stretch.steps + self.length >= _LEAST_STEPS_IN_A_STRETCH
         # A wrapper may draw before it passes the reset on, and step the env too.
-        of_wrappers = self._start_from(held_by(self.env, base=False) if is_full else [])
+        of_wrappers = self._start_of_wrappers() if is_full else None
 
         def before_reset() -> None:
-            episode["episode_return"] = self.keeper.score
-            if is_full:
+            episode["episode_return"] = self.score
+            if of_wrappers is not None:
                 following.append(self._next_stretch(of_wrappers))
 
         self.keeper.before_reset = before_reset
@@ -206,40 +140,24 @@ class TrackedEnv:
         )
         self.length, self.wrapped_score = 0, 0.0
         if following:
-            self._begin(following[0], after=[stretch])
+            self.begin(following[0], after=[stretch])
         return Restart(observation, episode)
 
-    def _next_stretch(self, of_wrappers: Start) -> _Stretch:
+    def _start_of_wrappers(self) -> Start:
+        return self._start_from(held_by(self.env, base=False))._replace(own=own_states(self.env))
+
+    def _next_stretch(self, of_wrappers: Start) -> Stretch:
         held = held_by(self.env, wrappers=False, without=self._tables)
         self._tables |= tables_in(held)
-        own, emulator = self._start_from(held), emulator_state(self.env.unwrapped)
+        base = self._start_from(held)
         start = Start(
-            of_wrappers.generators | own.generators, emulator, of_wrappers.numbers | own.numbers
+            of_wrappers.generators | base.generators,
+            emulator_state(self.env.unwrapped),
+            of_wrappers.numbers | base.numbers,
+            of_wrappers.own,
         )
-        return _Stretch(start, False, [item for item in held if item.is_opaque])
+        return Stretch(start, False, [item for item in held if item.is_opaque])
 
     def _start_from(self, held: list[Held]) -> Start:
-        changed = {p: n for p, n in numbers_in(held).items() if n != self._first_numbers.get(p)}
+        changed = {p: n for p, n in numbers_in(held).items() if n != self.first_numbers.get(p)}
         return Start(generator_states(held), numbers=changed)
-
-    def _scores(self) -> list[Any]:
-        return [self.keeper.score, self.wrapped_score, [each.scores for each in self.stretches]]
-
-
-def info_numbers(info: Mapping[str, Any], names: Sequence[str]) -> dict[str, float]:
-    """`is_success` and the named numbers in an episode's last info. a.b names info["a"]["b"]."""
-    numbers = {}
-    for name in ("is_success", *names) if info else ():
-        value: Any = info
-        with suppress(KeyError, IndexError, TypeError, ValueError):
-            for key in [name] if name in info else name.split("."):
-                value = value[key]
-            if math.isfinite(number := np.asarray(value).item()):
-                numbers[name if name == "is_success" else f"info_{name}"] = float(number)
-    return numbers
-
-
-def success_rate(episodes: Sequence[Mapping[str, float]]) -> float | None:
-    """None if no episode says. Some envs set `is_success` only when it is true."""
-    said = [episode["is_success"] != 0 for episode in episodes if "is_success" in episode]
-    return sum(said) / len(episodes) if said else None

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from rl_runner.envs.stepping import LocalEnvs
+from rl_runner.errors import InputError, RunError
 from rl_runner.system.imports import current_folder_importable
 from rl_runner.system.signals import STOP_SIGNALS
 from rl_runner.system.streams import forgiving_streams
@@ -29,22 +29,27 @@ def serve() -> None:
         np.random.seed(seed)
         try:
             with current_folder_importable():  # the recipe names the user's classes
-                arguments = pickle.loads(order)
-            envs = stack.enter_context(closing(LocalEnvs(*arguments)))
+                make, numbers = pickle.loads(order)
+            envs = stack.enter_context(closing(make(numbers)))
             envs.open()
-        except Exception:
-            return _reply(replies, traceback.format_exc(), [])
-        _reply(replies, None, [])
+        except Exception as error:
+            return _reply(replies, _failure(error))
+        _reply(replies, None)
         while True:
             method, arguments = pickle.load(requests)
             try:
                 values = getattr(envs, method)(*arguments)
-            except Exception:
-                _reply(replies, traceback.format_exc(), [])
+            except Exception as error:
+                _reply(replies, _failure(error))
             else:
                 _reply(replies, None, values)
 
 
-def _reply(replies: BinaryIO, failure: str | None, values: list[Any]) -> None:
+def _failure(error: Exception) -> Exception | str:
+    """Our own errors say all there is to say. Of the others the traceback goes."""
+    return error if type(error) in (InputError, RunError) else traceback.format_exc()
+
+
+def _reply(replies: BinaryIO, failure: Exception | str | None, values: Any = None) -> None:
     pickle.dump((failure, values), replies)
     replies.flush()

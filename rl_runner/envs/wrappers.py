@@ -1,7 +1,6 @@
 """The `wrappers` section: the Atari pipeline, then the user's own wrappers in their order."""
 
 from collections.abc import Mapping
-from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +8,7 @@ import gymnasium as gym
 
 from rl_runner.config.keys import merge
 from rl_runner.config.train_config import TrainConfig
+from rl_runner.envs.arguments import as_declared
 from rl_runner.envs.atari import AtariSettings
 from rl_runner.envs.scenario import PHASES, scenario_for
 from rl_runner.errors import InputError, did_you_mean
@@ -37,7 +37,7 @@ class Wrappers:
         if self.atari is not None:
             env = self.atari.wrap(env, max_episode_steps)
         for wrapper, kwargs in self.custom:
-            env = wrapper(env, **deepcopy(kwargs))
+            env = wrapper(env, **as_declared(wrapper, kwargs))
         return env
 
 

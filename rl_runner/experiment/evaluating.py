@@ -4,26 +4,39 @@ from collections.abc import Mapping
 from typing import Any
 
 from rl_runner.config.keys import differences, merge
+from rl_runner.config.train_config import TrainConfig
 from rl_runner.envs.scenario import PHASES, section_of
 from rl_runner.errors import InputError
 from rl_runner.experiment.planning import Plan, plan_from_checkpoint
 from rl_runner.experiment.probing import require_evaluation_fits
 from rl_runner.training.snapshots import config_of
 
-_EVALUATION_KEYS = ("env.", "eval_", "log_info", "seed", "num_envs", "device", "threads")
+_EVALUATION_KEYS = (
+    "env.",
+    "eval_",
+    "log_info",
+    "success_key",
+    "seed",
+    "num_envs",
+    "device",
+    "threads",
+)
 
 
 def plan_to_evaluate(checkpoint: Mapping[str, Any], overrides: Mapping[str, Any]) -> Plan:
-    trained = config_of(checkpoint, device="cpu", env_workers=0)
+    trained = config_of(
+        checkpoint, device="cpu", env_workers=0, stop_at={}, best_by=TrainConfig.best_by
+    )
     config = trained.with_overrides(_aimed_at_evaluation(overrides))
     for key, change in differences(trained.to_keys(), config.to_keys()).items():
         if not key.startswith(_EVALUATION_KEYS) or key.startswith("env.training."):
             raise InputError(
                 f"{key} ({change}) has no effect on an evaluation. mode=eval takes env.*, "
-                "env.evaluation.*, eval_*, log_info, protocol, seed, num_envs, device and threads."
+                "env.evaluation.*, eval_*, log_info, success_key, protocol, seed, num_envs, device "
+                "and threads."
             )
     plan = plan_from_checkpoint(checkpoint, config)
-    require_evaluation_fits(plan.config, plan.env)
+    require_evaluation_fits(plan.recipe("evaluation"), plan.env)
     return plan
 
 

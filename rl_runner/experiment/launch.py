@@ -1,10 +1,13 @@
 """From a plan to a finished run, new or resumed: the one path of the command line and the API."""
 
 import errno
+import os
 import signal
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from functools import partial
+from inspect import isfunction
 from typing import Any
 
 import numpy as np
@@ -14,27 +17,29 @@ from rl_runner.config.train_config import TrainConfig
 from rl_runner.config.yaml_files import require_recordable
 from rl_runner.core.devices import keep_freed_memory, torch_threads, working_on
 from rl_runner.core.randomness import seeded_globals, stream_seed
-from rl_runner.envs.factory import recipe_for
-from rl_runner.envs.scenario import scenario_for
-from rl_runner.envs.stepping import LocalEnvs, WorkerEnvs
+from rl_runner.envs.episodes import info_numbers
+from rl_runner.envs.stepping import EnvGroup, PlainEnvs
+from rl_runner.envs.worker_pool import WorkerEnvs
 from rl_runner.errors import InputError, RunError
 from rl_runner.experiment.compilation import build_kernels, running_natively
 from rl_runner.experiment.exactness import doubts_about
 from rl_runner.experiment.parents import count_parameters
 from rl_runner.experiment.planning import Plan
-from rl_runner.experiment.probing import require_spaces_unchanged
+from rl_runner.experiment.probing import require_room_for_evaluation, require_spaces_unchanged
 from rl_runner.experiment.resuming import allowed_changes, changes_since, stored_config
 from rl_runner.models.encoders import describe_encoder
 from rl_runner.storage.checkpoints import read_checkpoint
 from rl_runner.storage.folder import RunFolder
 from rl_runner.storage.metrics import MetricWriter
 from rl_runner.storage.user_code import user_files
+from rl_runner.system.imports import staying_in_this_folder
 from rl_runner.system.signals import Hung, SignalWatch, stopped_by
 from rl_runner.training.callbacks import Callback, Hooks, TrainResult
 from rl_runner.training.collector import Collector
 from rl_runner.training.reporter import Reporter
 from rl_runner.training.snapshots import load_algorithm
 from rl_runner.training.supervisor import Supervisor
+from rl_runner.training.trainers import Trainer
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
@@ -68,25 +73,24 @@ def launch(
         stack.enter_context(torch_threads(config.threads))
         stack.enter_context(working_on(config.device))
         stack.enter_context(seeded_globals(config.seed, "training globals"))
-        envs = _training_envs(config)
+        home, evaluation, hooks = os.getcwd(), plan.recipe("evaluation"), Hooks(config, callbacks)
+        envs = _training_envs(plan)
         stack.enter_context(watch.with_deadline(envs.process_ids))
         stack.enter_context(closing(envs))
         envs.open()
+        if config.eval_interval and not evaluation.is_gymnasiums:
+            require_room_for_evaluation(evaluation)
         collector = Collector(envs, config.num_envs, algorithm.observation_layout, config.seed)
         trainer = plan.spec.trainer(algorithm, collector, config, plan.env.frame_stack)
 
-        hooks = Hooks(config, callbacks)
-
-        folder = RunFolder.make(config)
-        stack.enter_context(folder.lock())
-        checkpoint, changes = _inspect(folder, plan, algorithm)
-        facts: dict[str, Any] = {"machine": plan.compilation.machine()}
-        if plan.parent is not None and checkpoint is None:
-            trainer.inherit(plan.parent.buffer)
-            facts["parent"] = plan.parent.record()
-        folder.start(config, changes, facts, user_files(config.to_keys(), type(algorithm)))
-        writer = stack.enter_context(closing(MetricWriter(folder, config)))
-        run = Supervisor(trainer, folder, writer, hooks, reporter, watch, backend)
+        with staying_in_this_folder():  # which may be one that an env has chosen
+            os.chdir(home)
+            folder = RunFolder.make(config)
+            stack.enter_context(folder.lock())
+            checkpoint, changes = _inspect(folder, plan, algorithm)
+            _start(folder, plan, trainer, changes)
+            writer = stack.enter_context(closing(MetricWriter(folder, config)))
+        run = Supervisor(trainer, evaluation, folder, writer, hooks, reporter, watch, backend)
         stack.callback(run.end_tracking)
         with _recording_failure(run):
             _announce(run, plan, preset, checkpoint, changes)
@@ -107,12 +111,26 @@ def launch(
     return result
 
 
-def _training_envs(config: TrainConfig) -> LocalEnvs | WorkerEnvs:
-    recipe = recipe_for(scenario_for(config, "training"))
+def _training_envs(plan: Plan) -> EnvGroup:
+    config = plan.config
+    read_info = partial(info_numbers, names=config.log_info, success_key=config.success_key)
+    make = partial(PlainEnvs, plan.recipe("training"), plan.env.observations, read_info)
     if config.env_workers == 0:
-        return LocalEnvs(recipe, config.num_envs, config.log_info)
+        return make(range(config.num_envs))
     seeds = [stream_seed(config.seed, "worker globals", n) for n in range(config.env_workers)]
-    return WorkerEnvs(recipe, config.num_envs, config.log_info, seeds)
+    return WorkerEnvs(make, config.num_envs, seeds)
+
+
+def _start(folder: RunFolder, plan: Plan, trainer: Trainer, changes: dict[str, str]) -> None:
+    facts: dict[str, Any] = {"machine": plan.compilation.machine()}
+    if plan.parent is not None:
+        trainer.inherit(plan.parent.buffer)
+        facts["parent"] = plan.parent.record()
+    passed = [
+        env if isfunction(env) else type(getattr(env, "unwrapped", env)) for env in plan.given
+    ]
+    files = user_files(plan.config.to_keys(), type(trainer.algorithm), *passed)
+    folder.start(plan.config, changes, facts, files)
 
 
 def _inspect(
@@ -165,6 +183,8 @@ def _announce(
         run.note(
             "A GPU does not repeat its sums bit for bit, so a seed fixes this run only roughly."
         )
+    for warning in plan.env.warnings:
+        run.warn(warning)
     if plan.compilation.obstacle:
         run.warn(f"Running eagerly, which is slower: {plan.compilation.obstacle}.")
 

@@ -6,10 +6,13 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+from gymnasium import Env
+
 from rl_runner.algorithms.base import Algorithm, AlgorithmSettings
 from rl_runner.config.train_config import TrainConfig
 from rl_runner.core.devices import choose_device, torch_threads
-from rl_runner.envs.scenario import scenarios_are_alike
+from rl_runner.envs.factory import NONE_GIVEN, GivenEnvs, Recipe, recipe_for
+from rl_runner.envs.scenario import Phase, scenario_for, scenarios_are_alike
 from rl_runner.envs.wrappers import with_wrapper_defaults
 from rl_runner.errors import InputError
 from rl_runner.experiment.compilation import Compilation, is_wanted, prepare
@@ -38,6 +41,10 @@ class Plan:
     """Estimated bytes."""
     compilation: Compilation = field(default_factory=Compilation)
     parent: Parent | None = None
+    given: GivenEnvs = field(default_factory=GivenEnvs)
+
+    def recipe(self, phase: Phase) -> Recipe:
+        return recipe_for(scenario_for(self.config, phase), self.given)
 
     def build_algorithm(self, device: str | None = None) -> Algorithm:
         device = device or self.config.device
@@ -52,14 +59,16 @@ def with_defaults(config: TrainConfig) -> TrainConfig:
     return _resolved(config, _settings_of(config))
 
 
-def make_plan(config: TrainConfig, runs_here: bool = True) -> Plan:
+def make_plan(config: TrainConfig, runs_here: bool = True, given: GivenEnvs = NONE_GIVEN) -> Plan:
     """Without `runs_here`, as on a login node, this machine's device and memory are no obstacle."""
     spec, settings = get_algorithm_spec(config.algo), _settings_of(config)
     settings.require_fit(config.num_envs)
     import_listed(config.callbacks, Callback, "callbacks")
     if config.logger is not None:
         require_extra(config.logger, f"logger={config.logger}", config.logger)
-    parent, env = read_parent(config), probe_training_env(config)
+    _require_enough_envs(config, given)
+    parent = read_parent(config)
+    env = probe_training_env(recipe_for(scenario_for(config, "training"), given))
     _require_fit(spec, env.actions, config.env_id)
     needs = estimate_memory(config, settings, env)
     if runs_here:
@@ -67,14 +76,17 @@ def make_plan(config: TrainConfig, runs_here: bool = True) -> Plan:
     is_for_another_gpu = not runs_here and re.fullmatch(r"cuda(:\d+)?", config.device)
     device, threads = _on_this_machine(config, env, "cpu" if is_for_another_gpu else config.device)
     if not scenarios_are_alike(config):
-        require_evaluation_fits(config, env, takes_a_step=True)
+        found = require_evaluation_fits(
+            recipe_for(scenario_for(config, "evaluation"), given), env, takes_a_step=True
+        )
+        env = replace(env, warnings=tuple(dict.fromkeys([*env.warnings, *found])))
     compilation = Compilation()
     if runs_here and is_wanted(config, settings, env, device, threads):
         build = partial(_build, spec, settings, env, config.seed, device)
         compilation = prepare(config, spec.trainer, device, build)
     is_native = compilation.compiler is not None
     config = _resolved(config, settings, device=device, threads=threads, compile=is_native)
-    return Plan(config, spec, settings, env, sum(needs.values()), compilation, parent)
+    return Plan(config, spec, settings, env, sum(needs.values()), compilation, parent, given)
 
 
 def plan_from_checkpoint(checkpoint: Mapping[str, Any], config: TrainConfig) -> Plan:
@@ -115,6 +127,14 @@ def _build(
     spaces = env.observations.space, env.actions.space
     with torch_threads(1):  # orthogonal initialisation differs with the number of threads
         return spec.algorithm(*spaces, seed=seed, device=device, **settings.to_mapping())
+
+
+def _require_enough_envs(config: TrainConfig, given: GivenEnvs) -> None:
+    if isinstance(given.training, Env) and (config.num_envs > 1 or config.env_workers):
+        raise InputError(
+            f"env is one object, which cannot serve num_envs={config.num_envs} and env_workers="
+            f"{config.env_workers}. Pass a function that makes a new env at each call."
+        )
 
 
 def _require_fit(spec: AlgorithmSpec, actions: ActionLayout, env_id: str) -> None:

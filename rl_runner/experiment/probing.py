@@ -7,10 +7,9 @@ from typing import Any
 
 from gymnasium import Env, Space
 
-from rl_runner.config.train_config import TrainConfig
 from rl_runner.core.randomness import seeded_globals
-from rl_runner.envs.factory import make_env
-from rl_runner.envs.scenario import Phase, scenario_for
+from rl_runner.envs.contract import check_contract, require_spaces
+from rl_runner.envs.factory import Recipe
 from rl_runner.envs.wrappers import frame_stack_of
 from rl_runner.errors import InputError
 from rl_runner.spaces import ActionLayout, ObservationLayout, space_from_data, space_to_data
@@ -21,6 +20,7 @@ class Probe:
     observations: ObservationLayout
     actions: ActionLayout
     frame_stack: int = 1
+    warnings: tuple[str, ...] = ()
 
     @classmethod
     def from_checkpoint(cls, checkpoint: Mapping[str, Any]) -> "Probe":
@@ -30,32 +30,50 @@ class Probe:
         )
 
 
-def probe_training_env(config: TrainConfig) -> Probe:
-    with _opened(config, "training") as env:
-        layouts = ObservationLayout(env.observation_space), ActionLayout(env.action_space)
-        return Probe(*layouts, frame_stack_of(env))
+def probe_training_env(recipe: Recipe) -> Probe:
+    with _opened(recipe) as env:
+        layout, actions = ObservationLayout(env.observation_space), ActionLayout(env.action_space)
+        found = [*recipe.slips(), *check_contract(env, recipe.scenario.id, layout)]
+        return Probe(layout, actions, frame_stack_of(env), tuple(found))
 
 
 def require_evaluation_fits(
-    config: TrainConfig, trained: Probe, takes_a_step: bool = False
-) -> None:
-    """A bad value may fail only in a step: better now than at the first evaluation, hours in."""
-    with _opened(config, "evaluation") as env:
+    recipe: Recipe, trained: Probe, takes_a_step: bool = False
+) -> list[str]:
+    """A bad value may fail only in a step: better now than at the first evaluation, hours in.
+
+    Gives warnings.
+    """
+    with _opened(recipe) as env:
         # Observation bounds may follow the scenario, as they do with a pendulum's top speed.
         pairs = {
             "observation": (trained.observations.space, env.observation_space, shapes_of),
             "action": (trained.actions.space, ActionLayout(env.action_space).space, space_to_data),
         }
-        for name, (expected, found, essence) in pairs.items():
-            if essence(expected) != essence(found):
+        for name, (expected, space, essence) in pairs.items():
+            if essence(expected) != essence(space):
                 raise InputError(
-                    f"The evaluation env's {name} space is {found}, but the agent is trained for "
+                    f"The evaluation env's {name} space is {space}, but the agent is trained for "
                     f"{expected}. Change env.evaluation or env.training so that they agree."
                 )
-        if takes_a_step:
-            env.reset(seed=0)
-            env.action_space.seed(0)
-            env.step(env.action_space.sample())
+        found = (
+            check_contract(env, recipe.scenario.id, trained.observations) if takes_a_step else ()
+        )
+        return [*recipe.slips(), *found]
+
+
+def require_room_for_evaluation(recipe: Recipe) -> None:
+    """Call it while the training envs are open, as they are at each evaluation but the last."""
+    try:
+        with _opened(recipe):
+            pass
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(
+            f"The evaluation env cannot be made while a training env is open: {error!r}\n"
+            "If the simulator allows only one instance, set eval_interval=0."
+        ) from None
 
 
 def require_spaces_unchanged(env: Probe, checkpoint: Mapping[str, Any]) -> None:
@@ -69,8 +87,9 @@ def require_spaces_unchanged(env: Probe, checkpoint: Mapping[str, Any]) -> None:
 
 
 @contextmanager
-def _opened(config: TrainConfig, phase: Phase) -> Iterator[Env]:
-    with seeded_globals(config.seed, "probe"), make_env(scenario_for(config, phase)) as env:
+def _opened(recipe: Recipe) -> Iterator[Env]:
+    with seeded_globals(0, "probe"), recipe.opened() as env:
+        require_spaces(env, recipe.scenario.id)
         yield env
 
 

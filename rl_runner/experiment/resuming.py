@@ -20,6 +20,7 @@ _CHANGEABLE_KEYS = (
     "log_interval",
     "checkpoint_interval",
     "logger",
+    "stop_at",
 )
 
 
@@ -61,7 +62,7 @@ def stored_config(folder: RunFolder) -> TrainConfig:
 def allowed_changes(before: TrainConfig, after: TrainConfig) -> dict[str, str]:
     """The differences of two resolved configs, if a run can take them all in its course."""
     changes = differences(before.to_keys(), after.to_keys())
-    refused = {key: change for key, change in changes.items() if key not in _CHANGEABLE_KEYS}
+    refused = {key: change for key, change in changes.items() if not _may_change(key)}
     if refused:
         raise InputError(
             f"A run cannot go on with these changes:\n{_listed(refused)}\n"
@@ -77,12 +78,16 @@ def changes_since(checkpoint: Mapping[str, Any], path: Path, config: TrainConfig
     """How `config` departs from the checkpoint's, which must be one of the same run."""
     saved = with_defaults(config_of(checkpoint))
     changes = differences(saved.to_keys(), config.to_keys())
-    if foreign := {key: change for key, change in changes.items() if key not in _CHANGEABLE_KEYS}:
+    if foreign := {key: change for key, change in changes.items() if not _may_change(key)}:
         raise InputError(
             f"{path} was saved under another config than the run's config.yaml:\n"
             f"{_listed(foreign)}\nPut the run's own checkpoint, or its own config.yaml, back."
         )
     return allowed_changes(saved, config)
+
+
+def _may_change(key: str) -> bool:
+    return key.partition(".")[0] in _CHANGEABLE_KEYS
 
 
 def _moves_to_a_gpu(stored: TrainConfig, config: TrainConfig) -> bool:

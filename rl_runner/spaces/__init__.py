@@ -1,7 +1,8 @@
 """All that the package knows about Gymnasium's spaces."""
 
 from rl_runner.spaces.actions import ActionKind, ActionLayout
-from rl_runner.spaces.observations import Leaf, ObservationLayout
+from rl_runner.spaces.leaves import Leaf, UnfitObservationError
+from rl_runner.spaces.observations import ObservationLayout
 from rl_runner.spaces.serialization import space_from_data, space_to_data
 
 __all__ = [
@@ -9,6 +10,7 @@ __all__ = [
     "ActionLayout",
     "Leaf",
     "ObservationLayout",
+    "UnfitObservationError",
     "space_from_data",
     "space_to_data",
 ]

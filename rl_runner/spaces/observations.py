@@ -2,92 +2,15 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import reduce
 from operator import getitem
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
-from rl_runner.errors import InputError, RunError
-from rl_runner.spaces.actions import discrete_ranges
-
-_SMALLEST_IMAGE_SIDE = 16
-
-
-@dataclass(frozen=True, eq=False)
-class Leaf:
-    """A Box, Discrete, MultiDiscrete or MultiBinary, and the keys that lead to it."""
-
-    path: tuple[str | int, ...]
-    space: Any
-
-    @property
-    def name(self) -> str:
-        return ".".join(["observation", *map(str, self.path)])
-
-    @cached_property
-    def dtype(self) -> np.dtype:
-        """As stored: bytes stay bytes, categories are indices, and all else is float32."""
-        if self.is_categorical:
-            return np.dtype(np.int64)
-        return np.dtype(np.uint8 if self.space.dtype == np.uint8 else np.float32)
-
-    @property
-    def is_categorical(self) -> bool:
-        return isinstance(self.space, spaces.Discrete | spaces.MultiDiscrete)
-
-    @cached_property
-    def scale(self) -> float:
-        """The factor that brings pixels and other bytes to [0, 1]."""
-        holds_bytes = self.dtype == np.uint8 or self.image_axes is not None
-        is_box = isinstance(self.space, spaces.Box)
-        return 1 / 255 if holds_bytes and is_box and self.space.high.max() == 255 else 1.0
-
-    @cached_property
-    def image_axes(self) -> tuple[int, ...] | None:
-        """The order of axes that puts height and width last, or None if this is no image."""
-        if not isinstance(self.space, spaces.Box):
-            return None
-        shape, low, high = self.space.shape, self.space.low, self.space.high
-        axes: tuple[int, ...]
-        if len(shape) == 2:
-            axes = (0, 1)
-        elif len(shape) == 3:
-            axes = (2, 0, 1) if shape[2] < shape[0] else (0, 1, 2)
-        elif len(shape) == 4:  # a stack of colour frames
-            axes = (0, 3, 1, 2) if shape[3] < shape[1] else (0, 1, 2, 3)
-        else:
-            return None
-        if min(shape[axis] for axis in axes[-2:]) < _SMALLEST_IMAGE_SIDE:
-            return None
-        float_pixels = len(shape) > 2 and low.min() == 0 and high.max() in (1, 255)
-        return axes if self.dtype == np.uint8 or float_pixels else None
-
-    @cached_property
-    def grid_axes(self) -> tuple[int, ...] | None:
-        """The same for anything that can be convolved, however small."""
-        shape = self.space.shape
-        if self.image_axes or self.is_categorical or not 2 <= len(shape) <= 4:
-            return self.image_axes
-        axes = tuple(range(len(shape)))
-        if len(shape) > 2:  # the two sides are equal, or else longer than the channels are many
-            first, middle, last = shape[-3:]
-            if first == middle or (middle != last and last < first):
-                axes = (*axes[:-3], axes[-1], *axes[-3:-1])
-        return axes if min(shape[axis] for axis in axes[-2:]) > 1 else None
-
-    @property
-    def vector_size(self) -> int:
-        if self.is_categorical:
-            return int(discrete_ranges(self.space)[1].sum())
-        return math.prod(self.space.shape)
-
-    def has_categories(self, values: np.ndarray) -> bool:
-        starts, counts = discrete_ranges(self.space)
-        indices = values.reshape(-1, len(starts)) - starts
-        return bool(((indices >= 0) & (indices < counts) & (indices % 1 == 0)).all())
+from rl_runner.errors import InputError
+from rl_runner.spaces.leaves import Leaf, UnfitObservationError
 
 
 class ObservationLayout:
@@ -127,26 +50,33 @@ class ObservationLayout:
         """The opposite of `split`: a value for each leaf, in the space's dicts and tuples."""
         return _joined(self.space, iter(parts))
 
-    def to_row(self, observation: Any) -> Any:
-        """The env's observation, as a value to assign to a row of `empty`."""
-        if not self.is_nested:
-            return observation
-        parts = self.split(observation)
-        return tuple(parts) if len(parts) > 1 else parts[0]
-
     def stack(self, observations: Sequence[Any]) -> np.ndarray:
-        """The observations of several envs as a new array of rows."""
-        rows = [self.to_row(item) for item in observations] if self.is_nested else observations
-        try:
-            array = np.array(rows, self.dtype)
-            if array.shape[1:] == self.shape:
-                return array
-        except (TypeError, ValueError):
-            pass
-        shapes = [np.shape(part) for part in self.split(observations[0])]
-        raise RunError(
-            f"an env gave an observation that does not fit {self.space}: shapes {shapes}"
+        """The observations of several envs as a new array of rows, or an UnfitObservationError."""
+        if not self.is_nested:
+            return self.leaves[0].stack(observations)
+        parts = []
+        for index, observation in enumerate(observations):
+            try:
+                parts.append(self.split(observation))
+            except (KeyError, IndexError, TypeError):
+                raise UnfitObservationError(
+                    index, "observation", observation, self.space, "It lacks a part"
+                ) from None
+        return self.rows_of(
+            [
+                leaf.stack(each)
+                for leaf, each in zip(self.leaves, zip(*parts, strict=True), strict=True)
+            ]
         )
+
+    def rows_of(self, parts: Sequence[np.ndarray]) -> np.ndarray:
+        """From a batch for each leaf."""
+        if len(parts) == 1:
+            return parts[0]
+        rows = self.empty(len(parts[0]))
+        for name, part in zip(self.dtype.names or (), parts, strict=True):
+            rows[name] = part
+        return rows
 
     def is_stored_as(self, row: bytes, observation: Any) -> bool:
         return self.stack([observation]).tobytes() == row
@@ -204,5 +134,6 @@ def _find_leaves(space: spaces.Space, path: tuple[str | int, ...]) -> Iterator[L
     else:
         raise InputError(
             f"No algorithm fits {Leaf(path, space).name}, which is {space}. Wrap the env so that "
-            "it gives Box, Discrete, MultiDiscrete or MultiBinary, or a Dict or Tuple of them."
+            "it gives Box, Discrete, MultiDiscrete or MultiBinary, or a Dict or Tuple of them. "
+            "gymnasium.wrappers:FilterObservation leaves a part out."
         )

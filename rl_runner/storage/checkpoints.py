@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from rl_runner.config.sb3_names import SEE_THE_MANUAL
 from rl_runner.errors import InputError
 from rl_runner.storage.atomic import atomic_writer
 from rl_runner.storage.folder import RunFolder, user_path
@@ -29,10 +30,17 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
     """Tensors are mapped from the file, so a large buffer costs memory only where it is read."""
     try:
         with zipfile.ZipFile(path) as archive:
+            if "policy.pth" in archive.namelist():
+                raise InputError(
+                    f"{path} is a model of Stable-Baselines3, which rl_runner cannot load. "
+                    f"{SEE_THE_MANUAL}"
+                )
             damaged = archive.testzip()  # torch.load does not look at the checksums
         if damaged is not None:
             raise zipfile.BadZipFile(damaged)
         contents = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
+    except InputError:
+        raise
     except PermissionError:
         raise InputError(f"{path} cannot be read: permission denied.") from None
     except Exception:  # a damaged archive fails in many ways

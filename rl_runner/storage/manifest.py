@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from rl_runner.config.values import spelled_out
 from rl_runner.errors import InputError
 from rl_runner.storage.atomic import write_text
 from rl_runner.storage.upgrade import FORMAT_VERSION, upgraded
@@ -21,7 +22,7 @@ class Manifest:
     """The overrides that chose and set up the launcher."""
 
     def write(self, folder: Path) -> None:
-        contents = {"format_version": FORMAT_VERSION, **asdict(self)}
+        contents = {"format_version": FORMAT_VERSION, **spelled_out(asdict(self), (str,))}
         write_text(folder / MANIFEST_NAME, json.dumps(contents, indent=1) + "\n")
 
 

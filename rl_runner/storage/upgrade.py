@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 
 from rl_runner.config.keys import flatten, merge, nest
 from rl_runner.config.limits import require_small_data
+from rl_runner.config.values import plain_data
 from rl_runner.errors import InputError
 
 FORMAT_VERSION = 2
@@ -36,6 +37,9 @@ ADDED_KEYS: list[AddedKey] = [
     AddedKey("init_from", None, beside="seed"),
     AddedKey("callbacks", [], beside="seed"),
     AddedKey("logger", None, beside="seed"),
+    AddedKey("stop_at", {}, beside="seed"),
+    AddedKey("best_by", "eval_return_mean", beside="seed"),
+    AddedKey("success_key", "is_success", beside="seed"),
 ]
 
 RETIRED_PARTS = {"epsilon"}
@@ -45,7 +49,8 @@ RETIRED_PARTS = {"epsilon"}
 def upgraded_config(keys: Mapping[str, Any], source: str | Path = "The config") -> Stored:
     """A stored config, in the shape of config.yaml, with the keys that are newer than it."""
     require_small_data(keys, source)
-    present, upgraded_keys = set(flatten(keys)), dict(keys)
+    upgraded_keys = plain_data(keys, str(source))
+    present = set(flatten(upgraded_keys))
     for key, old_value, beside in ADDED_KEYS:
         if beside in present and not any(f"{name}.".startswith(f"{key}.") for name in present):
             upgraded_keys = merge(upgraded_keys, nest(key, old_value))
@@ -96,12 +101,13 @@ def _checkpoint_from_format_1(checkpoint: Stored) -> None:
     algorithm["acting_noise"] = algorithm.pop("exploration_noise")
     checkpoint |= {"callbacks": {}, "fingerprint": {}, "native": {"changes": 0, "obstacle": None}}
     collector = checkpoint["trainer"]["collector"]
-    collector["globals"] = [{}]
+    collector |= {"globals": [{}], "late_attributes": []}
     for env in collector["envs"]:  # it holds one open game, and generators by their attribute
         generators = json.loads(env["generators"] or "{}")
         env["is_seeded"], env["check"] = env["generators"] is None, [*env["check"][:2], [0]]
         env["generators"] = json.dumps({f"env.{name}": s for name, s in generators.items()})
-        env |= {"numbers": ("dict", []), "fingerprint": {}, "hidden": []}
+        env |= {"numbers": ("dict", []), "own": {}, "fingerprint": {}, "hidden": []}
+        env |= {"attributes": [], "direct": None}
 
 
 _MIGRATIONS: dict[tuple[Kind, int], Callable[[Stored], None]] = {

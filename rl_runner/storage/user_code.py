@@ -15,12 +15,12 @@ _REFERENCE = re.compile(r"([\w.]+):[\w./-]+")
 _NOT_THE_USERS = (Path(__file__).parents[1], Path(sysconfig.get_path("stdlib")))
 
 
-def user_files(keys: Mapping[str, Any], *classes: type) -> dict[str, Path]:
-    """Of the modules that a config names or that hold `classes`, and those that they import from.
+def user_files(keys: Mapping[str, Any], *used: Any) -> dict[str, Path]:
+    """Of the modules that a config names or that define what is `used`, and what those import.
 
     They are by their path under code/. Installed packages are left out.
     """
-    pending, found = [*_named_modules(keys), *(each.__module__ for each in classes)], {}
+    pending, found = [*_named_modules(keys), *(each.__module__ for each in used)], {}
     while pending:
         module = sys.modules.get(name := pending.pop())
         file = Path(str(getattr(module, "__file__", None)))

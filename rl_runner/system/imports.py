@@ -5,7 +5,7 @@ import inspect
 import os
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from types import ModuleType
 from typing import Any, TypeVar
@@ -13,6 +13,21 @@ from typing import Any, TypeVar
 from rl_runner.errors import InputError, did_you_mean
 
 T = TypeVar("T")
+
+
+FOLDERS_LEFT_BY_IMPORTS: dict[str, str] = {}
+"""For each module that changed the working folder as it was imported, where to."""
+
+
+@contextmanager
+def staying_in_this_folder() -> Iterator[None]:
+    """Afterwards the working folder is this one again."""
+    folder = os.getcwd()
+    try:
+        yield
+    finally:
+        with suppress(OSError):  # it has been renamed, perhaps with this process in it
+            os.chdir(folder)
 
 
 @contextmanager
@@ -30,9 +45,14 @@ def import_user_module(name: str, key: str) -> ModuleType:
     if name.endswith(".py") or not all(part.isidentifier() for part in name.split(".")):
         raise InputError(f"{key}: {name!r} is not a module's name. For my_envs.py, write my_envs.")
     importlib.invalidate_caches()
+    home = os.getcwd()
     with current_folder_importable():
         try:
-            return importlib.import_module(name)
+            with staying_in_this_folder():
+                module = importlib.import_module(name)
+                if os.getcwd() != home:
+                    FOLDERS_LEFT_BY_IMPORTS[name] = os.getcwd()
+            return module
         except ModuleNotFoundError as error:
             if not f"{name}.".startswith(f"{error.name}."):
                 raise

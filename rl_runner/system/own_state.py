@@ -14,7 +14,9 @@ _CONTAINERS = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
 
 
 def has_own_state(holder: Any) -> bool:
-    return all(hasattr(type(holder), name) for name in ("state_dict", "load_state_dict"))
+    """Not by the methods of torch's Module, which save only its weights."""
+    methods = (getattr(type(holder), name, None) for name in ("state_dict", "load_state_dict"))
+    return all(method and not method.__module__.startswith("torch.") for method in methods)
 
 
 def stored(value: Any, path: str) -> Any:

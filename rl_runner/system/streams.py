@@ -1,10 +1,11 @@
 """Standard streams that may go away: a closed terminal or pipe, or a full disk."""
 
+import ctypes
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
+from typing import Any, TextIO
 
 
 @contextmanager
@@ -41,3 +42,35 @@ class _Forgiving:
         except OSError:
             with open(os.devnull, "w") as nowhere:  # also for C code, and for Python's last flush
                 os.dup2(nowhere.fileno(), self._stream.fileno())
+
+
+_results: list[TextIO] = []
+
+
+@contextmanager
+def stdout_kept_for_results() -> Iterator[None]:
+    """Whatever Python or C prints goes to stderr. Only `result_stream` leads to stdout."""
+    with ExitStack() as stack:
+        results: Any = sys.stdout
+        results.flush()
+        with suppress(OSError):
+            if results.fileno() == 1:
+                kept = os.fdopen(os.dup(1), "w", encoding=results.encoding)
+                stack.callback(_put_back, kept)
+                os.dup2(2, 1)
+                results = _Forgiving(kept)
+        _results.append(results)
+        stack.callback(_results.pop)
+        with redirect_stdout(sys.stderr):
+            yield
+
+
+def result_stream() -> TextIO:
+    return _results[-1] if _results else sys.stdout
+
+
+def _put_back(kept: TextIO) -> None:
+    if os.name == "posix":
+        ctypes.CDLL(None).fflush(None)
+    os.dup2(kept.fileno(), 1)
+    kept.close()

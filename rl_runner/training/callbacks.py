@@ -39,6 +39,8 @@ class Progress:
     """Ends the run after the current step, with its last evaluation and checkpoint."""
     config: TrainConfig = field(repr=False, compare=False)
     algorithm: Algorithm = field(repr=False, compare=False)
+    set_env_attr: Callable[[str, Any], None] = field(repr=False, compare=False)
+    """Sets an attribute of every training env, or of its wrapper. A resume keeps it."""
 
 
 class Callback:

@@ -1,7 +1,6 @@
 """Steps the training envs. Nothing above it knows about resets."""
 
 import math
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,18 +9,15 @@ import torch
 from rl_runner.core.randomness import stream_seed
 from rl_runner.core.tensors import array_state, load_array_state
 from rl_runner.data.transitions import Transitions
-from rl_runner.envs.stepping import LocalEnvs, WorkerEnvs
-from rl_runner.envs.tracking import Episode
+from rl_runner.envs.episodes import Episode
+from rl_runner.envs.stepping import EnvGroup
 from rl_runner.errors import RunError
 from rl_runner.spaces import ObservationLayout
-
-_ARRAYS_OF_AN_ENV = ("emulator", "actions")
+from rl_runner.system.own_state import stored
 
 
 class Collector:
-    def __init__(
-        self, envs: LocalEnvs | WorkerEnvs, num_envs: int, layout: ObservationLayout, seed: int
-    ) -> None:
+    def __init__(self, envs: EnvGroup, num_envs: int, layout: ObservationLayout, seed: int) -> None:
         self.envs, self.num_envs, self.layout, self.seed = envs, num_envs, layout, seed
         self.global_step = 0
         self.finished_episodes: list[Episode] = []
@@ -32,72 +28,65 @@ class Collector:
         """The attributes of the others that it found changed."""
         self.hidden: list[str] = []
         """Those that it could not compare."""
-        self._none_ended = np.zeros(num_envs, bool)
+        self._state_at_closing: dict[str, Any] | None = None
+        self._late_attributes: list[tuple[str, Any]] = []
 
     def start_episodes(self, envs: np.ndarray) -> None:
         """Reset the masked envs, each with a seed of its own."""
         name = f"env at step {self.global_step}" if self.global_step else "env"
-        seeds = [(stream_seed(self.seed, name, n),) if envs[n] else None for n in range(len(envs))]
+        seeds = [stream_seed(self.seed, name, n) if envs[n] else None for n in range(len(envs))]
         self.observations = self.observations.copy()
-        for index, observation in enumerate(self.envs.call("reset", seeds)):
-            if envs[index]:
-                self.observations[index] = self.layout.stack([observation])[0]
+        self.observations[envs] = self.envs.reset(seeds)[envs]
         self._require_finite(self.observations)
 
     def step(self, actions: np.ndarray) -> Transitions:
         """Take the envs' own actions. Arrays that were given out are never written again."""
         self.global_step += self.num_envs
-        outcomes = self.envs.step(actions)
-        seen, rewards, terminated, truncated, restarts = zip(*outcomes, strict=True)
-        before, after = self.observations, self.layout.stack(seen)
+        before = self.observations
+        after, rewards, terminated, truncated, self.observations, episodes = self.envs.step(actions)
         self._require_finite(after, actions)
-        if not math.isfinite(sum(rewards)):
+        if not math.isfinite(sum(rewards.tolist())):
             index = int(np.argmin(np.isfinite(rewards)))
             raise RunError(f"env {index} gave a reward of {rewards[index]}")
-        reward_array = np.array(rewards, np.float32)
-        self.observations = after
-        if not any(restarts):
-            return Transitions(
-                before, reward_array, after, self._none_ended, self._none_ended, False
-            )
-        self.observations = after.copy()
-        for index, restart in enumerate(restarts):
-            if restart is not None:
-                self.observations[index] = self.layout.to_row(restart.observation)
-                if restart.episode is not None:
-                    self.finished_episodes.append(restart.episode)
-        self._require_finite(self.observations)
-        return Transitions(
-            before, reward_array, after, np.array(terminated), np.array(truncated), True
-        )
+        if any_ended := self.observations is not after:
+            self.finished_episodes += episodes
+            self._require_finite(self.observations)
+        return Transitions(before, rewards, after, terminated, truncated, any_ended)
+
+    def set_env_attr(self, name: str, value: Any) -> None:
+        value = stored(value, f"set_env_attr: the value of {name}")
+        if self._state_at_closing is None:
+            self.envs.set_attribute(name, value)
+        else:  # for when the run is extended
+            self._late_attributes.append((name, value))
+
+    def close_envs(self) -> None:
+        """After the last step, so that a simulator that allows one instance can be evaluated."""
+        self._state_at_closing = self.envs.state_dict()
+        self.envs.close()
 
     def state_dict(self) -> dict[str, Any]:
-        envs = self.envs.call("state_dict", [()] * self.num_envs)
+        state = self._state_at_closing or self.envs.state_dict()
         return {
             "global_step": self.global_step,
             "observations": array_state(self.observations),
-            "globals": self.envs.drawn_globals(),
-            "envs": [
-                env | {k: torch.from_numpy(env[k]) for k in _ARRAYS_OF_AN_ENV} for env in envs
-            ],
+            "globals": state["globals"],
+            "envs": [_converted(env, np.ndarray, torch.from_numpy) for env in state["envs"]],
+            "late_attributes": self._late_attributes,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.global_step = state["global_step"]
         load_array_state(self.observations, state["observations"])
-        games = [
-            (
-                env | {name: env[name].numpy().copy() for name in _ARRAYS_OF_AN_ENV},
-                partial(self.layout.is_stored_as, self.observations[n : n + 1].tobytes()),
-            )
-            for n, env in enumerate(state["envs"])
-        ]
-        for index, (is_astray, changed) in enumerate(self.envs.call("replay", games)):
-            self.astray[index] = is_astray
-            if not self.astray[index]:
-                self.changed = sorted({*self.changed, *changed})
-                self.hidden = sorted({*self.hidden, *state["envs"][index]["hidden"]})
-        self.envs.set_globals(state["globals"])
+        envs = [_converted(env, torch.Tensor, lambda t: t.numpy().copy()) for env in state["envs"]]
+        found = self.envs.load_state_dict(
+            {"envs": envs, "globals": state["globals"]}, self.observations
+        )
+        self.astray[:] = [env.is_astray for env in found]
+        self.changed = sorted({n for env in found if not env.is_astray for n in env.changed})
+        self.hidden = sorted({n for env in found if not env.is_astray for n in env.hidden})
+        for name, value in state["late_attributes"]:
+            self.envs.set_attribute(name, value)
 
     def _require_finite(self, rows: np.ndarray, actions: np.ndarray | None = None) -> None:
         if (fault := self.layout.find_non_finite(rows)) is None:
@@ -106,3 +95,8 @@ class Collector:
         if actions is not None and not np.isfinite(actions[index]).all():
             raise RunError(f"the policy gave env {index} the action {actions[index]}: it diverged")
         raise RunError(f"env {index} gave {text}")
+
+
+def _converted(state: dict[str, Any], kind: type, convert: Any) -> dict[str, Any]:
+    """Workers know only NumPy, and a checkpoint holds only tensors."""
+    return {key: convert(part) if isinstance(part, kind) else part for key, part in state.items()}

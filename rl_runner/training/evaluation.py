@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Generator
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from statistics import fmean
 from typing import Any
 
@@ -13,10 +13,10 @@ from rl_runner.algorithms.base import Algorithm
 from rl_runner.config.train_config import TrainConfig
 from rl_runner.core.devices import torch_threads
 from rl_runner.core.randomness import Stream, seeded_globals, stream_seed
-from rl_runner.envs.factory import make_env
-from rl_runner.envs.scenario import scenario_for
-from rl_runner.envs.tracking import Episode, info_numbers, success_rate
+from rl_runner.envs.episodes import Episode, as_reward, info_numbers, success_rate
+from rl_runner.envs.factory import time_limit_of
 from rl_runner.errors import RunError
+from rl_runner.spaces import UnfitObservationError
 
 DEFAULT_MAX_STEPS = 27_000
 
@@ -28,16 +28,16 @@ class AbandonedError(Exception):
 def evaluate(
     algorithm: Algorithm,
     config: TrainConfig,
+    opened: Callable[[], AbstractContextManager[gym.Env]],
     keep_going: Callable[[], bool] = lambda: True,
-    make: Callable[[], gym.Env] | None = None,
+    most_envs: int | None = None,
 ) -> dict[str, float]:
     """Play `eval_episodes` episodes. Episode i has the same seed in every evaluation of a run.
 
     Episodes are dealt to the envs in advance: taking the first to finish would favour short ones.
     """
     policy, layout = algorithm.policy, algorithm.observation_layout
-    scenario = scenario_for(config, "evaluation")
-    count = min(config.num_envs, config.eval_episodes)
+    count = min(most_envs or config.num_envs, config.eval_episodes)
     stream = Stream(config.seed, "evaluation actions", algorithm.device)
     episodes: dict[int, Episode] = {}
     with ExitStack() as stack:
@@ -46,13 +46,16 @@ def evaluate(
         stack.enter_context(policy.frozen())
         players = []
         for index in range(count):
-            env = stack.enter_context(make_env(scenario) if make is None else make())
+            env = stack.enter_context(opened())
             players.append(_play(env, range(index, config.eval_episodes, count), config, episodes))
         observations = [next(player) for player in players]
         while players:
             if not keep_going():
                 raise AbandonedError
-            rows = layout.stack(observations)
+            try:
+                rows = layout.stack(observations)
+            except UnfitObservationError as error:
+                raise RunError(f"the evaluation env gave {error}") from None
             if fault := layout.find_non_finite(rows):
                 raise RunError(f"the evaluation env gave {fault[1]}")
             actions = policy.choose(rows, stream, config.eval_deterministic, config.eval_epsilon)
@@ -75,30 +78,40 @@ def describe_evaluation(metrics: dict[str, float]) -> str:
     return text
 
 
+def merit(metrics: dict[str, float], config: TrainConfig) -> tuple[float, float]:
+    """What best.pt has most of: `best_by`, and then the return."""
+    name, sign = config.best_by.removeprefix("-"), -1 if config.best_by[0] == "-" else 1
+    return sign * metrics[name] if name in metrics else -math.inf, metrics["eval_return_mean"]
+
+
+def goal_reached(metrics: dict[str, float], config: TrainConfig) -> str:
+    """In words, if every goal of `stop_at` is."""
+    if all(metrics.get(name, -math.inf) >= goal for name, goal in config.stop_at.items()):
+        return ", ".join(f"{name} reached {goal:g}" for name, goal in config.stop_at.items())
+    return ""
+
+
+def metrics_relied_on(config: TrainConfig) -> set[str]:
+    of_success = ["eval_success_rate"] * (config.success_key != TrainConfig.success_key)
+    return {*config.stop_at, config.best_by.removeprefix("-"), *of_success}
+
+
 def _play(
     env: gym.Env, numbers: range, config: TrainConfig, episodes: dict[int, Episode]
 ) -> Generator[Any, Any, None]:
     """Yields observations and is sent actions. None says that all its episodes are played."""
-    max_steps = config.eval_max_steps or _time_limit(env) or DEFAULT_MAX_STEPS
+    max_steps = config.eval_max_steps or time_limit_of(env) or DEFAULT_MAX_STEPS
     for number in numbers:
         observation, info = env.reset(seed=stream_seed(config.seed, "evaluation", number))
         total, length, ended = 0.0, 0, False
         while not ended and length < max_steps:
             observation, reward, terminated, truncated, info = env.step((yield observation))
-            total, length, ended = total + float(reward), length + 1, terminated or truncated
+            total, length, ended = total + as_reward(reward), length + 1, terminated or truncated
             if not math.isfinite(total):
                 raise RunError(f"the evaluation env gave a reward of {reward}")
         outcome = {"return": total, "length": length, "cut": not ended}
-        episodes[number] = outcome | info_numbers(info, config.log_info)
+        episodes[number] = outcome | info_numbers(info, config.log_info, config.success_key)
     yield None
-
-
-def _time_limit(env: Any) -> int | None:
-    while isinstance(env, gym.Wrapper):
-        if isinstance(env, gym.wrappers.TimeLimit):
-            return env._max_episode_steps
-        env = env.env
-    return None
 
 
 def _summarize(episodes: list[Episode]) -> dict[str, float]:

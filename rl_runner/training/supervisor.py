@@ -11,7 +11,8 @@ from typing import Any
 from rl_runner.algorithms.base import Metrics, crossings
 from rl_runner.core.devices import denormals_flushed
 from rl_runner.core.randomness import GlobalGenerators
-from rl_runner.envs.tracking import Episode, success_rate
+from rl_runner.envs.episodes import Episode, success_rate
+from rl_runner.envs.factory import Recipe
 from rl_runner.errors import RunError
 from rl_runner.native.backends import NativeBackend
 from rl_runner.storage.checkpoints import write_checkpoint
@@ -19,7 +20,14 @@ from rl_runner.storage.folder import RunFolder
 from rl_runner.storage.metrics import MetricWriter
 from rl_runner.system.signals import SignalWatch
 from rl_runner.training.callbacks import CollectResult, Hooks, Progress, TrainResult
-from rl_runner.training.evaluation import AbandonedError, describe_evaluation, evaluate
+from rl_runner.training.evaluation import (
+    AbandonedError,
+    describe_evaluation,
+    evaluate,
+    goal_reached,
+    merit,
+    metrics_relied_on,
+)
 from rl_runner.training.reporter import Reporter
 from rl_runner.training.snapshots import (
     algorithm_fingerprint,
@@ -49,6 +57,7 @@ class Supervisor:
     def __init__(
         self,
         trainer: Trainer,
+        evaluation: Recipe,
         folder: RunFolder,
         writer: MetricWriter,
         hooks: Hooks,
@@ -58,7 +67,7 @@ class Supervisor:
     ) -> None:
         self.trainer, self.folder, self.writer = trainer, folder, writer
         self.hooks, self.reporter, self.signals = hooks, reporter, watch.received
-        self.watch = watch
+        self.watch, self.evaluation = watch, evaluation
         self.config, self.algorithm = trainer.config, trainer.algorithm
         self.collector = trainer.collector
         self.metrics: dict[str, float] = {}
@@ -71,6 +80,7 @@ class Supervisor:
         self._collected_at = 0
         self._collected_episodes: list[Episode] = []
         self._unseen_info = set(self.config.log_info)
+        self._unseen_metrics = metrics_relied_on(self.config)
         self.backend = backend
         self._last_comparison_at = 0.95 * trainer.total_steps
         if backend is not None:
@@ -94,6 +104,7 @@ class Supervisor:
             if self.logged_at != self.step or not self.metrics:
                 self._log()
             if self.evaluated_at != self.step or self.best is None:
+                self.collector.close_envs()
                 self._evaluate()
         except AbandonedError:
             self.save()
@@ -260,7 +271,13 @@ class Supervisor:
     def _evaluate(self) -> None:
         require_finite_weights(self.algorithm)  # NaNs still choose discrete actions, and may score
         try:
-            row = evaluate(self.algorithm, self.config, lambda: not self.signals)
+            row = evaluate(
+                self.algorithm,
+                self.config,
+                self.evaluation.opened,
+                lambda: not self.signals,
+                self.evaluation.most_at_once,
+            )
         except AbandonedError:
             raise
         except Exception:
@@ -269,12 +286,17 @@ class Supervisor:
         self.evaluated_at = self.step
         self.metrics = {k: v for k, v in self.metrics.items() if not k.startswith("eval_")}
         self._write(row)
+        for name in self._unseen_metrics - row.keys():
+            self.warn(f"The evaluation has no {name}, since no episode's last info had that key.")
+        self._unseen_metrics.clear()
         # Of equally good policies the later has had more training, so it takes the place.
-        if self.best is None or row["eval_return_mean"] >= self.best["metrics"]["eval_return_mean"]:
+        if self.best is None or merit(row, self.config) >= merit(self.best["metrics"], self.config):
             self.best = deepcopy(policy_snapshot(self.algorithm, self.config, self.step))
             self.best["metrics"] = row
             self.write_best()
         self.note(f"step {self.step:,}: {describe_evaluation(row)}")
+        if (reason := goal_reached(row, self.config)) and self.stop_reason is None:
+            self._request_stop(reason)
         self._call("on_eval_end", dict(row))
 
     def _write(self, row: dict[str, float]) -> None:
@@ -296,8 +318,16 @@ class Supervisor:
     def _call(self, hook: str, *result: Any) -> None:
         if not (methods := getattr(self.hooks, hook)):
             return
-        steps = (self.step, self.trainer.total_steps, self.algorithm.gradient_steps)
-        progress = Progress(*steps, self._run_dir, self._request_stop, self.config, self.algorithm)
+        progress = Progress(
+            self.step,
+            self.trainer.total_steps,
+            self.algorithm.gradient_steps,
+            self._run_dir,
+            self._request_stop,
+            self.config,
+            self.algorithm,
+            self.collector.set_env_attr,
+        )
         for method in methods:
             method(progress, *result)
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from rl_runner.envs.tracking import info_numbers
+from rl_runner.envs.episodes import info_numbers
 from tests.tiny_envs import Clock
 
 ENDLESS = "algo=a2c env.id=tests.tiny_envs:Clock env.length=-1 env.disable_env_checker=true"

@@ -3,14 +3,18 @@
 import os
 import signal
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
+from gymnasium.spaces import Box
 
 from rl_runner import TrainConfig
 from rl_runner.envs.factory import recipe_for
 from rl_runner.envs.scenario import scenario_for
-from rl_runner.envs.stepping import WorkerEnvs
+from rl_runner.envs.stepping import PlainEnvs
+from rl_runner.envs.worker_pool import WorkerEnvs
+from rl_runner.spaces import ObservationLayout
 
 SIMULATORS = """
 import os, subprocess, sys
@@ -80,11 +84,12 @@ def test_a_fault_in_an_env_fails_the_run_and_leaves_no_process(cli, fault, named
 
 def test_a_worker_outlives_a_stop_signal_and_an_envs_own_process_does_not():
     config = TrainConfig(algo="a2c", env_id="simulators:Client")
-    envs = WorkerEnvs(recipe_for(scenario_for(config, "training")), 1, (), [0])
+    recipe = recipe_for(scenario_for(config, "training"))
+    envs = WorkerEnvs(partial(PlainEnvs, recipe, ObservationLayout(Box(-1, 1, (4,))), dict), 1, [0])
     try:
         envs.open()
         envs.workers[0].send_signal(signal.SIGTERM)
-        assert envs.call("reset", [(0,)])[0].shape == (4,)
+        assert envs.reset([0])[0].shape == (4,)
     finally:
         envs.close()
     assert Path("status").read_text() == str(-signal.SIGTERM)

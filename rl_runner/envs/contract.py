@@ -1,0 +1,93 @@
+"""A short check, before training, that an env keeps Gymnasium's contract."""
+
+import inspect
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from copy import deepcopy
+from typing import Any
+
+import gymnasium as gym
+
+from rl_runner.envs.episodes import as_reward
+from rl_runner.envs.inner_state import own_states
+from rl_runner.errors import InputError, RunError
+from rl_runner.spaces import ObservationLayout, UnfitObservationError
+
+_OLD_API = re.compile(
+    r"reset\(\) got an unexpected keyword argument '(seed|options)'"
+    r"|values to unpack \(expected (5, got 4|2)|cannot unpack non-iterable"
+)
+_SIGNATURES = """\
+Gymnasium's are:
+    def reset(self, *, seed=None, options=None):  # calls super().reset(seed=seed)
+        return observation, info
+    def step(self, action):
+        return observation, reward, terminated, truncated, info"""
+
+
+def require_spaces(env: gym.Env, name: str) -> None:
+    for attribute in ("observation_space", "action_space"):
+        space = getattr(env, attribute, None)
+        if not isinstance(space, gym.Space):
+            raise InputError(
+                f"{name} needs an {attribute} from gymnasium.spaces, and has {space!r}."
+            )
+
+
+def check_contract(env: gym.Env, name: str, layout: ObservationLayout) -> Iterator[str]:
+    """Resets it twice and takes a step. Refuses what cannot work, and gives warnings."""
+    actions = deepcopy(env.action_space)
+    actions.seed(0)
+    with _naming_the_fault(env, name):
+        first, again = (layout.stack([_unpacked(env.reset(seed=0), 2)[0]]) for _ in range(2))
+        observation, reward, *_ = _unpacked(env.step(actions.sample()), 5)
+        layout.stack([observation]), as_reward(reward), own_states(env)
+    if first.tobytes() != again.tobytes():
+        yield (
+            f"Two resets of {name} with one seed gave different observations, so a seed may not "
+            "fix this run. Draw from self.np_random, or seed your own generators in reset."
+        )
+
+
+class _OldApiError(Exception):
+    pass
+
+
+def _unpacked(result: Any, count: int) -> tuple[Any, ...]:
+    method = "reset" if count == 2 else "step"
+    if not (isinstance(result, tuple | list) and len(result) == count):
+        found = f"{len(result)} values" if isinstance(result, tuple) else "one value"
+        raise _OldApiError(f"{method} returns {found}")
+    if not (result[-1] is None or isinstance(result[-1], dict)):
+        raise _OldApiError(f"{method} returns no info dict at the end")
+    return tuple(result)
+
+
+@contextmanager
+def _naming_the_fault(env: gym.Env, name: str) -> Iterator[None]:
+    try:
+        yield
+    except UnfitObservationError as error:
+        raise InputError(f"{name} gave {error}.") from None
+    except RunError as error:
+        raise InputError(f"{name}: {error}.") from None
+    except (_OldApiError, TypeError, ValueError) as error:
+        if not (
+            isinstance(error, _OldApiError)
+            or (_OLD_API.search(str(error)) and _is_at_the_border(error))
+        ):
+            raise
+        own = inspect.signature(type(env.unwrapped).reset)
+        raise InputError(
+            f"{name} does not have Gymnasium's methods: {error}.\n"
+            f"Its own is reset{own}. {_SIGNATURES}"
+        ) from None
+
+
+def _is_at_the_border(error: BaseException) -> bool:
+    """Whether it arose in calling the env, and not inside it."""
+    trace: Any = error.__traceback__
+    while trace.tb_next is not None:
+        trace = trace.tb_next
+    return trace.tb_frame.f_globals["__name__"].startswith(("gymnasium.", "rl_runner."))

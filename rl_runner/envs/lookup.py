@@ -1,0 +1,84 @@
+"""From `env.id` to what makes the env: a registered spec, a class or a factory."""
+
+import inspect
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from types import SimpleNamespace
+from typing import Any, get_origin, get_type_hints
+
+import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec
+
+from rl_runner.envs.extras import register_atari_if_needed
+from rl_runner.envs.scenario import Scenario
+from rl_runner.errors import InputError, did_you_mean
+from rl_runner.system.imports import import_class, import_user_module
+
+# The ids that other packages register when they are imported.
+_PACKAGES = {
+    "MiniGrid-|BabyAI-": "minigrid",
+    "(highway|merge|roundabout|parking|intersection|racetrack)-": "highway_env",
+    "popgym-": "popgym",
+    "mo-|(deep-sea-treasure|fruit-tree|minecart|four-room)-": "mo_gymnasium",
+    "dm_control/": "shimmy",
+    "PointMaze|AntMaze|Fetch|Adroit|HandManipulate|HandReach": "gymnasium_robotics",
+    "(stocks|forex)-": "gym_anytrading",
+}
+
+
+def find_source(scenario: Scenario) -> EnvSpec | Callable[..., Any]:
+    key = scenario.key("id")
+    module_name, _, name = scenario.id.rpartition(":")
+    own = []
+    if module_name:
+        module = import_user_module(module_name, key)
+        if hasattr(module, name) and name not in gym.registry:
+            if inspect.isfunction(function := getattr(module, name)) or hasattr(
+                function, "__wrapped__"
+            ):
+                return _checked_factory(function, f"{key}: {scenario.id}")
+            env_class: Any = import_class(scenario.id, gym.Env, key)
+            return EnvSpec("own-env", entry_point=env_class)
+        own = [n for n, item in vars(module).items() if n[0].isupper() or inspect.isfunction(item)]
+    if name not in gym.registry:
+        register_atari_if_needed(name)
+    if name not in gym.registry:
+        raise InputError(f"{key}: there is no env {scenario.id}. {_advice(name, key, own)}")
+    return gym.registry[name]
+
+
+def _checked_factory(function: Any, place: str) -> Callable[..., Any]:
+    """By its annotation, before it is called: a config must not be able to call just anything."""
+    inner, made = inspect.unwrap(function), None
+    with suppress(AttributeError, KeyError, NameError):
+        only_return = SimpleNamespace(__annotations__={"return": inner.__annotations__["return"]})
+        made = get_type_hints(only_return, inner.__globals__)["return"]
+    made = get_origin(made) or made
+    if not (isinstance(made, type) and issubclass(made, gym.Env)):
+        raise InputError(
+            f"{place} is a function, and is called only if it is annotated to return an env, as in "
+            f"`def {inner.__name__}(...) -> gymnasium.Env:`."
+        )
+    return function
+
+
+def _advice(name: str, key: str, own: list[str]) -> str:
+    if game := re.match(r"MinAtar/(\w+)", name):
+        plain = re.sub("(?<=.)([A-Z])", r"_\1", game[1]).lower()
+        return (
+            f"MinAtar registers no ids by itself. Write: {key}=minatar.gym:BaseEnv "
+            f"env.game={plain} env.use_minimal_action_set=true"
+        )
+    versions = [i for i in gym.registry if i.partition("-v")[0] == name.partition("-v")[0]]
+    package = next((p for start, p in _PACKAGES.items() if re.match(start, name)), None)
+    if package and not (own or versions):
+        wrapper = " 'env.wrappers.custom=[{class: minigrid.wrappers:ImgObsWrapper}]'"
+        return f"Its package has to be imported first. Write: {key}={package}:{name}" + wrapper * (
+            package == "minigrid"
+        )
+    near = did_you_mean(name, versions or [*gym.registry, *own], only_if_near=not versions)
+    return (
+        f"{near}\nAn env of your own is written module:Class or module:function, and an id that a "
+        "package registers is written package:Id."
+    )

@@ -1,0 +1,96 @@
+"""A group of envs that is spread over worker processes, each of which holds a smaller group."""
+
+import pickle
+import subprocess
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+from rl_runner.envs.restoring import Restored
+from rl_runner.envs.stepping import EnvGroup, Step
+from rl_runner.errors import RunError
+from rl_runner.system.processes import kill_with_descendants, python_command
+
+_SECONDS_TO_CLOSE = 5
+
+
+class WorkerEnvs:
+    def __init__(self, make: Callable[[range], EnvGroup], count: int, seeds: Sequence[int]) -> None:
+        """One worker for each of `seeds`, which are for their global generators."""
+        edges = [count * index // len(seeds) for index in range(len(seeds) + 1)]
+        self.shares = [slice(edges[index], edges[index + 1]) for index in range(len(seeds))]
+        self.make, self.seeds = make, seeds
+        command = python_command("rl_runner.envs.worker", "serve")
+        pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        # Each leads a session, so that it can be ended with all that its envs have started.
+        self.workers: list[Any] = [
+            subprocess.Popen(command, start_new_session=True, **pipes) for _ in seeds
+        ]
+        self.process_ids: Sequence[int] = [worker.pid for worker in self.workers]
+
+    def open(self) -> None:
+        orders = (cloudpickle.dumps((self.make, range(s.start, s.stop))) for s in self.shares)
+        self._exchange(list(zip(self.seeds, orders, strict=True)))
+
+    def reset(self, seeds: Sequence[int | None]) -> np.ndarray:
+        return np.concatenate(self._exchange([("reset", (seeds[s],)) for s in self.shares]))
+
+    def step(self, actions: np.ndarray) -> Step:
+        steps = self._exchange([("step", (actions[share],)) for share in self.shares])
+        *arrays, rows, episodes = zip(*steps, strict=True)
+        after, rewards, terminated, truncated = map(np.concatenate, arrays)
+        if all(step.observations is step.next_observations for step in steps):
+            return Step(after, rewards, terminated, truncated, after)
+        ended = [episode for some in episodes for episode in some]
+        return Step(after, rewards, terminated, truncated, np.concatenate(rows), ended)
+
+    def set_attribute(self, name: str, value: Any) -> None:
+        self._exchange([("set_attribute", (name, value))] * len(self.workers))
+
+    def state_dict(self) -> dict[str, Any]:
+        states = self._exchange([("state_dict", ())] * len(self.workers))
+        return {key: [item for state in states for item in state[key]] for key in states[0]}
+
+    def load_state_dict(self, state: dict[str, Any], rows: np.ndarray) -> list[Restored]:
+        requests = [
+            (
+                "load_state_dict",
+                ({"envs": state["envs"][s], "globals": state["globals"][n : n + 1]}, rows[s]),
+            )
+            for n, s in enumerate(self.shares)
+        ]
+        return [restored for some in self._exchange(requests) for restored in some]
+
+    def close(self) -> None:
+        for worker in self.workers:
+            for pipe in (worker.stdin, worker.stdout):
+                with suppress(OSError):
+                    pipe.close()
+        deadline = time.monotonic() + _SECONDS_TO_CLOSE
+        for worker in self.workers:
+            try:
+                worker.wait(max(deadline - time.monotonic(), 0))
+            except subprocess.TimeoutExpired:
+                kill_with_descendants(worker)
+
+    def _exchange(self, requests: Sequence[Any]) -> list[Any]:
+        for worker, request in zip(self.workers, requests, strict=True):
+            with suppress(BrokenPipeError):  # a dead worker is reported below
+                pickle.dump(request, worker.stdin)
+                worker.stdin.flush()
+        results = []
+        for number, worker in enumerate(self.workers):
+            try:
+                failure, value = pickle.load(worker.stdout)
+            except (EOFError, pickle.UnpicklingError):
+                raise RunError(f"env worker {number} died, with status {worker.wait()}") from None
+            if isinstance(failure, str):
+                raise RunError(f"an env in worker {number} raised:\n{failure}")
+            if failure is not None:
+                raise failure
+            results.append(value)
+        return results
