@@ -2,8 +2,10 @@
 
 import random
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,12 @@ import torch
 from torch import Tensor
 
 from rl_runner.core.tensors import CPU, to_tensors
+
+Sample = Callable[[np.random.Generator], np.ndarray]
+DRAW_TRACER: ContextVar[Callable[["Stream", Sample], Tensor] | None] = ContextVar(
+    "tracer", default=None
+)
+"""While a kernel is traced, it notes each draw, which native code then makes before every call."""
 
 
 def stream_seed(seed: int, name: str, index: int = 0) -> int:
@@ -27,16 +35,21 @@ class Stream:
         self.device = device
 
     def normal(self, *shape: int) -> Tensor:
-        return to_tensors(self.generator.standard_normal(shape, np.float32), self.device)
+        return self.draw(methodcaller("standard_normal", shape, np.float32))
 
     def uniform(self, *shape: int) -> Tensor:
-        return to_tensors(self.generator.random(shape, np.float32), self.device)
+        return self.draw(methodcaller("random", shape, np.float32))
 
     def gumbel(self, *shape: int) -> Tensor:
-        return to_tensors(self.generator.gumbel(size=shape).astype(np.float32), self.device)
+        return self.draw(lambda generator: generator.gumbel(0, 1, shape).astype(np.float32))
 
     def permutation(self, size: int) -> Tensor:
-        return to_tensors(self.generator.permutation(size), self.device)
+        return self.draw(methodcaller("permutation", size))
+
+    def draw(self, sample: Sample) -> Tensor:
+        if (tracer := DRAW_TRACER.get()) is not None:
+            return tracer(self, sample)
+        return to_tensors(sample(self.generator), self.device)
 
     def state_dict(self) -> dict[str, Any]:
         return dict(self.generator.bit_generator.state)

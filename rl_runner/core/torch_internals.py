@@ -20,6 +20,18 @@ def schema_of(operation: Any) -> Any:
     return operation._schema
 
 
+def decomposition_of(operation: Any) -> Any:
+    """The operation in terms of smaller ones, or None. The public table leaves out the norms."""
+    from torch._decomp import decomposition_table  # which takes half a second
+
+    return decomposition_table.get(operation)
+
+
+def meaning_of_primitive(operation: Any) -> Any:
+    """Decompositions end in primitives, each of which wraps an ordinary operation."""
+    return operation.impl_aten if operation.namespace == "prims" else None
+
+
 def adam_step(
     weights: list[Tensor],
     gradients: list[Tensor],

@@ -4,31 +4,53 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import groupby
 from pathlib import Path
+from typing import NamedTuple
 
-from rl_runner.native.graph import Graph, Memory, View
+from rl_runner.native.fusion import fuse
+from rl_runner.native.graph import Draw, Graph, Memory, View
 from rl_runner.native.lowering import lower
 from rl_runner.native.nesting import UntraceableError
 from rl_runner.native.statements import C_TYPES, Operand, Statement, TorchStatement, assign
+from rl_runner.native.training_steps import GENERATOR
 
 _CACHE_LINE = 64
+_ENTRY = """extern "C" bool {name}(char** table) {{
+    char* arena = table[0];
+    double* numbers = (double*)table[1];
+    CallScope scope;
+    {calls}
+    return scope.failed();
+}}"""
+
+
+class Entry(NamedTuple):
+    """The C++ function `bool NAME(char** table)`, which is true if an index was out of range."""
+
+    name: str
+    uses_generator: bool
 
 
 @dataclass
 class Code:
-    """Each C++ step is `bool NAME(char* arena, double* numbers, char** state, inputs, outputs)`."""
+    """The table has the addresses of the arena, the numbers, the inputs, outputs and state."""
 
     source: str
-    steps: list[str | TorchStatement]
+    steps: list[Entry | TorchStatement]
     numbers: list[float]
     state: list[Memory]
     inputs: list[Memory]
     outputs: list[View]
     offsets: dict[Memory, int]
     """Where each temporary starts in the arena."""
+    draws: list[Draw]
 
     @property
     def arena_size(self) -> int:
         return max((start + memory.nbytes for memory, start in self.offsets.items()), default=0)
+
+    @property
+    def left_to_torch(self) -> list[str]:
+        return [step.call.name for step in self.steps if isinstance(step, TorchStatement)]
 
 
 def generate(graph: Graph) -> Code:
@@ -36,26 +58,25 @@ def generate(graph: Graph) -> Code:
         raise UntraceableError("it returns a dtype that has no C++ type")
     outputs = [View.contiguous("output", view.shape, view.dtype) for view in graph.outputs]
     copies = [assign(out, "{0}", view) for out, view in zip(outputs, graph.outputs, strict=True)]
-    statements = _without_unused([*lower(graph), *copies])
+    statements = fuse(_without_unused([*lower(graph), *copies]))
     memories = dict.fromkeys(memory for item in statements for memory in item.memories())
     state = [memory for memory in memories if memory.kind == "state"]
-    code = Code("", [], [], state, graph.inputs, outputs, _place_temporaries(statements))
+    offsets = _place_temporaries(statements)
+    code = Code("", [], [], state, graph.inputs, outputs, offsets, graph.draws)
 
+    listed = [*graph.inputs, *(view.memory for view in outputs), *state]
+    starts = {memory: f"table[{place}]" for place, memory in enumerate(listed, start=2)}
+    starts |= {memory: f"(arena + {offset})" for memory, offset in offsets.items()}
     functions: dict[str, str] = {}
     entries = []
-    passed = [*graph.inputs, *(view.memory for view in outputs)]
-    parameters = "".join(f", char* t{index}" for index in range(len(passed)))
     for is_native, group in groupby(statements, key=lambda item: isinstance(item, Statement)):
         items = list(group)
         code.steps += [item for item in items if isinstance(item, TorchStatement)]
         if is_native:
             name = f"step{len(code.steps)}"
-            code.steps.append(name)
-            calls = [_call(i, code, passed, functions) for i in items if isinstance(i, Statement)]
-            entries.append(
-                f'extern "C" bool {name}(char* arena, double* numbers, char** state{parameters})'
-                + "\n    ".join([" {", "CallScope scope;", *calls, "return scope.failed();\n}"])
-            )
+            code.steps.append(Entry(name, any(GENERATOR in item.writes for item in items)))
+            calls = [_call(i, code, starts, functions) for i in items if isinstance(i, Statement)]
+            entries.append(_ENTRY.format(name=name, calls="\n    ".join(calls)))
     definitions = [
         f"static __attribute__((noinline)) void {name}{text}" for text, name in functions.items()
     ]
@@ -63,21 +84,16 @@ def generate(graph: Graph) -> Code:
     return code
 
 
-def _call(statement: Statement, code: Code, passed: list[Memory], functions: dict[str, str]) -> str:
+def _call(
+    statement: Statement, code: Code, starts: dict[Memory, str], functions: dict[str, str]
+) -> str:
     """The line that runs a statement. Statements with equal text share one function."""
 
     def argument(operand: Operand) -> str:
-        if not isinstance(operand, View):
-            code.numbers.append(float(operand))
-            return f"numbers[{len(code.numbers) - 1}]"
-        memory = operand.memory
-        if memory.kind == "temporary":
-            start = f"(arena + {code.offsets[memory]})"
-        elif memory.kind == "state":
-            start = f"state[{code.state.index(memory)}]"
-        else:
-            start = f"t{passed.index(memory)}"
-        return f"({C_TYPES[operand.dtype]}*){start} + {operand.offset}"
+        if isinstance(operand, View):
+            return f"({C_TYPES[operand.dtype]}*){starts[operand.memory]} + {operand.offset}"
+        code.numbers.append(float(operand))
+        return f"numbers[{len(code.numbers) - 1}]"
 
     parameters = ", ".join(
         f"{C_TYPES[item.dtype]}* __restrict p{n}" if isinstance(item, View) else f"double p{n}"
@@ -124,5 +140,5 @@ def _place_temporaries(statements: list[Statement | TorchStatement]) -> dict[Mem
 
 @cache
 def _headers() -> str:
-    names = ("scalars.hpp", "products.hpp")
+    names = ("scalars.hpp", "rows.hpp", "products.hpp")
     return "\n".join(Path(__file__).with_name(name).read_text() for name in names)

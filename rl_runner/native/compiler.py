@@ -19,6 +19,7 @@ from platformdirs import user_cache_path
 from rl_runner.errors import InputError
 from rl_runner.system.locks import locked
 
+_FOR_X86 = ("-march=native", "-mprefer-vector-width=512")
 # No fast-math: sums keep their order and NaNs stay NaNs, so a run repeats exactly.
 _FLAGS = (
     "-std=c++17",
@@ -31,7 +32,7 @@ _FLAGS = (
     "-fno-exceptions",
     "-fPIC",
     "-w",
-    "-march=native" if platform.machine() in ("x86_64", "AMD64") else "-mcpu=native",
+    *(_FOR_X86 if platform.machine() in ("x86_64", "AMD64") else ["-mcpu=native"]),
 )
 _SECONDS_TO_WAIT = 120
 

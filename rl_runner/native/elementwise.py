@@ -15,32 +15,48 @@ _EXPRESSIONS = {
     "add": "{self} + {alpha} * {other}",
     "addcdiv": "{self} + {value} * {tensor1} / {tensor2}",
     "addcmul": "{self} + {value} * {tensor1} * {tensor2}",
+    "atan2": "__builtin_atan2({self}, {other})",
+    "bitwise_and": "{self} & {other}",
+    "bitwise_not": "inverted({self})",
+    "bitwise_or": "{self} | {other}",
+    "bitwise_xor": "{self} ^ {other}",
+    "ceil": "-rounded_down(-{self})",
+    "clamp_max": "smaller({self}, {max})",
+    "clamp_min": "larger({self}, {min})",
     "clone": "{self}",
     "copy": "{src}",
+    "cos": "sine({self}, 1)",
     "div": "{self} / {other}",
     "elu": "{scale} * ({self} > 0 ? {self} : {alpha} * exp_minus_one({input_scale} * {self}))",
+    "erf": "error_function({self})",
     "exp": "exponential({self})",
+    "expm1": "exp_minus_one({self})",
     "fill": "{value}",
+    "floor": "rounded_down({self})",
     "full": "{fill_value}",
     "full_like": "{fill_value}",
     "leaky_relu": "{self} > 0 ? {self} : {self} * {negative_slope}",
     "leaky_relu_backward": "{self} > 0 ? {grad_output} : {grad_output} * {negative_slope}",
     "lerp": "interpolate({self}, {end}, {weight})",
     "log": "logarithm({self})",
+    "log1p": "log_one_plus({self})",
     "masked_fill": "{mask} ? {value} : {self}",
     "maximum": "larger({self}, {other})",
     "minimum": "smaller({self}, {other})",
     "mul": "{self} * {other}",
     "neg": "-{self}",
+    "new_full": "{fill_value}",
     "reciprocal": "1 / {self}",
     "relu": "{self} < 0 ? 0 : {self}",
+    "rsqrt": "1 / root({self})",
     "rsub": "{other} - {alpha} * {self}",
     "scalar_tensor": "{s}",
     "sigmoid": "sigmoid({self})",
     "sigmoid_backward": "{grad_output} * {output} * (1 - {output})",
-    "sign": "({self} > 0) - ({self} < 0)",
+    **dict.fromkeys(("sgn", "sign"), "({self} > 0) - ({self} < 0)"),
     "silu": "{self} * sigmoid({self})",
     "silu_backward": "{grad_output} * sigmoid({self}) * (1 + {self} * (1 - sigmoid({self})))",
+    "sin": "sine({self}, 0)",
     "sqrt": "root({self})",
     "sub": "{self} - {alpha} * {other}",
     "tanh": "hyperbolic_tangent({self})",
@@ -55,12 +71,28 @@ _EXPRESSIONS = {
     **dict.fromkeys(("empty", "empty_like", "empty_strided", "new_empty"), "0"),
 }
 _COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
-_POWERS = {1: "{self}", 2: "{self} * {self}", 3: "{self} * {self} * {self}"}
+_POWERS = {
+    0: "1",
+    1: "{self}",
+    2: "{self} * {self}",
+    3: "{self} * {self} * {self}",
+    0.5: "root({self})",
+    -0.5: "1 / root({self})",
+    -1: "1 / {self}",
+    -1.5: "1 / ({self} * root({self}))",
+    -2: "1 / ({self} * {self})",
+}
+# Of whole numbers, these can divide by zero or lose digits.
+_OF_FLOATS = {
+    "pow": "__builtin_pow({self}, {exponent})",
+    "remainder": "modulo({self}, {other})",
+    "round": "__builtin_rint({self})",
+}
 
 
 def lower_elementwise(call: Call) -> list[Statement] | None:
-    expression, out = _expression_of(call), call.results[0]
-    if expression is None or out is None:
+    expression = _expression_of(call)
+    if expression is None or (out := call.results[0]) is None:
         return None
     names = list(dict.fromkeys(re.findall(r"\{(\w+)\}", expression)))
     operands = [call.arguments[name] for name in names]
@@ -80,8 +112,11 @@ def _expression_of(call: Call) -> str | None:
     if name == "clamp":
         floored = "{self}" if arguments["min"] is None else "larger({self}, {min})"
         return floored if arguments["max"] is None else f"smaller({floored}, {{max}})"
-    if name == "pow":
-        return _POWERS.get(arguments["exponent"])
+    if name == "pow" and arguments["exponent"] in _POWERS:
+        return _POWERS[arguments["exponent"]]
+    if name in _OF_FLOATS:
+        is_float = (out := call.results[0]) is not None and out.dtype.is_floating_point
+        return _OF_FLOATS[name] if is_float and "decimals" not in arguments else None
     if name == "elu_backward" and not arguments["is_result"]:
         below = "{alpha} * {input_scale} * exponential({input_scale} * {self_or_result})"
         return f"{{grad_output}} * {{scale}} * ({{self_or_result}} > 0 ? 1 : {below})"

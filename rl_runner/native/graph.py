@@ -3,10 +3,13 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
 
+import numpy as np
 import torch
 
+from rl_runner.core.randomness import Sample, Stream
 from rl_runner.core.torch_internals import schema_of
 
 
@@ -59,6 +62,12 @@ class View:
             strides.insert(axis, 0)
         return replace(self, shape=tuple(shape), strides=tuple(strides))
 
+    def squeezed(self) -> "View":
+        """Without its axes of length 1."""
+        kept = [axis for axis, side in enumerate(self.shape) if side != 1]
+        shape, strides = (tuple(each[axis] for axis in kept) for each in (self.shape, self.strides))
+        return View(self.memory, self.dtype, shape, strides, self.offset)
+
     def transposed(self) -> "View":
         shape, strides = self.shape, self.strides
         return replace(
@@ -78,7 +87,7 @@ class Call:
     with_grad: bool = False
     """Some operations, such as an LSTM's, give what their backward needs only in this mode."""
 
-    @property
+    @cached_property
     def name(self) -> str:
         """The same for `add` and `add_`: the results say where each writes."""
         namespace, _, name = schema_of(self.operation).name.partition("::")
@@ -103,6 +112,14 @@ def _views_in(values: Iterable[Any]) -> list[View]:
     return [item for items in lists for item in items if isinstance(item, View)]
 
 
+class Draw(NamedTuple):
+    """Noise that is drawn into `array` before each call."""
+
+    stream: Stream
+    sample: Sample
+    array: np.ndarray
+
+
 @dataclass
 class Graph:
     inputs: list[Memory] = field(default_factory=list)
@@ -111,3 +128,4 @@ class Graph:
     state: list[tuple[torch.UntypedStorage, torch.dtype]] = field(default_factory=list)
     """All the memory that it touches and that outlives a call."""
     generators: list[torch.Generator] = field(default_factory=list)
+    draws: list[Draw] = field(default_factory=list)

@@ -20,8 +20,6 @@ typedef int QuadOrder __attribute__((vector_size(16)));
 #else
 #define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, QuadOrder{__VA_ARGS__})
 #endif
-#define UNROLLED _Pragma("GCC unroll 16")
-#define ROLLED _Pragma("GCC unroll 1")
 
 enum Start { ZERO, BIAS };
 enum Finish { PLAIN, RELU, MASK };

@@ -1,8 +1,10 @@
 """Matrix products, with the bias and the ReLU or ReLU's gradient that follows them folded in."""
 
+from collections import defaultdict
+
 import torch
 
-from rl_runner.native.graph import Call, Graph, View
+from rl_runner.native.graph import Call, Graph, Memory, View
 from rl_runner.native.statements import Statement
 
 _FACTORS = {
@@ -15,64 +17,75 @@ _NARROW = 8  # fewer columns than this cannot fill a vector
 _WIDEST_PANEL, _TALLEST_TILE = 128, 12  # the most that products.hpp packs at once
 
 
-def lower_product(graph: Graph, position: int) -> tuple[list[Statement], Call | None] | None:
-    """The statements for the call at `position`, and a later call that they do as well."""
-    call = graph.calls[position]
-    arguments, out = call.arguments, call.results[0]
-    if call.name not in _FACTORS or out is None or out.dtype != torch.float32:
-        return None
-    left, right = (arguments[name] for name in _FACTORS[call.name])
-    is_plain = arguments.get("alpha", 1) == arguments.get("beta", 1) == 1 and "out" not in arguments
-    if not is_plain or call.is_in_place or 0 in (left.size, right.size):
-        return None
+class Products:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.absorbed: set[Call] = set()
+        """The later calls that the products so far do as well."""
+        self._readers: dict[Memory, list[int]] = defaultdict(list)
+        for position, call in enumerate(graph.calls):
+            for memory in {view.memory for view in call.views()}:
+                self._readers[memory].append(position)
 
-    start, extra = ("ZERO", left) if "beta" not in arguments else ("BIAS", arguments["self"])
-    finish = "PLAIN"
-    absorbed = _activation_of(graph, position, out, may_mask=start == "ZERO")
-    if absorbed is not None:
-        out = absorbed.results[0] or out
-        finish = "RELU" if absorbed.name == "relu" else "MASK"
-        extra = absorbed.arguments["self"] if finish == "MASK" else extra
-    if start == "BIAS" or finish == "MASK":
-        extra = extra.broadcast_to(out.shape)
+    def lower(self, position: int) -> list[Statement] | None:
+        call = self.graph.calls[position]
+        arguments, out = call.arguments, call.results[0] if call.results else None
+        if call.name not in _FACTORS or out is None or out.dtype != torch.float32:
+            return None
+        left, right = (arguments[name] for name in _FACTORS[call.name])
+        is_plain = (
+            arguments.get("alpha", 1) == arguments.get("beta", 1) == 1 and "out" not in arguments
+        )
+        if not is_plain or call.is_in_place or 0 in (left.size, right.size):
+            return None
 
-    if out.shape[-1] < _NARROW <= out.shape[-2] and left.strides[-2] == 1:
-        out, extra = out.transposed(), extra.transposed()
-        left, right = right.transposed(), left.transposed()
-    (*stack, rows, columns), depth = out.shape, left.shape[-1]
-    views = [out, left, right, extra]
-    strides = ", ".join(f"Strides<{view.strides[-2]}, {view.strides[-1]}>" for view in views)
-    pointers = [f"p{n} + i * {view.strides[0] if stack else 0}" for n, view in enumerate(views)]
-    body = (
-        f"for (long i = 0; i < {stack[0] if stack else 1}; i++) "
-        f"Product<{rows}, {columns}, {depth}, {start}, {finish}, {strides}>"
-        f"::run({', '.join(pointers)}, p4);"
-    )
-    size = depth * (_WIDEST_PANEL + 2 * rows + _TALLEST_TILE)
-    scratch = View.contiguous("temporary", (size,), torch.float32)
-    return [Statement(body, [*views, scratch], [out.memory])], absorbed
+        start, extra = ("ZERO", left) if "beta" not in arguments else ("BIAS", arguments["self"])
+        finish = "PLAIN"
+        absorbed = self._activation_of(position, out, may_mask=start == "ZERO")
+        if absorbed is not None:
+            self.absorbed.add(absorbed)
+            out = absorbed.results[0] or out
+            finish = "RELU" if absorbed.name == "relu" else "MASK"
+            extra = absorbed.arguments["self"] if finish == "MASK" else extra
+        if start == "BIAS" or finish == "MASK":
+            extra = extra.broadcast_to(out.shape)
 
+        if out.shape[-1] < _NARROW <= out.shape[-2] and left.strides[-2] == 1:
+            out, extra = out.transposed(), extra.transposed()
+            left, right = right.transposed(), left.transposed()
+        (*stack, rows, columns), depth = out.shape, left.shape[-1]
+        views = [out, left, right, extra]
+        strides = ", ".join(f"Strides<{view.strides[-2]}, {view.strides[-1]}>" for view in views)
+        pointers = [f"p{n} + i * {view.strides[0] if stack else 0}" for n, view in enumerate(views)]
+        body = (
+            f"for (long i = 0; i < {stack[0] if stack else 1}; i++) "
+            f"Product<{rows}, {columns}, {depth}, {start}, {finish}, {strides}>"
+            f"::run({', '.join(pointers)}, p4);"
+        )
+        size = depth * (_WIDEST_PANEL + 2 * rows + _TALLEST_TILE)
+        scratch = View.contiguous("temporary", (size,), torch.float32)
+        return [Statement(body, [*views, scratch], [out.memory])]
 
-def _activation_of(graph: Graph, position: int, out: View, may_mask: bool) -> Call | None:
-    """The ReLU, or ReLU's gradient, that is all that reads `out` and can be done at once."""
-    later = graph.calls[position + 1 :]
-    readers = [call for call in later if any(view.memory is out.memory for view in call.views())]
-    if not readers or (result := readers[0].results[0] if readers[0].results else None) is None:
-        return None
-    first = readers[0]
-    if first.name == "relu" and first.arguments["self"] == result == out:
-        return first  # in place
-    is_returned = any(view.memory is out.memory for view in graph.outputs)
-    is_gradient = first.name == "threshold_backward" and first.arguments["threshold"] == 0
-    if not (may_mask and is_gradient) or len(readers) > 1 or is_returned:
-        return None
-    if first.is_in_place:  # its result may be in use until then
-        return None
-    mask = first.arguments["self"]
-    mask_is_ready = not any(
-        call.is_in_place or mask.memory in [v.memory for v in call.results if v]
-        for call in later[: later.index(first)]
-    )
-    fits = first.arguments["grad_output"] == out and mask.memory is not out.memory
-    fits = fits and result.shape == out.shape and result.dtype == mask.dtype == out.dtype
-    return first if mask_is_ready and fits else None
+    def _activation_of(self, position: int, out: View, may_mask: bool) -> Call | None:
+        """The ReLU, or ReLU's gradient, that is all that reads `out` and can be done at once."""
+        graph, places = self.graph, self._readers[out.memory]
+        readers = [graph.calls[place] for place in places]
+        if not readers or (result := readers[0].results[0] if readers[0].results else None) is None:
+            return None
+        first = readers[0]
+        if first.name == "relu" and first.arguments["self"] == result == out:
+            return first  # in place
+        is_returned = any(view.memory is out.memory for view in graph.outputs)
+        is_gradient = first.name == "threshold_backward" and first.arguments["threshold"] == 0
+        if not (may_mask and is_gradient) or len(readers) > 1 or is_returned:
+            return None
+        if first.is_in_place:  # its result may be in use until then
+            return None
+        mask = first.arguments["self"]
+        mask_is_ready = not any(
+            call.is_in_place or mask.memory in [v.memory for v in call.results if v]
+            for call in graph.calls[position + 1 : places[0]]
+        )
+        fits = first.arguments["grad_output"] == out and mask.memory is not out.memory
+        fits = fits and result.shape == out.shape and result.dtype == mask.dtype == out.dtype
+        return first if mask_is_ready and fits else None

@@ -8,45 +8,66 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rl_runner.native.codegen import Code
+from rl_runner.native.codegen import Code, Entry
 from rl_runner.native.graph import Call, View
+from rl_runner.native.statements import TorchStatement
+from rl_runner.native.training_steps import GENERATOR
 
 
 class Program:
     def __init__(self, code: Code, library: ctypes.PyDLL) -> None:
         self.code = code
         self.arena = torch.zeros(code.arena_size + 8, dtype=torch.uint8)
+        self.generator_state = torch.get_rng_state()
         self.storages = {m: m.storage for m in code.state if m.storage is not None}
-        numbers = (ctypes.c_double * len(code.numbers))(*code.numbers)
-        state = (ctypes.c_void_p * len(code.state))(*(s.data_ptr() for s in self.storages.values()))
+        self.storages[GENERATOR] = self.generator_state.untyped_storage()
         self.templates = [torch.empty(view.shape, dtype=view.dtype) for view in code.outputs]
-        self.steps: list[Callable[..., bool] | Call] = []
-        for step in code.steps:
-            if isinstance(step, str):
-                function = library[step]
-                function.argtypes = [ctypes.c_void_p] * (3 + len(code.inputs) + len(code.outputs))
-                function.restype = ctypes.c_bool
-                self.steps.append(partial(function, self.arena.data_ptr(), numbers, state))
-            else:
-                self.steps.append(step.call)
+        self._numbers = (ctypes.c_double * len(code.numbers))(*code.numbers)
+        self._passed = slice(2, 2 + len(code.inputs) + len(code.outputs))
+        self._table = (ctypes.c_void_p * (self._passed.stop + len(code.state)))(
+            self.arena.data_ptr(), ctypes.addressof(self._numbers)
+        )
+        self._table[self._passed.stop :] = [self.storages[m].data_ptr() for m in code.state]
+        self._steps = [self._step(step, library) for step in code.steps]
 
     def __call__(self, inputs: list[Tensor]) -> list[Tensor]:
         """Run on inputs of the traced shapes and dtypes. The outputs are new tensors."""
         outputs = list(map(torch.empty_like, self.templates))
-        passed = [*map(Tensor.contiguous, inputs), *outputs]
-        addresses = list(map(Tensor.data_ptr, passed))
-        for step in self.steps:
-            if isinstance(step, Call):
-                self._run_in_torch(step, passed)
-            elif step(*addresses):
-                raise IndexError("An index in a compiled kernel is out of range.")
+        self.bind([*map(Tensor.contiguous, inputs), *outputs])
+        self.run()
         return outputs
 
-    def _run_in_torch(self, call: Call, passed: list[Tensor]) -> None:
+    def bind(self, passed: list[Tensor]) -> None:
+        """The inputs, then the outputs, of every `run` from now on. They are contiguous."""
+        self.passed = passed
+        self._table[self._passed] = list(map(Tensor.data_ptr, passed))
+
+    def run(self) -> None:
+        for stream, sample, array in self.code.draws:
+            array[...] = sample(stream.generator)
+        for step in self._steps:
+            if step():
+                raise IndexError("An index in a compiled kernel is out of range.")
+
+    def _step(self, step: Entry | TorchStatement, library: ctypes.PyDLL) -> Callable[[], Any]:
+        if isinstance(step, TorchStatement):
+            return partial(self._run_in_torch, step.call)
+        function = library[step.name]
+        function.restype = ctypes.c_bool
+        native = partial(function, self._table)
+        return partial(self._with_generator, native) if step.uses_generator else native
+
+    def _with_generator(self, native: Callable[[], bool]) -> bool:
+        self.generator_state.copy_(torch.get_rng_state())
+        failed = native()
+        torch.set_rng_state(self.generator_state)
+        return failed
+
+    def _run_in_torch(self, call: Call) -> None:
         def resolve(value: Any) -> Any:
             if isinstance(value, list):
                 return [resolve(item) for item in value]
-            return self._tensor(value, passed) if isinstance(value, View) else value
+            return self._tensor(value) if isinstance(value, View) else value
 
         given = {name: resolve(value) for name, value in call.arguments.items()}
         with torch.set_grad_enabled(call.with_grad):
@@ -55,9 +76,9 @@ class Program:
         arguments = call.views()
         for view, tensor in zip(call.results, results, strict=True):
             if view is not None and view not in arguments:
-                self._tensor(view, passed).copy_(tensor)
+                self._tensor(view).copy_(tensor)
 
-    def _tensor(self, view: View, passed: list[Tensor]) -> Tensor:
+    def _tensor(self, view: View) -> Tensor:
         memory, offset = view.memory, view.offset
         if memory.kind == "temporary":
             storage = self.arena.untyped_storage()
@@ -65,6 +86,6 @@ class Program:
         elif memory.kind == "state":
             storage = self.storages[memory]
         else:
-            given = passed[self.code.inputs.index(memory)]
+            given = self.passed[self.code.inputs.index(memory)]
             storage, offset = given.untyped_storage(), offset + int(given.storage_offset())
         return torch.empty(0, dtype=view.dtype).set_(storage, offset, view.shape, view.strides)

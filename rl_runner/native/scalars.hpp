@@ -4,6 +4,21 @@
 
 #define INLINE static inline __attribute__((always_inline))
 
+#define UNROLLED _Pragma("GCC unroll 16")
+#define ROLLED _Pragma("GCC unroll 1")
+
+template <class To, class From> INLINE To bits_as(From from) {
+    To to;
+    __builtin_memcpy(&to, &from, sizeof(To));
+    return to;
+}
+
+template <class T> INLINE T plus(T a, T b) { return a + b; }
+template <class T> INLINE T inverted(T x) { return ~x; }
+INLINE bool inverted(bool x) { return !x; }
+template <class T> INLINE T rounded_down(T x) { return x; }
+INLINE float rounded_down(float x) { return __builtin_floorf(x); }
+INLINE double rounded_down(double x) { return __builtin_floor(x); }
 template <class T> INLINE T larger(T a, T b) { return (a < b) | (b != b) ? b : a; }
 template <class T> INLINE T smaller(T a, T b) { return (a > b) | (b != b) ? b : a; }
 
@@ -19,8 +34,41 @@ template <class T> INLINE T huber(T error, T delta) {
 
 INLINE float root(float x) { return __builtin_sqrtf(x); }
 INLINE double root(double x) { return __builtin_sqrt(x); }
-INLINE float logarithm(float x) { return __builtin_logf(x); }
-INLINE double logarithm(double x) { return __builtin_log(x); }
+
+// With the divisor's sign, as in Python.
+template <class T> INLINE T modulo(T a, T b) {
+    T rest = __builtin_fmod(a, b);
+    return rest != 0 && (b < 0) != (rest < 0) ? rest + b : rest;
+}
+
+// x = 2^n m with m near 1, and log m = 2 atanh((m - 1) / (m + 1)).
+INLINE float logarithm(float x) {
+    int bits = bits_as<int>(x), n = (bits - 0x3f3504f3) >> 23;  // the bits of sqrt(1/2)
+    float m = bits_as<float>(bits - n * (1 << 23)), s = (m - 1) / (m + 1), z = s * s;
+    float series = 2.0f / 3 + z * (2.0f / 5 + z * (2.0f / 7 + z * (2.0f / 9)));
+    float result = n * 0.693359375f + ((s * z * series - n * 2.12194440e-4f) + 2 * s);
+    result = x < __builtin_inff() ? result : x;
+    result = x == 0 ? -__builtin_inff() : result;
+    return x < 0 ? __builtin_nanf("") : result;
+}
+
+INLINE float log_one_plus(float x) {
+    float sum = 1 + x, lost = (x - (sum - 1)) / sum;
+    return logarithm(sum) + (lost == lost ? lost : 0);
+}
+
+// sin(x + quarters * pi / 2). It is right to rounding while x is below 1e9.
+INLINE float sine(float x, int quarters) {
+    const double rounder = 6755399441055744.0;  // 1.5 * 2^52
+    double shifted = x * 0.6366197723675814 + rounder, n = shifted - rounder;
+    float r = (x - n * 1.5707963267341256) - n * 6.077100506506192e-11, z = r * r;
+    int quadrant = int(bits_as<long long>(shifted)) + quarters;
+    float odd = r + r * z * (-1.0f / 6 + z * (1.0f / 120 + z * (-1.0f / 5040 + z * (1.0f / 362880))));
+    float even = -1.0f / 720 + z * (1.0f / 40320 + z * (-1.0f / 3628800));
+    even = 1 + z * (-0.5f + z * (1.0f / 24 + z * even));
+    float size = quadrant & 1 ? even : odd;
+    return quadrant & 2 ? -size : size;
+}
 
 // e^x = power * (1 + rest), with power = 2^n, for x within float's range.
 struct Exponential { float power, rest; };
@@ -32,12 +80,7 @@ INLINE Exponential split_exponential(float x) {
     float series = 1.0f / 720 + r * (1.0f / 5040);
     series = 1.0f / 24 + r * (1.0f / 120 + r * series);
     series = 0.5f + r * (1.0f / 6 + r * series);
-    unsigned bits;
-    __builtin_memcpy(&bits, &shifted, 4);
-    bits = (bits + 127) << 23;
-    float power;
-    __builtin_memcpy(&power, &bits, 4);
-    return {power, r + r * r * series};
+    return {bits_as<float>((bits_as<unsigned>(shifted) + 127) << 23), r + r * r * series};
 }
 
 INLINE float within(float x, float limit) {
@@ -52,7 +95,7 @@ INLINE float exponential(float x) {
 
 INLINE float exp_minus_one(float x) {
     Exponential e = split_exponential(within(x, 88.0f));
-    return e.power * e.rest + (e.power - 1);
+    return x > 88.0f ? __builtin_inff() : e.power * e.rest + (e.power - 1);
 }
 
 INLINE float hyperbolic_tangent(float x) {
@@ -61,6 +104,19 @@ INLINE float hyperbolic_tangent(float x) {
     return grown / (grown + 2);
 }
 
+// Taylor's series near 0, and further out formula 7.1.26 of Abramowitz and Stegun.
+INLINE float error_function(float x) {
+    float z = x * x, size = __builtin_fabsf(x), t = 1 / (1 + 0.3275911f * size);
+    float near = 1 + z * (-1.0f / 3 + z * (1.0f / 10 + z * (-1.0f / 42 + z * (1.0f / 216 - z * (1.0f / 1320)))));
+    float tail = 1.421413741f + t * (-1.453152027f + t * 1.061405429f);
+    tail = t * (0.254829592f + t * (-0.284496736f + t * tail)) * exponential(-z);
+    return size < 0.5f ? 1.12837917f * x * near : __builtin_copysignf(1 - tail, x);
+}
+
+INLINE double logarithm(double x) { return __builtin_log(x); }
+INLINE double log_one_plus(double x) { return __builtin_log1p(x); }
+INLINE double sine(double x, int quarters) { return quarters ? __builtin_cos(x) : __builtin_sin(x); }
+INLINE double error_function(double x) { return __builtin_erf(x); }
 INLINE double exponential(double x) { return __builtin_exp(x); }
 INLINE double exp_minus_one(double x) { return __builtin_expm1(x); }
 INLINE double hyperbolic_tangent(double x) { return __builtin_tanh(x); }
@@ -73,6 +129,8 @@ INLINE long checked(long long index, long size) {
     index_out_of_range = true;
     return 0;
 }
+
+INLINE long wrapped(long long index, long size) { return checked(index + size * (index < 0), size); }
 
 // Adam's moments of a dead unit decay into denormal numbers, which many CPUs take a hundred
 // times longer over. For the length of one call they count as 0.

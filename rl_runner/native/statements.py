@@ -1,7 +1,8 @@
-"""The C++ statements that operations are lowered to: loop nests over views, and calls."""
+"""The C++ statements that operations are lowered to: assignments, loop nests and calls."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import torch
 
@@ -17,12 +18,14 @@ C_TYPES = {
     torch.uint8: "unsigned char",
     torch.bool: "bool",
 }
+_PARTIAL_TOTALS = 16
+_MOST_UNROLLED = 4
 
 Operand = View | float
 """A number is passed at run time, so runs that differ only in settings share their code."""
 
 
-@dataclass
+@dataclass(eq=False)
 class Statement:
     """`body` names its operands p0, p1, ...: views as pointers, numbers as doubles."""
 
@@ -34,7 +37,11 @@ class Statement:
         return [operand.memory for operand in self.operands if isinstance(operand, View)]
 
 
-@dataclass
+class Assignment(Statement):
+    """Works on each element alone, so it can share a loop. `body` writes {0} from {1}, {2}, ..."""
+
+
+@dataclass(eq=False)
 class TorchStatement:
     """An operation with no lowering. torch runs it, on the same memory."""
 
@@ -43,62 +50,93 @@ class TorchStatement:
     def memories(self) -> list[Memory]:
         return [view.memory for view in [*self.call.views(), *self.call.results] if view]
 
+    @property
+    def writes(self) -> list[Memory]:
+        return self.memories()  # batch norm writes its statistics without declaring so
+
+
+def assign(
+    out: View, expression: str, *operands: Operand, dtype: torch.dtype | None = None
+) -> Assignment:
+    """`out = expression`, computed in `dtype` (out's by default), which it may name as T."""
+    line = f"using T = {C_TYPES[dtype or out.dtype]}; {{0}} = {_of_elements(expression, operands)};"
+    spread = [o.broadcast_to(out.shape).squeezed() if isinstance(o, View) else o for o in operands]
+    return Assignment(line, [out.squeezed(), *spread], [out.memory])
+
 
 def loop(shape: Sequence[int], line: str, *operands: Operand, written: int = 1) -> Statement:
     """`line` at each index of `shape`, with {0}, {1}, ... the broadcast operands' elements.
 
     The first `written` operands are written to. One that is broadcast accumulates.
     """
-    spread = [o.broadcast_to(shape) if isinstance(o, View) else o for o in operands]
-    distinct: list[Operand] = []
-    places = []
-    for operand in spread:
-        # One pointer for a view that is both read and written, as `restrict` demands.
-        if not (isinstance(operand, View) and operand in distinct):
-            distinct.append(operand)
-            places.append(len(distinct) - 1)
-        else:
-            places.append(distinct.index(operand))
-    axes = _loop_axes(shape, distinct)
-    elements = []
-    for place, operand in enumerate(distinct):
-        terms = [f"i{n} * {steps[place]}" for n, (_, steps) in enumerate(axes) if steps[place]]
-        is_view = isinstance(operand, View)
-        elements.append(f"p{place}[{' + '.join(terms) or 0}]" if is_view else f"p{place}")
-    loops = "".join(
-        f"for (long i{n} = 0; i{n} < {side}; i{n}++) " for n, (side, _) in enumerate(axes)
+    nest = _Nest(shape, operands)
+    body = f"{nest.loops(len(nest.axes))}{{ {line.format(*nest.elements)} }}"
+    return Statement(
+        body, nest.operands, [o.memory for o in operands[:written] if isinstance(o, View)]
     )
-    body = loops + "{ " + line.format(*(elements[place] for place in places)) + " }"
-    return Statement(body, distinct, [o.memory for o in spread[:written] if isinstance(o, View)])
 
 
-def _loop_axes(shape: Sequence[int], operands: list[Operand]) -> list[tuple[int, list[int]]]:
-    """Each loop's length and every operand's step in it: in memory's order, merged if possible."""
-    axes = [
-        (side, [operand.strides[axis] if isinstance(operand, View) else 0 for operand in operands])
-        for axis, side in enumerate(shape)
-        if side != 1
-    ]
-    axes.sort(key=lambda axis: -max(axis[1]))
-    merged: list[tuple[int, list[int]]] = []
-    for side, steps in axes:
-        if merged and merged[-1][1] == [step * side for step in steps]:
-            side *= merged.pop()[0]
-        merged.append((side, steps))
-    return merged
-
-
-def assign(
-    out: View, expression: str, *operands: Operand, dtype: torch.dtype | None = None
+def fold(
+    out: View, how: Literal["plus", "larger", "smaller"], term: str, *operands: View
 ) -> Statement:
-    """`out = expression`, computed in `dtype` (out's by default), which it may name as T."""
-    kind = C_TYPES[dtype or out.dtype]
-    value = expression.format(*(f"T({{{index + 1}}})" for index in range(len(operands))))
-    return loop(out.shape, f"using T = {kind}; {{0}} = {value};", out, *operands)
+    """Combine `out` with the terms, over the axes where it has length 1."""
+    nest = _Nest(operands[0].shape, [out, *operands])
+    total, value = nest.elements[0], _of_elements(term, operands).format(*nest.elements)
+    kind, depth = f"using T = {C_TYPES[out.dtype]}; ", len(nest.axes)
+    side, steps = nest.axes[-1] if nest.axes else (1, [0])
+    if steps[0] or side < _PARTIAL_TOTALS:
+        body = f"{kind}{nest.loops(depth)}{total} = {how}<T>({total}, {value});"
+    else:  # a compiler may not reorder a sum, so it is written in an order that fills vectors
+        body = (
+            f"{kind}{nest.loops(depth - 1, unrolls=False)}{total} = {how}<T>({total}, "
+            f"folded<T, {how}<T>, {side}, {_PARTIAL_TOTALS}>("
+            f"[&](long i{depth - 1}) {{ return {value}; }}));"
+        )
+    return Statement(body, nest.operands, [out.memory])
 
 
-def reduce(out: View, start: str, step: str, *operands: View) -> list[Statement]:
-    """Fold the operands over the axes where `out` has length 1. In `step`, {0} is the total."""
-    value = step.format("{0}", *(f"T({{{index + 1}}})" for index in range(len(operands))))
-    line = f"using T = {C_TYPES[out.dtype]}; {{0}} = {value};"
-    return [assign(out, start), loop(operands[0].shape, line, out, *operands)]
+def summed(out: View, term: str, *operands: View) -> list[Statement]:
+    return [assign(out, "0"), fold(out, "plus", term, *operands)]
+
+
+def _of_elements(expression: str, operands: Sequence[Operand]) -> str:
+    return expression.format(*(f"T({{{index + 1}}})" for index in range(len(operands))))
+
+
+class _Nest:
+    """Loops over `shape`: in memory's order, and merged where that is possible."""
+
+    def __init__(self, shape: Sequence[int], operands: Sequence[Operand]) -> None:
+        self.operands: list[Operand] = []
+        places = []
+        for operand in (o.broadcast_to(shape) if isinstance(o, View) else o for o in operands):
+            # One pointer for a view that is both read and written, as `restrict` demands.
+            is_known = isinstance(operand, View) and operand in self.operands
+            places.append(self.operands.index(operand) if is_known else len(self.operands))
+            self.operands += [] if is_known else [operand]
+        axes = [
+            (side, [o.strides[axis] if isinstance(o, View) else 0 for o in self.operands])
+            for axis, side in enumerate(shape)
+            if side != 1
+        ]
+        self.axes: list[tuple[int, list[int]]] = []
+        for side, steps in sorted(axes, key=lambda axis: -max(axis[1], default=0)):
+            if self.axes and self.axes[-1][1] == [step * side for step in steps]:
+                side *= self.axes.pop()[0]
+            self.axes.append((side, steps))
+        self.elements = [self._element(place) for place in places]
+
+    def loops(self, depth: int, unrolls: bool = True) -> str:
+        heads = [
+            f"for (long i{n} = 0; i{n} < {side}; i{n}++) "
+            for n, (side, _) in enumerate(self.axes[:depth])
+        ]
+        if unrolls and depth > 1 and self.axes[-1][0] <= _MOST_UNROLLED:
+            heads[-1] = f"UNROLLED {heads[-1]}"  # so that the loop around it fills the vectors
+        return "".join(heads)
+
+    def _element(self, place: int) -> str:
+        if not isinstance(self.operands[place], View):
+            return f"p{place}"
+        terms = [f"i{n} * {steps[place]}" for n, (_, steps) in enumerate(self.axes) if steps[place]]
+        return f"p{place}[{' + '.join(terms) or 0}]"

@@ -3,12 +3,14 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tag, Tensor
 from torch.overrides import TorchFunctionMode
 
+from rl_runner.core.randomness import DRAW_TRACER, Sample, Stream
 from rl_runner.core.torch_internals import OperationWatcher, schema_of
-from rl_runner.native.graph import Call, Graph, Memory, View
+from rl_runner.native.graph import Call, Draw, Graph, Memory, View
 from rl_runner.native.nesting import UntraceableError, builder_like, collect_tensors
 
 _LEAVING_TORCH = (
@@ -24,7 +26,8 @@ def trace(function: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[Gra
     inputs: list[Tensor] = []
     collect_tensors(arguments, inputs, [])
     copies = [tensor.clone(memory_format=torch.contiguous_format) for tensor in inputs]
-    recorder = _Recorder(copies)
+    recorder = Recorder(copies)
+    token = DRAW_TRACER.set(recorder.draw)
     try:
         with _StayInTorch(), recorder:
             result = function(*builder_like(arguments)(iter(copies)))
@@ -37,6 +40,7 @@ def trace(function: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[Gra
         recorder.graph.outputs = [recorder.view(tensor) for tensor in outputs]
         recorder.require_generator_untouched()
     finally:
+        DRAW_TRACER.reset(token)
         for generator, state in reversed(recorder.saved_generators):
             generator.set_state(state)
         for storage, before in recorder.saved_state:
@@ -71,7 +75,7 @@ def _lists_tensors(value: Any) -> bool:
     return any(isinstance(item, Tensor) or _lists_tensors(item) for item in items)
 
 
-class _Recorder(OperationWatcher):
+class Recorder(OperationWatcher):
     def __init__(self, inputs: list[Tensor]) -> None:
         super().__init__()
         self.graph = Graph(generators=[torch.default_generator])
@@ -80,6 +84,7 @@ class _Recorder(OperationWatcher):
         self.saved_state: list[tuple[torch.UntypedStorage, torch.UntypedStorage]] = []
         self.saved_generators = [(torch.default_generator, torch.get_rng_state())]
         self.kept_alive: list[torch.UntypedStorage] = []  # so that no address is used twice
+        self._is_drawing = False
         self.graph.inputs = [self.view(tensor, "input").memory for tensor in inputs]
 
     def view(self, tensor: Tensor, kind_if_new: Any = "state") -> View:
@@ -102,6 +107,8 @@ class _Recorder(OperationWatcher):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        if self._is_drawing:
+            return func(*args, **kwargs)
         _require_fixed_behaviour(func, args)
         if func is torch.ops.aten.lift_fresh.default:
             func = torch.ops.aten.clone.default  # each call starts from the literal's value
@@ -129,6 +136,17 @@ class _Recorder(OperationWatcher):
             raise UntraceableError("it changes one of its arguments in place")
         self.graph.calls.append(call)
         return result
+
+    def draw(self, stream: Stream, sample: Sample) -> Tensor:
+        """Numbers like those that the stream would give. It does not move."""
+        array = sample(np.random.default_rng(0))
+        self._is_drawing = True
+        tensor = torch.from_numpy(array)
+        self._is_drawing = False
+        storage = tensor.untyped_storage()
+        self.memories[id(storage)] = Memory("state", storage.nbytes(), storage)
+        self.graph.draws.append(Draw(stream, sample, array))
+        return tensor
 
     def require_generator_untouched(self) -> None:
         """Only operations are recorded, and setting a generator's state is none."""

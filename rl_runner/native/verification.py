@@ -60,6 +60,7 @@ class _Trial:
         self.state = [torch.empty(0, dtype=dtype).set_(storage) for storage, dtype in graph.state]
         self.before = [tensor.clone() for tensor in self.state]
         self.generator_states = [generator.get_state() for generator in self.generators]
+        self.streams = {draw.stream: draw.stream.state_dict() for draw in graph.draws}
 
     def run(self, call: Call, noise: torch.Generator | None = None) -> _Outcome:
         start = [_nudged(tensor, noise) for tensor in self.before]
@@ -70,7 +71,9 @@ class _Trial:
                 result = call(inputs)
             pairs = zip(self.state, start, strict=True)
             changes = [_numbers(now) - _numbers(then) for now, then in pairs]
-            return _Outcome(result, changes + [g.get_state() for g in self.generators])
+            changes += [generator.get_state() for generator in self.generators]
+            changes += [torch.tensor(stream.generator.integers(2**31)) for stream in self.streams]
+            return _Outcome(result, changes)
         finally:
             self._set(self.before)
 
@@ -88,6 +91,8 @@ class _Trial:
             tensor.copy_(value)
         for generator, state in zip(self.generators, self.generator_states, strict=True):
             generator.set_state(state)
+        for stream, saved in self.streams.items():
+            stream.load_state_dict(saved)
 
 
 class _RoundingOtherwise(OperationWatcher):

@@ -8,12 +8,7 @@ from rl_runner.native.codegen import generate
 from rl_runner.native.compiler import find_compiler
 from rl_runner.native.nesting import builder_like
 from rl_runner.native.program import Program
-from rl_runner.native.statements import TorchStatement
 from rl_runner.native.tracing import trace
-
-
-def left_to_torch(code):
-    return [step.call.name for step in code.steps if isinstance(step, TorchStatement)]
 
 
 class Cases:

@@ -7,8 +7,8 @@ import pytest
 import torch
 from torch.nn import functional
 
-from rl_runner.native import elementwise, lowering
-from tests.native.side_by_side import Cases, gradients, left_to_torch
+from rl_runner.native import elementwise, rules
+from tests.native.side_by_side import Cases, gradients
 
 aten = torch.ops.aten
 SPECIAL = [math.nan, math.inf, -math.inf, 0.0, -0.0, 1.0, -1.0, 0.5, 1e-6, -30, 30, 100, -100]
@@ -97,9 +97,25 @@ def losses(function, **options):
     )
 
 
-UNARY = "abs exp log neg reciprocal relu sigmoid sign sqrt tanh logical_not"
-BINARY = "add sub rsub mul div maximum minimum eq ne lt le gt ge logical_and logical_or"
-REDUCTIONS = "sum mean amax amin argmax argmin std var"
+def normalised_by_given_statistics(x, t):
+    return functional.batch_norm(x * 2, t.row, t.row.abs() + 1) * (x + 1)
+
+
+def normalised_with_running_statistics(t):
+    means, variances = t.row.clone(), t.row.abs()
+
+    def layer(x, weight):
+        return functional.batch_norm(x, means, variances, weight, weight * 2, training=True)
+
+    return gradients(layer, t.x, t.row), means, variances
+
+
+UNARY = (
+    "abs exp log neg reciprocal relu sigmoid sign sgn sqrt tanh logical_not "
+    "ceil floor round sin cos erf expm1 log1p rsqrt"
+)
+BINARY = "add sub rsub mul div maximum minimum eq ne lt le gt ge logical_and logical_or atan2"
+REDUCTIONS = "sum mean amax amin argmax argmin std var std_mean var_mean any all"
 ACTIVATIONS = {
     "elu": lambda x: functional.elu(x, alpha=0.7),
     "selu": functional.selu,
@@ -109,6 +125,10 @@ ACTIVATIONS = {
     "relu": torch.relu,
     "sigmoid": torch.sigmoid,
     "tanh": torch.tanh,
+    "mish": functional.mish,
+    "softplus": functional.softplus,
+    "hardswish": functional.hardswish,
+    "relu6": functional.relu6,
 }
 
 LOWERED = {
@@ -226,6 +246,55 @@ LOWERED = {
     "dot": lambda t: (t.row.dot(t.x[1]), t.long.dot(t.long), t.row[:1].dot(t.row[1:2])),
     "polyak": lambda t: (polyak(t, 0.005), polyak(t, 1.0)),
     "adam": lambda t: (adam(t, t.one, 1), adam(t, 0.01, 300)),
+    "gelu": lambda t: tuple(
+        gradients(lambda x, how=how: functional.gelu(x, approximate=how), t.x * 3)
+        for how in ("none", "tanh")
+    ),
+    "waves": lambda t: (gradients(lambda x: x.sin() * x.cos(), t.x * 3), (t.x * 1e6).sin()),
+    "other powers": lambda t: (
+        *(t.x.abs() ** power for power in (0, 0.5, -0.5, -1, -1.5, -2, 0.3)),
+        *(2**t.x, t.x.abs() ** t.row),
+    ),
+    "remainder": lambda t: (t.x % 0.7, t.x % t.column, t.ties % -2, t.wide % math.pi),
+    "bits": lambda t: (~t.mask, ~t.whole, t.mask & t.mask[0], t.whole | 5, t.bytes ^ t.whole),
+    "one bound": lambda t: (t.special.clamp_min(0), t.x.clamp_max(t.row), t.x.new_full((2,), 3)),
+    "the extreme of all": lambda t: (t.x.max(), t.holes.min(), t.long.max(), t.mask.any()),
+    "long rows": lambda t: (t.long.sum(), t.long.view(20, 55).amin(1), t.long.view(2, -1).var(1)),
+    "cumsum": lambda t: (t.x.T.cumsum(0), t.mask.cumsum(1), t.cube.cumsum(-2)),
+    "sort": lambda t: (
+        gradients(lambda x: x.sort(1).values, t.x),
+        *(tuple(t.holes.sort(dim=1, descending=d, stable=True)) for d in (False, True)),
+        *(tuple(each.sort(dim=0, stable=True)) for each in (t.special, t.whole, t.wide)),
+    ),
+    "indexing": lambda t: (
+        gradients(lambda x: x[t.index[0], t.index[1] - 3] + x[1:3].sum() + x[-1, 2::5].sum(), t.x),
+        gradients(lambda x: x.mT[:, t.index], t.cube),
+        t.x[t.index, torch.arange(2, 16, 2)],
+        changed(t.x, lambda x: operator.setitem(x, t.index[0, :1], t.row)),
+        aten._index_put_impl_(t.x.clone(), [t.index[0]], t.row, True),
+    ),
+    "embedding": lambda t: tuple(
+        gradients(lambda x, at=at: functional.embedding(t.index, x, padding_idx=at), t.x)
+        for at in (None, 2)
+    ),
+    "layer norm": lambda t: gradients(
+        lambda x, w: functional.layer_norm(x, (19,), w).relu(), t.x, t.row
+    ),
+    "batch norm": lambda t: (
+        normalised_with_running_statistics(t),
+        gradients(lambda x: normalised_by_given_statistics(x, t), t.x),
+    ),
+    "group norm": lambda t: gradients(
+        lambda x, w: functional.group_norm(x, 2, w, w * 2), t.cube, t.row[:4]
+    ),
+    "rms norm": lambda t: gradients(lambda x, w: functional.rms_norm(x, (19,), w), t.x, t.row),
+    "dropout": lambda t: (
+        gradients(lambda x: functional.dropout(x, 0.4), t.x),
+        functional.dropout(t.long, 0.01),
+    ),
+    "a shared loop keeps the order of writes": lambda t: (
+        lambda x: (x * 2, x.add_(1) * 3, x.T.exp(), x.mul_(t.y) + x[0], x)
+    )(t.x + 1),
 }
 
 
@@ -246,10 +315,6 @@ def convolution(t):
     return gradients(lambda x, w: functional.max_pool2d(torch.conv2d(x, w), 2), images, filters)
 
 
-def normalised_by_given_statistics(x, t):
-    return functional.batch_norm(x * 2, t.row, t.row.abs() + 1) * (x + 1)
-
-
 def without_autograd(t):
     with torch.inference_mode():
         return t.x.std(), t.x.var(1, False), torch.max(t.x, t.y), t.x @ t.y.T
@@ -257,12 +322,12 @@ def without_autograd(t):
 
 HANDED_BACK = {
     "an empty tensor": beside_an_empty_tensor,
-    "no lowering": lambda t: (t.x.T.cumsum(0) + 1, t.row.sin(), t.x.max(), t.holes.argmax()),
-    "several results": lambda t: (*t.x.sort(1), *t.y.topk(2), *torch.var_mean(t.x, 0)),
+    "no lowering": lambda t: (t.x.T.cumprod(0) + 1, t.row.atan(), t.holes.argmax()),
+    "several results": lambda t: (*t.long.sort(), *t.y.topk(2)),
     "unusual options": lambda t: (
         t.whole.div(4, rounding_mode="floor"),
-        t.x.abs() ** 0.3,
-        2**t.x,
+        t.whole % 3,
+        t.x.round(decimals=1),
         t.x.scatter(1, t.index, 3.0),
         t.row.scatter(0, t.index[0, :1], t.one),
         t.x.index_select(0, t.index[0, 0]),
@@ -275,7 +340,7 @@ HANDED_BACK = {
     "unusual adam": lambda t: (adam(t, 0.1, 2, weight_decay=0.1), adam(t, 0.1, 2, beta1=0.0)),
     "half precision": lambda t: (t.x.bfloat16() * 3).float() + 1,
     "indexing": lambda t: (
-        gradients(lambda x: x[t.index[0], t.index[1]] + x[1:3].sum(), t.x),
+        gradients(lambda x: x[t.index[0] % 3, :, t.index[1]], t.cube),
         changed(t.x, lambda x: operator.setitem(x, t.mask, 0.5)),
     ),
     "in place": lambda t: changed(t.x, lambda x: x.T[::2].cumsum_(1).mul_(2)),
@@ -299,14 +364,8 @@ HANDED_BACK = {
     "random numbers": lambda t: (
         functional.dropout(t.x, 0.4),
         torch.randn_like(t.x) + torch.rand(19),
+        functional.dropout(t.x, 0.2),
         torch.randperm(9) + torch.randint(5, (9,)),
-    ),
-    "layer norm": lambda t: gradients(
-        lambda x, w: functional.layer_norm(x, (19,), w).relu(), t.x, t.row
-    ),
-    "batch norm": lambda t: (
-        gradients(lambda x: functional.batch_norm(x, None, None, training=True), t.x),
-        gradients(lambda x: normalised_by_given_statistics(x, t), t.x),
     ),
     "convolution": convolution,
     "inference mode": without_autograd,
@@ -325,13 +384,15 @@ def handed_back():
 
 @pytest.mark.parametrize("name", LOWERED)
 def test_a_lowered_operation_agrees_with_torch(lowered, name):
-    lowered.check(name)
+    lowered.check(name, atol=2e-5 if "norm" in name else 2e-6)
 
 
 def test_the_cases_reach_every_lowering_and_none_is_left_to_torch(lowered):
-    known = {*elementwise._EXPRESSIONS, *elementwise._COMPARISONS, *lowering._LOWERINGS}
-    assert known - {call.name for call in lowered.graph.calls} == set()
-    assert left_to_torch(lowered.code) == []
+    known = {*elementwise._EXPRESSIONS, *elementwise._COMPARISONS, *elementwise._OF_FLOATS}
+    reached = {call.name for call in lowered.graph.calls}
+    # The embedding's gradient decomposes into the one exception.
+    assert {*known, *rules.RULES} - reached == {"_unsafe_index_put"}
+    assert lowered.code.left_to_torch == []
 
 
 @pytest.mark.parametrize("name", HANDED_BACK)
@@ -345,7 +406,8 @@ def test_our_own_float_functions_are_right_to_a_few_roundings():
         return {"x": torch.cat([sizes, -sizes])}
 
     functions = {"exp": torch.exp, "tanh": torch.tanh, "sigmoid": torch.sigmoid}
-    functions["elu"] = functional.elu
+    functions |= {"elu": functional.elu, "sin": torch.sin, "cos": torch.cos, "erf": torch.erf}
+    functions |= {"log": torch.log, "log1p": torch.log1p, "expm1": torch.expm1}
     cases = Cases({name: lambda t, f=f: f(t.x) for name, f in functions.items()}, spread)
     for name in functions:
         cases.check(name, rtol=6e-7, atol=0)

@@ -18,7 +18,6 @@ from rl_runner.native import backends
 from rl_runner.native.backends import NativeBackend
 from rl_runner.native.compiler import Compiler, find_compiler
 from rl_runner.registry import get_algorithm_spec, list_algorithm_specs
-from tests.native.side_by_side import left_to_torch
 from tests.tiny_envs import ALGORITHMS, ALGORITHMS_AND_KINDS, SOLVED, is_on_policy, tiny_config
 
 ACTIONS = {
@@ -140,7 +139,7 @@ def test_native_and_eager_steps_agree_with_nothing_left_to_torch(algo, kind, set
     native, eager = (build(algo, kind, native, **SETTINGS[settings]) for native in (True, False))
     assert_agree(practise(native, algo), practise(eager, algo))
     assert len(codes) >= 2  # it acts and it learns
-    assert [name for code in codes for name in left_to_torch(code)] == []
+    assert [name for code in codes for name in code.left_to_torch] == []
 
 
 @pytest.mark.parametrize(("algo", "kind"), quick_for(("ppo", "bounded"), ("td3", "bounded")))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import pytest
 import torch
 
-from tests.native.side_by_side import Cases, left_to_torch
+from tests.native.side_by_side import Cases
 
 FINISHES = ("plain", "bias", "relu", "bias relu", "mask")
 LAYOUTS = ("rows", "columns", "strided", "repeated")
@@ -130,7 +130,7 @@ def test_each_branch_is_exact(branches, product):
 
 
 def test_the_products_are_native_with_their_activations_folded_in(branches):
-    assert left_to_torch(branches.code) == []
+    assert branches.code.left_to_torch == []
     assert set(finishes(branches)) == {"PLAIN", "RELU", "MASK"}
     assert not re.search(r"using T = float; .* \? 0 :", branches.code.source)
 
