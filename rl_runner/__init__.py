@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     )
     from rl_runner.cli.compose import load_config
     from rl_runner.config.train_config import TrainConfig
+    from rl_runner.envs.tensor_env import TensorEnv
     from rl_runner.errors import InputError, RunError
     from rl_runner.training.callbacks import Callback, TrainResult
 
@@ -43,6 +44,7 @@ __all__ = [
     "NoisyDQN",
     "Rainbow",
     "RunError",
+    "TensorEnv",
     "TrainConfig",
     "TrainResult",
     "load",
@@ -62,6 +64,7 @@ _OUTSIDE_API = {
     "Callback": "training.callbacks",
     "InputError": "errors",
     "RunError": "errors",
+    "TensorEnv": "envs.tensor_env",
     "TrainConfig": "config.train_config",
     "TrainResult": "training.callbacks",
     "load_config": "cli.compose",

@@ -11,6 +11,7 @@ from rl_runner.core.devices import torch_threads
 from rl_runner.core.randomness import Stream
 from rl_runner.envs.factory import GivenEnv, GivenEnvs
 from rl_runner.errors import InputError
+from rl_runner.experiment.compilation import evaluator_for
 from rl_runner.experiment.launch import finished_result, launch
 from rl_runner.experiment.planning import Plan, make_plan, plan_from_checkpoint
 from rl_runner.experiment.probing import require_evaluation_fits
@@ -19,7 +20,6 @@ from rl_runner.registry import shipped_base_of
 from rl_runner.storage.checkpoints import find_checkpoint, read_checkpoint, write_checkpoint
 from rl_runner.storage.folder import RunFolder, user_path
 from rl_runner.training.callbacks import Callback, Progress, TrainResult
-from rl_runner.training.evaluation import evaluate
 from rl_runner.training.reporter import Reporter
 from rl_runner.training.snapshots import config_of, load_algorithm, policy_snapshot
 
@@ -83,10 +83,11 @@ class Agent:
         config = self.config
         if num_episodes is not None:
             config = replace(config, eval_episodes=num_episodes)
-        plan = self._plan if env is None else replace(self._plan, given=GivenEnvs(None, env))
+        given = self._plan.given if env is None else GivenEnvs(None, env)
+        plan = replace(self._plan, config=config, given=given)
         recipe = plan.recipe("evaluation")
         require_evaluation_fits(recipe, plan.env)
-        return evaluate(self.algorithm, config, recipe.opened, most_envs=recipe.most_at_once)
+        return evaluator_for(self.algorithm, config, recipe).evaluate()
 
     def predict(self, observation: Any, deterministic: bool = True) -> Any:
         """The env's action for the env's observation, or a batch of them for a batch."""

@@ -83,7 +83,7 @@ def test_a_config_written_by_hand(run_files, workdir, capsys):
     assert result.metrics == run.record["metrics"]
     assert run.config["algo"]["exploration_noise"] == 0.0
     assert run.config["env"]["evaluation"] == {"g": 12.0, "max_episode_steps": 5}
-    assert config.algo_kwargs == {"hidden_sizes": [8, 8]}
+    assert config.algo_kwargs == {"hidden_sizes": (8, 8)}
     metrics = agent.evaluate(num_episodes=20)
     assert metrics.keys() >= {"eval_return_mean", "eval_return_std"}
     assert (metrics["eval_episodes"], metrics["eval_length_mean"]) == (20, 5)

@@ -15,7 +15,7 @@ from rl_runner.algorithms.optimizers import Adam
 from rl_runner.algorithms.saved_state import has_state, is_plain, loaded, refilled, state_of
 from rl_runner.config.settings import Settings, setting
 from rl_runner.core.randomness import Stream, seeded_globals
-from rl_runner.core.tensors import Observations
+from rl_runner.core.tensors import CPU, Observations
 from rl_runner.errors import InputError, RunError
 from rl_runner.models.encoders import SHIPPED_ENCODERS, behind, make_encoder, make_preprocessor
 from rl_runner.models.mlp import MLP, Activation
@@ -136,7 +136,7 @@ class Algorithm(Generic[SettingsT]):
         self.action_layout = ActionLayout(action_space)
         if self.action_layout.kind not in self.action_kinds:
             raise InputError(f"{type(self).__name__} cannot act in {action_space}.")
-        self.device = torch.device(device)
+        self.device = CPU if device == "cpu" else torch.device(device)
         self.acting_noise = Stream(seed, "exploration", self.device)
         self.update_noise = Stream(seed, "updates", self.device)
         self.env_steps = 0

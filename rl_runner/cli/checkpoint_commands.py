@@ -10,11 +10,12 @@ from rl_runner.cli.terminal import print_result, say
 from rl_runner.deploy.export import CHECKED_OBSERVATIONS, export_policy
 from rl_runner.deploy.video import Studio, prepare_rendering
 from rl_runner.errors import InputError
+from rl_runner.experiment.compilation import evaluator_for
 from rl_runner.experiment.evaluating import plan_to_evaluate
 from rl_runner.experiment.planning import plan_from_checkpoint
 from rl_runner.storage.checkpoints import find_checkpoint, read_checkpoint
 from rl_runner.storage.folder import RunFolder, slug
-from rl_runner.training.evaluation import describe_evaluation, evaluate
+from rl_runner.training.scores import describe_evaluation
 from rl_runner.training.snapshots import config_of, load_policy
 
 
@@ -37,7 +38,9 @@ def evaluate_checkpoint(request: Request) -> None:
     recipe = plan.recipe("evaluation")
     for slip in recipe.slips():
         say(f"warning: {slip}")
-    metrics = evaluate(algorithm, plan.config, (studio or recipe).opened)
+    metrics = evaluator_for(algorithm, plan.config, recipe).evaluate(
+        opened=studio.opened if studio else None
+    )
     say(f"{describe_evaluation(metrics)}, of {metrics['eval_length_mean']:.1f} steps on average")
     if studio is not None:
         say(f"Videos: {studio.folder / stem}-episode*.mp4")

@@ -16,7 +16,7 @@ from rl_runner.cli.terminal import clock, print_result, say
 from rl_runner.storage.folder import RunFolder
 from rl_runner.sweeps.following import Observer
 from rl_runner.sweeps.job import JobState
-from rl_runner.training.evaluation import describe_evaluation
+from rl_runner.training.scores import describe_evaluation
 
 _SECONDS_BETWEEN_LINES = 30
 _MOST_BARS = 16

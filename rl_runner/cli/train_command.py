@@ -14,7 +14,7 @@ from rl_runner.storage.manifest import read_manifest
 from rl_runner.storage.tracker import catch_up
 from rl_runner.system.imports import require_extra
 from rl_runner.system.machine import available_cores
-from rl_runner.training.evaluation import describe_evaluation
+from rl_runner.training.scores import describe_evaluation
 
 
 def training_config(request: Request) -> TrainConfig:

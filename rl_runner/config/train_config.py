@@ -31,6 +31,7 @@ class TrainConfig(Settings):
     total_timesteps: int = setting(100_000, "env steps, over all envs", at_least=1)
     num_envs: int = setting(1, "copies of the training env", at_least=1, at_most=65_536)
     env_workers: int = setting(0, "processes that step the training envs; 0: this one", at_least=0)
+    vectorized: bool = setting(False, "take the id's vector entry point where it has both")
     eval_interval: int | None = setting(
         None, "env steps between evaluations; null: a tenth of the run; 0: last only", at_least=0
     )

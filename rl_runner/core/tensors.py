@@ -19,7 +19,7 @@ def to_tensors(array: np.ndarray, device: torch.device = CPU) -> Observations:
     if names is not None:
         return tuple(to_tensors(array[name].copy(), device) for name in names)
     tensor = torch.from_numpy(array)
-    return tensor if device == CPU else tensor.to(device)
+    return tensor if device is CPU or device == CPU else tensor.to(device)
 
 
 def to_array(tensor: Tensor) -> np.ndarray:
@@ -36,7 +36,7 @@ def map_leaves(function: Callable[[Tensor], Tensor], observations: Observations)
     return function(observations)
 
 
-def leaves_of(observations: Observations) -> tuple[Tensor, ...]:
+def leaves_of(observations: Observations) -> tuple[Any, ...]:
     return observations if isinstance(observations, tuple) else (observations,)
 
 

@@ -13,6 +13,8 @@ from rl_runner.data.samplers import PrioritizedSampler, UniformSampler
 from rl_runner.data.transitions import Transitions
 from rl_runner.spaces import ActionLayout, ObservationLayout
 
+_MOST_NUMBERS = 2**18
+
 
 class ReplayBuffer:
     """Observations are stored raw. `capacity` is rounded up to a multiple of `num_envs`."""
@@ -33,7 +35,7 @@ class ReplayBuffer:
         self.num_envs, self.gamma, self.n_step = num_envs, gamma, n_step
         self.device = stream.device
         self.sampler = (
-            UniformSampler(stream)
+            UniformSampler(stream, self.capacity)
             if prioritization is None
             else PrioritizedSampler(stream, self.capacity, prioritization)
         )
@@ -49,6 +51,11 @@ class ReplayBuffer:
         self.ended = np.zeros(self.capacity, bool)
         self._steps_ahead = np.arange(n_step)
         self._powers_of_gamma = (gamma**self._steps_ahead).astype(np.float32)
+        # What `_look_ahead` gives for each slot, as it was when so many had been added.
+        self._returns = [
+            np.zeros(self.capacity, kind) for kind in (np.intp, np.float32, np.float32)
+        ]
+        self._returns_at = 0
 
     def __len__(self) -> int:
         return min(self.added, self.capacity)
@@ -57,7 +64,7 @@ class ReplayBuffer:
         slots = self._slots_at(self.added)
         self.added += self.num_envs
         self.store.add(slots, transitions)
-        self.sampler.add(slots)
+        self.sampler.add(slots, transitions.skipped)
         self.actions[slots] = actions
         self.rewards[slots] = transitions.rewards
         if transitions.any_ended:
@@ -73,6 +80,7 @@ class ReplayBuffer:
             slots = self._slots_at(self.added - self.num_envs)
             self.ended[slots] |= envs
             self.store.end_episodes(slots, envs)
+            self._returns_at = min(self._returns_at, self.added - self.num_envs)
 
     def sample(self, batch_size: int, progress: float = 0.0) -> ReplayBatch:
         """`progress` is the share of the run that is done."""
@@ -82,7 +90,7 @@ class ReplayBuffer:
         if self.n_step == 1:
             last_slots, rewards, discounts = slots, self.rewards[slots], self.discounts[slots]
         else:
-            last_slots, rewards, discounts = self._look_ahead(slots)
+            last_slots, rewards, discounts = self._n_step_returns(slots)
         observations, next_observations = self.store.take(slots, last_slots)
         return ReplayBatch(
             to_tensors(observations, self.device),
@@ -92,6 +100,18 @@ class ReplayBuffer:
             to_tensors(discounts, self.device),
             weights,
         )
+
+    def _n_step_returns(self, slots: np.ndarray) -> list[np.ndarray]:
+        """Only the newest returns still change, so the others are worked out once."""
+        if self._returns_at != self.added:
+            unfinished = self._returns_at - (self.n_step - 1) * self.num_envs
+            first, at_once = max(unfinished, self.added - len(self)), _MOST_NUMBERS // self.n_step
+            for start in range(first, self.added, at_once):
+                stale = np.arange(start, min(start + at_once, self.added)) % self.capacity
+                for kept, found in zip(self._returns, self._look_ahead(stale), strict=True):
+                    kept[stale] = found
+            self._returns_at = self.added
+        return [kept[slots] for kept in self._returns]
 
     def _look_ahead(self, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each n-step return's last slot, sum of rewards and discount.
@@ -118,7 +138,7 @@ class ReplayBuffer:
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.added = state["added"]
+        self.added, self._returns_at = state["added"], 0
         self.sampler.load_state_dict(state["sampler"])
         self.store.load_state_dict(state["store"])
         for name, array in self._arrays().items():

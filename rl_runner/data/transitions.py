@@ -15,3 +15,5 @@ class Transitions(NamedTuple):
     terminated: np.ndarray
     truncated: np.ndarray
     any_ended: bool
+    skipped: np.ndarray | None = None
+    """The rows that are no transitions, since their envs spent the step on a reset."""

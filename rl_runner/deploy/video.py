@@ -42,6 +42,11 @@ class Studio:
         scenario = scenario_for(config, "evaluation")
         drawn = replace(scenario, kwargs={**scenario.kwargs, "render_mode": "rgb_array"})
         self.recipe, self.folder, self.stem = recipe_for(drawn), folder, stem
+        if self.recipe.is_batched:
+            raise InputError(
+                f"video=true films plain envs, and {scenario.id} is a batched one. Name a plain "
+                "one with env.evaluation.id."
+            )
         self.env_count = min(config.num_envs, config.eval_episodes)
         self.env_numbers = itertools.count()
 

@@ -4,15 +4,15 @@ import inspect
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from copy import deepcopy
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 
 from rl_runner.envs.episodes import as_reward
 from rl_runner.envs.inner_state import own_states
 from rl_runner.errors import InputError, RunError
-from rl_runner.spaces import ObservationLayout, UnfitObservationError
+from rl_runner.spaces import ActionLayout, ObservationLayout, UnfitObservationError
 
 _OLD_API = re.compile(
     r"reset\(\) got an unexpected keyword argument '(seed|options)'"
@@ -26,8 +26,9 @@ Gymnasium's are:
         return observation, reward, terminated, truncated, info"""
 
 
-def require_spaces(env: gym.Env, name: str) -> None:
-    for attribute in ("observation_space", "action_space"):
+def require_spaces(env: Any, name: str) -> None:
+    start = "single_" if isinstance(env, gym.vector.VectorEnv) else ""
+    for attribute in (f"{start}observation_space", f"{start}action_space"):
         space = getattr(env, attribute, None)
         if not isinstance(space, gym.Space):
             raise InputError(
@@ -35,19 +36,39 @@ def require_spaces(env: gym.Env, name: str) -> None:
             )
 
 
-def check_contract(env: gym.Env, name: str, layout: ObservationLayout) -> Iterator[str]:
-    """Resets it twice and takes a step. Refuses what cannot work, and gives warnings."""
-    actions = deepcopy(env.action_space)
-    actions.seed(0)
+def check_contract(
+    env: gym.Env, name: str, layout: ObservationLayout, may_raise: bool = False
+) -> Iterator[str]:
+    """Resets it twice and takes a step. Refuses what cannot work, and gives warnings.
+
+    With `may_raise`, an error of the env's own in that step is left for training to meet.
+    """
     with _naming_the_fault(env, name):
         first, again = (layout.stack([_unpacked(env.reset(seed=0), 2)[0]]) for _ in range(2))
-        observation, reward, *_ = _unpacked(env.step(actions.sample()), 5)
-        layout.stack([observation]), as_reward(reward), own_states(env)
+    try:
+        with _naming_the_fault(env, name):
+            action = harmless_actions(env.action_space, 1)[0]
+            observation, reward, *_ = _unpacked(env.step(action), 5)
+            layout.stack([observation]), as_reward(reward), own_states(env)
+    except Exception as error:
+        if isinstance(error, InputError) or not may_raise:
+            raise
+    yield from doubts_about_seeding(first, again, name)
+
+
+def doubts_about_seeding(first: np.ndarray, again: np.ndarray, name: str) -> Iterator[str]:
     if first.tobytes() != again.tobytes():
         yield (
             f"Two resets of {name} with one seed gave different observations, so a seed may not "
             "fix this run. Draw from self.np_random, or seed your own generators in reset."
         )
+
+
+def harmless_actions(space: Any, count: int) -> np.ndarray:
+    """As near to 0 as the space allows."""
+    layout = ActionLayout(space)
+    action = np.clip(0, layout.low, layout.high).astype(space.dtype).reshape(space.shape)
+    return np.stack([action] * count)
 
 
 class _OldApiError(Exception):

@@ -43,6 +43,15 @@ class ScoreKeeper(gym.Wrapper):
         return outcome
 
 
+class RewardKeeper(gym.vector.VectorWrapper):
+    """Sits below a vector env's configured wrappers, and has the raw rewards of the last step."""
+
+    def step(self, actions: Any) -> Any:
+        outcome = self.env.step(actions)
+        self.rewards = np.asarray(outcome[1]).copy()
+        return outcome
+
+
 def as_reward(reward: Any) -> float:
     try:
         return float(reward.item() if type(reward) is np.ndarray else reward)

@@ -5,19 +5,22 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
+from gymnasium.vector import VectorEnv, VectorWrapper
 
 from rl_runner.config.keys import merge
 from rl_runner.config.train_config import GIVEN_IN_PYTHON, TrainConfig, top_level_keys
-from rl_runner.envs.arguments import as_declared, slips_in
-from rl_runner.envs.episodes import ScoreKeeper
+from rl_runner.envs.episodes import RewardKeeper, ScoreKeeper
 from rl_runner.envs.extras import extra_of, prepare_extra
-from rl_runner.envs.lookup import find_source
+from rl_runner.envs.keyword_arguments import as_declared, slips_in
+from rl_runner.envs.lookup import find_source, kind_of
 from rl_runner.envs.scenario import SECTION_KEYS, Scenario
+from rl_runner.envs.tensor_env import TensorEnv
 from rl_runner.envs.wrappers import Wrappers
 from rl_runner.errors import InputError, did_you_mean
 from rl_runner.system.imports import (
@@ -29,7 +32,7 @@ from rl_runner.system.imports import (
 _MAKE_ARGUMENTS = ("max_episode_steps", "disable_env_checker")
 _OPEN_ENVS: set[int] = set()
 
-GivenEnv = gym.Env | Callable[..., gym.Env] | None
+GivenEnv = gym.Env | VectorEnv | TensorEnv | Callable[..., Any] | None
 
 
 class GivenEnvs(NamedTuple):
@@ -40,7 +43,10 @@ class GivenEnvs(NamedTuple):
 
     def named_in(self, config: TrainConfig) -> TrainConfig:
         """The config as it is recorded: its ids say that the envs cannot be made from it."""
-        if isinstance(self.training, gym.Env) and self.evaluation in (None, self.training):
+        if isinstance(self.training, gym.Env | VectorEnv) and self.evaluation in (
+            None,
+            self.training,
+        ):
             config = replace(config, eval_interval=config.eval_interval or 0)  # they take turns
         if self.training is not None:
             name = _name_of(self.training) if config.env_id == GIVEN_IN_PYTHON else config.env_id
@@ -64,6 +70,7 @@ class Recipe:
     wrappers: Wrappers
     folder: str
     """The working folder in which it is made."""
+    kind: type = gym.Env
 
     @property
     def is_gymnasiums(self) -> bool:
@@ -71,16 +78,28 @@ class Recipe:
         return isinstance(entry, str) and entry.startswith(("gymnasium.", "ale_py."))
 
     @property
-    def most_at_once(self) -> int | None:
-        return 1 if isinstance(self.source, gym.Env) else None
+    def is_batched(self) -> bool:
+        return self.kind is not gym.Env
+
+    @property
+    def is_one_object(self) -> bool:
+        return isinstance(self.source, gym.Env | VectorEnv)
+
+    @property
+    def count(self) -> int:
+        """How many envs play at once."""
+        return getattr(self.source, "num_envs", 1) if self.is_one_object else self.scenario.count
 
     @contextmanager
-    def opened(self) -> Iterator[gym.Env]:
+    def opened(self) -> Iterator[Any]:
         """While it is open, it may stay in a working folder of its own."""
         with ExitStack() as stack:
             stack.enter_context(staying_in_this_folder())
             os.chdir(self.folder)
             env = self.make()
+            if self.kind is TensorEnv:  # which has no episodes of its own, and nothing to close
+                yield env
+                return
             if id(env.unwrapped) in _OPEN_ENVS:
                 raise InputError(
                     f"{self.scenario.id} is one and the same object each time, and this run needs "
@@ -89,34 +108,40 @@ class Recipe:
                 )
             _OPEN_ENVS.add(id(env.unwrapped))
             stack.callback(_OPEN_ENVS.discard, id(env.unwrapped))
-            if not isinstance(self.source, gym.Env):  # which is the user's to close
+            if not self.is_one_object:  # which is the user's to close
                 stack.callback(env.close)
             yield env
 
-    def make(self) -> gym.Env:
+    def make(self) -> Any:
         kwargs, limit = dict(self.scenario.kwargs), _time_limit(self.scenario)
         kwargs["max_episode_steps"] = limit
         if self.wrappers.atari is not None:
             kwargs = self.wrappers.atari.emulator_arguments(kwargs)
         with current_folder_importable():
             try:
-                env = self._make_base(kwargs)
+                makers = {VectorEnv: self._make_vector, TensorEnv: self._make_of_tensors}
+                env = makers.get(self.kind, self._make_base)(kwargs)
             except gym.error.DependencyNotInstalled as error:
                 raise InputError(f"{self.scenario.id} needs a package: {error}") from None
             except TypeError as error:
                 if explanation := self._explain(error):
                     raise InputError(explanation) from None
                 raise
+            if self.is_batched:
+                return self.wrappers.apply(RewardKeeper(env), None) if self.wrappers.custom else env
             return self.wrappers.apply(ScoreKeeper(env), limit)
 
     def slips(self) -> list[str]:
         return list(slips_in(self._creator(), self.scenario.kwargs, self.scenario.key))
 
     def _creator(self) -> Callable[..., Any]:
-        source = self.source
-        creator: Any = source.entry_point if isinstance(source, EnvSpec) else source
-        if isinstance(source, gym.Env):
+        creator = source = self.source
+        if isinstance(source, EnvSpec):
+            creator = source.vector_entry_point if self.is_batched else source.entry_point
+        if self.is_one_object:
             return lambda: source
+        if isinstance(source, TensorEnv):  # a copy, so that a curriculum leaves evaluation alone
+            return lambda: copy(source)
         return load_env_creator(creator) if isinstance(creator, str) else creator
 
     def _make_base(self, kwargs: dict[str, Any]) -> gym.Env:
@@ -131,6 +156,8 @@ class Recipe:
         if not isinstance(env, gym.Env):
             raise InputError(
                 f"{self.scenario.id} gave a {type(env).__name__}, not a gymnasium.Env."
+                + " Annotate the function with that type: `-> VectorEnv` or `-> TensorEnv`."
+                * isinstance(env, VectorEnv | TensorEnv)
             )
         if limit is not None and (inner := time_limit_of(env)) and not 0 < limit <= inner:
             raise InputError(
@@ -138,6 +165,34 @@ class Recipe:
                 f"{inner} steps that {self.scenario.id} has already."
             )
         return env if limit in (None, -1) else gym.wrappers.TimeLimit(env, limit)
+
+    def _make_vector(self, kwargs: dict[str, Any]) -> Any:
+        if kwargs["max_episode_steps"] is None:
+            del kwargs["max_episode_steps"]
+        creator, kwargs = self._creator(), as_declared(self._creator(), kwargs)
+        if isinstance(self.source, EnvSpec):
+            prepare_extra(self.source)
+            env = gym.make_vec(self.source, self.count, "vector_entry_point", **kwargs)
+        else:
+            env = (
+                creator(**kwargs) if self.is_one_object else creator(num_envs=self.count, **kwargs)
+            )
+        if not isinstance(env, VectorEnv) or getattr(env, "num_envs", None) != self.count:
+            raise InputError(
+                f"{self.scenario.id} must give a VectorEnv with num_envs={self.count}, and it gave "
+                f"a {type(env).__name__} with num_envs={getattr(env, 'num_envs', None)}."
+            )
+        return env
+
+    def _make_of_tensors(self, kwargs: dict[str, Any]) -> Any:
+        limit, creator = kwargs.pop("max_episode_steps"), self._creator()
+        env = creator(**as_declared(creator, kwargs))
+        for name in ("start", "transition", "observe"):
+            if getattr(type(env), name, None) in (None, getattr(TensorEnv, name)):
+                raise InputError(f"{self.scenario.id} lacks the method {name} of a TensorEnv.")
+        if limit is not None:
+            env.max_episode_steps = None if limit == -1 else limit
+        return env
 
     def _explain(self, error: TypeError) -> str | None:
         """What is wrong with the arguments, or None if the error is the env's own."""
@@ -153,7 +208,9 @@ class Recipe:
                 if outer in top_level_keys():
                     advice = f"Did you mean {outer}, which stands outside env?"
             return f"{key} is not an argument of {scenario.id}. {advice}"
-        given = {**getattr(self.source, "kwargs", {}), **scenario.kwargs}
+        if unknown is not None and unknown[1] == "num_envs":
+            return f"{scenario.id} makes a vector env, so it must take the argument num_envs."
+        given = {"num_envs", *getattr(self.source, "kwargs", {}), *scenario.kwargs}
         missing = [
             f"env.{p.name}=..." for p in named if p.default is p.empty and p.name not in given
         ]
@@ -171,13 +228,25 @@ def recipe_for(scenario: Scenario, given: GivenEnvs = NONE_GIVEN) -> Recipe:
             f"rl_runner.load(RUN, {name}=...) or rl_runner.train(config, {name}=...). To evaluate "
             "from the command line, name a factory for it: env.id=module:function."
         )
-    if not (source is None or callable(source) or isinstance(source, gym.Env)):
+    if not (
+        source is None or callable(source) or isinstance(source, gym.Env | VectorEnv | TensorEnv)
+    ):
         raise InputError(
             f"env must be a gymnasium.Env or a function that makes one, not {source!r}. "
             "An id goes into the config, as env_id."
         )
     source = find_source(scenario) if source is None else source
-    wrappers = Wrappers.from_section(scenario.wrappers)
+    kind = kind_of(source, scenario)
+    if kind is TensorEnv and any(scenario.wrappers.values()):
+        raise InputError(
+            f"{scenario.key('wrappers')} cannot wrap {scenario.id}, which is a TensorEnv. "
+            "Write a subclass of it."
+        )
+    wrappers = Wrappers.from_section(
+        scenario.wrappers, VectorWrapper if kind is VectorEnv else gym.Wrapper
+    )
+    if wrappers.atari is not None and kind is VectorEnv:
+        raise InputError("env.wrappers.atari is for plain envs, and not for vectorized=true.")
     if wrappers.atari is not None and not (
         isinstance(source, EnvSpec) and extra_of(source) == "atari"
     ):
@@ -186,7 +255,7 @@ def recipe_for(scenario: Scenario, given: GivenEnvs = NONE_GIVEN) -> Recipe:
             f"games, and {scenario.id} is not one."
         )
     folder = FOLDERS_LEFT_BY_IMPORTS.get(scenario.id.partition(":")[0], os.getcwd())
-    return Recipe(scenario, source, wrappers, folder)
+    return Recipe(scenario, source, wrappers, folder, kind)
 
 
 def make_env(scenario: Scenario) -> gym.Env:
@@ -212,6 +281,8 @@ def time_limit_of(env: Any) -> int | None:
 
 
 def _name_of(env: Any) -> str:
-    if isinstance(env, gym.Env):
+    if isinstance(env, TensorEnv):
+        return type(env).__name__
+    if isinstance(env, gym.Env | VectorEnv):
         return env.unwrapped.spec.id if env.unwrapped.spec else type(env.unwrapped).__name__
     return getattr(env, "__name__", "env").replace("<lambda>", "env")

@@ -15,7 +15,13 @@ from rl_runner.system.object_graph import Held, attributes_of, fingerprint, open
 from rl_runner.system.own_state import has_own_state, restored, stored
 
 # What these keep is for people, or says only that a check has been made.
-_BYSTANDERS = ("PassiveEnvChecker", "OrderEnforcing", "RecordEpisodeStatistics", "ScoreKeeper")
+_BYSTANDERS = (
+    "PassiveEnvChecker",
+    "OrderEnforcing",
+    "RecordEpisodeStatistics",
+    "ScoreKeeper",
+    "RewardKeeper",
+)
 _DESCRIPTIONS = ("spec", "_cached_spec", "_saved_kwargs", "_ezpickle_args", "_ezpickle_kwargs")
 # A reset clears these, or they only draw. MuJoCo's model, which a reset keeps, is compared.
 _HARMLESS = ("ale_py", "mujoco", "dm_control", "pygame")
@@ -38,7 +44,7 @@ class Start(NamedTuple):
 def held_by(
     env: gym.Env, wrappers: bool = True, base: bool = True, without: Collection[str] = ()
 ) -> list[Held]:
-    layers = list(_layers_of(env))
+    layers = list(layers_of(env))
     attributes = {
         f"{name}.{attribute}": value
         for name, layer in layers
@@ -70,13 +76,13 @@ def own_states(env: gym.Env) -> dict[str, Any]:
     """By name, of the env and each wrapper that can save itself."""
     return {
         name: stored(layer.state_dict(), f"{type(layer).__name__}.state_dict()")
-        for name, layer in _layers_of(env)
+        for name, layer in layers_of(env)
         if has_own_state(layer)
     }
 
 
 def load_own_states(env: gym.Env, states: dict[str, Any]) -> None:
-    for name, layer in reversed(list(_layers_of(env))):
+    for name, layer in reversed(list(layers_of(env))):
         if name in states:
             layer.load_state_dict(restored(states[name]))
 
@@ -84,14 +90,14 @@ def load_own_states(env: gym.Env, states: dict[str, Any]) -> None:
 def plain_state_of_wrappers(env: gym.Env) -> dict[str, Any]:
     """By path, what the other wrappers hold that can be saved, such as a time limit's count."""
     found = {}
-    layers = [(n, w) for n, w in _layers_of(env) if n != "env" and not has_own_state(w)]
+    layers = [(n, w) for n, w in layers_of(env) if n != "env" and not has_own_state(w)]
     pending = [
         (f"{name}.{key}", value) for name, layer in layers for key, value in vars(layer).items()
     ]
     for path, value in pending:
         if (
             path.rpartition(".")[2] in _DESCRIPTIONS
-            or isinstance(value, gym.Env | gym.Space)
+            or isinstance(value, gym.Env | gym.vector.VectorEnv | gym.Space)
             or callable(value)
         ):
             continue
@@ -104,11 +110,19 @@ def plain_state_of_wrappers(env: gym.Env) -> dict[str, Any]:
 
 
 def set_by_path(env: gym.Env, values: dict[str, Any]) -> None:
-    layers = dict(_layers_of(env))
+    layers = dict(layers_of(env))
     for path, value in values.items():
         layer, *steps, name = path.split(".")
         with suppress(KeyError, TypeError):  # it lies in a closure, or in a part that is not there
             vars(reduce(lambda part, step: vars(part)[step], steps, layers[layer]))[name] = value
+
+
+def set_in_layers(env: Any, name: str, value: Any) -> None:
+    """On the outermost layer that has such an attribute."""
+    holder = next((layer for _, layer in layers_of(env) if hasattr(layer, name)), None)
+    if holder is None:
+        raise RunError(f"set_env_attr: neither the env nor a wrapper has the attribute {name}")
+    setattr(holder, name, value)
 
 
 def emulator_state(env: Any) -> bytes:
@@ -132,7 +146,7 @@ def describe(env: gym.Env, before_reset: list[Held]) -> tuple[dict[str, int], li
 
     A layer that saves itself is taken at its word.
     """
-    trusted = tuple(f"{name}." for name, layer in _layers_of(env) if has_own_state(layer))
+    trusted = tuple(f"{name}." for name, layer in layers_of(env) if has_own_state(layer))
     seen = [item for item in held_by(env) if not item.attribute.startswith(trusted)]
     held = [opened(item) for item in seen if not _is_harmless(item)]
     lasting = {id(item.value) for item in before_reset}
@@ -149,9 +163,9 @@ def _is_harmless(item: Held) -> bool:
     return item.is_opaque and is_known
 
 
-def _layers_of(env: Any) -> Iterator[tuple[str, Any]]:
+def layers_of(env: Any) -> Iterator[tuple[str, Any]]:
     names: list[str] = []
-    while isinstance(env, gym.Wrapper):
+    while isinstance(env, gym.Wrapper | gym.vector.VectorWrapper):
         names.append(name := type(env).__name__)
         yield name + "'" * (names.count(name) - 1), env
         env = env.env

@@ -9,12 +9,15 @@ from typing import Any, get_origin, get_type_hints
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
+from gymnasium.vector import VectorEnv
 
 from rl_runner.envs.extras import register_atari_if_needed
 from rl_runner.envs.scenario import Scenario
+from rl_runner.envs.tensor_env import TensorEnv
 from rl_runner.errors import InputError, did_you_mean
 from rl_runner.system.imports import import_class, import_user_module
 
+_KINDS = (gym.Env, VectorEnv, TensorEnv)
 # The ids that other packages register when they are imported.
 _PACKAGES = {
     "MiniGrid-|BabyAI-": "minigrid",
@@ -38,6 +41,8 @@ def find_source(scenario: Scenario) -> EnvSpec | Callable[..., Any]:
                 function, "__wrapped__"
             ):
                 return _checked_factory(function, f"{key}: {scenario.id}")
+            if isinstance(function, type) and issubclass(function, VectorEnv | TensorEnv):
+                return function
             env_class: Any = import_class(scenario.id, gym.Env, key)
             return EnvSpec("own-env", entry_point=env_class)
         own = [n for n, item in vars(module).items() if n[0].isupper() or inspect.isfunction(item)]
@@ -48,17 +53,37 @@ def find_source(scenario: Scenario) -> EnvSpec | Callable[..., Any]:
     return gym.registry[name]
 
 
-def _checked_factory(function: Any, place: str) -> Callable[..., Any]:
-    """By its annotation, before it is called: a config must not be able to call just anything."""
-    inner, made = inspect.unwrap(function), None
+def kind_of(source: Any, scenario: Scenario) -> type:
+    """Which of the three kinds of env it makes: gym.Env, VectorEnv or TensorEnv."""
+    kind: type
+    if isinstance(source, EnvSpec):
+        wants_vector = scenario.is_vectorized or source.entry_point is None
+        kind = VectorEnv if wants_vector and source.vector_entry_point is not None else gym.Env
+    else:
+        made = source if isinstance(source, type) else _annotated_result(source) or type(source)
+        kind = next((each for each in _KINDS if issubclass(made, each)), gym.Env)
+    if scenario.is_vectorized and kind is gym.Env:
+        raise InputError(f"vectorized=true, but {scenario.id} has no vector entry point.")
+    return kind
+
+
+def _annotated_result(function: Any) -> type | None:
+    inner, made = inspect.unwrap(getattr(function, "func", function)), None
+    if isinstance(inner, type):  # with some of its arguments given
+        return inner
     with suppress(AttributeError, KeyError, NameError):
         only_return = SimpleNamespace(__annotations__={"return": inner.__annotations__["return"]})
         made = get_type_hints(only_return, inner.__globals__)["return"]
     made = get_origin(made) or made
-    if not (isinstance(made, type) and issubclass(made, gym.Env)):
+    return made if isinstance(made, type) else None
+
+
+def _checked_factory(function: Any, place: str) -> Callable[..., Any]:
+    """By its annotation, before it is called: a config must not be able to call just anything."""
+    if not issubclass(_annotated_result(function) or object, _KINDS):
         raise InputError(
             f"{place} is a function, and is called only if it is annotated to return an env, as in "
-            f"`def {inner.__name__}(...) -> gymnasium.Env:`."
+            f"`def {function.__name__}(...) -> gymnasium.Env:`."
         )
     return function
 

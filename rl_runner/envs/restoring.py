@@ -38,6 +38,7 @@ def state_of(tracked: TrackedEnv) -> dict[str, Any]:
     """How the latest games began and every action since, and what its layers save themselves."""
     stretches, first = tracked.stretches, tracked.stretches[0]
     checksums, hidden = describe(tracked.env, stretches[-1].opaque)
+    direct = direct_state(tracked.env)
     offsets = accumulate((len(stretch.actions) for stretch in stretches), initial=0)
     return {
         "seed": tracked.seed,
@@ -58,7 +59,7 @@ def state_of(tracked: TrackedEnv) -> dict[str, Any]:
         "check": _scores_of(tracked),
         "fingerprint": checksums,
         "hidden": [] if first.is_seeded else hidden,
-        "direct": _direct_state(tracked),
+        "direct": direct and direct | {"game": [tracked.length, tracked.wrapped_score]},
     }
 
 
@@ -78,34 +79,34 @@ def bring_back(
         tracked.set_attribute(name, value)
     if state["direct"] is None:
         return Restored(True)
-    _load_directly(tracked, state)
+    tracked.reset(state["seed"])
+    load_directly(tracked.env, state["direct"])
+    tracked.length, tracked.wrapped_score = state["direct"]["game"]
     # A wrapper may save the env below it too. Whether it does shows in that env.
     return Restored(was_replayable and bool(changed()), changed(), state["direct"]["hidden"])
 
 
-def _direct_state(tracked: TrackedEnv) -> dict[str, Any] | None:
+def direct_state(env: Any, is_needed: bool = False) -> dict[str, Any] | None:
+    """None if no layer saves itself, unless it `is_needed` all the same."""
     try:
-        if not (own := own_states(tracked.env)):
+        if not ((own := own_states(env)) or is_needed):
             return None
     except Exception as error:  # the rest of the run can still be saved
         warnings.warn(f"An env could not be saved, so a resume restarts it: {error}", stacklevel=1)
         return None
-    held = held_by(tracked.env)
+    held = held_by(env)
     return {
         "own": own,
-        "wrappers": plain_state_of_wrappers(tracked.env),
+        "wrappers": plain_state_of_wrappers(env),
         "generators": json.dumps(generator_states(held)),
-        "game": [tracked.length, tracked.wrapped_score],
-        "hidden": describe(tracked.env, held)[1],
+        "hidden": describe(env, held)[1],
     }
 
 
-def _load_directly(tracked: TrackedEnv, state: dict[str, Any]) -> None:
-    saved = state["direct"]
-    tracked.reset(state["seed"])
-    set_by_path(tracked.env, {path: restored(value) for path, value in saved["wrappers"].items()})
-    restore(tracked.env, Start(json.loads(saved["generators"]), own=saved["own"]))
-    tracked.length, tracked.wrapped_score = saved["game"]
+def load_directly(env: Any, saved: dict[str, Any]) -> None:
+    """Into an env that has been reset."""
+    set_by_path(env, {path: restored(value) for path, value in saved["wrappers"].items()})
+    restore(env, Start(json.loads(saved["generators"]), own=saved["own"]))
 
 
 def _replays_alike(

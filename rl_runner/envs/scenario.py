@@ -23,6 +23,9 @@ class Scenario:
     kwargs: dict[str, Any]
     wrappers: dict[str, Any]
     own_keys: frozenset[str]
+    count: int = 1
+    """How many envs play at once."""
+    is_vectorized: bool = False
 
     def key(self, name: str) -> str:
         """`name` as the user wrote it on the command line."""
@@ -44,7 +47,10 @@ def scenario_for(config: TrainConfig, phase: Phase) -> Scenario:
     env_id, wrappers = kwargs.pop("id"), section_of(kwargs.pop("wrappers", None), "env.wrappers")
     if not isinstance(env_id, str):
         raise InputError(f"env.{phase}.id must be text, not {env_id!r}.")
-    return Scenario(phase, env_id, kwargs, wrappers, frozenset(own))
+    is_training = phase == "training"
+    count = config.num_envs if is_training else min(config.num_envs, config.eval_episodes)
+    is_vectorized = config.vectorized and (is_training or "id" not in own)
+    return Scenario(phase, env_id, kwargs, wrappers, frozenset(own), count, is_vectorized)
 
 
 def scenarios_are_alike(config: TrainConfig) -> bool:

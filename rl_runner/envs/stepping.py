@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,34 +27,48 @@ class Step(NamedTuple):
     observations: np.ndarray
     """Those to act on next. It is the very array `next_observations` if no episode has ended."""
     episodes: Sequence[Episode] = ()
+    skipped: np.ndarray | None = None
+    """The envs that spent this step on a reset. They count as terminated, without a reward."""
 
 
-class EnvGroup(Protocol):
+class EnvGroup:
     """It resets each env by itself when an episode ends."""
 
-    process_ids: Sequence[int]
+    process_ids: Sequence[int] = ()
+    is_of_tensors = False
 
-    def open(self) -> None: ...
+    def open(self) -> None:
+        raise NotImplementedError
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        raise NotImplementedError
 
     def reset(self, seeds: Sequence[int | None]) -> np.ndarray:
         """The envs that have a seed. Gives a row for each env, of which only theirs count."""
+        raise NotImplementedError
 
-    def step(self, actions: np.ndarray) -> Step: ...
+    @staticmethod
+    def begin_step(actions: Any) -> Any:
+        """The part of a step that is a function of tensors, and is compiled with acting."""
+        return actions
 
-    def set_attribute(self, name: str, value: Any) -> None: ...
+    def step(self, begun: Any) -> Step:
+        """Takes what `begin_step` gave, as arrays."""
+        raise NotImplementedError
+
+    def set_attribute(self, name: str, value: Any) -> None:
+        raise NotImplementedError
 
     def state_dict(self) -> dict[str, Any]:
-        """`envs` has an item for each env, and `globals` one for each process."""
+        """`envs` has an item for each env object, and `globals` one for each process."""
+        raise NotImplementedError
 
     def load_state_dict(self, state: dict[str, Any], rows: np.ndarray) -> list[Restored]:
         """`rows` are the observations at which it was saved."""
+        raise NotImplementedError
 
 
-class PlainEnvs:
-    process_ids: Sequence[int] = ()
-
+class PlainEnvs(EnvGroup):
     def __init__(
         self, recipe: Recipe, layout: ObservationLayout, read_info: InfoReader, numbers: range
     ) -> None:
@@ -79,7 +93,7 @@ class PlainEnvs:
         return rows
 
     def step(self, actions: np.ndarray) -> Step:
-        outcomes = [env.step(actions[index]) for index, env in enumerate(self.envs)]
+        outcomes = list(map(TrackedEnv.step, self.envs, actions))
         seen, rewards, terminated, truncated, restarts = zip(*outcomes, strict=True)
         after, reward_array = self._stack(seen), np.array(rewards, np.float32)
         if not any(restarts):

@@ -18,9 +18,9 @@ from rl_runner.envs.inner_state import (
     held_by,
     numbers_in,
     own_states,
+    set_in_layers,
     tables_in,
 )
-from rl_runner.errors import RunError
 from rl_runner.system.object_graph import Held
 from rl_runner.system.own_state import has_own_state, restored
 
@@ -96,12 +96,7 @@ class TrackedEnv:
 
     def set_attribute(self, name: str, value: Any) -> None:
         """`value` is as it is stored."""
-        if not self.env.has_wrapper_attr(name):
-            raise RunError(f"set_env_attr: neither the env nor a wrapper has the attribute {name}")
-        holder: Any = self.env
-        while not hasattr(holder, name):
-            holder = holder.env
-        setattr(holder, name, restored(value))
+        set_in_layers(self.env, name, restored(value))
         self.attributes[name] = value
         if self.needs_replay:
             self.stretches[-1].attributes.append((len(self.actions), name, value))

@@ -18,7 +18,7 @@ from rl_runner.system.processes import kill_with_descendants, python_command
 _SECONDS_TO_CLOSE = 5
 
 
-class WorkerEnvs:
+class WorkerEnvs(EnvGroup):
     def __init__(self, make: Callable[[range], EnvGroup], count: int, seeds: Sequence[int]) -> None:
         """One worker for each of `seeds`, which are for their global generators."""
         edges = [count * index // len(seeds) for index in range(len(seeds) + 1)]
@@ -30,7 +30,7 @@ class WorkerEnvs:
         self.workers: list[Any] = [
             subprocess.Popen(command, start_new_session=True, **pipes) for _ in seeds
         ]
-        self.process_ids: Sequence[int] = [worker.pid for worker in self.workers]
+        self.process_ids = [worker.pid for worker in self.workers]
 
     def open(self) -> None:
         orders = (cloudpickle.dumps((self.make, range(s.start, s.stop))) for s in self.shares)
@@ -41,7 +41,7 @@ class WorkerEnvs:
 
     def step(self, actions: np.ndarray) -> Step:
         steps = self._exchange([("step", (actions[share],)) for share in self.shares])
-        *arrays, rows, episodes = zip(*steps, strict=True)
+        *arrays, rows, episodes, _ = zip(*steps, strict=True)
         after, rewards, terminated, truncated = map(np.concatenate, arrays)
         if all(step.observations is step.next_observations for step in steps):
             return Step(after, rewards, terminated, truncated, after)

@@ -8,8 +8,8 @@ import gymnasium as gym
 
 from rl_runner.config.keys import merge
 from rl_runner.config.train_config import TrainConfig
-from rl_runner.envs.arguments import as_declared
 from rl_runner.envs.atari import AtariSettings
+from rl_runner.envs.keyword_arguments import as_declared
 from rl_runner.envs.scenario import PHASES, scenario_for
 from rl_runner.errors import InputError, did_you_mean
 from rl_runner.system.imports import import_listed
@@ -20,20 +20,18 @@ _KEEP_OBSERVATIONS = (gym.RewardWrapper, gym.ActionWrapper, gym.wrappers.TimeLim
 @dataclass(frozen=True)
 class Wrappers:
     atari: AtariSettings | None
-    custom: list[tuple[type[gym.Wrapper], dict[str, Any]]]
+    custom: list[tuple[Any, dict[str, Any]]]
 
     @classmethod
-    def from_section(cls, section: Mapping[str, Any]) -> "Wrappers":
+    def from_section(cls, section: Mapping[str, Any], base: type = gym.Wrapper) -> "Wrappers":
         for key in section:
             if key not in ("atari", "custom"):
                 advice = did_you_mean(key, ("atari", "custom"), "env.wrappers.")
                 raise InputError(f"env.wrappers.{key} is not a setting. {advice}")
         custom: Any = section.get("custom") or []
-        return cls(
-            atari_settings(section), import_listed(custom, gym.Wrapper, "env.wrappers.custom", 1)
-        )
+        return cls(atari_settings(section), import_listed(custom, base, "env.wrappers.custom", 1))
 
-    def apply(self, env: gym.Env, max_episode_steps: int | None) -> gym.Env:
+    def apply(self, env: Any, max_episode_steps: int | None) -> Any:
         if self.atari is not None:
             env = self.atari.wrap(env, max_episode_steps)
         for wrapper, kwargs in self.custom:

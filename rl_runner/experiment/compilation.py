@@ -11,6 +11,10 @@ from rl_runner.algorithms.base import Algorithm, AlgorithmSettings
 from rl_runner.config.train_config import TrainConfig
 from rl_runner.core.devices import torch_threads
 from rl_runner.core.randomness import seeded_globals
+from rl_runner.envs.batching import opened_batch
+from rl_runner.envs.factory import Recipe
+from rl_runner.envs.stepping import EnvGroup
+from rl_runner.envs.tensor_env import TensorEnv
 from rl_runner.errors import InputError
 from rl_runner.experiment.probing import Probe
 from rl_runner.native.backends import NativeBackend, RehearsalBackend
@@ -18,6 +22,7 @@ from rl_runner.native.compiler import Compiler, find_compiler
 from rl_runner.native.guards import guard_source
 from rl_runner.native.python_reads import leaving_no_trace
 from rl_runner.system.machine import available_cores, cpu_name
+from rl_runner.training.evaluation import Evaluator
 from rl_runner.training.reporter import Reporter
 from rl_runner.training.trainers import Trainer
 
@@ -35,6 +40,7 @@ class Compilation:
     sources: tuple[str, ...] = ()
     obstacle: str | None = None
     """Why `auto` runs eagerly where compiling would have paid."""
+    left_to_torch: tuple[str, ...] = ()
 
     def machine(self) -> dict[str, str]:
         """What rounding depends on here, besides the libraries."""
@@ -42,13 +48,11 @@ class Compilation:
         return found | ({"compiler": self.compiler.identity} if self.compiler else {})
 
 
-def is_wanted(
-    config: TrainConfig, settings: AlgorithmSettings, env: Probe, device: str, threads: int
-) -> bool:
+def is_wanted(config: TrainConfig, settings: AlgorithmSettings, env: Probe, device: str) -> bool:
     if config.compile != "auto":
         return config.compile
-    # Native code has one thread, and leaves convolutions to torch.
-    if device != "cpu" or threads != 1 or (env.observations.images and settings.encoder != "mlp"):
+    # Native code leaves convolutions to torch.
+    if device != "cpu" or (env.observations.images and settings.encoder != "mlp"):
         return False
     updates = settings.count_gradient_steps(config.total_timesteps, config.num_envs)
     actions = config.total_timesteps / config.num_envs
@@ -56,17 +60,25 @@ def is_wanted(
 
 
 def prepare(
-    config: TrainConfig, trainer: type[Trainer], device: str, build: Callable[[], Algorithm]
+    config: TrainConfig,
+    trainer: type[Trainer],
+    device: str,
+    build: Callable[[], Algorithm],
+    recipes: list[Recipe],
 ) -> Compilation:
-    """Find the run's kernels, on an algorithm like the run's that `build` makes."""
+    """Find the run's kernels, on an algorithm that `build` makes, in the two phases' `recipes`."""
     if device != "cpu":
         obstacle = f"native code runs on the CPU only, and device={device}"
     elif (compiler := find_compiler()) is None:
         obstacle = "no C++ compiler was found (install g++ or clang++, or name one in CXX)"
     else:
         rehearsal = RehearsalBackend(compiler)
-        if not (obstacle := _fault_of(compiler) or _rehearse(config, trainer, build, rehearsal)):
-            return Compilation(compiler, tuple(dict.fromkeys(rehearsal.sources)))
+        if not (
+            obstacle := _fault_of(compiler) or _rehearse(config, trainer, build, recipes, rehearsal)
+        ):
+            sources = tuple(dict.fromkeys(code.source for code in rehearsal.codes))
+            left = sorted({name for code in rehearsal.codes for name in code.left_to_torch})
+            return Compilation(compiler, sources, left_to_torch=tuple(left))
     if config.compile is True:
         raise InputError(f"compile=true, but {obstacle}. Use compile=false to run eagerly.")
     return Compilation(obstacle=obstacle)
@@ -85,6 +97,7 @@ def _rehearse(
     config: TrainConfig,
     trainer: type[Trainer],
     build: Callable[[], Algorithm],
+    recipes: list[Recipe],
     rehearsal: RehearsalBackend,
 ) -> str:
     """The obstacle, if there is one. What a user's classes and globals hold is put back."""
@@ -92,12 +105,32 @@ def _rehearse(
         stand_in = build()
         stand_in.backend = rehearsal
         try:
-            for _ in trainer.rehearse(stand_in, config):
-                if rehearsal.obstacle:
-                    break
+            with _stand_in_envs(recipes[0]) as envs:
+                for _ in trainer.rehearse(stand_in, config, envs):
+                    if rehearsal.obstacle:
+                        return rehearsal.obstacle
+            with _stand_in_envs(recipes[1]) as envs:
+                Evaluator(stand_in, config, recipes[1], rehearsal).rehearse(envs)
         except Exception as error:  # blank data may be to blame; if not, the run will meet it too
             return f"a rehearsal on blank data raised {type(error).__name__}: {error}"
     return rehearsal.obstacle or ""
+
+
+@contextmanager
+def _stand_in_envs(recipe: Recipe) -> Iterator[EnvGroup]:
+    """Only a tensor env takes part in native code."""
+    if recipe.kind is not TensorEnv:
+        yield EnvGroup()
+        return
+    with opened_batch(recipe) as envs:
+        envs.reset(range(envs.count))
+        yield envs
+
+
+def evaluator_for(algorithm: Algorithm, config: TrainConfig, recipe: Recipe) -> Evaluator:
+    """It acts natively if training does, or did, and this machine can."""
+    compiler = find_compiler() if config.compile is True and config.device == "cpu" else None
+    return Evaluator(algorithm, config, recipe, NativeBackend(compiler) if compiler else None)
 
 
 def build_kernels(compilation: Compilation, reporter: Reporter) -> None:

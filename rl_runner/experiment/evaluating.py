@@ -18,6 +18,7 @@ _EVALUATION_KEYS = (
     "success_key",
     "seed",
     "num_envs",
+    "vectorized",
     "device",
     "threads",
 )
@@ -32,8 +33,8 @@ def plan_to_evaluate(checkpoint: Mapping[str, Any], overrides: Mapping[str, Any]
         if not key.startswith(_EVALUATION_KEYS) or key.startswith("env.training."):
             raise InputError(
                 f"{key} ({change}) has no effect on an evaluation. mode=eval takes env.*, "
-                "env.evaluation.*, eval_*, log_info, success_key, protocol, seed, num_envs, device "
-                "and threads."
+                "env.evaluation.*, eval_*, log_info, success_key, protocol, seed, num_envs, "
+                "vectorized, device and threads."
             )
     plan = plan_from_checkpoint(checkpoint, config)
     require_evaluation_fits(plan.recipe("evaluation"), plan.env)

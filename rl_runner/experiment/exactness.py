@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from rl_runner.config.keys import differences
+from rl_runner.envs.batched import BatchedEnvs
 from rl_runner.system.object_graph import differing
 from rl_runner.training.snapshots import algorithm_fingerprint, parts_added_since
 from rl_runner.training.supervisor import Supervisor
@@ -42,13 +43,17 @@ def _about_the_envs(
     run: Supervisor, checkpoint: dict[str, Any], changes: Mapping[str, str]
 ) -> Iterator[str]:
     collector = run.collector
-    if astray := int(np.sum(collector.astray)):
+    if isinstance(collector.envs, BatchedEnvs) and collector.astray.any():
+        yield "the vector env does not save itself with a state_dict, and starts fresh episodes"
+    elif astray := int(np.sum(collector.astray)):
         yield (
             f"{astray} of {collector.num_envs} envs did not play their episodes again as before, "
             "and go on from a fresh one"
         )
     if collector.changed:
-        yield f"{_listed(collector.changed)} came out otherwise in replaying the last episodes"
+        is_replayed = not isinstance(collector.envs, BatchedEnvs)
+        how = "came out otherwise in replaying the last episodes" if is_replayed else "is not saved"
+        yield f"{_listed(collector.changed)} {how}"
     if collector.hidden:
         yield f"{_listed(collector.hidden)} lasts across episodes and cannot be compared"
     if "env_workers" in changes and any(checkpoint["trainer"]["collector"]["globals"]):

@@ -17,11 +17,11 @@ from rl_runner.config.train_config import TrainConfig
 from rl_runner.config.yaml_files import require_recordable
 from rl_runner.core.devices import keep_freed_memory, torch_threads, working_on
 from rl_runner.core.randomness import seeded_globals, stream_seed
-from rl_runner.envs.episodes import info_numbers
+from rl_runner.envs.batching import batched_envs, info_reader
 from rl_runner.envs.stepping import EnvGroup, PlainEnvs
 from rl_runner.envs.worker_pool import WorkerEnvs
 from rl_runner.errors import InputError, RunError
-from rl_runner.experiment.compilation import build_kernels, running_natively
+from rl_runner.experiment.compilation import build_kernels, evaluator_for, running_natively
 from rl_runner.experiment.exactness import doubts_about
 from rl_runner.experiment.parents import count_parameters
 from rl_runner.experiment.planning import Plan
@@ -90,7 +90,8 @@ def launch(
             checkpoint, changes = _inspect(folder, plan, algorithm)
             _start(folder, plan, trainer, changes)
             writer = stack.enter_context(closing(MetricWriter(folder, config)))
-        run = Supervisor(trainer, evaluation, folder, writer, hooks, reporter, watch, backend)
+        evaluator = evaluator_for(algorithm, config, evaluation)
+        run = Supervisor(trainer, evaluator, folder, writer, hooks, reporter, watch, backend)
         stack.callback(run.end_tracking)
         with _recording_failure(run):
             _announce(run, plan, preset, checkpoint, changes)
@@ -112,9 +113,10 @@ def launch(
 
 
 def _training_envs(plan: Plan) -> EnvGroup:
-    config = plan.config
-    read_info = partial(info_numbers, names=config.log_info, success_key=config.success_key)
-    make = partial(PlainEnvs, plan.recipe("training"), plan.env.observations, read_info)
+    config, recipe = plan.config, plan.recipe("training")
+    if recipe.is_batched:
+        return batched_envs(recipe, info_reader(config))
+    make = partial(PlainEnvs, recipe, plan.env.observations, info_reader(config))
     if config.env_workers == 0:
         return make(range(config.num_envs))
     seeds = [stream_seed(config.seed, "worker globals", n) for n in range(config.env_workers)]
@@ -127,7 +129,8 @@ def _start(folder: RunFolder, plan: Plan, trainer: Trainer, changes: dict[str, s
         trainer.inherit(plan.parent.buffer)
         facts["parent"] = plan.parent.record()
     passed = [
-        env if isfunction(env) else type(getattr(env, "unwrapped", env)) for env in plan.given
+        env if isfunction(env) or isinstance(env, type) else type(getattr(env, "unwrapped", env))
+        for env in plan.given
     ]
     files = user_files(plan.config.to_keys(), type(trainer.algorithm), *passed)
     folder.start(plan.config, changes, facts, files)
@@ -185,6 +188,10 @@ def _announce(
         )
     for warning in plan.env.warnings:
         run.warn(warning)
+    if left := plan.compilation.left_to_torch:
+        run.note(
+            f"Native code hands these operations back to torch, which is slower: {', '.join(left)}."
+        )
     if plan.compilation.obstacle:
         run.warn(f"Running eagerly, which is slower: {plan.compilation.obstacle}.")
 

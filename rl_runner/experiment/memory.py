@@ -14,6 +14,7 @@ from rl_runner.system.machine import memory_limit
 _COPIES_OF_A_WEIGHT = 5  # itself, its target, its gradient and Adam's two moments
 _COPIES_OF_AN_ACTIVATION = 3
 _BYTES_OF_A_WORKER = 50_000_000  # Python, NumPy and Gymnasium, before any env
+_BYTES_OF_A_RETURN = 16
 _BYTES_OF_A_PRIORITY = 9  # with its share of the sums above it
 
 
@@ -30,6 +31,7 @@ def estimate_memory(config: TrainConfig, settings: AlgorithmSettings, env: Probe
         steps = min(settings.buffer_capacity, config.total_timesteps)
         stored = row // env.frame_stack if observations.images else 2 * row
         stored += _BYTES_OF_A_PRIORITY if settings.prioritization() else 0
+        stored += _BYTES_OF_A_RETURN if settings.n_step > 1 else 0
         needs["the replay buffer (algo.buffer_capacity)"] = steps * (stored + rest)
     units = _network_size(settings, env).units
     activations = settings.rows_in_a_gradient_step(config.num_envs) * (row + units)

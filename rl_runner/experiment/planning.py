@@ -6,13 +6,11 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from gymnasium import Env
-
 from rl_runner.algorithms.base import Algorithm, AlgorithmSettings
 from rl_runner.config.train_config import TrainConfig
 from rl_runner.core.devices import choose_device, torch_threads
 from rl_runner.envs.factory import NONE_GIVEN, GivenEnvs, Recipe, recipe_for
-from rl_runner.envs.scenario import Phase, scenario_for, scenarios_are_alike
+from rl_runner.envs.scenario import PHASES, Phase, scenario_for, scenarios_are_alike
 from rl_runner.envs.wrappers import with_wrapper_defaults
 from rl_runner.errors import InputError
 from rl_runner.experiment.compilation import Compilation, is_wanted, prepare
@@ -66,9 +64,10 @@ def make_plan(config: TrainConfig, runs_here: bool = True, given: GivenEnvs = NO
     import_listed(config.callbacks, Callback, "callbacks")
     if config.logger is not None:
         require_extra(config.logger, f"logger={config.logger}", config.logger)
-    _require_enough_envs(config, given)
+    recipes = [recipe_for(scenario_for(config, phase), given) for phase in PHASES]
+    _require_enough_envs(config, recipes[0])
     parent = read_parent(config)
-    env = probe_training_env(recipe_for(scenario_for(config, "training"), given))
+    env = probe_training_env(recipes[0])
     _require_fit(spec, env.actions, config.env_id)
     needs = estimate_memory(config, settings, env)
     if runs_here:
@@ -76,14 +75,12 @@ def make_plan(config: TrainConfig, runs_here: bool = True, given: GivenEnvs = NO
     is_for_another_gpu = not runs_here and re.fullmatch(r"cuda(:\d+)?", config.device)
     device, threads = _on_this_machine(config, env, "cpu" if is_for_another_gpu else config.device)
     if not scenarios_are_alike(config):
-        found = require_evaluation_fits(
-            recipe_for(scenario_for(config, "evaluation"), given), env, takes_a_step=True
-        )
+        found = require_evaluation_fits(recipes[1], env, takes_a_step=True)
         env = replace(env, warnings=tuple(dict.fromkeys([*env.warnings, *found])))
     compilation = Compilation()
-    if runs_here and is_wanted(config, settings, env, device, threads):
+    if runs_here and is_wanted(config, settings, env, device):
         build = partial(_build, spec, settings, env, config.seed, device)
-        compilation = prepare(config, spec.trainer, device, build)
+        compilation = prepare(config, spec.trainer, device, build, recipes)
     is_native = compilation.compiler is not None
     config = _resolved(config, settings, device=device, threads=threads, compile=is_native)
     return Plan(config, spec, settings, env, sum(needs.values()), compilation, parent, given)
@@ -129,8 +126,15 @@ def _build(
         return spec.algorithm(*spaces, seed=seed, device=device, **settings.to_mapping())
 
 
-def _require_enough_envs(config: TrainConfig, given: GivenEnvs) -> None:
-    if isinstance(given.training, Env) and (config.num_envs > 1 or config.env_workers):
+def _require_enough_envs(config: TrainConfig, recipe: Recipe) -> None:
+    if recipe.is_batched and config.env_workers:
+        raise InputError(
+            f"env_workers={config.env_workers} is for plain envs, and {config.env_id} steps all of "
+            "its envs at once. Set env_workers=0."
+        )
+    if recipe.is_batched and recipe.count != config.num_envs:
+        raise InputError(f"env holds {recipe.count} envs, so set num_envs={recipe.count}.")
+    if recipe.count != config.num_envs or (recipe.is_one_object and config.env_workers):
         raise InputError(
             f"env is one object, which cannot serve num_envs={config.num_envs} and env_workers="
             f"{config.env_workers}. Pass a function that makes a new env at each call."

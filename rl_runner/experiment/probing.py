@@ -8,10 +8,19 @@ from typing import Any
 from gymnasium import Env, Space
 
 from rl_runner.core.randomness import seeded_globals
-from rl_runner.envs.contract import check_contract, require_spaces
+from rl_runner.core.tensors import to_array, to_tensors
+from rl_runner.envs.batched import BatchedEnvs
+from rl_runner.envs.batching import opened_batch
+from rl_runner.envs.contract import (
+    check_contract,
+    doubts_about_seeding,
+    harmless_actions,
+    require_spaces,
+)
 from rl_runner.envs.factory import Recipe
 from rl_runner.envs.wrappers import frame_stack_of
-from rl_runner.errors import InputError
+from rl_runner.errors import InputError, RunError
+from rl_runner.native.nesting import mapped
 from rl_runner.spaces import ActionLayout, ObservationLayout, space_from_data, space_to_data
 
 
@@ -31,10 +40,7 @@ class Probe:
 
 
 def probe_training_env(recipe: Recipe) -> Probe:
-    with _opened(recipe) as env:
-        layout, actions = ObservationLayout(env.observation_space), ActionLayout(env.action_space)
-        found = [*recipe.slips(), *check_contract(env, recipe.scenario.id, layout)]
-        return Probe(layout, actions, frame_stack_of(env), tuple(found))
+    return _probe(recipe, checks=True, may_raise=True)
 
 
 def require_evaluation_fits(
@@ -44,22 +50,41 @@ def require_evaluation_fits(
 
     Gives warnings.
     """
+    found = _probe(recipe, checks=takes_a_step)
+    # Observation bounds may follow the scenario, as they do with a pendulum's top speed.
+    pairs = {
+        "observation": (trained.observations.space, found.observations.space, shapes_of),
+        "action": (trained.actions.space, found.actions.space, space_to_data),
+    }
+    for name, (expected, space, essence) in pairs.items():
+        if essence(expected) != essence(space):
+            raise InputError(
+                f"The evaluation env's {name} space is {space}, but the agent is trained for "
+                f"{expected}. Change env.evaluation or env.training so that they agree."
+            )
+    return list(found.warnings)
+
+
+def _probe(recipe: Recipe, checks: bool, may_raise: bool = False) -> Probe:
+    name = recipe.scenario.id
+    if recipe.is_batched:
+        with seeded_globals(0, "probe"), opened_batch(recipe) as envs:
+            found = [*recipe.slips(), *(_check_batch(envs, name) if checks else ())]
+            return Probe(envs.layout, ActionLayout(envs.action_space), warnings=tuple(found))
     with _opened(recipe) as env:
-        # Observation bounds may follow the scenario, as they do with a pendulum's top speed.
-        pairs = {
-            "observation": (trained.observations.space, env.observation_space, shapes_of),
-            "action": (trained.actions.space, ActionLayout(env.action_space).space, space_to_data),
-        }
-        for name, (expected, space, essence) in pairs.items():
-            if essence(expected) != essence(space):
-                raise InputError(
-                    f"The evaluation env's {name} space is {space}, but the agent is trained for "
-                    f"{expected}. Change env.evaluation or env.training so that they agree."
-                )
-        found = (
-            check_contract(env, recipe.scenario.id, trained.observations) if takes_a_step else ()
-        )
-        return [*recipe.slips(), *found]
+        layout, actions = ObservationLayout(env.observation_space), ActionLayout(env.action_space)
+        found = [*recipe.slips(), *(check_contract(env, name, layout, may_raise) if checks else ())]
+        return Probe(layout, actions, frame_stack_of(env), tuple(found))
+
+
+def _check_batch(envs: BatchedEnvs, name: str) -> Iterator[str]:
+    try:
+        first, again = (envs.reset(range(envs.count)) for _ in range(2))
+        actions = to_tensors(harmless_actions(envs.action_space, envs.count))
+        envs.step(mapped(to_array, envs.begin_step(actions)))
+    except RunError as error:
+        raise InputError(f"{name}: {error}.") from None
+    return doubts_about_seeding(first, again, name)
 
 
 def require_room_for_evaluation(recipe: Recipe) -> None:

@@ -80,20 +80,40 @@ class Policy(nn.Module):
 
     def forward(self, observations: Observations) -> Tensor:
         """The greedy action."""
-        return self.decoder(self.network.act(self.preprocessor(observations)))
+        return self.act(observations)
 
-    def choose(
-        self, rows: np.ndarray, stream: Stream, deterministic: bool = True, epsilon: float = 0.0
-    ) -> np.ndarray:
-        """The env's actions for rows of observations. Call it inside `frozen`."""
-        observations = to_tensors(rows, stream.device)
+    def act(
+        self,
+        observations: Observations,
+        noise: Tensor | None = None,
+        explores: Tensor | None = None,
+        random_actions: Tensor | None = None,
+    ) -> Tensor:
+        """The env's actions, with what `draws` gave."""
+        given = () if explores is None else (noise,)
+        actions = self.network.act(self.preprocessor(observations), *given)
+        if explores is not None and random_actions is not None:
+            actions = torch.where(explores, random_actions, actions)
+        return self.decoder(actions)
+
+    def draws(
+        self, count: int, stream: Stream, deterministic: bool, epsilon: float
+    ) -> tuple[np.ndarray | None, ...]:
         if deterministic and epsilon == 0:
-            return to_array(self.forward(observations))
-        noise = None if deterministic else self.network.draw_noise(stream, len(rows))
-        actions = to_array(self.network.act(self.preprocessor(observations), noise))
-        explores = stream.generator.random(len(rows)) < epsilon
-        actions[explores] = self.action_layout.random(stream.generator, int(explores.sum()))
-        return to_array(self.decoder(to_tensors(actions, stream.device)))
+            return ()
+        noise = None if deterministic else self.network.draw_noise(stream, count)
+        layout, explores = self.action_layout, stream.generator.random(count) < epsilon
+        random_actions = np.zeros((count, *layout.shape), layout.dtype)
+        random_actions[explores] = layout.random(stream.generator, int(explores.sum()))
+        explores = explores.reshape(count, *[1] * len(layout.shape))
+        return None if noise is None else to_array(noise), explores, random_actions
+
+    def choose(self, rows: np.ndarray, stream: Stream, deterministic: bool = True) -> np.ndarray:
+        """The env's actions for rows of observations. Call it inside `frozen`."""
+        arrays = (rows, *self.draws(len(rows), stream, deterministic, 0.0))
+        return to_array(
+            self.act(*(a if a is None else to_tensors(a, stream.device) for a in arrays))
+        )
 
     @contextmanager
     def frozen(self) -> Iterator[None]:

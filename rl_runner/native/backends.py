@@ -11,7 +11,7 @@ from rl_runner.native.codegen import Code, generate
 from rl_runner.native.compiler import Compiler
 from rl_runner.native.graph import Graph
 from rl_runner.native.guards import Guard, guard_source
-from rl_runner.native.nesting import UntraceableError, builder_like, collect_tensors
+from rl_runner.native.nesting import UntraceableError, builder_like, collect_tensors, mapped
 from rl_runner.native.places import Generator
 from rl_runner.native.program import Program
 from rl_runner.native.python_reads import Reading
@@ -31,12 +31,18 @@ class _StateInPythonError(UntraceableError):
     """The kernel changed Python's state, which was undone. It may do so only once, as a cache."""
 
 
-class _Kernel:
-    """A method, traced for one set of shapes."""
+class Kernel:
+    """A method, traced for one set of shapes. `traced` is what it gave then."""
 
-    def __init__(self, graph: Graph, guard: Guard, run: Callable[[list[Tensor]], Any]) -> None:
-        self.graph, self.guard, self.run = graph, guard, run
+    program: Program
+
+    def __init__(self, graph: Graph, guard: Guard, traced: Any) -> None:
+        self.graph, self.guard, self.traced = graph, guard, traced
+        self.build = builder_like(traced)
         self.calls, self.checked_at, self.next_check = 0, 0, 1
+
+    def run(self, inputs: list[Tensor]) -> Any:
+        return self.build(iter(self.program(inputs)))
 
 
 class NativeBackend:
@@ -48,12 +54,14 @@ class NativeBackend:
 
     def __init__(self, compiler: Compiler) -> None:
         self.compiler = compiler
-        self.kernels: dict[tuple[Any, ...], _Kernel] = {}
+        self.kernels: dict[tuple[Any, ...], Kernel] = {}
+        self.routines: dict[Any, Kernel] = {}
         self.changes = 0
         """How often it has had to follow Python."""
         self.obstacle: str | None = None
         """Why its owner has gone on eagerly."""
         self.warn: Callable[[str], None] = lambda text: None
+        self.note: Callable[[str], None] = lambda text: None
         self._earlier_calls = 0
 
     def __call__(self, method: Method, owner: Any, arguments: tuple[Any, ...]) -> Any:
@@ -72,8 +80,7 @@ class NativeBackend:
             kernel.calls += 1
             if kernel.calls < kernel.next_check:
                 return kernel.run(inputs)
-            kernel.next_check += min(7 * kernel.calls - 6, _MOST_CALLS_BETWEEN_CHECKS)
-            return self._check(kernel, method, owner, arguments, inputs)
+            return self.check(kernel, method, owner, arguments, inputs)
         except UntraceableError as error:
             reason = f"{method.__qualname__} cannot be traced: {error}"
             is_passing = isinstance(error, _StateInPythonError)
@@ -84,7 +91,7 @@ class NativeBackend:
 
     def compare_again(self) -> None:
         """At each kernel's next call, so that no change in the run goes unreported."""
-        for kernel in self.kernels.values():
+        for kernel in (*self.kernels.values(), *self.routines.values()):
             kernel.next_check = kernel.calls + 1
 
     def history(self) -> dict[str, Any]:
@@ -98,7 +105,7 @@ class NativeBackend:
 
     def _current(
         self, key: tuple[Any, ...], method: Method, owner: Any, arguments: tuple[Any, ...]
-    ) -> _Kernel:
+    ) -> Kernel:
         if (stale := self.kernels.get(key)) is not None:
             if not (changes := stale.guard.changes()):
                 stale.guard.arm()
@@ -109,7 +116,7 @@ class NativeBackend:
                     f"it reads {changes[0]}, which keeps changing in Python. Keep such a value in "
                     "one tensor, and change that in place, as with `fill_`"
                 )
-        self.kernels[key] = self._translate(method, owner, arguments)
+        self.kernels[key] = self.translate(method, owner, arguments)
         return self.kernels[key]
 
     def _can_follow(self, cause: str) -> bool:
@@ -119,11 +126,11 @@ class NativeBackend:
         calls = self._earlier_calls + sum(kernel.calls for kernel in self.kernels.values())
         return self.changes <= _FREE_CHANGES + calls // _CALLS_FOR_A_CHANGE
 
-    def _translate(self, method: Method, owner: Any, arguments: tuple[Any, ...]) -> _Kernel:
+    def translate(self, method: Method, owner: Any, arguments: tuple[Any, ...]) -> Kernel:
         """The traced call is undone and then run natively, so a resumed run has no eager step."""
         reading = Reading()
         reading.add_root(owner, "self")
-        reading.add_root(method, method.__name__)
+        reading.add_root(method, getattr(method, "__name__", "step"))
         for name in ("python", "numpy"):
             path = f"the global generator of {name}"
             reading.places[0, name] = Generator(path, global_generators()[name])
@@ -145,8 +152,9 @@ class NativeBackend:
                 )
             if changed:
                 raise _StateInPythonError(f"it changes {changed[0]}, which is state kept in Python")
-            run = self._runner(generate(graph), result)
-            return _Kernel(graph, Guard(reading, storages, self.compiler.load(guard_source())), run)
+            guard = Guard(reading, storages, self.compiler.load(guard_source()))
+            self._load(generate(graph), kernel := Kernel(graph, guard, result))
+            return kernel
         except UntraceableError:
             raise
         except InputError as error:  # the compiler's
@@ -154,13 +162,15 @@ class NativeBackend:
         except Exception as error:  # if the fault is the kernel's own, eager will meet it too
             raise UntraceableError(f"tracing raised {type(error).__name__}: {error}") from None
 
-    def _runner(self, code: Code, result: Any) -> Callable[[list[Tensor]], Any]:
-        program, build = Program(code, self.compiler.load(code.source)), builder_like(result)
-        return lambda inputs: build(iter(program(inputs)))
+    def _load(self, code: Code, kernel: Kernel) -> None:
+        kernel.program = Program(code, self.compiler.load(code.source))
 
-    def _check(
-        self, kernel: _Kernel, method: Method, owner: Any, arguments: Any, inputs: list[Tensor]
+    def check(
+        self, kernel: Kernel, method: Method, owner: Any, arguments: Any, inputs: list[Tensor]
     ) -> Any:
+        """A call that is compared with eager."""
+        kernel.next_check += min(7 * kernel.calls - 6, _MOST_CALLS_BETWEEN_CHECKS)
+
         def eager(tensors: list[Tensor]) -> Any:
             return _eagerly(method, owner, builder_like(arguments)(iter(tensors)))
 
@@ -181,19 +191,16 @@ class RehearsalBackend(NativeBackend):
 
     def __init__(self, compiler: Compiler) -> None:
         super().__init__(compiler)
-        self.sources: list[str] = []
+        self.codes: list[Code] = []
 
-    def _runner(self, code: Code, result: Any) -> Callable[[list[Tensor]], Any]:
-        self.sources.append(code.source)
-        tensors: list[Tensor] = []
-        collect_tensors((result,), tensors, [])
-        build = builder_like(result)
-        return lambda inputs: build(iter(tensors))
+    def _load(self, code: Code, kernel: Kernel) -> None:
+        self.codes.append(code)
 
-    def _check(
-        self, kernel: _Kernel, method: Method, owner: Any, arguments: Any, inputs: list[Tensor]
+    def check(
+        self, kernel: Kernel, method: Method, owner: Any, arguments: Any, inputs: list[Tensor]
     ) -> Any:
-        return kernel.run(inputs)
+        """Every call comes here, since no later check is set."""
+        return mapped(lambda tensor: tensor, kernel.traced)
 
 
 def _eagerly(method: Method, owner: Any, arguments: tuple[Any, ...]) -> Any:

@@ -158,7 +158,8 @@ class Reading:
         key = (id(value), None)
         if isinstance(value, Tensor):
             self.tensors[path] = value
-            if not self.is_strict and value.is_cpu and value.layout == torch.strided:
+            is_ordinary = type(value) in (Tensor, nn.Parameter) and value.layout == torch.strided
+            if not self.is_strict and is_ordinary and value.is_cpu:
                 self.places[key] = RawBytes(
                     path, torch.empty(0).byte().set_(value.untyped_storage()).numpy()
                 )

@@ -106,7 +106,7 @@ class Leaf:
         indices = values.reshape(-1, len(starts)) - starts
         return bool(((indices >= 0) & (indices < counts) & (indices % 1 == 0)).all())
 
-    def stack(self, values: Sequence[Any]) -> np.ndarray:
+    def stack(self, values: Any) -> np.ndarray:
         """A new array with a row for each value. Nothing is broadcast, and nothing cut off."""
         if (rows := self._fitted(values)) is not None:
             return rows

@@ -69,6 +69,19 @@ class ObservationLayout:
             ]
         )
 
+    def from_batch(self, batch: Any, count: int) -> np.ndarray:
+        """As `stack`, for observations that come with a first axis on each leaf."""
+        try:
+            parts = self.split(batch) if self.is_nested else [batch]
+            parts = [part if type(part) is np.ndarray else np.asarray(part) for part in parts]
+            is_whole = all(part.shape[:1] == (count,) for part in parts)
+        except (KeyError, IndexError, TypeError, ValueError):
+            is_whole = False
+        if not is_whole:
+            why = f"It must have every part, each with a row for each of the {count} envs"
+            raise UnfitObservationError(0, "observation", batch, self.space, why)
+        return self.rows_of(list(map(Leaf.stack, self.leaves, parts)))
+
     def rows_of(self, parts: Sequence[np.ndarray]) -> np.ndarray:
         """From a batch for each leaf."""
         if len(parts) == 1:

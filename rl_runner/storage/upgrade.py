@@ -40,6 +40,7 @@ ADDED_KEYS: list[AddedKey] = [
     AddedKey("stop_at", {}, beside="seed"),
     AddedKey("best_by", "eval_return_mean", beside="seed"),
     AddedKey("success_key", "is_success", beside="seed"),
+    AddedKey("vectorized", False, beside="seed"),
 ]
 
 RETIRED_PARTS = {"epsilon"}
@@ -100,6 +101,11 @@ def _checkpoint_from_format_1(checkpoint: Stored) -> None:
     algorithm["_plain"] = {name: algorithm.pop(name) for name in clocks}
     algorithm["acting_noise"] = algorithm.pop("exploration_noise")
     checkpoint |= {"callbacks": {}, "fingerprint": {}, "native": {"changes": 0, "obstacle": None}}
+    checkpoint["trainer"]["routines"] = {}
+    if "sampler" in (buffer := checkpoint["trainer"]["buffer"]):
+        buffer["sampler"]["skipped"] = []
+    else:
+        buffer["skipped"] = []
     collector = checkpoint["trainer"]["collector"]
     collector |= {"globals": [{}], "late_attributes": []}
     for env in collector["envs"]:  # it holds one open game, and generators by their attribute

@@ -39,19 +39,20 @@ class Collector:
         self.observations[envs] = self.envs.reset(seeds)[envs]
         self._require_finite(self.observations)
 
-    def step(self, actions: np.ndarray) -> Transitions:
-        """Take the envs' own actions. Arrays that were given out are never written again."""
+    def step(self, begun: Any) -> Transitions:
+        """Takes what `envs.begin_step` gave. Arrays that were given out are never written again."""
         self.global_step += self.num_envs
         before = self.observations
-        after, rewards, terminated, truncated, self.observations, episodes = self.envs.step(actions)
-        self._require_finite(after, actions)
+        step = self.envs.step(begun)
+        after, rewards, terminated, truncated, self.observations, episodes, skipped = step
+        self._require_finite(after, begun)
         if not math.isfinite(sum(rewards.tolist())):
             index = int(np.argmin(np.isfinite(rewards)))
             raise RunError(f"env {index} gave a reward of {rewards[index]}")
         if any_ended := self.observations is not after:
             self.finished_episodes += episodes
             self._require_finite(self.observations)
-        return Transitions(before, rewards, after, terminated, truncated, any_ended)
+        return Transitions(before, rewards, after, terminated, truncated, any_ended, skipped)
 
     def set_env_attr(self, name: str, value: Any) -> None:
         value = stored(value, f"set_env_attr: the value of {name}")
@@ -88,11 +89,11 @@ class Collector:
         for name, value in state["late_attributes"]:
             self.envs.set_attribute(name, value)
 
-    def _require_finite(self, rows: np.ndarray, actions: np.ndarray | None = None) -> None:
+    def _require_finite(self, rows: np.ndarray, actions: Any = None) -> None:
         if (fault := self.layout.find_non_finite(rows)) is None:
             return
         index, text = fault
-        if actions is not None and not np.isfinite(actions[index]).all():
+        if isinstance(actions, np.ndarray) and not np.isfinite(actions[index]).all():
             raise RunError(f"the policy gave env {index} the action {actions[index]}: it diverged")
         raise RunError(f"env {index} gave {text}")
 

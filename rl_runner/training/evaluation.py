@@ -1,9 +1,9 @@
 """Evaluation: fresh envs and seeds of its own, so that it leaves no trace in training."""
 
 import math
-from collections.abc import Callable, Generator
-from contextlib import AbstractContextManager, ExitStack
-from statistics import fmean
+from collections.abc import Callable, Generator, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -13,87 +13,111 @@ from rl_runner.algorithms.base import Algorithm
 from rl_runner.config.train_config import TrainConfig
 from rl_runner.core.devices import torch_threads
 from rl_runner.core.randomness import Stream, seeded_globals, stream_seed
-from rl_runner.envs.episodes import Episode, as_reward, info_numbers, success_rate
-from rl_runner.envs.factory import time_limit_of
+from rl_runner.envs.batched import BatchedEnvs
+from rl_runner.envs.batching import info_reader, opened_batch
+from rl_runner.envs.episodes import Episode, as_reward, info_numbers
+from rl_runner.envs.factory import Recipe, time_limit_of
+from rl_runner.envs.stepping import EnvGroup
 from rl_runner.errors import RunError
+from rl_runner.native.backends import NativeBackend
+from rl_runner.native.routines import Routine
 from rl_runner.spaces import UnfitObservationError
+from rl_runner.training.scores import summarize
 
 DEFAULT_MAX_STEPS = 27_000
+
+Act = Callable[[np.ndarray], Any]
 
 
 class AbandonedError(Exception):
     """The caller no longer wanted the result."""
 
 
-def evaluate(
-    algorithm: Algorithm,
-    config: TrainConfig,
-    opened: Callable[[], AbstractContextManager[gym.Env]],
-    keep_going: Callable[[], bool] = lambda: True,
-    most_envs: int | None = None,
-) -> dict[str, float]:
-    """Play `eval_episodes` episodes. Episode i has the same seed in every evaluation of a run.
+class Evaluator:
+    """It has a backend of its own, so a checkpoint gives the same scores as it did in its run."""
 
-    Episodes are dealt to the envs in advance: taking the first to finish would favour short ones.
-    """
-    policy, layout = algorithm.policy, algorithm.observation_layout
-    count = min(most_envs or config.num_envs, config.eval_episodes)
-    stream = Stream(config.seed, "evaluation actions", algorithm.device)
-    episodes: dict[int, Episode] = {}
-    with ExitStack() as stack:
-        stack.enter_context(seeded_globals(config.seed, "evaluation globals"))
-        stack.enter_context(torch_threads(config.threads))
-        stack.enter_context(policy.frozen())
-        players = []
-        for index in range(count):
-            env = stack.enter_context(opened())
-            players.append(_play(env, range(index, config.eval_episodes, count), config, episodes))
-        observations = [next(player) for player in players]
-        while players:
+    def __init__(
+        self,
+        algorithm: Algorithm,
+        config: TrainConfig,
+        recipe: Recipe,
+        backend: NativeBackend | None,
+    ) -> None:
+        self.algorithm, self.config, self.recipe = algorithm, config, recipe
+        self.backend, self.device = backend, algorithm.device
+        self.begin_step: Callable[[Any], Any] = EnvGroup.begin_step
+        self._act = Routine("Evaluation", self, _act)
+
+    def evaluate(
+        self,
+        keep_going: Callable[[], bool] = lambda: True,
+        opened: Callable[[], AbstractContextManager[gym.Env]] | None = None,
+    ) -> dict[str, float]:
+        """Play `eval_episodes` episodes. Episode i has the same seed in every evaluation of a run.
+
+        Episodes are dealt to the envs in advance: taking the first to finish would favour short
+        ones. `opened` makes plain envs in the recipe's place.
+        """
+        with self._acting(keep_going) as act, ExitStack() as stack:
+            if self.recipe.is_batched:
+                envs = stack.enter_context(opened_batch(self.recipe, info_reader(self.config)))
+                self.begin_step = envs.begin_step
+                return summarize(_play_together(envs, act, self.config))
+            make = opened or self.recipe.opened
+            plain = [stack.enter_context(make()) for _ in range(self.recipe.count)]
+            return summarize(self._play_apart(plain, act))
+
+    def rehearse(self, envs: EnvGroup) -> None:
+        self.begin_step = envs.begin_step
+        with self._acting(lambda: True) as act:
+            act(self.algorithm.observation_layout.lowest(self.recipe.count))
+
+    @contextmanager
+    def _acting(self, keep_going: Callable[[], bool]) -> Iterator[Act]:
+        config, layout = self.config, self.algorithm.observation_layout
+        stream = Stream(config.seed, "evaluation actions", self.device)
+        self.policy, self._act.changes = self.algorithm.policy, 0
+        draws = partial(
+            self.policy.draws,
+            stream=stream,
+            deterministic=config.eval_deterministic,
+            epsilon=config.eval_epsilon,
+        )
+
+        def act(rows: np.ndarray) -> Any:
             if not keep_going():
                 raise AbandonedError
-            try:
-                rows = layout.stack(observations)
-            except UnfitObservationError as error:
-                raise RunError(f"the evaluation env gave {error}") from None
             if fault := layout.find_non_finite(rows):
                 raise RunError(f"the evaluation env gave {fault[1]}")
-            actions = policy.choose(rows, stream, config.eval_deterministic, config.eval_epsilon)
-            observations = [player.send(actions[index]) for index, player in enumerate(players)]
+            return self._act(rows, *draws(len(rows)))
+
+        with (
+            seeded_globals(config.seed, "evaluation globals"),
+            torch_threads(config.threads),
+            self.policy.frozen(),
+        ):
+            yield act
+
+    def _play_apart(self, envs: list[gym.Env], act: Act) -> list[Episode]:
+        config, episodes = self.config, dict[int, Episode]()
+        players = [
+            _play(env, range(index, config.eval_episodes, len(envs)), config, episodes)
+            for index, env in enumerate(envs)
+        ]
+        observations = [next(player) for player in players]
+        while players:
+            try:
+                rows = self.algorithm.observation_layout.stack(observations)
+            except UnfitObservationError as error:
+                raise RunError(f"the evaluation env gave {error}") from None
+            observations = [p.send(action) for p, action in zip(players, act(rows), strict=False)]
             players = [p for p, seen in zip(players, observations, strict=True) if seen is not None]
             observations = [seen for seen in observations if seen is not None]
-    return _summarize([episodes[number] for number in sorted(episodes)])
+        return [episodes[number] for number in sorted(episodes)]
 
 
-def describe_evaluation(metrics: dict[str, float]) -> str:
-    count = metrics["eval_episodes"]
-    text = (
-        f"evaluation return {metrics['eval_return_mean']:.1f} ± {metrics['eval_return_std']:.1f} "
-        f"over {count} episode{'s' * (count != 1)}"
-    )
-    if "eval_success_rate" in metrics:
-        text += f", success {metrics['eval_success_rate']:.0%}"
-    if "eval_episodes_cut" in metrics:
-        text += f", {metrics['eval_episodes_cut']} cut at the step cap (eval_max_steps)"
-    return text
-
-
-def merit(metrics: dict[str, float], config: TrainConfig) -> tuple[float, float]:
-    """What best.pt has most of: `best_by`, and then the return."""
-    name, sign = config.best_by.removeprefix("-"), -1 if config.best_by[0] == "-" else 1
-    return sign * metrics[name] if name in metrics else -math.inf, metrics["eval_return_mean"]
-
-
-def goal_reached(metrics: dict[str, float], config: TrainConfig) -> str:
-    """In words, if every goal of `stop_at` is."""
-    if all(metrics.get(name, -math.inf) >= goal for name, goal in config.stop_at.items()):
-        return ", ".join(f"{name} reached {goal:g}" for name, goal in config.stop_at.items())
-    return ""
-
-
-def metrics_relied_on(config: TrainConfig) -> set[str]:
-    of_success = ["eval_success_rate"] * (config.success_key != TrainConfig.success_key)
-    return {*config.stop_at, config.best_by.removeprefix("-"), *of_success}
+def _act(evaluator: Evaluator, *arguments: Any) -> Any:
+    return evaluator.begin_step(evaluator.policy.act(*arguments))
 
 
 def _play(
@@ -114,18 +138,31 @@ def _play(
     yield None
 
 
-def _summarize(episodes: list[Episode]) -> dict[str, float]:
-    returns = [episode["return"] for episode in episodes]
-    metrics = {
-        "eval_return_mean": float(np.mean(returns)),
-        "eval_return_std": float(np.std(returns)),
-        "eval_length_mean": fmean(episode["length"] for episode in episodes),
-        "eval_episodes": len(episodes),
-    }
-    if cut := sum(episode["cut"] for episode in episodes):
-        metrics["eval_episodes_cut"] = cut
-    if (rate := success_rate(episodes)) is not None:
-        metrics["eval_success_rate"] = rate
-    for name in sorted({key for episode in episodes for key in episode if key.startswith("info_")}):
-        metrics[f"eval_{name}_mean"] = fmean(e[name] for e in episodes if name in e)
-    return metrics
+def _play_together(envs: BatchedEnvs, act: Act, config: TrainConfig) -> list[Episode]:
+    """In rounds, of which each env's first episode counts."""
+    max_steps = config.eval_max_steps or envs.time_limit or DEFAULT_MAX_STEPS
+    episodes: dict[int, Episode] = {}
+    for first in range(0, config.eval_episodes, envs.count):
+        numbers = range(first, first + envs.count)
+        rows = envs.reset([stream_seed(config.seed, "evaluation", number) for number in numbers])
+        waiting = set(range(min(envs.count, config.eval_episodes - first)))
+        for _ in range(max_steps):
+            step = envs.step(act(rows))
+            rows, ended = step.observations, step.terminated | step.truncated
+            ended = ended if step.skipped is None else ended & ~step.skipped
+            for index, episode in zip(ended.nonzero()[0].tolist(), step.episodes, strict=True):
+                if index in waiting:
+                    waiting.remove(index)
+                    own = {name.removeprefix("episode_"): value for name, value in episode.items()}
+                    episodes[first + index] = own | {"cut": False}
+            if not waiting:
+                break
+        for index in waiting:
+            episodes[first + index] = {
+                "return": envs.scores[index],
+                "length": max_steps,
+                "cut": True,
+            }
+    if not all(math.isfinite(episode["return"]) for episode in episodes.values()):
+        raise RunError("the evaluation env gave a reward that is not finite")
+    return [episodes[number] for number in sorted(episodes)]

@@ -12,7 +12,6 @@ from rl_runner.algorithms.base import Metrics, crossings
 from rl_runner.core.devices import denormals_flushed
 from rl_runner.core.randomness import GlobalGenerators
 from rl_runner.envs.episodes import Episode, success_rate
-from rl_runner.envs.factory import Recipe
 from rl_runner.errors import RunError
 from rl_runner.native.backends import NativeBackend
 from rl_runner.storage.checkpoints import write_checkpoint
@@ -20,15 +19,14 @@ from rl_runner.storage.folder import RunFolder
 from rl_runner.storage.metrics import MetricWriter
 from rl_runner.system.signals import SignalWatch
 from rl_runner.training.callbacks import CollectResult, Hooks, Progress, TrainResult
-from rl_runner.training.evaluation import (
-    AbandonedError,
+from rl_runner.training.evaluation import AbandonedError, Evaluator
+from rl_runner.training.reporter import Reporter
+from rl_runner.training.scores import (
     describe_evaluation,
-    evaluate,
     goal_reached,
     merit,
     metrics_relied_on,
 )
-from rl_runner.training.reporter import Reporter
 from rl_runner.training.snapshots import (
     algorithm_fingerprint,
     policy_snapshot,
@@ -57,7 +55,7 @@ class Supervisor:
     def __init__(
         self,
         trainer: Trainer,
-        evaluation: Recipe,
+        evaluator: Evaluator,
         folder: RunFolder,
         writer: MetricWriter,
         hooks: Hooks,
@@ -67,7 +65,7 @@ class Supervisor:
     ) -> None:
         self.trainer, self.folder, self.writer = trainer, folder, writer
         self.hooks, self.reporter, self.signals = hooks, reporter, watch.received
-        self.watch, self.evaluation = watch, evaluation
+        self.watch, self.evaluator = watch, evaluator
         self.config, self.algorithm = trainer.config, trainer.algorithm
         self.collector = trainer.collector
         self.metrics: dict[str, float] = {}
@@ -84,7 +82,9 @@ class Supervisor:
         self.backend = backend
         self._last_comparison_at = 0.95 * trainer.total_steps
         if backend is not None:
-            backend.warn = self._on_native_change
+            backend.warn, backend.note = self._on_native_change, folder.log
+        if evaluator.backend is not None:
+            evaluator.backend.note = folder.log
 
     @property
     def step(self) -> int:
@@ -271,13 +271,7 @@ class Supervisor:
     def _evaluate(self) -> None:
         require_finite_weights(self.algorithm)  # NaNs still choose discrete actions, and may score
         try:
-            row = evaluate(
-                self.algorithm,
-                self.config,
-                self.evaluation.opened,
-                lambda: not self.signals,
-                self.evaluation.most_at_once,
-            )
+            row = self.evaluator.evaluate(lambda: not self.signals)
         except AbandonedError:
             raise
         except Exception:

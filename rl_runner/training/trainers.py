@@ -1,7 +1,8 @@
 """The two training loops. Neither asks which algorithm it runs."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,11 @@ from rl_runner.algorithms.on_policy import OnPolicyAlgorithm
 from rl_runner.config.train_config import TrainConfig
 from rl_runner.core.batches import ReplayBatch, RolloutBatch
 from rl_runner.core.randomness import Stream
-from rl_runner.core.tensors import Observations, to_array, to_tensors
+from rl_runner.core.tensors import Observations, batch_size_of, to_tensors
 from rl_runner.data.replay import ReplayBuffer
 from rl_runner.data.rollout import RolloutBuffer
+from rl_runner.envs.stepping import EnvGroup
+from rl_runner.native.routines import Routine
 from rl_runner.training.collector import Collector
 
 # Enough to reach what happens only now and then. A kernel that is missed compiles when it is met.
@@ -37,9 +40,15 @@ class Trainer:
         self, algorithm: Algorithm, collector: Collector, config: TrainConfig, frame_stack: int
     ) -> None:
         self.algorithm, self.collector, self.config = algorithm, collector, config
+        self.routines = self.routines_for(algorithm, collector.envs)
 
     @staticmethod
-    def rehearse(algorithm: Any, config: TrainConfig) -> Iterator[None]:
+    def routines_for(algorithm: Any, envs: EnvGroup) -> dict[str, Routine]:
+        """What it does with the envs' observations, each as one function of arrays."""
+        raise NotImplementedError
+
+    @classmethod
+    def rehearse(cls, algorithm: Any, config: TrainConfig, envs: EnvGroup) -> Iterator[None]:
         """Make every call that training makes of the algorithm, on blank data, a turn at a time."""
         raise NotImplementedError
 
@@ -63,12 +72,15 @@ class Trainer:
         raise NotImplementedError
 
     def state_dict(self) -> dict[str, Any]:
-        return {n: getattr(self, n).state_dict() for n in ("algorithm", "buffer", "collector")}
+        parts = {n: getattr(self, n).state_dict() for n in ("algorithm", "buffer", "collector")}
+        return parts | {"routines": {n: each.state_dict() for n, each in self.routines.items()}}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """All but the algorithm's, which `load_algorithm` loads before anything is written."""
         self.buffer.load_state_dict(state["buffer"])
         self.collector.load_state_dict(state["collector"])
+        for name, saved in state["routines"].items():
+            self.routines[name].load_state_dict(saved)
 
     def _round_total_up_to(self, multiple: int) -> int:
         return -(-self.config.total_timesteps // multiple) * multiple
@@ -94,15 +106,24 @@ class OnPolicyTrainer(Trainer):
         )
 
     @staticmethod
-    def rehearse(algorithm: OnPolicyAlgorithm, config: TrainConfig) -> Iterator[None]:
-        rows = _blank_observations(algorithm, config.num_envs)
-        algorithm.to_env(algorithm.explore(algorithm.observe(rows)).actions)
-        algorithm.value(algorithm.prepare(rows))
+    def routines_for(algorithm: OnPolicyAlgorithm, envs: EnvGroup) -> dict[str, Routine]:
+        return {
+            "decide": _acting(algorithm, _decide, envs),
+            "value": Routine("Valuing", algorithm, _value),
+        }
+
+    @classmethod
+    def rehearse(
+        cls, algorithm: OnPolicyAlgorithm, config: TrainConfig, envs: EnvGroup
+    ) -> Iterator[None]:
+        routines = cls.routines_for(algorithm, envs)
         size = algorithm.settings.num_steps * config.num_envs
         observations = algorithm.preprocessor(_blank_observations(algorithm, size))
         numbers = torch.zeros(3, size)
         batch = RolloutBatch(observations, _any_actions(algorithm, size), *numbers)
         for turn in range(min(_REHEARSED_TURNS, math.ceil(config.total_timesteps / size))):
+            for routine in routines.values():
+                routine(algorithm.observation_layout.lowest(config.num_envs))
             algorithm.advance((turn + 1) * size, turn * size / config.total_timesteps)
             algorithm.update(batch)
             yield
@@ -110,12 +131,10 @@ class OnPolicyTrainer(Trainer):
                 return
 
     def collect(self) -> bool:
-        algorithm = self.algorithm
-        observations = algorithm.observe(to_tensors(self.collector.observations, algorithm.device))
-        decision = algorithm.explore(observations)
-        step = self.collector.step(to_array(algorithm.to_env(decision.actions)))
+        observations, decision, begun = self.routines["decide"](self.collector.observations)
+        step = self.collector.step(begun)
         self.buffer.add(observations, decision, step)
-        if step.any_ended and step.truncated.any():
+        if step.any_ended and np.count_nonzero(step.truncated):
             self.buffer.truncate(step.truncated, self._value(step.next_observations))
         return self.buffer.is_full
 
@@ -132,8 +151,8 @@ class OnPolicyTrainer(Trainer):
     def _truncate(self, envs: np.ndarray) -> None:
         self.buffer.truncate(envs, self._value(self.collector.observations))
 
-    def _value(self, rows: Any) -> Any:
-        return self.algorithm.value(self.algorithm.prepare(to_tensors(rows, self.algorithm.device)))
+    def _value(self, rows: np.ndarray) -> np.ndarray:
+        return self.routines["value"](rows)
 
 
 class OffPolicyTrainer(Trainer):
@@ -159,8 +178,20 @@ class OffPolicyTrainer(Trainer):
         )
 
     @staticmethod
-    def rehearse(algorithm: OffPolicyAlgorithm, config: TrainConfig) -> Iterator[None]:
-        rows = _blank_observations(algorithm, config.num_envs)
+    def routines_for(algorithm: OffPolicyAlgorithm, envs: EnvGroup) -> dict[str, Routine]:
+        ways = {"warm up": _act_randomly, "explore": _explore}
+        return {name: _acting(algorithm, way, envs) for name, way in ways.items()}
+
+    @classmethod
+    def rehearse(
+        cls, algorithm: OffPolicyAlgorithm, config: TrainConfig, envs: EnvGroup
+    ) -> Iterator[None]:
+        rows, routines = (
+            algorithm.observation_layout.lowest(config.num_envs),
+            cls.routines_for(algorithm, envs),
+        )
+        if algorithm.settings.learning_starts and config.init_from is None:
+            routines["warm up"](rows)
         size = algorithm.settings.batch_size
         observations = algorithm.prepare(_blank_observations(algorithm, size))
         actions, zeros = _any_actions(algorithm, size), torch.zeros(size)
@@ -168,7 +199,7 @@ class OffPolicyTrainer(Trainer):
         batch = ReplayBatch(observations, actions, zeros, observations, zeros, weights)
         last_step = min(config.total_timesteps, _REHEARSED_ENV_STEPS)
         for turn in range(1, _REHEARSED_TURNS + 1):
-            algorithm.to_env(algorithm.explore(algorithm.observe(rows)))
+            routines["explore"](rows)
             step = last_step * turn // _REHEARSED_TURNS
             algorithm.advance(step, step / config.total_timesteps)
             algorithm.update(batch)
@@ -177,15 +208,10 @@ class OffPolicyTrainer(Trainer):
     def collect(self) -> bool:
         algorithm, collector = self.algorithm, self.collector
         before = collector.global_step
-        observations = algorithm.observe(to_tensors(collector.observations, algorithm.device))
-        if before < self.random_steps:
-            generator = algorithm.acting_noise.generator
-            random_actions = algorithm.action_layout.random(generator, collector.num_envs)
-            actions = to_tensors(random_actions, algorithm.device)
-        else:
-            actions = algorithm.explore(observations)
-        step = collector.step(to_array(algorithm.to_env(actions)))
-        self.buffer.add(to_array(actions), step)
+        act = self.routines["warm up" if before < self.random_steps else "explore"]
+        actions, begun = act(collector.observations)
+        step = collector.step(begun)
+        self.buffer.add(actions, step)
         if step.any_ended:
             algorithm.end_episodes(step.terminated | step.truncated)
         algorithm.advance(collector.global_step, before / self.total_steps)
@@ -210,9 +236,34 @@ class OffPolicyTrainer(Trainer):
         self.algorithm.end_episodes(envs)
 
 
+def _acting(algorithm: Algorithm, way: Callable[..., Any], envs: EnvGroup) -> Routine:
+    name = "Acting in the tensor env" if envs.is_of_tensors else "Acting"
+    return Routine(name, algorithm, partial(way, envs.begin_step), warns=envs.is_of_tensors)
+
+
+def _decide(begin_step: Any, algorithm: OnPolicyAlgorithm, observations: Observations) -> Any:
+    observations = algorithm.observe(observations)
+    decision = algorithm.explore(observations)
+    return observations, decision, begin_step(algorithm.to_env(decision.actions))
+
+
+def _value(algorithm: OnPolicyAlgorithm, observations: Observations) -> Any:
+    return algorithm.value(algorithm.prepare(observations))
+
+
+def _explore(begin_step: Any, algorithm: OffPolicyAlgorithm, observations: Observations) -> Any:
+    actions = algorithm.explore(algorithm.observe(observations))
+    return actions, begin_step(algorithm.to_env(actions))
+
+
+def _act_randomly(begin_step: Any, algorithm: Algorithm, observations: Observations) -> Any:
+    actions = _any_actions(algorithm, batch_size_of(algorithm.observe(observations)))
+    return actions, begin_step(algorithm.to_env(actions))
+
+
 def _blank_observations(algorithm: Algorithm, count: int) -> Observations:
     return to_tensors(algorithm.observation_layout.lowest(count))
 
 
 def _any_actions(algorithm: Algorithm, count: int) -> torch.Tensor:
-    return to_tensors(algorithm.action_layout.random(algorithm.acting_noise.generator, count))
+    return algorithm.acting_noise.draw(partial(algorithm.action_layout.random, count=count))

@@ -84,7 +84,8 @@ def test_without_a_preset_the_defaults_and_the_group_file_remain(cli):
     ],
 )
 def test_the_preset_is_named_at_start_up(cli, choice, named):
-    assert named in cli.small(f"algo=td3 {choice}").stderr.splitlines()[0]
+    lines = cli.small(f"algo=td3 {choice}").stderr.splitlines()
+    assert named in next(line for line in lines if line.startswith("Training"))
 
 
 def test_long_evaluation_lengthens_only_evaluation_episodes(cli):

@@ -67,16 +67,16 @@ def fill_rollout(buffer, steps):
     """Each state is worth 2, and each that an episode is truncated in is worth 10."""
     for step in steps:
         transitions = numbered(step, 2)
-        n = torch.from_numpy(transitions.observations)
-        buffer.add(n, (n[:, 0].long(), n[:, 0] / 8, torch.full((2,), 2.0)), transitions)
+        n = transitions.observations
+        buffer.add(n, (n[:, 0].astype(int), n[:, 0] / 8, np.float32([2, 2])), transitions)
         if transitions.truncated.any():
-            buffer.truncate(transitions.truncated, torch.full((2,), 10.0))
+            buffer.truncate(transitions.truncated, np.float32([10, 10]))
 
 
 def test_rollouts_by_hand():
     buffer = rollout()
     fill_rollout(buffer, range(4))
-    batch = buffer.finish(torch.tensor([4.0, 6.0]))
+    batch = buffer.finish(np.float32([4, 6]))
     n = torch.arange(8.0)
     assert_close(batch[:3], (n[:, None], n.long(), n / 8))
     # Env 0: 0 terminates; 6 gets -6 + 0.5(4) = -4; 4 gets -4 - 2 = -6; 2 gets -2 - 3 = -5.
@@ -86,12 +86,12 @@ def test_rollouts_by_hand():
 
     # No flag is left from the first. 10 and 15 terminate, and 14 is truncated.
     fill_rollout(buffer, range(4, 8))
-    returns = buffer.finish(torch.tensor([4.0, 6.0])).returns
+    returns = buffer.finish(np.float32([4, 6])).returns
     assert returns.tolist() == [-13, -19.625, -10, -21.25, -16.5, -20.5, -9, -15]
 
 
 def test_a_rollout_restored_halfway_gives_the_same_batch():
-    original, restored, last_values = rollout(True), rollout(True), torch.ones(2)
+    original, restored, last_values = rollout(True), rollout(True), np.float32([1, 1])
     fill_rollout(original, range(4))
     original.finish(last_values)
     fill_rollout(original, [10, 11])  # 20 terminates and 21 is truncated

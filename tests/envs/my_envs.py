@@ -36,10 +36,11 @@ class Generous(Corridor):
 class Fragile(Corridor):
     def __init__(self, breaks=True, interrupt=False):
         super().__init__()
-        self.breaks, self.interrupt = breaks, interrupt
+        self.breaks, self.interrupt, self.steps = breaks, interrupt, 0
 
     def step(self, action):
-        if self.breaks:
+        self.steps += 1
+        if self.breaks and self.steps > self.interrupt:  # the check before training takes a step
             raise KeyboardInterrupt if self.interrupt else RuntimeError("the floor gave way")
         return super().step(action)
 

@@ -191,7 +191,7 @@ def test_a_game_that_ends_during_the_fire_after_a_lost_life_is_logged_and_really
         ("env=atari env.id=ALE/Backgammon-v5", f"{GAME}.noop_max=0"),
         ("env=atari env.id=ALE/Pnog-v5", "ALE/Pong-v5"),
         ("env=atari", "env.id"),
-        ("env=cartpole protocol=mnih2015", "is for Atari games"),
+        ("env=cartpole protocol=mnih2015", "for the ids of Atari games"),
     ],
 )
 def test_what_cannot_work_is_refused(cli, line, named):

@@ -49,7 +49,7 @@ def test_through_the_api_without_a_lasting_change_to_sys_path():
         ("my_envs:Coridor", "Did you mean Corridor"),
         ("my_envs:Corridor-v3", "Corridor-v0"),
         ("my_envs:NotAnEnv", "subclass of gymnasium's Env"),
-        ("Maze-v0", "module:Id"),
+        ("Maze-v0", "package:Id"),
         ("my_envs:Corridor env.sise=3", "env.size"),
     ],
 )

@@ -31,7 +31,7 @@ class Simulator(CartPoleEnv):
         print("chatter", file=sys.__stdout__, flush=True)
         if self.fault == "raise":
             raise RuntimeError("the floor gave way")
-        if self.fault == "exit":
+        if self.fault == "exit" and "torch" not in sys.modules:  # in a worker
             os._exit(7)
         *outcome, _ = super().step(action)
         return *outcome, {"position": self.state[0]}

@@ -88,7 +88,7 @@ def test_weights_that_no_longer_fit_the_networks_are_refused(cli, stopped):
 
 def test_an_env_whose_spaces_have_changed_is_refused(cli, stopped, monkeypatch):
     space = Walk.observation_space
-    monkeypatch.setattr(Walk, "observation_space", type(space)(-100, 100, (3,)))
+    monkeypatch.setattr(Walk, "observation_space", type(space)(-200, 200, space.shape))
     assert "observation_space is now" in refusal_of(cli, stopped, "resume run_dir=run")
 
 

@@ -58,7 +58,8 @@ def test_dropout_is_off_when_acting_and_on_when_learning(algorithm):
 )
 def test_what_is_of_the_wrong_kind_is_never_called(cli, workdir, key, name):
     message = cli.refusal(f"algo=td3 {TRAIN} total_timesteps=1 {key}={MINE}:{name}")
-    assert f"{key}: {MINE}:{name} must be a subclass of" in message
+    why = "is a function" if (key, name) == ("env.id", "impostor") else "must be a subclass of"
+    assert f"{key}: {MINE}:{name} {why}" in message
     assert not (workdir / "called").exists()
 
 

@@ -74,7 +74,7 @@ def test_a_rehearsal_changes_no_state_and_accepts_literals():
     owner, untouched = Owner(body, RehearsalBackend(find_compiler())), Owner(body)
     for _ in range(3):
         owner.run(torch.randn(4, 3))
-    assert len(owner.backend.sources) == 1
+    assert len(owner.backend.codes) == 1
     assert not owner.total.any()
     torch.testing.assert_close(owner.norm.state_dict(), untouched.norm.state_dict())
     assert owner.generator.get_state().equal(untouched.generator.get_state())

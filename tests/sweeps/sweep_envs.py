@@ -41,6 +41,12 @@ class Gated(gym.Env):
         reward = float(self.shown[0]) * (2 * int(action) - 1)
         return self.draw(), reward, self.age == 4, False, {"threads": torch.get_num_threads()}
 
+    def state_dict(self):  # so that a resume plays nothing again, and is not held up in that
+        return {"steps": self.steps, "age": self.age, "shown": self.shown}
+
+    def load_state_dict(self, state):
+        vars(self).update(state)
+
     def draw(self):
         self.shown = self.np_random.uniform(-1, 1, 1).astype(np.float32)
         return self.shown

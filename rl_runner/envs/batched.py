@@ -1,0 +1,96 @@
+"""What the groups share whose envs are all one object: scores, attributes and saved state."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+
+from rl_runner.envs.contract import require_spaces
+from rl_runner.envs.episodes import Episode
+from rl_runner.envs.factory import Recipe
+from rl_runner.envs.inner_state import describe, set_in_layers
+from rl_runner.envs.restoring import Restored, direct_state, load_directly
+from rl_runner.envs.stepping import EnvGroup
+from rl_runner.envs.tracking import InfoReader
+from rl_runner.errors import RunError
+from rl_runner.spaces import ObservationLayout, UnfitObservationError
+from rl_runner.system.object_graph import differing
+from rl_runner.system.own_state import restored, stored
+
+
+class BatchedEnvs(EnvGroup):
+    """They are reset all together, or not at all."""
+
+    action_space: Space
+    layout: ObservationLayout
+    time_limit: int | None
+
+    def __init__(self, recipe: Recipe, read_info: InfoReader) -> None:
+        self.recipe, self.read_info, self.count = recipe, read_info, recipe.count
+        self.scores, self.lengths = np.zeros(self.count), np.zeros(self.count, np.int64)
+        self.attributes: dict[str, Any] = {}
+        self._opened = ExitStack()
+
+    def open(self) -> None:
+        self.env: Any = self._opened.enter_context(self.recipe.opened())
+        require_spaces(self.env, self.recipe.scenario.id)
+
+    def close(self) -> None:
+        self._opened.close()
+
+    def reset(self, seeds: Sequence[Any]) -> np.ndarray:
+        self.scores[:], self.lengths[:] = 0, 0
+        return self._rows(self._start(seeds))
+
+    def set_attribute(self, name: str, value: Any) -> None:
+        self._set(name, restored(value))
+        self.attributes[name] = value
+
+    def state_dict(self) -> dict[str, Any]:
+        own = {"scores": self.scores, "lengths": self.lengths, **self._progress()}
+        state = {
+            "progress": stored(own, "the envs' state"),
+            "attributes": self.attributes,
+            "direct": direct_state(self.env, is_needed=self.is_of_tensors),
+            "fingerprint": describe(self.env, [])[0],
+        }
+        return {"envs": [state], "globals": []}
+
+    def load_state_dict(self, state: dict[str, Any], rows: np.ndarray) -> list[Restored]:
+        (saved,) = state["envs"]
+        for name, value in saved["attributes"].items():
+            self.set_attribute(name, value)
+        if saved["direct"] is None:
+            return [Restored(True)] * self.count
+        self.reset(range(self.count))
+        load_directly(self.env, saved["direct"])
+        vars(self).update(restored(saved["progress"]))
+        changed = differing(saved["fingerprint"], describe(self.env, [])[0])
+        # A wrapper may save the env below it too. Whether it does shows in that env.
+        is_whole = self.is_of_tensors or "env" in saved["direct"]["own"] or not changed
+        return [Restored(not is_whole, changed, saved["direct"]["hidden"])] * self.count
+
+    def _start(self, seeds: Sequence[int]) -> Any:
+        """The first observations, as a batch in the space's structure."""
+        raise NotImplementedError
+
+    def _progress(self) -> dict[str, Any]:
+        """The other attributes that change with the steps."""
+        raise NotImplementedError
+
+    def _set(self, name: str, value: Any) -> None:
+        set_in_layers(self.env, name, value)
+
+    def _rows(self, observations: Any) -> np.ndarray:
+        try:
+            return self.layout.from_batch(observations, self.count)
+        except UnfitObservationError as error:
+            raise RunError(f"env {error.index} gave {error}") from None
+
+    def _finish(self, ended: np.ndarray) -> list[Episode]:
+        scores, lengths = self.scores[ended].tolist(), self.lengths[ended].tolist()
+        self.scores[ended], self.lengths[ended] = 0, 0
+        pairs = zip(scores, lengths, strict=True)
+        return [{"episode_return": score, "episode_length": length} for score, length in pairs]

@@ -1,0 +1,115 @@
+"""A TensorEnv as a group of envs: resets, the time limit and seeding, as a function of tensors."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rl_runner.core.randomness import Stream
+from rl_runner.envs.batched import BatchedEnvs
+from rl_runner.envs.stepping import Step
+from rl_runner.errors import RunError
+from rl_runner.spaces import ObservationLayout
+
+
+class TensorEnvs(BatchedEnvs):
+    is_of_tensors = True
+
+    def open(self) -> None:
+        super().open()
+        self.layout = ObservationLayout(self.env.observation_space)
+        self.action_space, self.time_limit = self.env.action_space, self.env.max_episode_steps
+        # These stay the same objects, so native code goes on working after a reset.
+        self.stream, self.ages = (
+            Stream(0, "tensor envs"),
+            torch.zeros(self.count, dtype=torch.int64),
+        )
+        self.state: dict[str, Tensor] = {}
+
+    @torch.no_grad()
+    def begin_step(self, actions: Tensor) -> tuple[Any, ...]:  # type: ignore[override]
+        env, own = self.env, {name: part.clone() for name, part in self.state.items()}
+        outcome = env.transition(own.get("", own), actions.cpu().clone(), self._noise())
+        if not (isinstance(outcome, tuple) and len(outcome) == 3):
+            raise RunError("the env's transition must give (state, rewards, terminated)")
+        following = self._parts(outcome[0], "transition", like=own)
+        rewards = self._each(outcome[1], "rewards").float()
+        terminated = self._each(outcome[2], "terminated").bool()
+        last_observations = self._observe(following)
+        truncated = self.ages.add_(1) >= (env.max_episode_steps or torch.inf)
+        ended = terminated | truncated
+        fresh = self._parts(env.start(self._noise()), "start", like=own)
+        for name, part in self.state.items():
+            is_new = ended.view(-1, *[1] * (part.ndim - 1))
+            part.copy_(torch.where(is_new, fresh[name], following[name]))
+        self.ages.masked_fill_(ended, 0)
+        observations = self._observe({name: part.clone() for name, part in self.state.items()})
+        return last_observations, rewards, terminated, truncated, ended, observations
+
+    def step(self, begun: tuple[Any, ...]) -> Step:
+        last_observations, rewards, terminated, truncated, ended, observations = begun
+        after = self._rows(last_observations)
+        self.scores += rewards
+        self.lengths += 1
+        if not np.count_nonzero(ended):
+            return Step(after, rewards, terminated, truncated, after)
+        rows = self._rows(observations)
+        return Step(after, rewards, terminated, truncated, rows, self._finish(ended))
+
+    def load_state_dict(self, state: dict[str, Any], rows: np.ndarray) -> list[Any]:
+        found = super().load_state_dict(state, rows)
+        self.stream.load_state_dict(vars(self).pop("stream_state", self.stream.state_dict()))
+        return found
+
+    @torch.no_grad()
+    def _start(self, seeds: Sequence[int]) -> Any:
+        self.stream.load_state_dict(Stream(seeds[0], "tensor envs").state_dict())
+        parts = self._parts(self.env.start(self._noise()), "start")
+        for name, part in parts.items():
+            self.state.setdefault(name, torch.empty(part.shape, dtype=part.dtype)).copy_(part)
+        self.ages.zero_()
+        return self._observe(parts)
+
+    def _progress(self) -> dict[str, Any]:
+        return {"state": self.state, "ages": self.ages, "stream_state": self.stream.state_dict()}
+
+    def _noise(self) -> Tensor:
+        return self.stream.uniform(self.count, self.env.noise_size)
+
+    def _observe(self, parts: dict[str, Tensor]) -> Any:
+        return self.env.observe(parts.get("", parts))
+
+    def _parts(
+        self, state: Any, method: str, like: dict[str, Tensor] | None = None
+    ) -> dict[str, Tensor]:
+        """A state that is one tensor has the name ""."""
+        parts = state if isinstance(state, dict) else {"": state}
+        if not all(isinstance(p, Tensor) and p.shape[:1] == (self.count,) for p in parts.values()):
+            raise RunError(
+                f"the env's {method} must give a tensor, or a dict of tensors, with a row for each "
+                f"of the {self.count} envs, and it gave {_outline(parts)}"
+            )
+        if like is not None and _outline(parts) != _outline(like):
+            raise RunError(
+                f"the env's {method} gave the state {_outline(parts)}, and episodes began with "
+                f"{_outline(like)}. They must agree"
+            )
+        return parts
+
+    def _each(self, values: Any, name: str) -> Tensor:
+        if not (isinstance(values, Tensor) and values.shape == (self.count,)):
+            raise RunError(
+                f"the env's transition must give {name} as a tensor of the shape [{self.count}], "
+                f"and it gave {_outline({'': values})}"
+            )
+        return values
+
+
+def _outline(parts: dict[str, Any]) -> str:
+    return ", ".join(
+        f"{name}: " * bool(name)
+        + (f"{str(p.dtype)[6:]} {list(p.shape)}" if isinstance(p, Tensor) else type(p).__name__)
+        for name, p in sorted(parts.items())
+    )

@@ -1,0 +1,105 @@
+"""Several kernels and the Python between them as one native call, from arrays to arrays."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rl_runner.core.tensors import leaves_of, to_array, to_tensors
+from rl_runner.native.backends import Kernel, NativeBackend
+from rl_runner.native.nesting import UntraceableError, mapped
+
+_FREE_CHANGES, _CALLS_FOR_A_CHANGE = 2, 1000
+
+
+class Routine:
+    """Calls `function(owner, *tensors)`. The owner has a `device`, and a `backend` or None.
+
+    The function need not keep a kernel's rules. If it does not, it runs as Python from then on,
+    and the kernels that it calls stay native. Arrays may have fewer rows than at the first call,
+    and the result may then have rows to spare.
+    """
+
+    def __init__(
+        self, name: str, owner: Any, function: Callable[..., Any], warns: bool = False
+    ) -> None:
+        self.name, self.owner, self.function, self.warns = name, owner, function, warns
+        self.is_apart, self.changes, self.earlier_calls = False, 0, 0
+        self._kernel: Kernel | None = None
+        self._outputs: list[np.ndarray] = []
+
+    def __call__(self, *arrays: np.ndarray | None) -> Any:
+        backend = self.owner.backend
+        if backend is not None and not self.is_apart:
+            try:
+                return self._natively(backend, arrays)
+            except UntraceableError as error:
+                self.is_apart = True
+                say = backend.warn if self.warns else backend.note
+                say(f"{self.name} is not compiled as a whole, which is slower: {error}.")
+        device = self.owner.device
+        tensors = [None if array is None else to_tensors(array, device) for array in arrays]
+        return mapped(_as_array, self.function(self.owner, *tensors))
+
+    def state_dict(self) -> dict[str, Any]:
+        """Whole and apart it rounds differently, so a resume must come apart when this would."""
+        kernel = self._kernel
+        is_stale = kernel is not None and not kernel.guard.holds() and bool(kernel.guard.changes())
+        return {
+            "is_apart": self.is_apart,
+            "changes": self.changes + is_stale,
+            "earlier_calls": self.earlier_calls + (kernel.calls if kernel else 0),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        vars(self).update({name: state[name] for name in self.state_dict() if name in state})
+
+    def _natively(self, backend: NativeBackend, arrays: tuple[Any, ...]) -> Any:
+        kernel = self._kernel
+        if kernel is None or not kernel.guard.holds():
+            kernel = self._current(backend, arrays)
+        for buffer, index, field in self._fillings:
+            array = arrays[index][field] if field else arrays[index]
+            buffer[: len(array)] = array
+        kernel.calls += 1
+        if kernel.calls < kernel.next_check:
+            kernel.program.run()
+            return kernel.build(map(np.ndarray.copy, self._outputs))
+        result = backend.check(kernel, self.function, self.owner, self._arguments, self._inputs)
+        if kernel.checked_at:
+            outputs = list(map(torch.empty_like, kernel.program.templates))
+            kernel.program.bind([*self._inputs, *outputs])
+            self._outputs = list(map(to_array, outputs))
+        return mapped(_as_array, result)
+
+    def _current(self, backend: NativeBackend, arrays: tuple[Any, ...]) -> Kernel:
+        cause = "what it reads"
+        if (stale := self._kernel) is not None:
+            if not (changes := stale.guard.changes()):
+                stale.guard.arm()
+                return stale
+            self.changes, self.earlier_calls = self.changes + 1, self.earlier_calls + stale.calls
+            self._kernel, cause = None, changes[0]
+        else:
+            self._make_buffers(arrays)
+        if self.changes > _FREE_CHANGES + self.earlier_calls // _CALLS_FOR_A_CHANGE:
+            raise UntraceableError(f"{cause} keeps changing in Python")
+        self._kernel = backend.translate(self.function, self.owner, self._arguments)
+        backend.routines[self] = self._kernel
+        return self._kernel
+
+    def _make_buffers(self, arrays: tuple[Any, ...]) -> None:
+        self._arguments = tuple(None if a is None else to_tensors(a.copy()) for a in arrays)
+        self._inputs: list[Tensor] = []
+        self._fillings = []
+        for index, (array, tensors) in enumerate(zip(arrays, self._arguments, strict=True)):
+            if array is not None:
+                for field, leaf in zip(array.dtype.names or [""], leaves_of(tensors), strict=True):
+                    self._inputs.append(leaf)
+                    self._fillings.append((leaf.numpy(), index, field))
+
+
+def _as_array(tensor: Tensor) -> np.ndarray:
+    return to_array(tensor.detach() if tensor.requires_grad else tensor)

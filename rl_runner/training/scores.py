@@ -1,0 +1,57 @@
+"""An evaluation's metrics, and what a run decides by them."""
+
+import math
+from statistics import fmean
+
+import numpy as np
+
+from rl_runner.config.train_config import TrainConfig
+from rl_runner.envs.episodes import Episode, success_rate
+
+
+def summarize(episodes: list[Episode]) -> dict[str, float]:
+    returns = [episode["return"] for episode in episodes]
+    metrics = {
+        "eval_return_mean": float(np.mean(returns)),
+        "eval_return_std": float(np.std(returns)),
+        "eval_length_mean": fmean(episode["length"] for episode in episodes),
+        "eval_episodes": len(episodes),
+    }
+    if cut := sum(episode["cut"] for episode in episodes):
+        metrics["eval_episodes_cut"] = cut
+    if (rate := success_rate(episodes)) is not None:
+        metrics["eval_success_rate"] = rate
+    for name in sorted({key for episode in episodes for key in episode if key.startswith("info_")}):
+        metrics[f"eval_{name}_mean"] = fmean(e[name] for e in episodes if name in e)
+    return metrics
+
+
+def describe_evaluation(metrics: dict[str, float]) -> str:
+    count = metrics["eval_episodes"]
+    text = (
+        f"evaluation return {metrics['eval_return_mean']:.1f} ± {metrics['eval_return_std']:.1f} "
+        f"over {count} episode{'s' * (count != 1)}"
+    )
+    if "eval_success_rate" in metrics:
+        text += f", success {metrics['eval_success_rate']:.0%}"
+    if "eval_episodes_cut" in metrics:
+        text += f", {metrics['eval_episodes_cut']} cut at the step cap (eval_max_steps)"
+    return text
+
+
+def merit(metrics: dict[str, float], config: TrainConfig) -> tuple[float, float]:
+    """What best.pt has most of: `best_by`, and then the return."""
+    name, sign = config.best_by.removeprefix("-"), -1 if config.best_by[0] == "-" else 1
+    return sign * metrics[name] if name in metrics else -math.inf, metrics["eval_return_mean"]
+
+
+def goal_reached(metrics: dict[str, float], config: TrainConfig) -> str:
+    """In words, if every goal of `stop_at` is."""
+    if all(metrics.get(name, -math.inf) >= goal for name, goal in config.stop_at.items()):
+        return ", ".join(f"{name} reached {goal:g}" for name, goal in config.stop_at.items())
+    return ""
+
+
+def metrics_relied_on(config: TrainConfig) -> set[str]:
+    of_success = ["eval_success_rate"] * (config.success_key != TrainConfig.success_key)
+    return {*config.stop_at, config.best_by.removeprefix("-"), *of_success}
