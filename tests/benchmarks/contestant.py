@@ -1,41 +1,15 @@
-"""One side of the benchmark, as a process that trains for a burst each time it reads a line."""
+"""Our side of the benchmark, or that of a library with Stable-Baselines3's classes."""
 
 import json
 import os
-import resource
 import sys
-import time
 from importlib import import_module
 
 import gymnasium as gym
 import torch
 
+from tests.benchmarks.pacing import Pacer
 from tests.benchmarks.workloads import WORKLOADS, baseline_arguments
-
-WARM_UP_ROUNDS = 3
-
-
-class Pacer:
-    """Is told of each round of collecting and updating, and pauses training between bursts."""
-
-    def __init__(self, learning_starts):
-        self.learning_starts = learning_starts
-        self.rounds = 0
-        self.deadline = 0.0
-        self.start = None
-
-    def round_ended(self, step):
-        self.rounds += step > self.learning_starts
-        if self.rounds < WARM_UP_ROUNDS or time.perf_counter() < self.deadline:
-            return
-        speed = self.start and (step - self.start[0]) / (time.process_time() - self.start[1])
-        peak_kilobytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        print(json.dumps({"speed": speed, "megabytes": peak_kilobytes / 1024}), flush=True)
-        seconds = sys.stdin.readline()
-        if not seconds:
-            raise SystemExit
-        self.deadline = time.perf_counter() + float(seconds)
-        self.start = (step, time.process_time())
 
 
 def our_config(workload, native, output_dir):
@@ -43,7 +17,8 @@ def our_config(workload, native, output_dir):
 
     return TrainConfig(
         algo=workload.algo,
-        env_id=workload.env_id,
+        env_id=workload.tensor_env or workload.env_id,
+        vectorized=workload.vectorized,
         algo_kwargs=workload.settings,
         env_kwargs=workload.env_kwargs,
         num_envs=workload.num_envs,

@@ -1,4 +1,4 @@
-"""Steps a second against Stable-Baselines3, and against SBX where it is installed.
+"""Steps a second against Stable-Baselines3, and against SBX, rejax and RLtools where installed.
 
     python -m tests.benchmarks.throughput [ROW ...]
 
@@ -13,60 +13,70 @@ import subprocess
 import sys
 import tempfile
 from contextlib import ExitStack
-from dataclasses import replace
-from importlib.util import find_spec
 
 import numpy as np
-import torch
-from rich.console import Console
-from rich.table import Table
 
-from tests.benchmarks.contestant import our_config, resolved_settings
-from tests.benchmarks.shares import env_seconds, product_seconds
+from tests.benchmarks.contestant import resolved_settings
 from tests.benchmarks.workloads import WORKLOADS
 
 BASELINE = "stable_baselines3"
-SIDES = ("sbx", "eager", "native")
 
 
-def race(name, sides, turns, seconds, folder):
-    """Each side's reports, one for each burst."""
+def start(name, side, arguments, folder):
+    python, module, place = sys.executable, "contestant", None
+    if side in ("rejax", "rltools"):
+        python, module = arguments.peers, "peers"
+    elif side == "other":
+        side, place = "eager" if WORKLOADS[name].is_atari else "native", arguments.other
     settings = json.dumps(resolved_settings(WORKLOADS[name]))
-    processes = {}
+    command = [python, "-m", f"tests.benchmarks.{module}", name, side, folder, settings]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    return subprocess.Popen(command, cwd=place, **pipes)
+
+
+def report_of(process):
+    """Other lines are a library's own."""
+    return json.loads(next(line for line in process.stdout if line.startswith('{"speed"')))
+
+
+def race(name, sides, arguments, folder):
+    """Each side's reports, one for each burst."""
     with ExitStack() as stack:
-        for side in sides:
-            command = [sys.executable, "-m", "tests.benchmarks.contestant", name, side, folder]
-            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-            processes[side] = stack.enter_context(subprocess.Popen([*command, settings], **pipes))
-            processes[side].stdout.readline()  # warmed up
+        processes = {
+            side: stack.enter_context(start(name, side, arguments, folder)) for side in sides
+        }
+        for process in processes.values():
+            report_of(process)  # warmed up
         reports = {side: [] for side in sides}
-        for _ in range(turns):
+        for _ in range(arguments.turns):
             for side, process in processes.items():
-                print(seconds, file=process.stdin, flush=True)
-                reports[side].append(json.loads(process.stdout.readline()))
+                print(arguments.seconds, file=process.stdin, flush=True)
+                reports[side].append(report_of(process))
     return reports
+
+
+def has_module(python, name):
+    code = f"import importlib.util as u; raise SystemExit(u.find_spec({name!r}) is None)"
+    return subprocess.run([python, "-c", code]).returncode == 0
 
 
 def measure(name, arguments, folder):
     workload = WORKLOADS[name]
-    ours = ["eager"] if workload.is_atari else ["eager", "native"]
-    has_sbx = find_spec("sbx") and workload.algo != "a2c" and not workload.is_atari
-    sides = [BASELINE, *(["sbx"] if has_sbx and not arguments.quick else []), *ours]
-    reports = race(name, sides, arguments.turns, arguments.seconds, folder)
+    sides = [peer for peer in workload.peers if has_module(arguments.peers, peer)]
+    if workload.algo != "a2c" and not workload.is_atari and has_module(sys.executable, "sbx"):
+        sides.append("sbx")
+    sides += ["other"] * bool(arguments.other) + ["eager"] + ["native"] * (not workload.is_atari)
+    sides = [BASELINE, *(side for side in sides if side not in arguments.without)]
+    reports = race(name, sides, arguments, folder)
     speeds = {side: np.array([report["speed"] for report in reports[side]]) for side in sides}
-    cells = {BASELINE: f"{np.median(speeds[BASELINE]):,.0f} steps/s"}
-    for side in sides[1:]:
-        low, median, high = np.percentile(speeds[side] / speeds[BASELINE], [25, 50, 75])
-        cells[side] = f"{median:.2f}x ({low:.2f}-{high:.2f})"
-    if not arguments.quick:
-        config = replace(our_config(workload, False, folder), eval_episodes=1, eval_max_steps=1)
-        in_env = env_seconds(config)
-        for side, in_products in product_seconds(config, ours).items():
-            speed = np.median(speeds[side])
-            cells[side] += f"\nproducts {in_products * speed:.0%}, env {in_env * speed:.0%}"
+    print(f"{name}: the median ratio to Stable-Baselines3, and its quartiles")
     for side in sides:
-        cells[side] += f"\npeak {reports[side][-1]['megabytes']:,.0f} MB"
-    return [cells.get(side, "") for side in (BASELINE, *SIDES)]
+        low, median, high = np.percentile(speeds[side] / speeds[BASELINE], [25, 50, 75])
+        print(
+            f"  {side:18}{median:6.2f}x ({low:.2f}-{high:.2f}), {np.median(speeds[side]):,.0f} "
+            f"steps/s, peak {reports[side][-1]['megabytes']:,.0f} MB",
+            flush=True,
+        )
 
 
 def main():
@@ -74,18 +84,16 @@ def main():
     parser.add_argument("rows", nargs="*", help=f"default: {' '.join(WORKLOADS)}")
     parser.add_argument("--turns", type=int, default=11)
     parser.add_argument("--seconds", type=float, default=0.5, help="the least length of a burst")
-    parser.add_argument("--quick", action="store_true", help="no SBX, and no shares of time")
+    parser.add_argument("--peers", default=sys.executable, help="a Python with rejax and rltools")
+    parser.add_argument("--other", help="another checkout of this project, which takes part too")
+    parser.add_argument("--without", nargs="*", default=[], help="sides to leave out")
     arguments = parser.parse_args()
-    torch.set_num_threads(1)
     os.environ.update(OMP_NUM_THREADS="1", MKL_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
-    table = Table("Work", "Stable-Baselines3", "SBX", "Eager", "Native", show_lines=True)
-    table.caption = "Median ratio to Stable-Baselines3, and its quartiles"
     with tempfile.TemporaryDirectory() as folder:
         for name in arguments.rows or WORKLOADS:
-            table.add_row(name, *measure(name, arguments, folder))
-    Console(width=120).print(table)
+            measure(name, arguments, folder)
 
 
 if __name__ == "__main__":

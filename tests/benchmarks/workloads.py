@@ -1,6 +1,6 @@
 """What is timed: one set of settings for each row, and the same in Stable-Baselines3's names."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 
 @dataclass(frozen=True)
@@ -11,6 +11,10 @@ class Workload:
     num_envs: int = 1
     env_kwargs: dict = field(default_factory=dict)
     total_timesteps: int = 10_000_000
+    vectorized: bool = False
+    tensor_env: str = ""
+    """What we train on in the env's place."""
+    peers: tuple = ()
 
     @property
     def is_atari(self):
@@ -33,6 +37,8 @@ ZOO_PPO = {
     "learning_rate_schedule": "linear",
     "clip_coef_schedule": "linear",
 }
+WIDE_PPO = {"num_steps": 64, "minibatch_size": 1024, "update_epochs": 4, "learning_rate": 1e-3}
+OF_TENSORS = {"tensor_env": "rl_runner.envs.classic_tensors:CartPole", "peers": ("rejax",)}
 ZOO_DQN = {
     "hidden_sizes": [256, 256],
     "learning_rate": 2.3e-3,
@@ -72,10 +78,13 @@ ATARI_DQN = {
 
 WORKLOADS = {
     "td3-64": continuous("td3", 64, 128),
-    "sac-64": continuous("sac", 64, 128),
+    "sac-64": replace(continuous("sac", 64, 128), peers=("rejax", "rltools")),
     "td3-256": continuous("td3", 256, 256),
     "sac-256": continuous("sac", 256, 256),
     "ppo": Workload("ppo", "CartPole-v1", ZOO_PPO, num_envs=8),
+    "ppo-tensor": Workload("ppo", "CartPole-v1", ZOO_PPO, 8, **OF_TENSORS),
+    "ppo-wide-vector": Workload("ppo", "CartPole-v1", WIDE_PPO, 64, vectorized=True),
+    "ppo-wide-tensor": Workload("ppo", "CartPole-v1", WIDE_PPO, 64, **OF_TENSORS),
     "a2c": Workload("a2c", "CartPole-v1", {}, num_envs=8),
     "dqn": Workload("dqn", "CartPole-v1", ZOO_DQN),
     "sac-halfcheetah": continuous("sac", 256, 256, "HalfCheetah-v5"),
