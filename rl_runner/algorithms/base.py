@@ -33,8 +33,9 @@ def kernel(method: Kernel) -> Kernel:
     """Mark an algorithm's method as a function of tensors, which can then run as native code.
 
     It takes and returns tensors, or tuples and dicts of them, and may change the algorithm's own
-    tensors in place. Its Python runs only when it is traced: it must not count, draw from NumPy,
-    assign attributes, write to its arguments, or branch on a value that changes.
+    tensors in place. Its Python runs only when it is traced: it must not count, assign
+    attributes, write to its arguments, or branch on a value that changes. It may draw from the
+    algorithm's streams of noise.
     """
 
     @wraps(method)
@@ -42,6 +43,7 @@ def kernel(method: Kernel) -> Kernel:
         backend = self.backend
         return method(self, *arguments) if backend is None else backend(method, self, arguments)
 
+    vars(run)["is_kernel"] = True
     return cast(Kernel, run)
 
 

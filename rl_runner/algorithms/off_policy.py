@@ -7,9 +7,16 @@ import numpy as np
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rl_runner.algorithms.base import Algorithm, AlgorithmSettings, NetworkSize, require_shape
+from rl_runner.algorithms.base import (
+    Algorithm,
+    AlgorithmSettings,
+    Metrics,
+    NetworkSize,
+    UpdateResult,
+    require_shape,
+)
 from rl_runner.config.settings import setting
-from rl_runner.core.batches import Prioritization
+from rl_runner.core.batches import Prioritization, ReplayBatch
 from rl_runner.core.tensors import Observations
 from rl_runner.errors import InputError
 from rl_runner.models.critics import StackedCritics
@@ -100,7 +107,23 @@ class OffPolicyAlgorithm(Algorithm[SettingsT]):
         """The masked rows of the next `explore` begin new episodes."""
 
 
-class ContinuousAlgorithm(OffPolicyAlgorithm[ContinuousSettingsT]):
+class OneStepAlgorithm(OffPolicyAlgorithm[SettingsT]):
+    """Its update is a function of tensors, which the trainer can compile with all around it."""
+
+    def update(self, batch: ReplayBatch) -> UpdateResult:
+        metrics, priorities = self.gradient_step(batch, self.is_actor_due())
+        self.gradient_steps += 1
+        return UpdateResult(metrics, 1, priorities)
+
+    def gradient_step(self, batch: ReplayBatch, moves_actor: bool) -> tuple[Metrics, Tensor | None]:
+        """Gives what is logged, and the batch's new priorities if it has any."""
+        raise NotImplementedError
+
+    def is_actor_due(self) -> bool:
+        return False
+
+
+class ContinuousAlgorithm(OneStepAlgorithm[ContinuousSettingsT]):
     """An actor and an ensemble of critics. Each of the two has an encoder of its own, if any."""
 
     action_kinds = ("bounded",)

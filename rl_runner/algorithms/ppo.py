@@ -9,7 +9,6 @@ from rl_runner.algorithms.base import (
     Metrics,
     Schedule,
     UpdateResult,
-    detached,
     kernel,
     loss_in,
     require_shape,
@@ -17,6 +16,7 @@ from rl_runner.algorithms.base import (
 from rl_runner.algorithms.on_policy import OnPolicyAlgorithm, OnPolicySettings, actor_critic_loss
 from rl_runner.config.settings import setting
 from rl_runner.core.batches import RolloutBatch
+from rl_runner.core.tensors import to_tensors
 from rl_runner.models.actor_critic import ActorCritic
 
 
@@ -76,26 +76,29 @@ class PPO(OnPolicyAlgorithm[PPOSettings]):
 
     def update(self, batch: RolloutBatch) -> UpdateResult:
         """Epochs of shuffled minibatches. The metrics are their means."""
-        steps = []
+        steps, size, total = [], self.settings.minibatch_size, len(batch.actions)
         for _ in range(self.settings.update_epochs):
-            order = self.update_noise.permutation(len(batch.actions))
-            for indices in order.split(self.settings.minibatch_size):
-                steps.append(self.update_minibatch(batch, indices))
+            order = self.update_noise.generator.permutation(total)
+            for start in range(0, total, size):
+                indices = to_tensors(order[start : start + size], self.device)
+                ((names, values),) = self.update_minibatch(batch, indices).items()
+                steps.append(values)
         self.gradient_steps += len(steps)
-        means = {
-            name: torch.stack([step[name] for step in steps]).float().mean() for name in steps[0]
-        }
-        return UpdateResult(means, len(steps))
+        means = torch.stack(steps).mean(dim=0)
+        return UpdateResult(dict(zip(names, means.unbind(), strict=True)), len(steps))
 
     @kernel
-    def update_minibatch(self, rollout: RolloutBatch, indices: Tensor) -> Metrics:
+    def update_minibatch(
+        self, rollout: RolloutBatch, indices: Tensor
+    ) -> dict[tuple[str, ...], Tensor]:
+        """Gives the metrics as one vector, under their names: each tensor given out costs time."""
         batch = rollout.select(indices)
         if len(indices) > 1:
             deviation, mean = batch.advantages.std(), batch.advantages.mean()
             batch = batch._replace(advantages=(batch.advantages - mean) / (deviation + 1e-8))
         metrics = self.compute_loss(batch)
         self.optimizer.minimize(loss_in(metrics, "loss"))
-        return detached(metrics)
+        return {tuple(metrics): torch.stack([m.detach().float().mean() for m in metrics.values()])}
 
     def compute_loss(self, batch: RolloutBatch) -> Metrics:
         """For a minibatch, whose advantages are standardised."""

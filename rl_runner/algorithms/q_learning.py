@@ -8,13 +8,12 @@ from torch import Tensor
 from rl_runner.algorithms.base import (
     Metrics,
     NetworkSize,
-    UpdateResult,
     crossings,
     detached,
     kernel,
     loss_in,
 )
-from rl_runner.algorithms.off_policy import LossKind, OffPolicyAlgorithm, OffPolicySettings
+from rl_runner.algorithms.off_policy import LossKind, OffPolicySettings, OneStepAlgorithm
 from rl_runner.config.settings import setting
 from rl_runner.core.batches import Prioritization, ReplayBatch
 from rl_runner.models.q_networks import MLPQNetwork
@@ -74,7 +73,7 @@ def q_learning_metrics(
 SettingsT = TypeVar("SettingsT", bound=QLearningSettings)
 
 
-class QLearning(OffPolicyAlgorithm[SettingsT]):
+class QLearning(OneStepAlgorithm[SettingsT]):
     """A member adds its network, its way to explore, and its loss."""
 
     action_kinds = ("discrete",)
@@ -107,11 +106,9 @@ class QLearning(OffPolicyAlgorithm[SettingsT]):
             self.update_target()
         super().advance(env_steps, progress)
 
-    def update(self, batch: ReplayBatch) -> UpdateResult:
-        """One gradient step. The target network follows env steps, in `advance`."""
-        metrics, priorities = self.update_network(batch, self.draw_loss_noise(len(batch.actions)))
-        self.gradient_steps += 1
-        return UpdateResult(metrics, 1, priorities)
+    def gradient_step(self, batch: ReplayBatch, moves_actor: bool) -> tuple[Metrics, Tensor | None]:
+        """The target network follows env steps, in `advance`."""
+        return self.update_network(batch, self.draw_loss_noise(len(batch.actions)))
 
     def draw_loss_noise(self, batch_size: int) -> Any:
         """Whatever `compute_loss` needs that is random."""

@@ -6,7 +6,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from rl_runner.algorithms.base import Metrics, UpdateResult, detached, kernel, loss_in
+from rl_runner.algorithms.base import Metrics, detached, kernel, loss_in
 from rl_runner.algorithms.off_policy import (
     ContinuousAlgorithm,
     ContinuousSettings,
@@ -104,13 +104,14 @@ class SAC(ContinuousAlgorithm[SACSettings]):
     def act_noisily(self, observations: Observations, noise: Tensor) -> Tensor:
         return self.actor.act(observations, noise)
 
-    def update(self, batch: ReplayBatch) -> UpdateResult:
-        """One gradient step for the critics, and when it is due for the actor and alpha."""
-        self.gradient_steps += 1
-        size, is_due = len(batch.actions), self.gradient_steps % self.settings.policy_delay == 0
-        noise = self.actor.draw_noise(self.update_noise, size) if is_due else None
+    def is_actor_due(self) -> bool:
+        return (self.gradient_steps + 1) % self.settings.policy_delay == 0
+
+    def gradient_step(self, batch: ReplayBatch, moves_actor: bool) -> tuple[Metrics, None]:
+        size = len(batch.actions)
+        noise = self.actor.draw_noise(self.update_noise, size) if moves_actor else None
         next_noise = self.actor.draw_noise(self.update_noise, size)
-        return UpdateResult(self.update_networks(batch, noise, next_noise), 1)
+        return self.update_networks(batch, noise, next_noise), None
 
     @kernel
     def update_networks(

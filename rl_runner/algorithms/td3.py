@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from rl_runner.algorithms.action_noise import GaussianNoise, OrnsteinUhlenbeckNoise
-from rl_runner.algorithms.base import Metrics, UpdateResult, detached, kernel, loss_in
+from rl_runner.algorithms.base import Metrics, detached, kernel, loss_in
 from rl_runner.algorithms.off_policy import (
     ContinuousAlgorithm,
     ContinuousSettings,
@@ -91,13 +91,15 @@ class TD3Critic(CriticEnsemble):
 class TD3(ContinuousAlgorithm[TD3Settings]):
     settings_class = TD3Settings
 
-    def update(self, batch: ReplayBatch) -> UpdateResult:
+    def is_actor_due(self) -> bool:
         """3. Delayed policy updates: the actor and the targets move every `policy_delay` steps."""
+        return (self.gradient_steps + 1) % self.settings.policy_delay == 0
+
+    def gradient_step(self, batch: ReplayBatch, moves_actor: bool) -> tuple[Metrics, None]:
         metrics = self.update_critic(batch, self.update_noise.normal(*batch.actions.shape))
-        self.gradient_steps += 1
-        if self.gradient_steps % self.settings.policy_delay == 0:
+        if moves_actor:
             metrics |= self.update_actor_and_targets(batch)
-        return UpdateResult(metrics, 1)
+        return metrics, None
 
     @kernel
     def update_critic(self, batch: ReplayBatch, noise: Tensor) -> Metrics:

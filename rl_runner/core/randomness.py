@@ -5,17 +5,20 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from operator import methodcaller
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.random import Generator
 from torch import Tensor
 
 from rl_runner.core.tensors import CPU, to_tensors
 
-Sample = Callable[[np.random.Generator], np.ndarray]
-DRAW_TRACER: ContextVar[Callable[["Stream", Sample], Tensor] | None] = ContextVar(
+_FLOAT = np.dtype(np.float32)
+
+Sample = Callable[..., Any]
+DRAW_TRACER: ContextVar[Callable[["Stream", Sample, bool], Tensor] | None] = ContextVar(
     "tracer", default=None
 )
 """While a kernel is traced, it notes each draw, which native code then makes before every call."""
@@ -35,20 +38,18 @@ class Stream:
         self.device = device
 
     def normal(self, *shape: int) -> Tensor:
-        return self.draw(methodcaller("standard_normal", shape, np.float32))
+        return self.draw(partial(Generator.standard_normal, size=shape, dtype=_FLOAT), fills=True)
 
     def uniform(self, *shape: int) -> Tensor:
-        return self.draw(methodcaller("random", shape, np.float32))
+        return self.draw(partial(Generator.random, size=shape, dtype=_FLOAT), fills=True)
 
     def gumbel(self, *shape: int) -> Tensor:
-        return self.draw(lambda generator: generator.gumbel(0, 1, shape).astype(np.float32))
+        return self.draw(lambda generator: generator.gumbel(0, 1, shape).astype(_FLOAT))
 
-    def permutation(self, size: int) -> Tensor:
-        return self.draw(methodcaller("permutation", size))
-
-    def draw(self, sample: Sample) -> Tensor:
+    def draw(self, sample: Sample, fills: bool = False) -> Tensor:
+        """`sample` takes NumPy's generator. If it `fills`, it also takes an array as `out`."""
         if (tracer := DRAW_TRACER.get()) is not None:
-            return tracer(self, sample)
+            return tracer(self, sample, fills)
         return to_tensors(sample(self.generator), self.device)
 
     def state_dict(self) -> dict[str, Any]:

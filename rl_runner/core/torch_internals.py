@@ -59,6 +59,11 @@ def adam_step(
     )
 
 
+def address_of(subject: Tensor | torch.UntypedStorage) -> int:
+    """Of the C++ object behind it, which a guard can read far sooner than it can ask torch."""
+    return subject._cdata
+
+
 GRADIENT_HOOKS = "_backward_hooks"
 """The attribute of a tensor that `register_hook` fills. Nothing public lists such hooks."""
 

@@ -3,11 +3,10 @@
 from typing import Any
 
 import numpy as np
-from torch import Tensor
 
-from rl_runner.core.batches import Prioritization, ReplayBatch
+from rl_runner.core.batches import Prioritization
 from rl_runner.core.randomness import Stream
-from rl_runner.core.tensors import array_state, load_array_state, to_tensors
+from rl_runner.core.tensors import array_state, load_array_state
 from rl_runner.data.observation_stores import FrameStore, PairStore
 from rl_runner.data.samplers import PrioritizedSampler, UniformSampler
 from rl_runner.data.transitions import Transitions
@@ -33,7 +32,6 @@ class ReplayBuffer:
     ) -> None:
         self.capacity = -(-capacity // num_envs) * num_envs
         self.num_envs, self.gamma, self.n_step = num_envs, gamma, n_step
-        self.device = stream.device
         self.sampler = (
             UniformSampler(stream, self.capacity)
             if prioritization is None
@@ -82,24 +80,22 @@ class ReplayBuffer:
             self.store.end_episodes(slots, envs)
             self._returns_at = min(self._returns_at, self.added - self.num_envs)
 
-    def sample(self, batch_size: int, progress: float = 0.0) -> ReplayBatch:
+    def sample(self, batch_size: int, progress: float = 0.0) -> tuple[Any, ...]:
         """`progress` is the share of the run that is done."""
         return self.take(*self.sampler.draw(batch_size, len(self), progress))
 
-    def take(self, slots: np.ndarray, weights: Tensor | None = None) -> ReplayBatch:
+    def take(self, slots: np.ndarray, weights: np.ndarray | None = None) -> tuple[Any, ...]:
+        """The fields of a ReplayBatch, as arrays."""
         if self.n_step == 1:
-            last_slots, rewards, discounts = slots, self.rewards[slots], self.discounts[slots]
+            last_slots, rewards, discounts = (
+                slots,
+                self.rewards.take(slots),
+                self.discounts.take(slots),
+            )
         else:
             last_slots, rewards, discounts = self._n_step_returns(slots)
-        observations, next_observations = self.store.take(slots, last_slots)
-        return ReplayBatch(
-            to_tensors(observations, self.device),
-            to_tensors(self.actions.take(slots, 0), self.device),
-            to_tensors(rewards, self.device),
-            to_tensors(next_observations, self.device),
-            to_tensors(discounts, self.device),
-            weights,
-        )
+        before, after = self.store.take(slots, last_slots)
+        return before, self.actions.take(slots, 0), rewards, after, discounts, weights
 
     def _n_step_returns(self, slots: np.ndarray) -> list[np.ndarray]:
         """Only the newest returns still change, so the others are worked out once."""
@@ -111,7 +107,7 @@ class ReplayBuffer:
                 for kept, found in zip(self._returns, self._look_ahead(stale), strict=True):
                     kept[stale] = found
             self._returns_at = self.added
-        return [kept[slots] for kept in self._returns]
+        return [kept.take(slots) for kept in self._returns]
 
     def _look_ahead(self, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each n-step return's last slot, sum of rewards and discount.

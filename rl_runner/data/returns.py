@@ -20,8 +20,9 @@ def generalized_advantages(
     """GAE (Schulman et al., 2016). `next_values` are those of the true next observations."""
     advantages = rewards + gamma * next_values * ~terminated - values
     carried = gamma * gae_lambda * ~(terminated | truncated)
-    for step in range(len(rewards) - 2, -1, -1):
-        advantages[step] += carried[step] * advantages[step + 1]
+    rows = list(advantages[::-1])
+    for later, row, share in zip(rows, rows[1:], carried[-2::-1], strict=False):
+        row += share * later
     return advantages
 
 

@@ -3,11 +3,10 @@
 from typing import Any
 
 import numpy as np
-from torch import Tensor
 
 from rl_runner.core.batches import Prioritization
 from rl_runner.core.randomness import Stream
-from rl_runner.core.tensors import array_state, to_array, to_tensors
+from rl_runner.core.tensors import array_state
 from rl_runner.data.sum_tree import SumTree
 from rl_runner.errors import RunError
 
@@ -24,7 +23,7 @@ class UniformSampler:
         if skipped is not None or self.has_skipped:
             self.skipped[slots], self.has_skipped = False if skipped is None else skipped, True
 
-    def draw(self, count: int, size: int, progress: float) -> tuple[np.ndarray, Tensor | None]:
+    def draw(self, count: int, size: int, progress: float) -> tuple[np.ndarray, np.ndarray | None]:
         """`count` of the first `size` slots, and their importance weights if they need any."""
         # Generator.integers takes three times as long for a small batch.
         slots = (self.stream.generator.random(count) * size).astype(np.intp)
@@ -34,7 +33,7 @@ class UniformSampler:
             slots[again] = self.stream.generator.random(missing) * size
         return slots, None
 
-    def reprioritize(self, priorities: Tensor | None) -> None:
+    def reprioritize(self, priorities: np.ndarray) -> None:
         """Take the priorities that an update gave the latest draw."""
 
     def state_dict(self, size: int) -> dict[str, Any]:
@@ -63,18 +62,20 @@ class PrioritizedSampler(UniformSampler):
         masses = self.largest_mass if skipped is None else self.largest_mass * ~skipped
         self.masses.set(np.arange(slots.start, slots.stop), masses)
 
-    def draw(self, count: int, size: int, progress: float) -> tuple[np.ndarray, Tensor | None]:
+    def draw(self, count: int, size: int, progress: float) -> tuple[np.ndarray, np.ndarray | None]:
         shares = (np.arange(count) + self.stream.generator.random(count)) / count  # stratified
         self._drawn = self.masses.find(shares)
         masses, start = self.masses.values[self._drawn], self.exponents.importance_exponent
         # (size * probability)^-beta, over the largest of the batch.
         weights = (masses.min() / masses) ** (start + (1 - start) * progress)
-        return self._drawn, to_tensors(weights.astype(np.float32), self.stream.device)
+        return self._drawn, weights.astype(np.float32)
 
-    def reprioritize(self, priorities: Tensor | None) -> None:
+    def reprioritize(self, priorities: np.ndarray) -> None:
         # An update that diverged gives no priorities worth keeping, and its loss ends the run.
-        if priorities is not None and np.isfinite(values := to_array(priorities)).all():
-            masses = (values.astype(float) + _LEAST_PRIORITY) ** self.exponents.priority_exponent
+        if np.isfinite(priorities).all():
+            masses = (
+                priorities.astype(float) + _LEAST_PRIORITY
+            ) ** self.exponents.priority_exponent
             self.masses.set(self._drawn, masses)
             self.largest_mass = max(self.largest_mass, float(masses.max()))
 

@@ -53,7 +53,7 @@ class BatchedEnvs(EnvGroup):
         state = {
             "progress": stored(own, "the envs' state"),
             "attributes": self.attributes,
-            "direct": direct_state(self.env, is_needed=self.is_of_tensors),
+            "direct": direct_state(self.env, is_needed=self.tensor_env is not None),
             "fingerprint": describe(self.env, [])[0],
         }
         return {"envs": [state], "globals": []}
@@ -69,7 +69,7 @@ class BatchedEnvs(EnvGroup):
         vars(self).update(restored(saved["progress"]))
         changed = differing(saved["fingerprint"], describe(self.env, [])[0])
         # A wrapper may save the env below it too. Whether it does shows in that env.
-        is_whole = self.is_of_tensors or "env" in saved["direct"]["own"] or not changed
+        is_whole = self.tensor_env is not None or "env" in saved["direct"]["own"] or not changed
         return [Restored(not is_whole, changed, saved["direct"]["hidden"])] * self.count
 
     def _start(self, seeds: Sequence[int]) -> Any:

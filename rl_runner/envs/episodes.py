@@ -37,7 +37,7 @@ class ScoreKeeper(gym.Wrapper):
     def step(self, action: Any) -> Any:
         outcome = self.env.step(action)
         try:
-            self.score += as_reward(outcome[1])
+            self.score += reward if type(reward := outcome[1]) is float else as_reward(reward)
         except RunError:
             self.score = math.nan
         return outcome

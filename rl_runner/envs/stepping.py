@@ -35,7 +35,7 @@ class EnvGroup:
     """It resets each env by itself when an episode ends."""
 
     process_ids: Sequence[int] = ()
-    is_of_tensors = False
+    tensor_env: Any = None
 
     def open(self) -> None:
         raise NotImplementedError
@@ -93,7 +93,7 @@ class PlainEnvs(EnvGroup):
         return rows
 
     def step(self, actions: np.ndarray) -> Step:
-        outcomes = list(map(TrackedEnv.step, self.envs, actions))
+        outcomes = list(map(TrackedEnv.step, self.envs, np.ascontiguousarray(actions)))
         seen, rewards, terminated, truncated, restarts = zip(*outcomes, strict=True)
         after, reward_array = self._stack(seen), np.array(rewards, np.float32)
         if not any(restarts):

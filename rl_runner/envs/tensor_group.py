@@ -15,10 +15,9 @@ from rl_runner.spaces import ObservationLayout
 
 
 class TensorEnvs(BatchedEnvs):
-    is_of_tensors = True
-
     def open(self) -> None:
         super().open()
+        self.tensor_env = self.env
         self.layout = ObservationLayout(self.env.observation_space)
         self.action_space, self.time_limit = self.env.action_space, self.env.max_episode_steps
         # These stay the same objects, so native code goes on working after a reset.

@@ -83,7 +83,7 @@ class TrackedEnv:
 
     def step(self, action: Any) -> Outcome:
         if self.needs_replay:
-            self.actions += action.tobytes()
+            self.actions.extend(action)  # its bytes
         self.length += 1
         observation, reward, terminated, truncated, info = self.env.step(action)
         reward = reward if type(reward) is float else as_reward(reward)

@@ -85,9 +85,17 @@ class NativeBackend:
             reason = f"{method.__qualname__} cannot be traced: {error}"
             is_passing = isinstance(error, _StateInPythonError)
             if not (is_passing and self._can_follow(f"in {method.__qualname__}, {error}")):
-                self.obstacle, owner.backend = reason, None
-                self.warn(f"Going on eagerly, which is slower: {reason}.")
+                self.give_way(owner, reason)
         return _eagerly(method, owner, arguments)
+
+    def give_way(self, owner: Any, reason: str) -> None:
+        self.obstacle, owner.backend = reason, None
+        self.warn(f"Going on eagerly, which is slower: {reason}.")
+
+    def count_change(self, cause: str) -> None:
+        self.changes += 1
+        if self.changes == 1:
+            self.warn(f"Native code is following a change in Python: {cause}.")
 
     def compare_again(self) -> None:
         """At each kernel's next call, so that no change in the run goes unreported."""
@@ -120,16 +128,17 @@ class NativeBackend:
         return self.kernels[key]
 
     def _can_follow(self, cause: str) -> bool:
-        self.changes += 1
-        if self.changes == 1:
-            self.warn(f"Native code is following a change in Python: {cause}.")
+        self.count_change(cause)
         calls = self._earlier_calls + sum(kernel.calls for kernel in self.kernels.values())
         return self.changes <= _FREE_CHANGES + calls // _CALLS_FOR_A_CHANGE
 
-    def translate(self, method: Method, owner: Any, arguments: tuple[Any, ...]) -> Kernel:
+    def translate(
+        self, method: Method, owner: Any, arguments: tuple[Any, ...], env: Any = None
+    ) -> Kernel:
         """The traced call is undone and then run natively, so a resumed run has no eager step."""
         reading = Reading()
         reading.add_root(owner, "self")
+        reading.add_root(env, "env")
         reading.add_root(method, getattr(method, "__name__", "step"))
         for name in ("python", "numpy"):
             path = f"the global generator of {name}"

@@ -109,6 +109,8 @@ def _expression_of(call: Call) -> str | None:
     name, arguments = call.name, call.arguments
     if name in _COMPARISONS:
         return f"{{self}} {_COMPARISONS[name]} {{other}}"
+    if name == "tanh" and call.is_in_place:  # as in our hidden layers
+        return "quick_tangent({self})"
     if name == "clamp":
         floored = "{self}" if arguments["min"] is None else "larger({self}, {min})"
         return floored if arguments["max"] is None else f"smaller({floored}, {{max}})"

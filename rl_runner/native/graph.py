@@ -1,15 +1,14 @@
 """A traced kernel: a straight list of torch operations on strided views of memory."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
-import numpy as np
 import torch
 
-from rl_runner.core.randomness import Sample, Stream
+from rl_runner.core.randomness import Stream
 from rl_runner.core.torch_internals import schema_of
 
 
@@ -113,11 +112,10 @@ def _views_in(values: Iterable[Any]) -> list[View]:
 
 
 class Draw(NamedTuple):
-    """Noise that is drawn into `array` before each call."""
+    """Noise that is drawn before each call."""
 
     stream: Stream
-    sample: Sample
-    array: np.ndarray
+    make: Callable[[], object]
 
 
 @dataclass

@@ -13,6 +13,7 @@ from torch import Tensor
 from rl_runner.core.torch_internals import GRADIENT_HOOKS
 from rl_runner.native.places import ABSENT, Contents, Entry, RawBytes
 from rl_runner.native.python_reads import Reading
+from rl_runner.native.telltales import telltales_of, version_address, word_at
 
 _TRAVERSE = 71  # Py_tp_traverse, in Python's stable ABI
 
@@ -49,7 +50,7 @@ class Guard:
             value = answer.ask()
             self.answers[id(answer)] = answer, value.copy() if isinstance(value, dict) else value
         self.function = library["holds"]
-        self.function.argtypes, self.function.restype = [ctypes.c_void_p], ctypes.c_bool
+        self.function.restype = ctypes.c_bool
         self.arm()
 
     def changes(self) -> list[str]:
@@ -58,32 +59,45 @@ class Guard:
 
     def arm(self) -> None:
         """Make `holds` compare with how things are now."""
-        entries, contents, answers, raw, kept = [], [], [], [], []
-        for place in self.places:
+        entries, contents, raw, kept = [], [], [], []
+        hooks = [
+            answer.ask() for answer, _ in self.answers.values() if answer.name == GRADIENT_HOOKS
+        ]
+        for place in [*self.places, *(Contents("", each) for each in hooks if each is not None)]:
             if isinstance(place, Entry):
                 kept.append(value := place.entries.get(place.name, ABSENT))
-                entries.append(
-                    [id(place.entries), id(place.name), 0 if value is ABSENT else id(value)]
-                )
+                held = [id(place.entries), id(place.name), 0 if value is ABSENT else id(value)]
+                entries.append([*_version_of(place.entries), *held])
             elif isinstance(place, Contents):
-                items = place.referents()
-                kept += [items, addresses := np.array(list(map(id, items)), np.uintp)]
-                traverse = _traverse_of(type(place.container))
-                contents.append([traverse, id(place.container), addresses.ctypes.data, len(items)])
+                items, container = place.referents(), place.container
+                kept += [place, items, addresses := np.array(list(map(id, items)), np.uintp)]
+                held = [
+                    _traverse_of(type(container)),
+                    id(container),
+                    addresses.ctypes.data,
+                    len(items),
+                ]
+                contents.append([*_version_of(container), *held])
             else:
-                kept.append(held := np.frombuffer(place.held, np.uint8))
-                raw.append([place.address, held.ctypes.data, place.size])
-        for (_, subject, name), value in self.answers.values():
-            kept.append(arguments := (subject,))
-            operands = (subject, name) if name else (type(subject).data_ptr, arguments)
-            function = _api("PyObject_GetAttr" if name else "PyObject_CallObject")
-            answers.append([function, *map(id, operands), id(value)])
-        tables = [np.array(rows, np.uintp) for rows in (entries, contents, answers, raw)]
+                kept.append(before := np.frombuffer(place.held, np.uint8))
+                raw.append([place.address, before.ctypes.data, place.size])
+        subjects = {id(answer.subject): answer.subject for answer, _ in self.answers.values()}
+        telltales = list(map(telltales_of, subjects.values()))
+        watched = dict.fromkeys(address for each in telltales for address in each or ())
+        words = [[address, word_at(address)] for address in watched]
+        tables = [np.array(rows, np.uintp) for rows in (entries, contents, words, raw)]
         bounds = [end for t in tables for end in (t.ctypes.data, t.ctypes.data + t.nbytes)]
-        functions = map(_api, ("PyDict_GetItem", "PyObject_RichCompareBool", "Py_DecRef"))
-        header = np.array([*functions, *bounds], np.uintp)
+        header = np.array([_api("PyDict_GetItem"), *bounds], np.uintp)
         self._kept_alive = kept, tables, header
-        self.holds: Callable[[], bool] = partial(self.function, header.ctypes.data)
+        quick = partial(self.function, ctypes.c_void_p(header.ctypes.data))
+        self.holds: Callable[[], bool] = quick
+        if None in telltales:
+            self.holds = lambda: quick() and all(a.ask() == v for a, v in self.answers.values())
+
+
+def _version_of(container: Any) -> tuple[int, int]:
+    address = version_address(container)
+    return address, address and word_at(address)
 
 
 def _questions(

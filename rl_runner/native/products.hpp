@@ -22,7 +22,7 @@ typedef int QuadOrder __attribute__((vector_size(16)));
 #endif
 
 enum Start { ZERO, BIAS };
-enum Finish { PLAIN, RELU, MASK };
+enum Finish { PLAIN, RELU, MASK, SLOPE };
 
 template <long Row, long Column> struct Strides {
     static constexpr long row = Row, column = Column;
@@ -90,8 +90,8 @@ static __attribute__((noinline)) void pack(float* __restrict to, const float* __
     }
 }
 
-// out[M, N] = left[M, K] @ right[K, N]. `extra` is the bias, or with MASK the activations whose
-// zeros stop a gradient.
+// out[M, N] = left[M, K] @ right[K, N]. `extra` is the bias, or the activations that a gradient
+// passes through: a ReLU's with MASK, and a tanh's with SLOPE.
 template <long M, long N, long K, Start start, Finish finish,
           class Out, class Left, class Right, class Extra>
 struct Product {
@@ -102,15 +102,16 @@ struct Product {
     static constexpr bool PACK_LEFT = Left::column >= 128 && N > PANEL && M > 1;
 
     static constexpr bool STORES_VECTORS =
-        Out::column == 1 && (Extra::column == 1 || (start != BIAS && finish != MASK));
+        Out::column == 1 && (Extra::column == 1 || (start != BIAS && finish < MASK));
 
     template <class T> INLINE T finished(T sum, const float* extra) {
         const T zero = {};
         T other = zero;
-        if constexpr (start == BIAS || finish == MASK) __builtin_memcpy(&other, extra, sizeof(T));
+        if constexpr (start == BIAS || finish >= MASK) __builtin_memcpy(&other, extra, sizeof(T));
         if constexpr (start == BIAS) sum += other;
         if constexpr (finish == RELU) return sum < zero ? zero : sum;
         if constexpr (finish == MASK) return other <= zero ? zero : sum;
+        if constexpr (finish == SLOPE) return sum * (1 - other * other);
         return sum;
     }
 

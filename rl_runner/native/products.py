@@ -1,4 +1,4 @@
-"""Matrix products, with the bias and the ReLU or ReLU's gradient that follows them folded in."""
+"""Matrix products, with the bias and a ReLU or an activation's gradient folded in."""
 
 from collections import defaultdict
 
@@ -13,6 +13,7 @@ _FACTORS = {
     "addmm": ("mat1", "mat2"),
     "baddbmm": ("batch1", "batch2"),
 }
+_GRADIENTS = {"threshold_backward": ("MASK", "self"), "tanh_backward": ("SLOPE", "output")}
 _NARROW = 8  # fewer columns than this cannot fill a vector
 _WIDEST_PANEL, _TALLEST_TILE = 128, 12  # the most that products.hpp packs at once
 
@@ -22,6 +23,7 @@ class Products:
         self.graph = graph
         self.absorbed: set[Call] = set()
         """The later calls that the products so far do as well."""
+        self._scratch = Memory("temporary", 0)  # one for all, of which little leaves the cache
         self._readers: dict[Memory, list[int]] = defaultdict(list)
         for position, call in enumerate(graph.calls):
             for memory in {view.memory for view in call.views()}:
@@ -45,9 +47,9 @@ class Products:
         if absorbed is not None:
             self.absorbed.add(absorbed)
             out = absorbed.results[0] or out
-            finish = "RELU" if absorbed.name == "relu" else "MASK"
-            extra = absorbed.arguments["self"] if finish == "MASK" else extra
-        if start == "BIAS" or finish == "MASK":
+            finish, activations = _GRADIENTS.get(absorbed.name, ("RELU", ""))
+            extra = absorbed.arguments.get(activations, extra)
+        if start == "BIAS" or finish in ("MASK", "SLOPE"):
             extra = extra.broadcast_to(out.shape)
 
         if out.shape[-1] < _NARROW <= out.shape[-2] and left.strides[-2] == 1:
@@ -63,11 +65,12 @@ class Products:
             f"::run({', '.join(pointers)}, p4);"
         )
         size = depth * (_WIDEST_PANEL + 2 * rows + _TALLEST_TILE)
-        scratch = View.contiguous("temporary", (size,), torch.float32)
+        self._scratch.nbytes = max(self._scratch.nbytes, 4 * size)
+        scratch = View(self._scratch, torch.float32, (size,), (1,))
         return [Statement(body, [*views, scratch], [out.memory])]
 
     def _activation_of(self, position: int, out: View, may_mask: bool) -> Call | None:
-        """The ReLU, or ReLU's gradient, that is all that reads `out` and can be done at once."""
+        """The ReLU, or activation's gradient, that alone reads `out` and can be done at once."""
         graph, places = self.graph, self._readers[out.memory]
         readers = [graph.calls[place] for place in places]
         if not readers or (result := readers[0].results[0] if readers[0].results else None) is None:
@@ -76,12 +79,12 @@ class Products:
         if first.name == "relu" and first.arguments["self"] == result == out:
             return first  # in place
         is_returned = any(view.memory is out.memory for view in graph.outputs)
-        is_gradient = first.name == "threshold_backward" and first.arguments["threshold"] == 0
+        is_gradient = first.name in _GRADIENTS and first.arguments.get("threshold", 0) == 0
         if not (may_mask and is_gradient) or len(readers) > 1 or is_returned:
             return None
         if first.is_in_place:  # its result may be in use until then
             return None
-        mask = first.arguments["self"]
+        mask = first.arguments[_GRADIENTS[first.name][1]]
         mask_is_ready = not any(
             call.is_in_place or mask.memory in [v.memory for v in call.results if v]
             for call in graph.calls[position + 1 : places[0]]

@@ -28,6 +28,7 @@ class Program:
             self.arena.data_ptr(), ctypes.addressof(self._numbers)
         )
         self._table[self._passed.stop :] = [self.storages[m].data_ptr() for m in code.state]
+        self._draws = [draw.make for draw in code.draws]
         self._steps = [self._step(step, library) for step in code.steps]
 
     def __call__(self, inputs: list[Tensor]) -> list[Tensor]:
@@ -43,8 +44,8 @@ class Program:
         self._table[self._passed] = list(map(Tensor.data_ptr, passed))
 
     def run(self) -> None:
-        for stream, sample, array in self.code.draws:
-            array[...] = sample(stream.generator)
+        for draw in self._draws:
+            draw()
         for step in self._steps:
             if step():
                 raise IndexError("An index in a compiled kernel is out of range.")

@@ -70,7 +70,7 @@ def _reader_for(code: CodeType, module: str) -> Reader | None:
     takes_any = is_computed or not names.isdisjoint(
         {"vars", "__dict__", "attrgetter", *_OF_GLOBALS}
     )
-    literals = texts if takes_any else _LITERAL_CALL.findall(steps)
+    literals = texts if takes_any or "setattr" in names else _LITERAL_CALL.findall(steps)
     return Reader(
         names | {*literals, code.co_name}, True, takes_any, not names.isdisjoint(_OF_GLOBALS)
     )

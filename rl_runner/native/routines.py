@@ -1,6 +1,6 @@
 """Several kernels and the Python between them as one native call, from arrays to arrays."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,9 +23,18 @@ class Routine:
     """
 
     def __init__(
-        self, name: str, owner: Any, function: Callable[..., Any], warns: bool = False
+        self,
+        name: str,
+        owner: Any,
+        function: Callable[..., Any],
+        methods: Sequence[str] = (),
+        env: Any = None,
     ) -> None:
-        self.name, self.owner, self.function, self.warns = name, owner, function, warns
+        """`methods` are those of the owner that it calls outside any kernel, and `env` is the
+        tensor env that it steps, if any.
+        """
+        self.methods = methods
+        self.name, self.owner, self.function, self.env = name, owner, function, env
         self.is_apart, self.changes, self.earlier_calls = False, 0, 0
         self._kernel: Kernel | None = None
         self._outputs: list[np.ndarray] = []
@@ -37,7 +46,7 @@ class Routine:
                 return self._natively(backend, arrays)
             except UntraceableError as error:
                 self.is_apart = True
-                say = backend.warn if self.warns else backend.note
+                say = backend.note if self.env is None else backend.warn
                 say(f"{self.name} is not compiled as a whole, which is slower: {error}.")
         device = self.owner.device
         tensors = [None if array is None else to_tensors(array, device) for array in arrays]
@@ -67,7 +76,11 @@ class Routine:
         if kernel.calls < kernel.next_check:
             kernel.program.run()
             return kernel.build(map(np.ndarray.copy, self._outputs))
-        result = backend.check(kernel, self.function, self.owner, self._arguments, self._inputs)
+        try:
+            result = backend.check(kernel, self.function, self.owner, self._arguments, self._inputs)
+        except UntraceableError as error:
+            backend.give_way(self.owner, f"{self.name.lower()} cannot be traced: {error}")
+            return self(*arrays)
         if kernel.checked_at:
             outputs = list(map(torch.empty_like, kernel.program.templates))
             kernel.program.bind([*self._inputs, *outputs])
@@ -82,11 +95,19 @@ class Routine:
                 return stale
             self.changes, self.earlier_calls = self.changes + 1, self.earlier_calls + stale.calls
             self._kernel, cause = None, changes[0]
+            if others := [path for path in changes if not path.startswith("env.")]:  # a curriculum
+                backend.count_change(
+                    f"{others[0]} has changed, which is read in {self.name.lower()}"
+                )
         else:
             self._make_buffers(arrays)
         if self.changes > _FREE_CHANGES + self.earlier_calls // _CALLS_FOR_A_CHANGE:
             raise UntraceableError(f"{cause} keeps changing in Python")
-        self._kernel = backend.translate(self.function, self.owner, self._arguments)
+        for name in self.methods:  # a user's Python may do what no trace shows, such as printing
+            method = getattr(self.owner, name, None)
+            if not (getattr(method, "is_kernel", method is None) or _is_ours(method)):
+                raise UntraceableError(f"{name} is a method of your own, without @kernel")
+        self._kernel = backend.translate(self.function, self.owner, self._arguments, self.env)
         backend.routines[self] = self._kernel
         return self._kernel
 
@@ -99,6 +120,10 @@ class Routine:
                 for field, leaf in zip(array.dtype.names or [""], leaves_of(tensors), strict=True):
                     self._inputs.append(leaf)
                     self._fillings.append((leaf.numpy(), index, field))
+
+
+def _is_ours(method: Any) -> bool:
+    return str(getattr(method, "__module__", "")).startswith("rl_runner.")
 
 
 def _as_array(tensor: Tensor) -> np.ndarray:

@@ -104,6 +104,16 @@ INLINE float hyperbolic_tangent(float x) {
     return grown / (grown + 2);
 }
 
+// Twice as fast, by a fitted ratio of polynomials. That is off by a few roundings, which matters
+// only where the result is then taken from 1.
+INLINE float quick_tangent(float x) {
+    x = within(x, 8.0f);
+    float z = x * x;
+    float above = 1 + z * (0.134467949f + z * (3.57431286e-3f + z * (2.19391165e-5f + z * 1.529245e-8f)));
+    float below = 1 + z * (0.467801242f + z * (0.026174802f + z * (3.41571784e-4f + z * 8.54768997e-7f)));
+    return x * above / below;
+}
+
 // Taylor's series near 0, and further out formula 7.1.26 of Abramowitz and Stegun.
 INLINE float error_function(float x) {
     float z = x * x, size = __builtin_fabsf(x), t = 1 / (1 + 0.3275911f * size);
@@ -120,6 +130,7 @@ INLINE double error_function(double x) { return __builtin_erf(x); }
 INLINE double exponential(double x) { return __builtin_exp(x); }
 INLINE double exp_minus_one(double x) { return __builtin_expm1(x); }
 INLINE double hyperbolic_tangent(double x) { return __builtin_tanh(x); }
+INLINE double quick_tangent(double x) { return __builtin_tanh(x); }
 template <class T> INLINE T sigmoid(T x) { return 1 / (1 + exponential(-x)); }
 
 static bool index_out_of_range;

@@ -1,6 +1,7 @@
 """Records what a function does to tensors, backward pass and optimiser included."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -137,7 +138,7 @@ class Recorder(OperationWatcher):
         self.graph.calls.append(call)
         return result
 
-    def draw(self, stream: Stream, sample: Sample) -> Tensor:
+    def draw(self, stream: Stream, sample: Sample, fills: bool) -> Tensor:
         """Numbers like those that the stream would give. It does not move."""
         array = sample(np.random.default_rng(0))
         self._is_drawing = True
@@ -145,7 +146,13 @@ class Recorder(OperationWatcher):
         self._is_drawing = False
         storage = tensor.untyped_storage()
         self.memories[id(storage)] = Memory("state", storage.nbytes(), storage)
-        self.graph.draws.append(Draw(stream, sample, array))
+        make = partial(sample, generator := stream.generator)
+        fill = (
+            partial(sample, generator, size=None, out=array)
+            if fills
+            else lambda: np.copyto(array, make())
+        )
+        self.graph.draws.append(Draw(stream, fill))
         return tensor
 
     def require_generator_untouched(self) -> None:

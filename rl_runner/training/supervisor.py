@@ -2,17 +2,17 @@
 
 import math
 import time
-from collections import deque
 from contextlib import nullcontext
 from copy import deepcopy
-from statistics import fmean
 from typing import Any
 
-from rl_runner.algorithms.base import Metrics, crossings
+import numpy as np
+import torch
+
+from rl_runner.algorithms.base import UpdateResult, crossings
 from rl_runner.core.devices import denormals_flushed
 from rl_runner.core.randomness import GlobalGenerators
-from rl_runner.envs.episodes import Episode, success_rate
-from rl_runner.errors import RunError
+from rl_runner.envs.episodes import Episode
 from rl_runner.native.backends import NativeBackend
 from rl_runner.storage.checkpoints import write_checkpoint
 from rl_runner.storage.folder import RunFolder
@@ -20,6 +20,7 @@ from rl_runner.storage.metrics import MetricWriter
 from rl_runner.system.signals import SignalWatch
 from rl_runner.training.callbacks import CollectResult, Hooks, Progress, TrainResult
 from rl_runner.training.evaluation import AbandonedError, Evaluator
+from rl_runner.training.journal import Journal, speed_since
 from rl_runner.training.reporter import Reporter
 from rl_runner.training.scores import (
     describe_evaluation,
@@ -37,15 +38,7 @@ from rl_runner.training.trainers import Trainer
 _SECONDS_BETWEEN_TICKS = 0.2
 _SECONDS_BETWEEN_SAVES = 60
 _TRAINING_PER_SAVING = 21  # which keeps saving under 5% of the time
-_RECENT_EPISODES = 100
-_SAVED_ATTRIBUTES = (
-    "metrics",
-    "unlogged_losses",
-    "best",
-    "evaluated_at",
-    "logged_at",
-    "stop_reason",
-)
+_SAVED_ATTRIBUTES = ("best", "evaluated_at", "stop_reason")
 _NATIVE_CODE_FLUSHES = nullcontext()
 
 
@@ -68,11 +61,9 @@ class Supervisor:
         self.watch, self.evaluator = watch, evaluator
         self.config, self.algorithm = trainer.config, trainer.algorithm
         self.collector = trainer.collector
-        self.metrics: dict[str, float] = {}
-        self.unlogged_losses: Metrics = {}
-        self.recent_episodes: deque[Episode] = deque(maxlen=_RECENT_EPISODES)
+        self.journal = Journal(self._write_row)
         self.best: dict[str, Any] | None = None
-        self.evaluated_at = self.logged_at = self.saved_at = 0
+        self.evaluated_at = self.saved_at = 0
         self.stop_reason: str | None = None
         self._run_dir = folder.path  # looked up now and then: it costs a call of the system
         self._collected_at = 0
@@ -80,7 +71,7 @@ class Supervisor:
         self._unseen_info = set(self.config.log_info)
         self._unseen_metrics = metrics_relied_on(self.config)
         self.backend = backend
-        self._last_comparison_at = 0.95 * trainer.total_steps
+        self._last_comparison_at = 0.95 * trainer.total_steps if backend else math.inf
         if backend is not None:
             backend.warn, backend.note = self._on_native_change, folder.log
         if evaluator.backend is not None:
@@ -90,18 +81,24 @@ class Supervisor:
     def step(self) -> int:
         return self.collector.global_step
 
+    @property
+    def metrics(self) -> dict[str, float]:
+        return self.journal.metrics
+
     def train(self) -> TrainResult | None:
-        started = self._last_row = (self.step, time.monotonic())
-        self._next_tick, self._next_save = 0.0, started[1] + _SECONDS_BETWEEN_SAVES
+        journal, collector = self.journal, self.collector
+        journal.start(self.step)
+        self._next_tick, self._next_save = 0.0, time.monotonic() + _SECONDS_BETWEEN_SAVES
         self._call("on_train_start")
         try:
             self._do_what_is_due()
-            while self.step < self.trainer.total_steps and self.stop_reason is None:
+            while collector.global_step < self.trainer.total_steps and self.stop_reason is None:
                 if self.signals:
                     raise AbandonedError
                 self._turn()
-                self._do_what_is_due()
-            if self.logged_at != self.step or not self.metrics:
+                if collector.global_step >= self._next_step or time.monotonic() >= self._next_look:
+                    self._do_what_is_due()
+            if journal.logged_at != self.step or not self.metrics:
                 self._log()
             if self.evaluated_at != self.step or self.best is None:
                 self.collector.close_envs()
@@ -109,8 +106,8 @@ class Supervisor:
         except AbandonedError:
             self.save()
             return None
-        if self.step > started[0]:  # a sitting that only evaluated has no speed of its own
-            self.metrics["steps_per_second"] = self._speed_since(started)
+        if self.step > journal.started[0]:  # a sitting that only evaluated has no speed of its own
+            self.metrics["steps_per_second"] = speed_since(journal.started, self.step)
         self.save()
         self.folder.set_status("finished", self.step, self.metrics, self.stop_reason)
         return TrainResult(self.folder.path, self.folder.checkpoint("last"), dict(self.metrics))
@@ -140,7 +137,7 @@ class Supervisor:
             "fingerprint": algorithm_fingerprint(self.algorithm),
             "native": self.backend.history() if self.backend else {"changes": 0, "obstacle": None},
             "run": {
-                "recent_episodes": list(self.recent_episodes),
+                **self.journal.state_dict(),
                 **{name: getattr(self, name) for name in _SAVED_ATTRIBUTES},
             },
         }
@@ -156,7 +153,7 @@ class Supervisor:
                 self.backend.obstacle, self.algorithm.backend = obstacle, None
                 self.warn(f"Going on eagerly, as before: {obstacle}.")
         own = deepcopy(state["run"])  # so that nothing keeps the checkpoint's file mapped
-        self.recent_episodes.extend(own.pop("recent_episodes"))
+        self.journal.load_state_dict(own)
         vars(self).update({name: own[name] for name in _SAVED_ATTRIBUTES})
         self.saved_at = self._collected_at = self.step
         if not self.writer.load_state_dict(state["writer"]):
@@ -208,24 +205,17 @@ class Supervisor:
         self.watch.be_patient(True)
         with denormals_flushed() if self.algorithm.backend is None else _NATIVE_CODE_FLUSHES:
             for update in self.trainer.updates():
-                self.unlogged_losses.update(update.metrics)
+                self.journal.unlogged_losses.update(update.metrics)
                 if self.hooks.on_update_end:
                     self.watch.be_patient(False)
-                    self._call("on_update_end", update)
+                    self._call("on_update_end", _with_tensors(update))
                     self.watch.be_patient(True)
         self.watch.be_patient(False)
-        for name, value in self.unlogged_losses.items():
-            if not math.isfinite(number := _number(name, value)):
-                raise RunError(
-                    f"{name} is {number}: training diverged. A lower algo.learning_rate, "
-                    "or smaller rewards and observations, may help"
-                )
+        self.journal.require_finite_losses()
 
     def _record_episodes(self) -> None:
         episodes = self.collector.finished_episodes
-        for episode in episodes:
-            self._write_row(episode)
-        self.recent_episodes.extend(episodes)
+        self.journal.add_episodes(episodes)
         if self.hooks.on_collect_end:
             self._collected_episodes += episodes
         while self._unseen_info:
@@ -236,7 +226,7 @@ class Supervisor:
     def _do_what_is_due(self) -> None:
         """Each is due by when it was last done, so what a stop cut short is done on resuming."""
         config, step, now = self.config, self.step, time.monotonic()
-        if crossings(config.log_interval, self.logged_at, step):
+        if crossings(config.log_interval, self.journal.logged_at, step):
             self._log()
         if crossings(config.eval_interval or 0, self.evaluated_at, step):
             self._evaluate()
@@ -250,23 +240,16 @@ class Supervisor:
             self.writer.flush()
             self._pass_on_news()
             self._run_dir = self.folder.path
-            returns = [episode["episode_return"] for episode in self.recent_episodes][-20:]
-            self.reporter.progress(
-                step, self.trainer.total_steps, fmean(returns) if returns else None
-            )
+            self.reporter.progress(step, self.trainer.total_steps, self.journal.recent_return())
+        intervals = (config.log_interval, config.eval_interval, config.checkpoint_interval)
+        steps = [(step // interval + 1) * interval for interval in intervals if interval]
+        self._next_step = min([*steps, self._last_comparison_at])
+        self._next_look = min(self._next_tick, self._next_save)
 
     def _log(self) -> None:
-        row = {
-            "total_gradient_steps": self.algorithm.gradient_steps,
-            "steps_per_second": self._speed_since(self._last_row),
-            **self.algorithm.scheduled_values(),
-            **{name: _number(name, value) for name, value in self.unlogged_losses.items()},
-        }
-        if (rate := success_rate(self.recent_episodes)) is not None:
-            row["success_rate"] = rate
-        self.unlogged_losses = {}
-        self.logged_at, self._last_row = self.step, (self.step, time.monotonic())
-        self._write(row)
+        self.journal.log(
+            self.step, self.algorithm.gradient_steps, self.algorithm.scheduled_values()
+        )
 
     def _evaluate(self) -> None:
         require_finite_weights(self.algorithm)  # NaNs still choose discrete actions, and may score
@@ -278,8 +261,7 @@ class Supervisor:
             self.save()  # training is unharmed, and may be hours past the last checkpoint
             raise
         self.evaluated_at = self.step
-        self.metrics = {k: v for k, v in self.metrics.items() if not k.startswith("eval_")}
-        self._write(row)
+        self.journal.add_evaluation(self.step, row)
         for name in self._unseen_metrics - row.keys():
             self.warn(f"The evaluation has no {name}, since no episode's last info had that key.")
         self._unseen_metrics.clear()
@@ -293,17 +275,10 @@ class Supervisor:
             self._request_stop(reason)
         self._call("on_eval_end", dict(row))
 
-    def _write(self, row: dict[str, float]) -> None:
-        self.metrics |= {"global_step": self.step, **row}
-        self._write_row(row)
-
     def _write_row(self, row: dict[str, float]) -> None:
         self.writer.write(self.step, row)
         if self.hooks.on_log:
             self._call("on_log", {"global_step": self.step, **row})
-
-    def _speed_since(self, mark: tuple[int, float]) -> float:
-        return (self.step - mark[0]) / max(time.monotonic() - mark[1], 1e-9)
 
     def _request_stop(self, reason: str = "requested") -> None:
         self.stop_reason = str(reason)
@@ -326,11 +301,11 @@ class Supervisor:
             method(progress, *result)
 
 
-def _number(name: str, value: Any) -> float:
-    try:
-        return value.item() if hasattr(value, "item") else float(value)
-    except (RuntimeError, TypeError, ValueError):
-        found = f"of the shape {list(value.shape)}" if hasattr(value, "shape") else repr(value)
-        raise RunError(
-            f"the metric {name} is {found}, and must be one number, such as a mean"
-        ) from None
+def _with_tensors(update: UpdateResult) -> UpdateResult:
+    """Native updates give arrays."""
+
+    def tensor(value: Any) -> Any:
+        return torch.from_numpy(value) if isinstance(value, np.ndarray) else value
+
+    metrics = {name: tensor(value) for name, value in update.metrics.items()}
+    return UpdateResult(metrics, update.num_gradient_steps, tensor(update.priorities))

@@ -9,12 +9,12 @@ import numpy as np
 import torch
 
 from rl_runner.algorithms.base import Algorithm, UpdateResult, crossings
-from rl_runner.algorithms.off_policy import OffPolicyAlgorithm
+from rl_runner.algorithms.off_policy import OffPolicyAlgorithm, OneStepAlgorithm
 from rl_runner.algorithms.on_policy import OnPolicyAlgorithm
 from rl_runner.config.train_config import TrainConfig
 from rl_runner.core.batches import ReplayBatch, RolloutBatch
 from rl_runner.core.randomness import Stream
-from rl_runner.core.tensors import Observations, batch_size_of, to_tensors
+from rl_runner.core.tensors import Observations, batch_size_of, to_array, to_tensors
 from rl_runner.data.replay import ReplayBuffer
 from rl_runner.data.rollout import RolloutBuffer
 from rl_runner.envs.stepping import EnvGroup
@@ -109,7 +109,7 @@ class OnPolicyTrainer(Trainer):
     def routines_for(algorithm: OnPolicyAlgorithm, envs: EnvGroup) -> dict[str, Routine]:
         return {
             "decide": _acting(algorithm, _decide, envs),
-            "value": Routine("Valuing", algorithm, _value),
+            "value": Routine("Valuing", algorithm, _value, ("prepare", "value")),
         }
 
     @classmethod
@@ -180,7 +180,21 @@ class OffPolicyTrainer(Trainer):
     @staticmethod
     def routines_for(algorithm: OffPolicyAlgorithm, envs: EnvGroup) -> dict[str, Routine]:
         ways = {"warm up": _act_randomly, "explore": _explore}
-        return {name: _acting(algorithm, way, envs) for name, way in ways.items()}
+        routines = {name: _acting(algorithm, way, envs) for name, way in ways.items()}
+        glue = (
+            "prepare",
+            "gradient_step",
+            "draw_loss_noise",
+            "update_network",
+            "update_networks",
+            "update_critic",
+            "update_actor_and_targets",
+        )
+        for name, moves_actor in (("learn", False), ("learn with the actor", True)):
+            routines[name] = Routine(
+                "Learning", algorithm, partial(_gradient_step, moves_actor), glue
+            )
+        return routines
 
     @classmethod
     def rehearse(
@@ -193,16 +207,17 @@ class OffPolicyTrainer(Trainer):
         if algorithm.settings.learning_starts and config.init_from is None:
             routines["warm up"](rows)
         size = algorithm.settings.batch_size
-        observations = algorithm.prepare(_blank_observations(algorithm, size))
-        actions, zeros = _any_actions(algorithm, size), torch.zeros(size)
-        weights = None if algorithm.settings.prioritization() is None else torch.ones(size)
-        batch = ReplayBatch(observations, actions, zeros, observations, zeros, weights)
+        observations, zeros = algorithm.observation_layout.lowest(size), np.zeros(size, np.float32)
+        actions = algorithm.action_layout.random(algorithm.acting_noise.generator, size)
+        weights = None if algorithm.settings.prioritization() is None else zeros + 1
         last_step = min(config.total_timesteps, _REHEARSED_ENV_STEPS)
         for turn in range(1, _REHEARSED_TURNS + 1):
             routines["explore"](rows)
             step = last_step * turn // _REHEARSED_TURNS
             algorithm.advance(step, step / config.total_timesteps)
-            algorithm.update(batch)
+            _update(
+                algorithm, routines, (observations, actions, zeros, observations, zeros, weights)
+            )
             yield
 
     def collect(self) -> bool:
@@ -221,14 +236,10 @@ class OffPolicyTrainer(Trainer):
         algorithm, settings, now = self.algorithm, self.settings, self.collector.global_step
         since = max(now - self.collector.num_envs, settings.learning_starts)
         for _ in range(crossings(settings.train_frequency, since, now) * settings.gradient_steps):
-            batch = self.buffer.sample(settings.batch_size, algorithm.furthest_progress)
-            if not algorithm.preprocessor.is_identity:
-                batch = batch._replace(
-                    observations=algorithm.prepare(batch.observations),
-                    next_observations=algorithm.prepare(batch.next_observations),
-                )
-            result = algorithm.update(batch)
-            self.buffer.sampler.reprioritize(result.priorities)
+            arrays = self.buffer.sample(settings.batch_size, algorithm.furthest_progress)
+            result = _update(algorithm, self.routines, arrays)
+            if (priorities := result.priorities) is not None:
+                self.buffer.sampler.reprioritize(to_array(torch.as_tensor(priorities)))
             yield result
 
     def _truncate(self, envs: np.ndarray) -> None:
@@ -237,8 +248,14 @@ class OffPolicyTrainer(Trainer):
 
 
 def _acting(algorithm: Algorithm, way: Callable[..., Any], envs: EnvGroup) -> Routine:
-    name = "Acting in the tensor env" if envs.is_of_tensors else "Acting"
-    return Routine(name, algorithm, partial(way, envs.begin_step), warns=envs.is_of_tensors)
+    name = "Acting in the tensor env" if envs.tensor_env else "Acting"
+    return Routine(
+        name,
+        algorithm,
+        partial(way, envs.begin_step),
+        ("observe", "explore", "to_env"),
+        envs.tensor_env,
+    )
 
 
 def _decide(begin_step: Any, algorithm: OnPolicyAlgorithm, observations: Observations) -> Any:
@@ -259,6 +276,27 @@ def _explore(begin_step: Any, algorithm: OffPolicyAlgorithm, observations: Obser
 def _act_randomly(begin_step: Any, algorithm: Algorithm, observations: Observations) -> Any:
     actions = _any_actions(algorithm, batch_size_of(algorithm.observe(observations)))
     return actions, begin_step(algorithm.to_env(actions))
+
+
+def _update(algorithm: Any, routines: dict[str, Routine], arrays: tuple[Any, ...]) -> UpdateResult:
+    """Natively the result holds arrays, since making tensors is much of a small update's time."""
+    if algorithm.backend and getattr(algorithm.update, "__func__", None) is OneStepAlgorithm.update:
+        learn = routines["learn with the actor" if algorithm.is_actor_due() else "learn"]
+        metrics, priorities = learn(*arrays)
+        algorithm.gradient_steps += 1
+        return UpdateResult(metrics, 1, priorities)
+    tensors = (array if array is None else to_tensors(array, algorithm.device) for array in arrays)
+    return algorithm.update(_prepared(algorithm, *tensors))
+
+
+def _gradient_step(moves_actor: bool, algorithm: OneStepAlgorithm, *fields: Any) -> Any:
+    return algorithm.gradient_step(_prepared(algorithm, *fields), moves_actor)
+
+
+def _prepared(
+    algorithm: Algorithm, before: Any, actions: Any, rewards: Any, after: Any, *rest: Any
+) -> ReplayBatch:
+    return ReplayBatch(algorithm.prepare(before), actions, rewards, algorithm.prepare(after), *rest)
 
 
 def _blank_observations(algorithm: Algorithm, count: int) -> Observations:

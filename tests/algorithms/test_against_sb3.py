@@ -25,8 +25,7 @@ class GlobalNoise:
     def normal(self, *shape):
         return torch.randn(shape)
 
-    def permutation(self, size):
-        return torch.from_numpy(np.random.permutation(size))
+    generator = np.random
 
 
 def seed_globals(seed):

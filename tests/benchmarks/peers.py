@@ -37,6 +37,7 @@ def run_rejax(workload, settings):
         algorithm = rejax.SAC.create(
             hidden_layer_sizes=settings["hidden_sizes"],
             batch_size=settings["batch_size"],
+            buffer_size=2048,  # its time grows with the size, as it copies the buffer at each step
             fill_buffer=settings["learning_starts"],
             **options,
         )

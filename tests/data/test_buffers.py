@@ -7,10 +7,10 @@ from gymnasium.spaces import Box, Discrete
 from torch.testing import assert_close
 
 from rl_runner.core.randomness import Stream
-from rl_runner.data.replay import ReplayBuffer
 from rl_runner.data.rollout import RolloutBuffer
 from rl_runner.data.transitions import Transitions
 from rl_runner.spaces import ActionLayout, ObservationLayout
+from tests.data.batches_of_tensors import ReplayBuffer
 
 
 def numbered(step, num_envs):

@@ -11,9 +11,9 @@ from gymnasium.spaces import Box, Dict, Discrete
 from rl_runner.core.randomness import Stream
 from rl_runner.core.tensors import leaves_of
 from rl_runner.data.observation_stores import FrameStore
-from rl_runner.data.replay import ReplayBuffer
 from rl_runner.data.transitions import Transitions
 from rl_runner.spaces import ActionLayout, ObservationLayout
+from tests.data.batches_of_tensors import ReplayBuffer
 
 
 def layout_of(stack, side=16):

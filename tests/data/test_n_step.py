@@ -5,9 +5,9 @@ import pytest
 from gymnasium.spaces import Box, Discrete
 
 from rl_runner.core.randomness import Stream
-from rl_runner.data.replay import ReplayBuffer
 from rl_runner.data.transitions import Transitions
 from rl_runner.spaces import ActionLayout, ObservationLayout
+from tests.data.batches_of_tensors import ReplayBuffer
 
 VECTOR, IMAGE = Box(0, 255, (1,)), Box(0, 255, (16, 16), np.uint8)
 

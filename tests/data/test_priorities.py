@@ -4,7 +4,6 @@ from copy import deepcopy
 
 import numpy as np
 import pytest
-import torch
 from scipy.stats import chisquare
 
 from rl_runner.core.batches import Prioritization
@@ -19,7 +18,7 @@ def sampler_with(priorities, alpha=0.5, beta=0.4, capacity=None):
     sampler.add(slice(0, size))
     slots, _ = sampler.draw(size, size, 0.0)
     assert slots.tolist() == list(range(size))  # equal priorities, and one draw from each stratum
-    sampler.reprioritize(torch.tensor(priorities))
+    sampler.reprioritize(np.float32(priorities))
     return sampler
 
 

@@ -156,9 +156,8 @@ def test_auto_follows_the_config_and_never_the_cache(cache, run_files):
 
     assert recorded() is False
     assert recorded(total_timesteps=LONG, compile=False) is False
-    assert recorded(total_timesteps=LONG, threads=2) is False
     assert not cache.exists()
-    assert recorded(total_timesteps=LONG) is True
+    assert recorded(total_timesteps=LONG) is recorded(total_timesteps=LONG, threads=2) is True
     short = make_plan(config(compile=True)).compilation
     assert all(map(short.compiler.has_built, short.sources))
     assert recorded() is False

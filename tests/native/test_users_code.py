@@ -20,6 +20,7 @@ from rl_runner import Callback, TrainConfig, algorithms, train
 from rl_runner.algorithms.optimizers import Adam
 from rl_runner.api import Agent
 from rl_runner.experiment import compilation
+from rl_runner.native import telltales
 from tests import tiny_envs
 from tests.conftest import RunFiles
 from tests.experiment.interruptions import outcome_of, train_through, train_until
@@ -162,6 +163,14 @@ def test_one_change_late_in_a_run_is_traced_again(register, cause):
     assert not torch.allclose(eager, trained(False)[0], atol=1e-2)
     assert cause in said
     assert is_native
+
+
+@pytest.mark.parametrize("cause", ["self.w", "the memory of", "requires_grad", "the hooks of"])
+def test_guards_ask_where_memory_gives_no_sign(register, monkeypatch, cause):
+    monkeypatch.setattr(telltales, "_telling_offsets", lambda: None)
+    monkeypatch.setattr(telltales, "_dicts_have_versions", lambda: False)
+    register(Weighted)
+    assert cause in trained("auto", CHANGES[cause])[1]
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,90 @@
+"""A run's rows of metrics: its episodes, its losses and its evaluations."""
+
+import math
+import time
+from collections import deque
+from collections.abc import Callable
+from statistics import fmean
+from typing import Any
+
+from rl_runner.envs.episodes import Episode, success_rate
+from rl_runner.errors import RunError
+
+_RECENT_EPISODES = 100
+
+Row = dict[str, float]
+
+
+class Journal:
+    def __init__(self, write: Callable[[Row], None]) -> None:
+        self.write = write
+        self.metrics: Row = {}
+        """The latest value of each, other than the episodes'."""
+        self.unlogged_losses: dict[str, Any] = {}
+        self.recent_episodes: deque[Episode] = deque(maxlen=_RECENT_EPISODES)
+        self.logged_at = 0
+
+    def start(self, step: int) -> None:
+        self.started = self._last_row = (step, time.monotonic())
+
+    def add_episodes(self, episodes: list[Episode]) -> None:
+        for episode in episodes:
+            self.write(episode)
+        self.recent_episodes.extend(episodes)
+
+    def require_finite_losses(self) -> None:
+        for name, value in self.unlogged_losses.items():
+            self.unlogged_losses[name] = number = _number(name, value)
+            if not math.isfinite(number):
+                raise RunError(
+                    f"{name} is {number}: training diverged. A lower algo.learning_rate, "
+                    "or smaller rewards and observations, may help"
+                )
+
+    def log(self, step: int, gradient_steps: int, scheduled: Row) -> None:
+        row = {
+            "total_gradient_steps": gradient_steps,
+            "steps_per_second": speed_since(self._last_row, step),
+            **scheduled,
+            **{name: _number(name, value) for name, value in self.unlogged_losses.items()},
+        }
+        if (rate := success_rate(self.recent_episodes)) is not None:
+            row["success_rate"] = rate
+        self.unlogged_losses = {}
+        self.logged_at, self._last_row = step, (step, time.monotonic())
+        self._add(step, row)
+
+    def add_evaluation(self, step: int, row: Row) -> None:
+        self.metrics = {k: v for k, v in self.metrics.items() if not k.startswith("eval_")}
+        self._add(step, row)
+
+    def recent_return(self) -> float | None:
+        returns = [episode["episode_return"] for episode in self.recent_episodes][-20:]
+        return fmean(returns) if returns else None
+
+    def state_dict(self) -> dict[str, Any]:
+        saved = {name: getattr(self, name) for name in ("metrics", "unlogged_losses", "logged_at")}
+        return saved | {"recent_episodes": list(self.recent_episodes)}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.metrics, self.unlogged_losses = state["metrics"], state["unlogged_losses"]
+        self.logged_at = state["logged_at"]
+        self.recent_episodes.extend(state["recent_episodes"])
+
+    def _add(self, step: int, row: Row) -> None:
+        self.metrics |= {"global_step": step, **row}
+        self.write(row)
+
+
+def speed_since(mark: tuple[int, float], step: int) -> float:
+    return (step - mark[0]) / max(time.monotonic() - mark[1], 1e-9)
+
+
+def _number(name: str, value: Any) -> float:
+    try:
+        return value.item() if hasattr(value, "item") else float(value)
+    except (RuntimeError, TypeError, ValueError):
+        found = f"of the shape {list(value.shape)}" if hasattr(value, "shape") else repr(value)
+        raise RunError(
+            f"the metric {name} is {found}, and must be one number, such as a mean"
+        ) from None
