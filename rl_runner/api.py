@@ -14,6 +14,7 @@ from rl_runner.errors import InputError
 from rl_runner.experiment.compilation import evaluator_for
 from rl_runner.experiment.launch import finished_result, launch
 from rl_runner.experiment.planning import Plan, make_plan, plan_from_checkpoint
+from rl_runner.experiment.predicting import act_on
 from rl_runner.experiment.probing import require_evaluation_fits
 from rl_runner.experiment.resuming import config_to_repeat, config_to_resume
 from rl_runner.registry import shipped_base_of
@@ -89,12 +90,30 @@ class Agent:
         require_evaluation_fits(recipe, plan.env)
         return evaluator_for(self.algorithm, config, recipe).evaluate()
 
-    def predict(self, observation: Any, deterministic: bool = True) -> Any:
+    def predict(
+        self, observation: Any, deterministic: bool = True, *, action_mask: Any = None
+    ) -> Any:
         """The env's action for the env's observation, or a batch of them for a batch."""
-        rows, single = self.algorithm.observation_layout.to_batch(observation)
-        with torch_threads(self.config.threads), self.algorithm.policy.frozen():
-            actions = self.algorithm.policy.choose(rows, self._stream, deterministic)
-        return actions[0] if single else actions
+        if self.algorithm.policy.first_state(1) is not None:
+            raise InputError(
+                "This agent has memory, which predict would lose. "
+                "Use `action, state = agent.act(observation, state)`, starting from state=None."
+            )
+        return self.act(observation, action_mask=action_mask, deterministic=deterministic)[0]
+
+    def act(
+        self,
+        observation: Any,
+        state: Any = None,
+        *,
+        action_mask: Any = None,
+        deterministic: bool = True,
+    ) -> tuple[Any, Any]:
+        """As `predict`, and the state for the next call. `state=None` starts an episode."""
+        with torch_threads(self.config.threads):
+            return act_on(
+                self.algorithm, observation, state, action_mask, self._stream, deterministic
+            )
 
     def save(self, path: str | Path) -> Path:
         """Write the policy and its config to one file, and return the file's path."""

@@ -20,11 +20,11 @@ from rl_runner.errors import InputError, RunError
 from rl_runner.models.encoders import SHIPPED_ENCODERS, behind, make_encoder, make_preprocessor
 from rl_runner.models.mlp import MLP, Activation
 from rl_runner.models.policy import ActingNetwork, Policy
-from rl_runner.spaces import ActionKind, ActionLayout, ObservationLayout
+from rl_runner.spaces import ActionKind, ActionLayout, layout_for
 
 Metrics = dict[str, Tensor]
 Schedule = Literal["constant", "linear"]
-
+MASK_MEANING = "choose only among the actions that the env's mask allows"
 
 Kernel = TypeVar("Kernel", bound=Callable[..., Any])
 
@@ -91,6 +91,12 @@ class AlgorithmSettings(Settings):
                 f"algo.encoder must be auto, mlp, cnn or module:Class, not {self.encoder!r}."
             )
 
+    def require_switch(self, switch: str, *names: str) -> None:
+        """Refuse settings that would do nothing."""
+        for name in names:
+            if not getattr(self, switch) and getattr(self, name) != getattr(type(self), name):
+                raise InputError(f"algo.{name} has no effect without algo.{switch}.")
+
     def defaults_from_a_parent(self) -> dict[str, Any]:
         """Those that differ for a run that starts from trained weights."""
         return {}
@@ -107,6 +113,11 @@ class AlgorithmSettings(Settings):
     def count_gradient_steps(self, total_timesteps: int, num_envs: int) -> float:
         """About how many a run takes."""
         raise NotImplementedError
+
+    @property
+    def carry_size(self) -> int:
+        """How many numbers its networks remember of an episode."""
+        return 0
 
     def require_fit(self, num_envs: int) -> None:
         """Refuse what cannot work with that many envs."""
@@ -134,8 +145,9 @@ class Algorithm(Generic[SettingsT]):
     ) -> None:
         self.settings = self.settings_class.from_mapping(settings)
         self.observation_space, self.action_space = observation_space, action_space
-        self.observation_layout = ObservationLayout(observation_space)
         self.action_layout = ActionLayout(action_space)
+        is_masked = getattr(self.settings, "action_mask", False) is True
+        self.observation_layout = layout_for(observation_space, self.action_layout, is_masked)
         if self.action_layout.kind not in self.action_kinds:
             raise InputError(f"{type(self).__name__} cannot act in {action_space}.")
         self.device = CPU if device == "cpu" else torch.device(device)
@@ -182,7 +194,7 @@ class Algorithm(Generic[SettingsT]):
 
     def build_encoder(self) -> tuple[nn.Module | None, int]:
         """A new encoder as `algo.encoder` chooses it, if one is needed, and its output's size."""
-        encoder, size = make_encoder(self.observation_layout, self.settings.encoder)
+        encoder, size = make_encoder(self.observation_layout.plain, self.settings.encoder)
         return None if encoder is None else encoder.to(self.device), size
 
     def build_mlp(self, outputs: int) -> nn.Module:

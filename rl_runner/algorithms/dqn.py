@@ -12,6 +12,7 @@ from rl_runner.algorithms.q_learning import QLearning, QLearningSettings, q_lear
 from rl_runner.config.settings import setting
 from rl_runner.core.batches import ReplayBatch
 from rl_runner.core.tensors import Observations, batch_size_of
+from rl_runner.models.masking import any_allowed
 from rl_runner.models.q_networks import MLPQNetwork
 
 
@@ -71,6 +72,8 @@ class DQN(QLearning[SettingsT]):
         with torch.no_grad():  # double Q-learning (van Hasselt et al., 2016)
             next_actions = self.network.act(following) if settings.double else None
         next_q_values = self.target(following)
+        if next_actions is None:
+            next_actions = self.best_for_the_target(batch, next_q_values)
         q_values = self.network(batch.observations)
         return dqn_loss(
             batch, q_values, next_q_values, loss=settings.loss, next_actions=next_actions
@@ -84,7 +87,10 @@ class DQN(QLearning[SettingsT]):
     @torch.no_grad()
     def act_epsilon_greedily(self, observations: Observations, draws: Tensor) -> Tensor:
         chance, choice = draws.unbind(1)
-        random_actions = (choice * self.action_layout.counts[0]).long()
+        if (mask := self.mask_in(observations)) is None:
+            random_actions = (choice * self.action_layout.counts[0]).long()
+        else:
+            random_actions = any_allowed(choice, mask)
         return torch.where(chance < self.epsilon, random_actions, self.network.act(observations))
 
     def advance(self, env_steps: int, progress: float) -> None:

@@ -60,6 +60,8 @@ class NoisyDQN(QLearning[SettingsT]):
     def compute_loss(self, batch: ReplayBatch, noise: WeightNoise) -> Metrics:
         next_actions = self.choose_next_actions(batch, noise)
         next_q_values = self.target(batch.next_observations, noise.target)
+        if next_actions is None:
+            next_actions = self.best_for_the_target(batch, next_q_values)
         q_values = self.network(batch.observations, noise.online)
         kind = self.settings.loss
         return dqn_loss(batch, q_values, next_q_values, loss=kind, next_actions=next_actions)

@@ -1,6 +1,7 @@
 """What the algorithms that learn from replay share."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal, TypeVar
 
 import numpy as np
@@ -17,7 +18,7 @@ from rl_runner.algorithms.base import (
 )
 from rl_runner.config.settings import setting
 from rl_runner.core.batches import Prioritization, ReplayBatch
-from rl_runner.core.tensors import Observations
+from rl_runner.core.tensors import Observations, batch_size_of
 from rl_runner.errors import InputError
 from rl_runner.models.critics import StackedCritics
 from rl_runner.models.custom import custom_actor, custom_critics
@@ -40,6 +41,20 @@ class OffPolicySettings(AlgorithmSettings):
     tau: float = setting(0.005, "share of the way that a target network moves", above=0, at_most=1)
     loss: LossKind = setting("mse", "loss on the TD error: mse or huber")
     n_step: int = setting(1, "env steps of rewards before bootstrapping", at_least=1, at_most=1000)
+    her: Literal["future", "final", "episode"] | None = setting(
+        None, "hindsight replay, with goals from: future, final or episode"
+    )
+    her_goals: int = setting(4, "relabelled transitions for each real one in a batch", at_least=1)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require_switch("her", "her_goals")
+        if self.her and self.gamma == 0:
+            raise InputError("algo.her needs algo.gamma above 0.")
+        if self.her and self.n_step > 1:
+            raise InputError(
+                f"algo.her relabels single steps, and algo.n_step is {self.n_step}. Set it to 1."
+            )
 
     def prioritization(self) -> Prioritization | None:
         """None: replay is drawn uniformly."""
@@ -102,6 +117,11 @@ class OffPolicyAlgorithm(Algorithm[SettingsT]):
     def explore(self, observations: Observations) -> Tensor:
         """The actions to take while training."""
         raise NotImplementedError
+
+    def act_randomly(self, observations: Observations) -> Tensor:
+        """The actions to take before learning starts."""
+        count = batch_size_of(observations)
+        return self.acting_noise.draw(partial(self.action_layout.random, count=count))
 
     def end_episodes(self, envs: np.ndarray) -> None:
         """The masked rows of the next `explore` begin new episodes."""

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from rl_runner.algorithms.base import (
+    MASK_MEANING,
     Algorithm,
     AlgorithmSettings,
     Metrics,
@@ -23,6 +24,7 @@ from rl_runner.core.tensors import Observations, batch_size_of
 from rl_runner.models.actor_critic import ActorCritic
 from rl_runner.models.distributions import distribution_for
 from rl_runner.models.mlp import Activation
+from rl_runner.models.recurrent import GATES, STATES, Cell
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,9 +42,32 @@ class OnPolicySettings(AlgorithmSettings):
         0.0, "first log deviation of Box actions, whose range is 2", at_least=-20, at_most=20
     )
     orthogonal_init: bool = setting(True, "orthogonal first weights; false: torch's default")
+    action_mask: bool = setting(False, MASK_MEANING)
+    recurrent: Cell | None = setting(None, "memory for the actor and the critic: lstm or gru")
+    recurrent_size: int = setting(64, "units in each recurrent layer", at_least=1)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require_switch("recurrent", "recurrent_size")
+
+    @property
+    def carry_size(self) -> int:
+        return 2 * STATES[self.recurrent] * self.recurrent_size if self.recurrent else 0
+
+    @property
+    def sequence_length(self) -> int:
+        """The steps that a gradient flows back through."""
+        return self.num_steps if self.recurrent else 1
 
     def network_size(self, inputs: int, outputs: int) -> NetworkSize:
-        return super().network_size(inputs, outputs).times(2)
+        size = self.recurrent_size
+        if self.recurrent is None:
+            return super().network_size(inputs, outputs).times(2)
+        cell, rest = (
+            NetworkSize.of(inputs + size, GATES[self.recurrent] * size),
+            super().network_size(size, outputs),
+        )
+        return NetworkSize(cell.weights + rest.weights, cell.units + rest.units).times(2)
 
     def rows_in_a_gradient_step(self, num_envs: int) -> int:
         return self.num_steps * num_envs
@@ -55,6 +80,7 @@ class Decision(NamedTuple):
     actions: Tensor
     log_probs: Tensor
     values: Tensor
+    carry: Tensor | None = None
 
 
 SettingsT = TypeVar("SettingsT", bound=OnPolicySettings)
@@ -64,7 +90,7 @@ class OnPolicyAlgorithm(Algorithm[SettingsT]):
     """Learns from rollouts, with an actor and a critic. A subclass needs only `update`."""
 
     settings_class: type = OnPolicySettings
-    action_kinds = ("discrete", "multi_discrete", "bounded", "unbounded")
+    action_kinds = ("discrete", "multi_discrete", "bounded", "unbounded", "mixed")
 
     def build(self) -> ActorCritic:
         settings = self.settings
@@ -75,6 +101,9 @@ class OnPolicyAlgorithm(Algorithm[SettingsT]):
             settings.hidden_sizes,
             settings.activation,
             settings.layer_norm,
+            settings.action_mask,
+            settings.recurrent,
+            settings.recurrent_size,
         )
         if settings.orthogonal_init:
             self.model.initialize_orthogonally()
@@ -92,10 +121,10 @@ class OnPolicyAlgorithm(Algorithm[SettingsT]):
     @kernel
     @torch.no_grad()
     def decide(self, observations: Observations, noise: Tensor) -> Decision:
-        outputs, values = self.model(observations)
+        outputs, values, carry = self._unroll(observations)
         actions = self.model.distribution.choose(outputs, noise)
         log_probs, _ = self.model.distribution.score(outputs, actions)
-        return Decision(actions, log_probs, values)
+        return Decision(actions, log_probs, values, carry)
 
     @kernel
     @torch.no_grad()
@@ -104,9 +133,18 @@ class OnPolicyAlgorithm(Algorithm[SettingsT]):
 
     def evaluate(self, batch: RolloutBatch) -> tuple[Tensor, Tensor, Tensor]:
         """The current log-probabilities of the batch's actions, the values and the entropies."""
-        outputs, values = self.model(batch.observations)
+        steps = math.gcd(self.settings.sequence_length, len(batch.actions))
+        outputs, values, _ = self._unroll(batch.observations, steps)
         log_probs, entropy = self.model.distribution.score(outputs, batch.actions)
         return log_probs, values, entropy
+
+    def _unroll(
+        self, observations: Observations, steps: int = 1
+    ) -> tuple[Tensor, Tensor, Tensor | None]:
+        if self.settings.recurrent:
+            return self.model.unroll(observations, steps)
+        outputs, values = self.model(observations)  # which a subclass may have replaced or hooked
+        return outputs, values, None
 
 
 def actor_critic_loss(

@@ -1,7 +1,9 @@
 """PPO: Schulman et al. (2017), "Proximal Policy Optimization Algorithms"."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -17,6 +19,7 @@ from rl_runner.algorithms.on_policy import OnPolicyAlgorithm, OnPolicySettings, 
 from rl_runner.config.settings import setting
 from rl_runner.core.batches import RolloutBatch
 from rl_runner.core.tensors import to_tensors
+from rl_runner.errors import InputError
 from rl_runner.models.actor_critic import ActorCritic
 
 
@@ -26,6 +29,18 @@ class PPOSettings(OnPolicySettings):
     minibatch_size: int = setting(64, "transitions in a gradient step", at_least=1)
     clip_coef: float = setting(0.2, "how far the probability ratio may move from 1", above=0)
     clip_coef_schedule: Schedule = setting("constant", "constant, or linear to 0 over the run")
+
+    def require_fit(self, num_envs: int) -> None:
+        steps, size = self.num_steps, self.rows_in_a_gradient_step(num_envs)
+        if self.recurrent and steps % size and size % steps:
+            raise InputError(
+                f"With algo.recurrent a minibatch holds whole sequences, so one of algo.num_steps="
+                f"{steps} and algo.minibatch_size={size} must be a multiple of the other."
+            )
+
+    @property
+    def sequence_length(self) -> int:
+        return min(super().sequence_length, self.minibatch_size)
 
     def rows_in_a_gradient_step(self, num_envs: int) -> int:
         return min(self.minibatch_size, self.num_steps * num_envs)
@@ -76,16 +91,28 @@ class PPO(OnPolicyAlgorithm[PPOSettings]):
 
     def update(self, batch: RolloutBatch) -> UpdateResult:
         """Epochs of shuffled minibatches. The metrics are their means."""
-        steps, size, total = [], self.settings.minibatch_size, len(batch.actions)
-        for _ in range(self.settings.update_epochs):
-            order = self.update_noise.generator.permutation(total)
-            for start in range(0, total, size):
-                indices = to_tensors(order[start : start + size], self.device)
-                ((names, values),) = self.update_minibatch(batch, indices).items()
-                steps.append(values)
+        steps = []
+        for indices in self.minibatches(len(batch.actions)):
+            ((names, values),) = self.update_minibatch(
+                batch, to_tensors(indices, self.device)
+            ).items()
+            steps.append(values)
         self.gradient_steps += len(steps)
         means = torch.stack(steps).mean(dim=0)
         return UpdateResult(dict(zip(names, means.unbind(), strict=True)), len(steps))
+
+    def minibatches(self, size: int) -> Iterator[np.ndarray]:
+        """The rows of each: whole sequences, step by step. Without memory a sequence is one row."""
+        length, shuffled = self.settings.sequence_length, self.update_noise.generator.permutation
+        if length > 1:  # the rollout holds each step of all envs in turn
+            envs = size // self.settings.num_steps
+            sequences = np.arange(size).reshape(-1, length, envs).swapaxes(0, 1).reshape(length, -1)
+        count = self.settings.minibatch_size // length
+        for _ in range(self.settings.update_epochs):
+            order = shuffled(size // length)
+            for start in range(0, len(order), count):
+                chosen = order[start : start + count]
+                yield sequences[:, chosen].ravel() if length > 1 else chosen
 
     @kernel
     def update_minibatch(

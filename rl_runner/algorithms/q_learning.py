@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 from torch import Tensor
 
 from rl_runner.algorithms.base import (
+    MASK_MEANING,
     Metrics,
     NetworkSize,
     crossings,
@@ -16,6 +17,9 @@ from rl_runner.algorithms.base import (
 from rl_runner.algorithms.off_policy import LossKind, OffPolicySettings, OneStepAlgorithm
 from rl_runner.config.settings import setting
 from rl_runner.core.batches import Prioritization, ReplayBatch
+from rl_runner.core.tensors import Observations
+from rl_runner.errors import InputError
+from rl_runner.models.masking import any_allowed, best_allowed, split_mask
 from rl_runner.models.q_networks import MLPQNetwork
 from rl_runner.models.targets import frozen_copy, move_toward
 
@@ -31,6 +35,7 @@ class QLearningSettings(OffPolicySettings):
     tau: float = 1.0
     loss: LossKind = "huber"
     target_update_interval: int = setting(500, "env steps between target updates", at_least=1)
+    action_mask: bool = setting(False, MASK_MEANING)
     double: bool = setting(False, "the online network picks the action that the target values")
     dueling: bool = setting(False, "separate streams for the state's value and the advantages")
     prioritized: bool = setting(False, "replay transitions with large errors more often")
@@ -81,6 +86,10 @@ class QLearning(OneStepAlgorithm[SettingsT]):
 
     def build(self) -> MLPQNetwork:
         self.network = self.build_network().to(self.device)
+        if self.settings.action_mask:
+            if not isinstance(self.network, MLPQNetwork):
+                raise InputError("algo.action_mask needs a network that is an MLPQNetwork.")
+            self.network.is_masked = True
         self.target = frozen_copy(self.network)
         self.optimizer = self.build_adam(self.network, self.adam_eps)
         return self.network
@@ -99,6 +108,19 @@ class QLearning(OneStepAlgorithm[SettingsT]):
             "dueling": self.settings.dueling,
             "layer_norm": self.settings.layer_norm,
         }
+
+    def mask_in(self, observations: Observations) -> Tensor | None:
+        return split_mask(observations, self.settings.action_mask)[1]
+
+    def act_randomly(self, observations: Observations) -> Tensor:
+        if (mask := self.mask_in(observations)) is None:
+            return super().act_randomly(observations)
+        return any_allowed(self.acting_noise.uniform(len(mask)), mask)
+
+    def best_for_the_target(self, batch: ReplayBatch, next_values: Tensor) -> Tensor | None:
+        """None without a mask, which leaves the choice to the loss."""
+        mask = self.mask_in(batch.next_observations)
+        return None if mask is None else best_allowed(next_values, mask)
 
     def advance(self, env_steps: int, progress: float) -> None:
         due = crossings(self.settings.target_update_interval, self.env_steps, env_steps)

@@ -103,4 +103,6 @@ class Rainbow(NoisyDQN[RainbowSettings]):
         next_logits = self.target.logits(batch.next_observations, noise.target)
         logits = self.network.logits(batch.observations, noise.online)
         atoms = self.network.atoms
+        if next_actions is None and self.settings.action_mask:
+            next_actions = self.best_for_the_target(batch, expected_values(next_logits, atoms))
         return rainbow_loss(batch, logits, next_logits, atoms, next_actions=next_actions)

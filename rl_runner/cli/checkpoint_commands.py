@@ -7,7 +7,7 @@ from typing import Any
 
 from rl_runner.cli.compose import Request
 from rl_runner.cli.terminal import print_result, say
-from rl_runner.deploy.export import CHECKED_OBSERVATIONS, export_policy
+from rl_runner.deploy.export import CHECKED_OBSERVATIONS, export_policy, ports_of
 from rl_runner.deploy.video import Studio, prepare_rendering
 from rl_runner.errors import InputError
 from rl_runner.experiment.compilation import evaluator_for
@@ -60,14 +60,10 @@ def export_checkpoint(request: Request) -> None:
     say(
         f"Wrote {file}\nIt gave the agent's actions for {CHECKED_OBSERVATIONS} random observations."
     )
-    for leaf in algorithm.observation_layout.leaves:
-        say(f"  in:  {_describe(leaf.name, leaf.space)}")
-    say(f"  out: {_describe('action', algorithm.action_layout.space)}")
+    for side, ports in zip(("in: ", "out:"), ports_of(algorithm), strict=True):
+        for name, dtype, shape in ports:
+            say(f"  {side} {name}, {dtype} [{', '.join(map(str, ['batch', *shape]))}]")
     print_result(run_dir, path, {}, export_path=str(file))
-
-
-def _describe(name: str, space: Any) -> str:
-    return f"{name}, {space.dtype} [{', '.join(map(str, ['batch', *space.shape]))}]"
 
 
 def _locate(keys: dict[str, Any]) -> tuple[Path, Path | None]:

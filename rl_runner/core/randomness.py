@@ -46,6 +46,9 @@ class Stream:
     def gumbel(self, *shape: int) -> Tensor:
         return self.draw(lambda generator: generator.gumbel(0, 1, shape).astype(_FLOAT))
 
+    def permutation(self, size: int) -> Tensor:
+        return self.draw(lambda generator: generator.permutation(size))
+
     def draw(self, sample: Sample, fills: bool = False) -> Tensor:
         """`sample` takes NumPy's generator. If it `fills`, it also takes an array as `out`."""
         if (tracer := DRAW_TRACER.get()) is not None:

@@ -1,6 +1,6 @@
 """Arrays to tensors and back. An observation with several leaves is a tuple of tensors."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,10 @@ def torch_dtype(dtype: Any) -> torch.dtype:
     return torch.from_numpy(np.zeros(0, dtype)).dtype
 
 
+def cast_tensor(tensor: Tensor, dtype: np.dtype) -> Tensor:
+    return tensor.to(getattr(torch, dtype.name))
+
+
 def map_leaves(function: Callable[[Tensor], Tensor], observations: Observations) -> Observations:
     if isinstance(observations, tuple):
         return tuple(function(leaf) for leaf in observations)
@@ -52,3 +56,7 @@ def array_state(array: np.ndarray) -> Tensor:
 def load_array_state(array: np.ndarray, state: Tensor) -> None:
     """Copy what `array_state` gave into the first rows of `array`."""
     array_state(array)[: len(state)].copy_(state)
+
+
+def from_leaves(leaves: Sequence[Any]) -> Observations:
+    return tuple(leaves) if len(leaves) > 1 else leaves[0]

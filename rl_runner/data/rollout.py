@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from rl_runner.core.batches import RolloutBatch
-from rl_runner.core.tensors import leaves_of, to_tensors
+from rl_runner.core.tensors import from_leaves, leaves_of, to_tensors
 from rl_runner.data.returns import RewardScaler, generalized_advantages
 from rl_runner.data.transitions import Transitions
 from rl_runner.errors import RunError
@@ -79,7 +79,7 @@ class RolloutBuffer:
         self.count, self.columns = 0, []
         for flags in (terminated, truncated, self.skipped):
             flags.fill(False)
-        return RolloutBatch(tuple(tensors[4:]) if len(leaves) > 1 else tensors[4], *tensors[:4])
+        return RolloutBatch(from_leaves(tensors[4:]), *tensors[:4])
 
     def _rows_of_transitions(self) -> np.ndarray | slice:
         """A batch has a fixed size, so evenly spread transitions stand in for the skipped steps."""

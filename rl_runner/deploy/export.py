@@ -8,20 +8,27 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stderr
 from copy import deepcopy
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, MultiDiscrete
 from torch import Tensor, nn
 from torch.export import ExportedProgram
 
 from rl_runner.algorithms.base import Algorithm
 from rl_runner.core.randomness import Stream
-from rl_runner.core.tensors import to_array, to_tensors, torch_dtype
+from rl_runner.core.tensors import (
+    cast_tensor,
+    from_leaves,
+    leaves_of,
+    to_array,
+    to_tensors,
+    torch_dtype,
+)
 from rl_runner.errors import InputError, RunError
 from rl_runner.models.q_networks import MLPQNetwork
-from rl_runner.spaces import Leaf
+from rl_runner.spaces import ActionLayout, Leaf
 from rl_runner.storage.atomic import atomic_writer
 from rl_runner.storage.folder import make_folder
 from rl_runner.system.imports import require_extra
@@ -30,20 +37,40 @@ CHECKED_OBSERVATIONS = 100
 ONNX_OPSET = 18
 _WIDEST_BOUNDS = 1e4
 
-Runner = Callable[[list[np.ndarray]], np.ndarray]
+Runner = Callable[[list[np.ndarray]], list[np.ndarray]]
+
+
+class Port(NamedTuple):
+    """An input or an output of the file. Its shape is without the batch axis."""
+
+    name: str
+    dtype: Any
+    shape: tuple[int, ...]
+
+
+def ports_of(algorithm: Algorithm) -> tuple[list[Port], list[Port]]:
+    actions, leaves = algorithm.action_layout, algorithm.observation_layout.leaves
+    inputs = [Port(leaf.name, leaf.space.dtype, leaf.space.shape) for leaf in leaves]
+    outputs = [Port(p.name, p.env_dtype, p.env_shape) for p in actions.parts or [actions]]
+    if (state := algorithm.policy.first_state(1)) is not None:
+        inputs.append(Port("state", state.dtype, state.shape[1:]))
+        outputs.append(Port("next_state", state.dtype, state.shape[1:]))
+    return inputs, outputs
 
 
 class _Exported(nn.Module):
-    """Takes one input for each leaf, in the space's own dtype."""
+    """Takes one input for each leaf, in the space's own dtype, and then the state if it has one."""
 
     def __init__(self, algorithm: Algorithm) -> None:
         super().__init__()
         self.policy = deepcopy(algorithm.policy).requires_grad_(False)
         self.dtypes = [torch_dtype(leaf.dtype) for leaf in algorithm.observation_layout.leaves]
 
-    def forward(self, *observation: Tensor) -> Tensor:
-        leaves = tuple(leaf.to(dtype) for leaf, dtype in zip(observation, self.dtypes, strict=True))
-        return self.policy(leaves if len(leaves) > 1 else leaves[0])
+    def forward(self, *observation: Tensor) -> Any:
+        leaves = [leaf.to(dtype) for leaf, dtype in zip(observation, self.dtypes, strict=False)]
+        actions, state = self.policy.act(from_leaves(leaves), *observation[len(leaves) :])
+        outputs = self.policy.action_layout.split(actions, cast_tensor)
+        return from_leaves(outputs if state is None else [*outputs, state])
 
 
 def export_policy(algorithm: Algorithm, folder: Path, export_format: object) -> Path:
@@ -54,11 +81,22 @@ def export_policy(algorithm: Algorithm, folder: Path, export_format: object) -> 
         require_extra("onnx", "Export to ONNX", "onnx", "onnxscript", "onnxruntime")
     layout = algorithm.observation_layout
     inputs = [_samples(leaf, seed) for seed, leaf in enumerate(layout.leaves)]
+    if layout.is_masked:  # each part must allow something
+        chosen = ActionLayout(MultiDiscrete(counts := list(algorithm.action_layout.counts)))
+        allowed = chosen.random(np.random.default_rng(0), CHECKED_OBSERVATIONS)
+        np.put_along_axis(inputs[-1], allowed + np.cumsum([0, *counts[:-1]]), True, axis=1)
     rows = layout.empty(CHECKED_OBSERVATIONS)
     for name, samples in zip(rows.dtype.names or [""], inputs, strict=True):
         (rows[name] if name else rows)[...] = samples
+    if (state := algorithm.policy.first_state(len(rows))) is not None:
+        state[:] = np.random.default_rng(0).uniform(-1, 1, state.shape)
+        inputs.append(state)
     with algorithm.policy.frozen():
-        expected = algorithm.policy.choose(rows, Stream(0, "export"))
+        chosen_actions, state = algorithm.policy.choose(rows, state, Stream(0, "export"))
+        expected = [
+            *algorithm.action_layout.split(chosen_actions),
+            *([] if state is None else [state]),
+        ]
         tied = _tied_rows(algorithm, rows)
     with tempfile.TemporaryDirectory() as scratch, _quietly():
         trial = Path(scratch, f"policy.{export_format}")
@@ -72,7 +110,8 @@ def export_policy(algorithm: Algorithm, folder: Path, export_format: object) -> 
                 "take any batch size, and not branch on its tensors' values. The exporter says:\n"
                 f"{_gist(error)}"
             ) from error
-        _require_agreement(np.concatenate(actions), expected, tied)
+        for *batches, wanted in zip(*actions, expected, strict=True):
+            _require_agreement(np.concatenate(batches), wanted, tied)
         path = make_folder(folder, "run_dir") / trial.name
         with atomic_writer(path) as file:
             file.write(trial.read_bytes())
@@ -133,15 +172,17 @@ def _write(algorithm: Algorithm, example: list[Tensor], path: Path) -> Runner:
     if path.suffix == ".pt2":
         torch.export.save(program, path)
         module = torch.export.load(path).module()
-        return lambda leaves: module(*map(torch.tensor, leaves)).detach().numpy()
+        return lambda leaves: [
+            out.detach().numpy() for out in leaves_of(module(*map(torch.tensor, leaves)))
+        ]
 
     import onnxruntime
 
-    names = [leaf.name for leaf in algorithm.observation_layout.leaves]
+    names, output_names = ([port.name for port in ports] for ports in ports_of(algorithm))
     converted: Any = torch.onnx.export(
         program,
         input_names=names,
-        output_names=["action"],
+        output_names=output_names,
         dynamic_shapes=shapes,
         opset_version=ONNX_OPSET,
         dynamo=True,
@@ -151,7 +192,7 @@ def _write(algorithm: Algorithm, example: list[Tensor], path: Path) -> Runner:
         _forget_source(node.metadata_props)
     converted.save(path, external_data=False)
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
-    return lambda leaves: session.run(None, dict(zip(names, leaves, strict=True)))[0]
+    return lambda leaves: session.run(None, dict(zip(names, leaves, strict=True)))
 
 
 @torch.no_grad()
@@ -160,7 +201,9 @@ def _tied_rows(algorithm: Algorithm, rows: np.ndarray) -> np.ndarray:
     network = algorithm.policy.network
     if not isinstance(network, MLPQNetwork):
         return np.zeros(len(rows), bool)
-    values = network(algorithm.prepare(to_tensors(rows, algorithm.device)))
+    values = network(observations := algorithm.prepare(to_tensors(rows, algorithm.device)))
+    if network.is_masked:
+        values = values.masked_fill(~observations[-1], -torch.inf)
     is_best = torch.isclose(values, values.amax(dim=1, keepdim=True), rtol=2e-6, atol=0)
     return to_array(is_best.sum(dim=1) > 1)
 

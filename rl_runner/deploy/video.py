@@ -45,7 +45,7 @@ class Studio:
         if self.recipe.is_batched:
             raise InputError(
                 f"video=true films plain envs, and {scenario.id} is a batched one. Name a plain "
-                "one with env.evaluation.id."
+                "one with env.evaluation.id, or set vectorized=false."
             )
         self.env_count = min(config.num_envs, config.eval_episodes)
         self.env_numbers = itertools.count()

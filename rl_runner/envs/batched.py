@@ -5,17 +5,18 @@ from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
-from gymnasium import Space
+from gymnasium.vector import VectorEnv
 
+from rl_runner.envs.adapters import Masks
 from rl_runner.envs.contract import require_spaces
-from rl_runner.envs.episodes import Episode
+from rl_runner.envs.episodes import Episode, RewardKeeper
 from rl_runner.envs.factory import Recipe
 from rl_runner.envs.inner_state import describe, set_in_layers
 from rl_runner.envs.restoring import Restored, direct_state, load_directly
 from rl_runner.envs.stepping import EnvGroup
 from rl_runner.envs.tracking import InfoReader
 from rl_runner.errors import RunError
-from rl_runner.spaces import ObservationLayout, UnfitObservationError
+from rl_runner.spaces import ActionLayout, UnfitObservationError, layout_for
 from rl_runner.system.object_graph import differing
 from rl_runner.system.own_state import restored, stored
 
@@ -23,9 +24,7 @@ from rl_runner.system.own_state import restored, stored
 class BatchedEnvs(EnvGroup):
     """They are reset all together, or not at all."""
 
-    action_space: Space
-    layout: ObservationLayout
-    time_limit: int | None
+    keeper: RewardKeeper | None = None
 
     def __init__(self, recipe: Recipe, read_info: InfoReader) -> None:
         self.recipe, self.read_info, self.count = recipe, read_info, recipe.count
@@ -36,13 +35,25 @@ class BatchedEnvs(EnvGroup):
     def open(self) -> None:
         self.env: Any = self._opened.enter_context(self.recipe.opened())
         require_spaces(self.env, self.recipe.scenario.id)
+        start = "single_" if isinstance(self.env, VectorEnv) else ""
+        self.actions = ActionLayout(getattr(self.env, f"{start}action_space"))
+        space = getattr(self.env, f"{start}observation_space")
+        self.layout = layout_for(space, self.actions, self.recipe.scenario.is_masked)
+        self.masks = Masks(self.env)
+
+    @property
+    def time_limit(self) -> int | None:
+        limit = getattr(getattr(self.env, "unwrapped", self.env), "max_episode_steps", None)
+        return limit if limit is not None and limit > 0 else None
 
     def close(self) -> None:
         self._opened.close()
 
     def reset(self, seeds: Sequence[Any]) -> np.ndarray:
         self.scores[:], self.lengths[:] = 0, 0
-        return self._rows(self._start(seeds))
+        observations, infos = self._start(seeds)
+        self.offers_masks = self.masks.find(observations, infos) is not None
+        return self._rows(observations, infos)
 
     def set_attribute(self, name: str, value: Any) -> None:
         self._set(name, restored(value))
@@ -73,7 +84,7 @@ class BatchedEnvs(EnvGroup):
         return [Restored(not is_whole, changed, saved["direct"]["hidden"])] * self.count
 
     def _start(self, seeds: Sequence[int]) -> Any:
-        """The first observations, as a batch in the space's structure."""
+        """The first observations, as a batch in the space's structure, and their infos."""
         raise NotImplementedError
 
     def _progress(self) -> dict[str, Any]:
@@ -83,7 +94,9 @@ class BatchedEnvs(EnvGroup):
     def _set(self, name: str, value: Any) -> None:
         set_in_layers(self.env, name, value)
 
-    def _rows(self, observations: Any) -> np.ndarray:
+    def _rows(self, observations: Any, infos: Any = None) -> np.ndarray:
+        if self.layout.is_masked:
+            observations = observations, self.masks.read(observations, infos)
         try:
             return self.layout.from_batch(observations, self.count)
         except UnfitObservationError as error:

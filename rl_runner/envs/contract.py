@@ -9,6 +9,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from rl_runner.envs.adapters import Masks
 from rl_runner.envs.episodes import as_reward
 from rl_runner.envs.inner_state import own_states
 from rl_runner.errors import InputError, RunError
@@ -43,12 +44,15 @@ def check_contract(
 
     With `may_raise`, an error of the env's own in that step is left for training to meet.
     """
-    with _naming_the_fault(env, name):
-        first, again = (layout.stack([_unpacked(env.reset(seed=0), 2)[0]]) for _ in range(2))
+    with naming_the_fault(env, name):
+        first = layout.stack([unpacked(env.reset(seed=0), 2)[0]])
+        observation, info = unpacked(env.reset(seed=0), 2)
+        require_a_choice(layout, again := layout.stack([observation]), "its reset")
+    yield from doubts_about_masks(Masks(env).find(observation, info) is not None, layout, name)
     try:
-        with _naming_the_fault(env, name):
-            action = harmless_actions(env.action_space, 1)[0]
-            observation, reward, *_ = _unpacked(env.step(action), 5)
+        with naming_the_fault(env, name):
+            action = ActionLayout(env.action_space).harmless(1, layout.masks_in(again))[0]
+            observation, reward, *_ = unpacked(env.step(action), 5)
             layout.stack([observation]), as_reward(reward), own_states(env)
     except Exception as error:
         if isinstance(error, InputError) or not may_raise:
@@ -64,18 +68,24 @@ def doubts_about_seeding(first: np.ndarray, again: np.ndarray, name: str) -> Ite
         )
 
 
-def harmless_actions(space: Any, count: int) -> np.ndarray:
-    """As near to 0 as the space allows."""
-    layout = ActionLayout(space)
-    action = np.clip(0, layout.low, layout.high).astype(space.dtype).reshape(space.shape)
-    return np.stack([action] * count)
+def doubts_about_masks(is_offered: bool, layout: ObservationLayout, name: str) -> Iterator[str]:
+    if is_offered and not layout.is_masked:
+        yield (
+            f"{name} offers an action mask, which this run does not use. With PPO, A2C or the DQN "
+            "family, set algo.action_mask=true."
+        )
+
+
+def require_a_choice(layout: ObservationLayout, rows: np.ndarray, who: str = "env {}") -> None:
+    if (index := layout.find_dead_end(rows)) is not None:
+        raise RunError(f"{who.format(index)} gave a mask that allows no action, in a live episode")
 
 
 class _OldApiError(Exception):
     pass
 
 
-def _unpacked(result: Any, count: int) -> tuple[Any, ...]:
+def unpacked(result: Any, count: int) -> tuple[Any, ...]:
     method = "reset" if count == 2 else "step"
     if not (isinstance(result, tuple | list) and len(result) == count):
         found = f"{len(result)} values" if isinstance(result, tuple) else "one value"
@@ -86,7 +96,7 @@ def _unpacked(result: Any, count: int) -> tuple[Any, ...]:
 
 
 @contextmanager
-def _naming_the_fault(env: gym.Env, name: str) -> Iterator[None]:
+def naming_the_fault(env: Any, name: str) -> Iterator[None]:
     try:
         yield
     except UnfitObservationError as error:
@@ -98,6 +108,8 @@ def _naming_the_fault(env: gym.Env, name: str) -> Iterator[None]:
             isinstance(error, _OldApiError)
             or (_OLD_API.search(str(error)) and _is_at_the_border(error))
         ):
+            raise
+        if not hasattr(env, "unwrapped"):  # a tensor env
             raise
         own = inspect.signature(type(env.unwrapped).reset)
         raise InputError(

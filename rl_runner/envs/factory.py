@@ -15,9 +15,10 @@ from gymnasium.vector import VectorEnv, VectorWrapper
 
 from rl_runner.config.keys import merge
 from rl_runner.config.train_config import GIVEN_IN_PYTHON, TrainConfig, top_level_keys
+from rl_runner.envs.adapters import adapted
 from rl_runner.envs.episodes import RewardKeeper, ScoreKeeper
 from rl_runner.envs.extras import extra_of, prepare_extra
-from rl_runner.envs.keyword_arguments import as_declared, slips_in
+from rl_runner.envs.keyword_arguments import as_declared, parameters_of, slips_in
 from rl_runner.envs.lookup import find_source, kind_of
 from rl_runner.envs.scenario import SECTION_KEYS, Scenario
 from rl_runner.envs.tensor_env import TensorEnv
@@ -129,7 +130,7 @@ class Recipe:
                 raise
             if self.is_batched:
                 return self.wrappers.apply(RewardKeeper(env), None) if self.wrappers.custom else env
-            return self.wrappers.apply(ScoreKeeper(env), limit)
+            return adapted(self.wrappers.apply(ScoreKeeper(env), limit), self.scenario.is_masked)
 
     def slips(self) -> list[str]:
         return list(slips_in(self._creator(), self.scenario.kwargs, self.scenario.key))
@@ -156,7 +157,7 @@ class Recipe:
         if not isinstance(env, gym.Env):
             raise InputError(
                 f"{self.scenario.id} gave a {type(env).__name__}, not a gymnasium.Env."
-                + " Annotate the function with that type: `-> VectorEnv` or `-> TensorEnv`."
+                + " Make it with a `def` that is annotated `-> VectorEnv` or `-> TensorEnv`."
                 * isinstance(env, VectorEnv | TensorEnv)
             )
         if limit is not None and (inner := time_limit_of(env)) and not 0 < limit <= inner:
@@ -167,8 +168,13 @@ class Recipe:
         return env if limit in (None, -1) else gym.wrappers.TimeLimit(env, limit)
 
     def _make_vector(self, kwargs: dict[str, Any]) -> Any:
-        if kwargs["max_episode_steps"] is None:
+        if (limit := kwargs["max_episode_steps"]) is None:
             del kwargs["max_episode_steps"]
+        elif limit == -1 or "max_episode_steps" not in parameters_of(self._creator()):
+            raise InputError(
+                f"{self.scenario.key('max_episode_steps')}={limit} cannot be applied: a vector env "
+                "keeps its own time limit, and only one that has this argument gets a number."
+            )
         creator, kwargs = self._creator(), as_declared(self._creator(), kwargs)
         if isinstance(self.source, EnvSpec):
             prepare_extra(self.source)
@@ -186,6 +192,8 @@ class Recipe:
 
     def _make_of_tensors(self, kwargs: dict[str, Any]) -> Any:
         limit, creator = kwargs.pop("max_episode_steps"), self._creator()
+        if limit not in (None, -1) and "max_episode_steps" in parameters_of(creator):
+            kwargs["max_episode_steps"] = limit
         env = creator(**as_declared(creator, kwargs))
         for name in ("start", "transition", "observe"):
             if getattr(type(env), name, None) in (None, getattr(TensorEnv, name)):
@@ -200,9 +208,17 @@ class Recipe:
         parameters = inspect.signature(self._creator()).parameters.values()
         named = [p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
         unknown = re.search(r"unexpected keyword argument '(.+?)'", str(error))
-        if unknown is not None and unknown[1] in scenario.kwargs:
-            name, key = unknown[1], scenario.key(unknown[1])
-            known = [*(p.name for p in named), *_MAKE_ARGUMENTS, *SECTION_KEYS]
+        strays = [name for name in scenario.kwargs if name not in _MAKE_ARGUMENTS]
+        name = (
+            unknown[1] if unknown else next(iter(strays), "") * ("takes no arguments" in str(error))
+        )
+        if name in scenario.kwargs:
+            key = scenario.key(name)
+            known = [
+                *(p.name for p in named),
+                *(() if self.is_batched else _MAKE_ARGUMENTS),
+                *SECTION_KEYS,
+            ]
             advice = did_you_mean(name, known, key.removesuffix(name))
             for outer in (name, f"eval_{name}", f"eval_{name.removeprefix('num_')}"):
                 if outer in top_level_keys():

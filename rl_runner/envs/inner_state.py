@@ -21,6 +21,8 @@ _BYSTANDERS = (
     "RecordEpisodeStatistics",
     "ScoreKeeper",
     "RewardKeeper",
+    "MaskReader",
+    "FlatActions",
 )
 _DESCRIPTIONS = ("spec", "_cached_spec", "_saved_kwargs", "_ezpickle_args", "_ezpickle_kwargs")
 # A reset clears these, or they only draw. MuJoCo's model, which a reset keeps, is compared.

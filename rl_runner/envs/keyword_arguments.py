@@ -14,7 +14,7 @@ _MEANINGS = {"none": "null", "no": "false", "off": "false", "yes": "true", "on":
 
 def as_declared(function: Callable[..., Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
     """A copy. YAML has no tuples or paths, so they are made where the signature asks for one."""
-    declared, made = _parameters_of(function), deepcopy(dict(kwargs))
+    declared, made = parameters_of(function), deepcopy(dict(kwargs))
     for name in made.keys() & declared.keys():
         kinds = _kinds_of(declared[name])
         if isinstance(made[name], list) and "tuple" in kinds and "list" not in kinds:
@@ -27,7 +27,7 @@ def as_declared(function: Callable[..., Any], kwargs: Mapping[str, Any]) -> dict
 def slips_in(
     function: Callable[..., Any], kwargs: Mapping[str, Any], key: Callable[[str], str]
 ) -> Iterator[str]:
-    declared = _parameters_of(function)
+    declared = parameters_of(function)
     for name, value in kwargs.items():
         if isinstance(value, str) and value.lower() in _MEANINGS:
             kinds = _kinds_of(declared[name]) if name in declared else set()
@@ -38,7 +38,7 @@ def slips_in(
                 )
 
 
-def _parameters_of(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+def parameters_of(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
     with suppress(TypeError, ValueError):  # an extension's may have no signature
         return inspect.signature(function).parameters
     return {}

@@ -12,6 +12,7 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
 
 from rl_runner.envs.extras import register_atari_if_needed
+from rl_runner.envs.keyword_arguments import parameters_of
 from rl_runner.envs.scenario import Scenario
 from rl_runner.envs.tensor_env import TensorEnv
 from rl_runner.errors import InputError, did_you_mean
@@ -61,7 +62,9 @@ def kind_of(source: Any, scenario: Scenario) -> type:
         kind = VectorEnv if wants_vector and source.vector_entry_point is not None else gym.Env
     else:
         made = source if isinstance(source, type) else _annotated_result(source) or type(source)
-        kind = next((each for each in _KINDS if issubclass(made, each)), gym.Env)
+        count = parameters_of(source).get("num_envs") if callable(source) else None
+        unannotated = VectorEnv if count and count.default is count.empty else gym.Env
+        kind = next((each for each in _KINDS if issubclass(made, each)), unannotated)
     if scenario.is_vectorized and kind is gym.Env:
         raise InputError(f"vectorized=true, but {scenario.id} has no vector entry point.")
     return kind

@@ -22,6 +22,7 @@ from rl_runner.envs.inner_state import (
     set_by_path,
 )
 from rl_runner.envs.tracking import Stretch, TrackedEnv
+from rl_runner.spaces import ActionLayout
 from rl_runner.system.object_graph import differing
 from rl_runner.system.own_state import restored, stored
 
@@ -158,8 +159,8 @@ def _play_again(tracked: TrackedEnv, state: dict[str, Any], numbers: dict[str, A
     tracked.first_numbers = tracked.first_numbers or numbers_in(held_by(env))
     tracked.begin(Stretch(start, is_seeded, opaque))
     set_attributes(0)
-    space = env.action_space
-    actions = state["actions"].view(space.dtype).reshape(-1, *(space.shape or ()))
+    layout = ActionLayout(env.action_space)
+    actions = state["actions"].view(layout.env_dtype).reshape(-1, *layout.env_shape)
     for count, action in enumerate(actions, start=1):
         observation, _, _, _, restart = tracked.step(action)
         observation = observation if restart is None else restart.observation

@@ -26,6 +26,8 @@ class Scenario:
     count: int = 1
     """How many envs play at once."""
     is_vectorized: bool = False
+    is_masked: bool = False
+    has_goals: bool = False
 
     def key(self, name: str) -> str:
         """`name` as the user wrote it on the command line."""
@@ -50,7 +52,17 @@ def scenario_for(config: TrainConfig, phase: Phase) -> Scenario:
     is_training = phase == "training"
     count = config.num_envs if is_training else min(config.num_envs, config.eval_episodes)
     is_vectorized = config.vectorized and (is_training or "id" not in own)
-    return Scenario(phase, env_id, kwargs, wrappers, frozenset(own), count, is_vectorized)
+    return Scenario(
+        phase,
+        env_id,
+        kwargs,
+        wrappers,
+        frozenset(own),
+        count,
+        is_vectorized,
+        config.algo_kwargs.get("action_mask") is True,
+        is_training and config.algo_kwargs.get("her") is not None,
+    )
 
 
 def scenarios_are_alike(config: TrainConfig) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 
 from rl_runner.envs.episodes import Episode
 from rl_runner.envs.factory import Recipe
+from rl_runner.envs.goals import Judge
 from rl_runner.envs.restoring import Restored, bring_back, state_of
 from rl_runner.envs.tracking import InfoReader, TrackedEnv
 from rl_runner.errors import RunError
@@ -36,6 +37,7 @@ class EnvGroup:
 
     process_ids: Sequence[int] = ()
     tensor_env: Any = None
+    _judge: Judge
 
     def open(self) -> None:
         raise NotImplementedError
@@ -55,6 +57,10 @@ class EnvGroup:
     def step(self, begun: Any) -> Step:
         """Takes what `begin_step` gave, as arrays."""
         raise NotImplementedError
+
+    def judge(self, name: str, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray | None:
+        """What a goal env's method of this name gives for each pair of goals, if it has one."""
+        return self._judge(name, achieved, desired)
 
     def set_attribute(self, name: str, value: Any) -> None:
         raise NotImplementedError
@@ -80,6 +86,7 @@ class PlainEnvs(EnvGroup):
     def open(self) -> None:
         made = [self._opened.enter_context(self.recipe.opened()) for _ in self.numbers]
         self.envs = [TrackedEnv(env, self.read_info) for env in made]
+        self._judge = Judge(made[0])
         self._first_globals = _global_states()
 
     def close(self) -> None:

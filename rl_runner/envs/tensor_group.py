@@ -8,18 +8,19 @@ import torch
 from torch import Tensor
 
 from rl_runner.core.randomness import Stream
+from rl_runner.core.tensors import cast_tensor
 from rl_runner.envs.batched import BatchedEnvs
+from rl_runner.envs.goals import Judge
 from rl_runner.envs.stepping import Step
 from rl_runner.errors import RunError
-from rl_runner.spaces import ObservationLayout
 
 
 class TensorEnvs(BatchedEnvs):
     def open(self) -> None:
         super().open()
         self.tensor_env = self.env
-        self.layout = ObservationLayout(self.env.observation_space)
-        self.action_space, self.time_limit = self.env.action_space, self.env.max_episode_steps
+        self._judge = Judge(self.env, torch.from_numpy)
+        self.masks.method = None  # which could not know the state
         # These stay the same objects, so native code goes on working after a reset.
         self.stream, self.ages = (
             Stream(0, "tensor envs"),
@@ -30,16 +31,17 @@ class TensorEnvs(BatchedEnvs):
     @torch.no_grad()
     def begin_step(self, actions: Tensor) -> tuple[Any, ...]:  # type: ignore[override]
         env, own = self.env, {name: part.clone() for name, part in self.state.items()}
-        outcome = env.transition(own.get("", own), actions.cpu().clone(), self._noise())
+        parts = self.actions.split(actions.cpu().clone(), cast_tensor)
+        outcome = env.transition(own.get("", own), self.actions.structured(parts), self._noise())
         if not (isinstance(outcome, tuple) and len(outcome) == 3):
             raise RunError("the env's transition must give (state, rewards, terminated)")
-        following = self._parts(outcome[0], "transition", like=own)
+        following = self._parts(outcome[0], "transition", like=self.state)
         rewards = self._each(outcome[1], "rewards").float()
         terminated = self._each(outcome[2], "terminated").bool()
         last_observations = self._observe(following)
-        truncated = self.ages.add_(1) >= (env.max_episode_steps or torch.inf)
+        truncated = self.ages.add_(1) >= (self.time_limit or torch.inf)
         ended = terminated | truncated
-        fresh = self._parts(env.start(self._noise()), "start", like=own)
+        fresh = self._parts(env.start(self._noise()), "start", like=self.state)
         for name, part in self.state.items():
             is_new = ended.view(-1, *[1] * (part.ndim - 1))
             part.copy_(torch.where(is_new, fresh[name], following[name]))
@@ -69,7 +71,7 @@ class TensorEnvs(BatchedEnvs):
         for name, part in parts.items():
             self.state.setdefault(name, torch.empty(part.shape, dtype=part.dtype)).copy_(part)
         self.ages.zero_()
-        return self._observe(parts)
+        return self._observe(parts), None
 
     def _progress(self) -> dict[str, Any]:
         return {"state": self.state, "ages": self.ages, "stream_state": self.stream.state_dict()}

@@ -1,19 +1,20 @@
 """A gymnasium.vector.VectorEnv as a group of envs, in any of its autoreset modes."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+from gymnasium.vector import AutoresetMode
 
+from rl_runner.envs.adapters import OF_PLAIN_ENVS
 from rl_runner.envs.batched import BatchedEnvs
+from rl_runner.envs.contract import unpacked
 from rl_runner.envs.episodes import RewardKeeper
+from rl_runner.envs.goals import Judge
 from rl_runner.envs.inner_state import layers_of
 from rl_runner.envs.stepping import Step
-from rl_runner.errors import RunError
-from rl_runner.spaces import ObservationLayout, UnfitObservationError
-
-_OF_PLAIN_ENVS = (SyncVectorEnv, AsyncVectorEnv)
+from rl_runner.errors import InputError, RunError
+from rl_runner.spaces import UnfitObservationError
 
 
 class VectorEnvs(BatchedEnvs):
@@ -25,20 +26,24 @@ class VectorEnvs(BatchedEnvs):
     def open(self) -> None:
         super().open()
         env, base = self.env, self.env.unwrapped
-        self.layout = ObservationLayout(env.single_observation_space)
-        self.action_space = env.single_action_space
-        self.time_limit = getattr(base, "max_episode_steps", None)
+        self._judge = Judge(env)
         # The attribute first: vector envs of one plain class may share their metadata.
         said = getattr(base, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
-        self.mode = AutoresetMode(said or AutoresetMode.NEXT_STEP)
-        if self.mode == AutoresetMode.NEXT_STEP and type(env) in _OF_PLAIN_ENVS:
+        self.mode = _mode_named(said or AutoresetMode.NEXT_STEP)
+        if self.mode == AutoresetMode.NEXT_STEP and type(env) in OF_PLAIN_ENVS:
             self.mode = AutoresetMode.DISABLED
         self.keeper = next((w for _, w in layers_of(env) if isinstance(w, RewardKeeper)), None)
         self.skipped: np.ndarray | None = None
+        if self.layout.is_masked and self.masks.method and self.mode == AutoresetMode.SAME_STEP:
+            raise InputError(
+                "algo.action_mask: in the mode SAME_STEP, action_masks() cannot give the mask of "
+                "an episode's last observation. Put the mask into the info or the observation."
+            )
 
     def step(self, actions: np.ndarray) -> Step:
-        observations, rewards, terminated, truncated, infos = self.env.step(actions)
-        rows, rewards = self._rows(observations), self._each(rewards, np.float64, "rewards")
+        own = self.actions.structured(self.actions.split(actions.copy()))  # it may write to them
+        observations, rewards, terminated, truncated, infos = _checked(self.env.step(own), 5)
+        rows, rewards = self._rows(observations, infos), self._each(rewards, np.float64, "rewards")
         terminated = self._each(terminated, bool, "terminations")
         truncated = self._each(truncated, bool, "truncations")
         self.scores += rewards if self.keeper is None else self.keeper.rewards
@@ -55,29 +60,38 @@ class VectorEnvs(BatchedEnvs):
         if self.mode != AutoresetMode.SAME_STEP and "final_obs" in infos:
             raise RunError(_wrong_mode("gave `final_obs`, as SAME_STEP does"))
         envs, episodes = np.flatnonzero(ended).tolist(), self._finish(ended)
-        last_infos = infos.get("final_info", {}) if self.mode == AutoresetMode.SAME_STEP else infos
-        for index, episode in zip(envs, episodes, strict=True) if last_infos else ():
-            episode |= self.read_info(_info_of(last_infos, index))
+        for index, episode in zip(envs, episodes, strict=True) if infos else ():
+            episode |= self.read_info(self._last_info(infos, index))
         after = rows.copy()
         if self.mode == AutoresetMode.SAME_STEP:
             after[ended] = self._final_rows(infos, envs)
         elif self.mode == AutoresetMode.DISABLED:
-            rows[ended] = self._rows(self.env.reset(options={"reset_mask": ended})[0])[ended]
+            fresh = self._rows(*_checked(self.env.reset(options={"reset_mask": ended.copy()}), 2))
+            if (masks := self.layout.masks_in(fresh)) is not None:  # an info is only of those reset
+                masks[~ended] = cast(np.ndarray, self.layout.masks_in(rows))[~ended]
+            if fresh[~ended].tobytes() != rows[~ended].tobytes():
+                raise RunError(
+                    'the vector env changed envs that options["reset_mask"] left out. Its reset '
+                    "must give their observations as they were"
+                )
+            rows = fresh
         elif envs:
             self.skipped = ended
+            if (masks := self.layout.masks_in(rows)) is not None:
+                masks[ended] = True  # whatever is chosen there is ignored
         return Step(after, rewards, terminated, truncated, rows, episodes, skipped)
 
     def _start(self, seeds: Sequence[int]) -> Any:
         self.skipped = None
-        takes_a_list = isinstance(self.env.unwrapped, _OF_PLAIN_ENVS)
-        return self.env.reset(seed=list(seeds) if takes_a_list else seeds[0])[0]
+        takes_a_list = isinstance(self.env.unwrapped, OF_PLAIN_ENVS)
+        return _checked(self.env.reset(seed=list(seeds) if takes_a_list else seeds[0]), 2)
 
     def _progress(self) -> dict[str, Any]:
         return {"skipped": self.skipped}
 
     def _set(self, name: str, value: Any) -> None:
         base = self.env.unwrapped
-        if not isinstance(base, _OF_PLAIN_ENVS) or any(
+        if not isinstance(base, OF_PLAIN_ENVS) or any(
             hasattr(w, name) for _, w in layers_of(self.env)
         ):
             return super()._set(name, value)
@@ -94,14 +108,25 @@ class VectorEnvs(BatchedEnvs):
             )
         return array
 
+    def _last_info(self, infos: dict[str, Any], index: int) -> dict[str, Any]:
+        info = _info_of(infos, index, self.count)
+        return info | (info.get("final_info") or {})
+
     def _final_rows(self, infos: dict[str, Any], envs: list[int]) -> np.ndarray:
         if "final_obs" not in infos:
             raise RunError(_wrong_mode("ended an episode without `final_obs` in its info"))
-        final = infos["final_obs"]
-        if not (isinstance(final, np.ndarray) and final.dtype == object):
-            return self._rows(final)[envs]
+        final, last_infos = infos["final_obs"], infos.get("final_info", {})
+        if not (isinstance(final, list) or getattr(final, "dtype", None) == np.object_):
+            return self._rows(final, infos | (last_infos if isinstance(last_infos, dict) else {}))[
+                envs
+            ]
+        seen = [final[index] for index in envs]
+        if self.layout.is_masked:
+            masks = (self.masks.find(final[n], self._last_info(infos, n)) for n in envs)
+            anything = np.ones(sum(self.actions.counts), bool)
+            seen = [(o, anything if m is None else m) for o, m in zip(seen, masks, strict=True)]
         try:
-            return self.layout.stack([final[index] for index in envs])
+            return self.layout.stack(seen)
         except UnfitObservationError as error:
             raise RunError(f"env {envs[error.index]} ended an episode with {error}") from None
 
@@ -110,11 +135,31 @@ def _wrong_mode(sign: str) -> str:
     return f'the vector env {sign}. Its metadata["autoreset_mode"] must say how it resets'
 
 
-def _info_of(infos: dict[str, Any], index: int) -> dict[str, Any]:
-    """`_NAME` says which envs have given NAME."""
+def _mode_named(said: Any) -> AutoresetMode:
+    for mode in AutoresetMode:
+        if said in (mode, mode.name, mode.value):
+            return mode
+    raise InputError(f"The vector env's autoreset_mode is {said!r}, which is no AutoresetMode.")
+
+
+def _checked(result: Any, count: int) -> tuple[Any, ...]:
+    """With its infos as a dict, also where they come as a list with a dict for each env."""
+    if isinstance(result, tuple) and isinstance(infos := result[-1], list):
+        names = {name for info in infos for name in info}
+        result = *result[:-1], {name: [info.get(name) for info in infos] for name in names}
+    *values, infos = unpacked(result, count)
+    return *values, infos or {}
+
+
+def _info_of(infos: dict[str, Any], index: int, count: int) -> dict[str, Any]:
+    """`_NAME` says which envs have given NAME. What is not one for each env is left out."""
     return {
-        name: _info_of(values, index) if isinstance(values, dict) else values[index]
+        name: _info_of(values, index, count) if isinstance(values, dict) else values[index]
         for name, values in infos.items()
-        if (isinstance(values, dict) or getattr(values, "ndim", isinstance(values, list)))
+        if (isinstance(values, dict) or _length(values) == count)
         and (f"_{name}" not in infos or infos[f"_{name}"][index])
     }
+
+
+def _length(values: Any) -> int | None:
+    return len(values) if getattr(values, "ndim", isinstance(values, list)) else None

@@ -48,6 +48,9 @@ class WorkerEnvs(EnvGroup):
         ended = [episode for some in episodes for episode in some]
         return Step(after, rewards, terminated, truncated, np.concatenate(rows), ended)
 
+    def judge(self, name: str, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray | None:
+        return self._exchange([("judge", (name, achieved, desired))])[0]
+
     def set_attribute(self, name: str, value: Any) -> None:
         self._exchange([("set_attribute", (name, value))] * len(self.workers))
 
@@ -78,12 +81,13 @@ class WorkerEnvs(EnvGroup):
                 kill_with_descendants(worker)
 
     def _exchange(self, requests: Sequence[Any]) -> list[Any]:
-        for worker, request in zip(self.workers, requests, strict=True):
+        """With as many of the workers as there are requests."""
+        for worker, request in zip(self.workers, requests, strict=False):
             with suppress(BrokenPipeError):  # a dead worker is reported below
                 pickle.dump(request, worker.stdin)
                 worker.stdin.flush()
         results = []
-        for number, worker in enumerate(self.workers):
+        for number, worker in enumerate(self.workers[: len(requests)]):
             try:
                 failure, value = pickle.load(worker.stdout)
             except (EOFError, pickle.UnpicklingError):

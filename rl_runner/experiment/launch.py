@@ -175,7 +175,7 @@ def _announce(
         f"({', '.join(facts)}) in {run.folder.path}"
     )
     if checkpoint is None:
-        encoder = describe_encoder(plan.env.observations, plan.settings.encoder)
+        encoder = describe_encoder(plan.env.observations.plain, plan.settings.encoder)
         start = f", from the weights in {plan.parent.path}" if plan.parent else ""
         run.note(
             f"Encoder: {encoder}. {count_parameters(run.algorithm):,} parameters learn{start}."

@@ -14,7 +14,7 @@ from rl_runner.system.machine import memory_limit
 _COPIES_OF_A_WEIGHT = 5  # itself, its target, its gradient and Adam's two moments
 _COPIES_OF_AN_ACTIVATION = 3
 _BYTES_OF_A_WORKER = 50_000_000  # Python, NumPy and Gymnasium, before any env
-_BYTES_OF_A_RETURN = 16
+_BYTES_OF_A_RETURN = _BYTES_OF_AN_EPISODES_ENDS = 16
 _BYTES_OF_A_PRIORITY = 9  # with its share of the sums above it
 
 
@@ -26,12 +26,15 @@ def estimate_memory(config: TrainConfig, settings: AlgorithmSettings, env: Probe
     needs = {"worker processes (env_workers)": config.env_workers * _BYTES_OF_A_WORKER}
     if isinstance(settings, OnPolicySettings):
         steps = settings.num_steps * config.num_envs
-        needs["the rollout (algo.num_steps, num_envs)"] = 2 * steps * (row + rest)
+        needs["the rollout (algo.num_steps, num_envs)"] = (
+            2 * steps * (row + rest + 4 * settings.carry_size)
+        )
     elif isinstance(settings, OffPolicySettings):
         steps = min(settings.buffer_capacity, config.total_timesteps)
         stored = row // env.frame_stack if observations.images else 2 * row
         stored += _BYTES_OF_A_PRIORITY if settings.prioritization() else 0
         stored += _BYTES_OF_A_RETURN if settings.n_step > 1 else 0
+        stored += _BYTES_OF_AN_EPISODES_ENDS if settings.her else 0
         needs["the replay buffer (algo.buffer_capacity)"] = steps * (stored + rest)
     units = _network_size(settings, env).units
     activations = settings.rows_in_a_gradient_step(config.num_envs) * (row + units)
@@ -45,8 +48,8 @@ def memory_of_networks(settings: AlgorithmSettings, env: Probe) -> dict[str, int
 
 
 def _network_size(settings: AlgorithmSettings, env: Probe) -> NetworkSize:
-    outputs = sum(env.actions.counts) or env.actions.size
-    return settings.network_size(encoded_size(env.observations, settings.encoder), outputs)
+    inputs = encoded_size(env.observations.plain, settings.encoder)
+    return settings.network_size(inputs, env.actions.outputs)
 
 
 def require_memory(needs: dict[str, int]) -> None:

@@ -16,7 +16,16 @@ from rl_runner.experiment.probing import Probe, shapes_of
 from rl_runner.storage.checkpoints import find_checkpoint, read_checkpoint
 from rl_runner.storage.folder import RunFolder, user_path
 
-_SHAPING = ("hidden_sizes", "critic_hidden_sizes", "n_critics", "layer_norm", "encoder", "dueling")
+_SHAPING = (
+    "hidden_sizes",
+    "critic_hidden_sizes",
+    "n_critics",
+    "layer_norm",
+    "encoder",
+    "dueling",
+    "recurrent",
+    "recurrent_size",
+)
 
 
 @dataclass(frozen=True)

@@ -3,19 +3,26 @@
 import math
 from collections.abc import Sequence
 from functools import partial
+from typing import Any, cast
 
 from torch import Tensor, nn
 
 from rl_runner.core.randomness import Stream
-from rl_runner.core.tensors import Observations
+from rl_runner.core.tensors import Observations, from_leaves
 from rl_runner.models.distributions import Distribution
 from rl_runner.models.encoders import Encoder
+from rl_runner.models.masking import split_mask
 from rl_runner.models.mlp import MLP
 from rl_runner.models.policy import ActingNetwork
+from rl_runner.models.recurrent import Cell, Recurrence
 
 
 class ActorCritic(ActingNetwork):
-    """Two separate MLPs. Behind an encoder, the two share all but their last layer."""
+    """Two separate MLPs. Behind an encoder, the two share all but their last layer.
+
+    With memory, each has a recurrent layer before its MLP, and an observation ends in two more
+    leaves: the carry with which it was met, and its serial number.
+    """
 
     def __init__(
         self,
@@ -25,6 +32,9 @@ class ActorCritic(ActingNetwork):
         hidden_sizes: Sequence[int],
         activation: str,
         layer_norm: bool = False,
+        is_masked: bool = False,
+        cell: Cell | None = None,
+        cell_size: int = 0,
     ) -> None:
         """`size` is that of the encoder's output, or without one of the observation."""
         super().__init__()
@@ -35,6 +45,10 @@ class ActorCritic(ActingNetwork):
         if self.encoder is not None and hidden_sizes:
             self.trunk = make([size, *hidden_sizes], activate_last=True)
             size, hidden_sizes = hidden_sizes[-1], ()
+        self.is_masked, self.memory = is_masked, None
+        if cell is not None:
+            self.memory = Recurrence(cell, size, cell_size)
+            size, self.remembered = cell_size, self.memory.state_size
         self.actor = make([size, *hidden_sizes, distribution.size])
         self.critic = make([size, *hidden_sizes, 1])
 
@@ -48,20 +62,49 @@ class ActorCritic(ActingNetwork):
         self.actor.initialize_orthogonally(last_gain=0.01)
         self.critic.initialize_orthogonally(last_gain=1.0)
 
-    def forward(self, observations: Observations) -> tuple[Tensor, Tensor]:
+    def forward(self, observations: Observations, steps: int = 1) -> tuple[Tensor, Tensor]:
         """The distribution's inputs, [batch, size], and the values, [batch]."""
-        features = self._shared(observations)
-        return self.actor(features), self.critic(features).squeeze(-1)
+        return self.unroll(observations, steps)[:2]
+
+    def unroll(
+        self, observations: Observations, steps: int = 1
+    ) -> tuple[Tensor, Tensor, Tensor | None]:
+        """As `forward`, and the next carry. The rows are `steps` steps of some sequences."""
+        (for_actor, for_critic), mask, carry = self._features(observations, steps)
+        return self._outputs(for_actor, mask), self.critic(for_critic).squeeze(-1), carry
 
     def act(self, observations: Observations, noise: Tensor | None = None) -> Tensor:
-        return self.distribution.choose(self.actor(self._shared(observations)), noise)
+        return self.distribution.choose(self._outputs(*self._shared(observations)), noise)
+
+    def act_and_remember(
+        self, observations: Observations, state: Tensor, noise: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        features, mask = self._shared(observations)
+        recalled, state = cast(Recurrence, self.memory)(features, state)
+        return self.distribution.choose(self._outputs(recalled[0], mask), noise), state
 
     def value(self, observations: Observations) -> Tensor:
-        return self.critic(self._shared(observations)).squeeze(-1)
+        return self.critic(self._features(observations, 1)[0][1]).squeeze(-1)
 
     def draw_noise(self, stream: Stream, batch_size: int) -> Tensor:
         return self.distribution.draw_noise(stream, batch_size)
 
-    def _shared(self, observations: Observations) -> Tensor:
+    def _features(
+        self, observations: Observations, steps: int
+    ) -> tuple[Any, Tensor | None, Tensor | None]:
+        """The actor's and the critic's, the mask, and the next carry."""
+        if self.memory is None:
+            features, mask = self._shared(observations)
+            return (features, features), mask, None
+        features, mask = self._shared(from_leaves(observations[:-2]))
+        recalled, carry = self.memory(features, *observations[-2:], steps)
+        return recalled.unbind(0), mask, carry
+
+    def _shared(self, observations: Observations) -> tuple[Tensor, Tensor | None]:
+        observations, mask = split_mask(observations, self.is_masked)
         features = observations if self.encoder is None else self.encoder(observations)
-        return features if self.trunk is None else self.trunk(features)
+        return features if self.trunk is None else self.trunk(features), mask
+
+    def _outputs(self, features: Tensor, mask: Tensor | None) -> Tensor:
+        outputs = self.actor(features)
+        return outputs if mask is None else self.distribution.restrict(outputs, mask)

@@ -1,12 +1,15 @@
 """Action distributions as functions of a network's outputs and of noise that is passed in."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from rl_runner.core.randomness import Stream
 from rl_runner.models.actors import HALF_LOG_TWO_PI
+from rl_runner.models.masking import masked_logits
+from rl_runner.models.policy import split_parts
 from rl_runner.spaces import ActionLayout
 
 
@@ -26,6 +29,10 @@ class Distribution(nn.Module):
         """The actions' log-probabilities and the distributions' entropies, each [batch]."""
         raise NotImplementedError
 
+    def restrict(self, outputs: Tensor, mask: Tensor) -> Tensor:
+        """The outputs under which what the mask forbids has no probability."""
+        return outputs
+
 
 class Categorical(Distribution):
     def __init__(self, size: int) -> None:
@@ -42,6 +49,9 @@ class Categorical(Distribution):
         log_probs = outputs.log_softmax(dim=-1)
         entropy = -(log_probs.exp() * log_probs).sum(dim=-1)
         return log_probs.gather(1, actions.unsqueeze(1)).squeeze(1), entropy
+
+    def restrict(self, outputs: Tensor, mask: Tensor) -> Tensor:
+        return masked_logits(outputs, mask)
 
 
 class MultiCategorical(Categorical):
@@ -82,7 +92,43 @@ class Gaussian(Distribution):
         return log_probs, (log_normalizer + 0.5 * self.size).expand_as(log_probs)
 
 
+class Mixed(Distribution):
+    """Independent parts of any kind, side by side. Indices are held as floats."""
+
+    def __init__(self, layouts: list[ActionLayout], log_std_init: float) -> None:
+        super().__init__()
+        self.parts: Any = nn.ModuleList(distribution_for(each, log_std_init) for each in layouts)
+        self.layouts, self.sizes = layouts, [layout.outputs for layout in layouts]
+        self.size = sum(self.sizes)
+
+    def draw_noise(self, stream: Stream, batch_size: int) -> Tensor:
+        return torch.cat([part.draw_noise(stream, batch_size) for part in self.parts], dim=1)
+
+    def choose(self, outputs: Tensor, noise: Tensor | None) -> Tensor:
+        noises: Any = [None] * len(self.sizes) if noise is None else noise.split(self.sizes, dim=1)
+        each = zip(self.parts, self.layouts, outputs.split(self.sizes, dim=1), noises, strict=True)
+        chosen = [part.choose(*own).reshape(-1, layout.size).float() for part, layout, *own in each]
+        return torch.cat(chosen, dim=1)
+
+    def score(self, outputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+        each = zip(
+            self.parts,
+            outputs.split(self.sizes, dim=1),
+            split_parts(actions, self.layouts),
+            strict=True,
+        )
+        log_probs, entropies = zip(*(part.score(*own) for part, *own in each), strict=True)
+        return torch.stack(log_probs).sum(dim=0), torch.stack(entropies).sum(dim=0)
+
+    def restrict(self, outputs: Tensor, mask: Tensor) -> Tensor:
+        masks = mask.split([sum(layout.counts) for layout in self.layouts], dim=1)
+        each = zip(self.parts, outputs.split(self.sizes, dim=1), masks, strict=True)
+        return torch.cat([part.restrict(*own) for part, *own in each], dim=1)
+
+
 def distribution_for(actions: ActionLayout, log_std_init: float) -> Distribution:
+    if actions.kind == "mixed":
+        return Mixed(actions.parts, log_std_init)
     if actions.kind == "discrete":
         return Categorical(actions.counts[0])
     if actions.kind == "multi_discrete":

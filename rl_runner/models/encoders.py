@@ -113,9 +113,12 @@ def make_encoder(layout: ObservationLayout, choice: str = "auto") -> tuple[nn.Mo
 
 def make_preprocessor(layout: ObservationLayout, choice: str, normalize: bool) -> Preprocessor:
     """It gives what the encoder `choice` takes."""
-    if choice not in SHIPPED_ENCODERS:
-        return ShapeKeepingPreprocessor(layout, normalize)
-    return Preprocessor(layout, normalize, convolved_leaves(layout, choice))
+    if choice in SHIPPED_ENCODERS:
+        preprocessor = Preprocessor(layout.plain, normalize, convolved_leaves(layout.plain, choice))
+    else:
+        preprocessor = ShapeKeepingPreprocessor(layout.plain, normalize)
+    preprocessor.is_masked = layout.is_masked
+    return preprocessor
 
 
 def describe_encoder(layout: ObservationLayout, choice: str) -> str:

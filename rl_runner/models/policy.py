@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from rl_runner.core.randomness import Stream
-from rl_runner.core.tensors import Observations, to_array, to_tensors
+from rl_runner.core.tensors import Observations, cast_tensor, to_array, to_tensors
 from rl_runner.models.modules import evaluating
 from rl_runner.models.preprocessing import Preprocessor
 from rl_runner.spaces import ActionLayout
@@ -24,6 +24,15 @@ class ActingNetwork(nn.Module):
     def draw_noise(self, stream: Stream, batch_size: int) -> Tensor | None:
         """None if the network has no distribution to sample from."""
         return None
+
+    remembered = 0
+    """How many numbers it remembers from one step to the next."""
+
+    def act_and_remember(
+        self, observations: Observations, state: Tensor, noise: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        """In place of `act`, for a network with a state. An episode starts from zeros."""
+        raise NotImplementedError
 
 
 class ActionDecoder(nn.Module):
@@ -66,6 +75,28 @@ class ActionDecoder(nn.Module):
         return actions.to(self.dtype).reshape(-1, *self.shape)
 
 
+class MixedDecoder(nn.Module):
+    """The parts in the env's units, side by side in a dtype that holds any of them."""
+
+    is_identity = False
+
+    def __init__(self, layouts: list[ActionLayout]) -> None:
+        super().__init__()
+        self.layouts, self.parts = layouts, nn.ModuleList(map(ActionDecoder, layouts))
+
+    def forward(self, actions: Tensor) -> Tensor:
+        each = zip(self.parts, split_parts(actions, self.layouts), self.layouts, strict=True)
+        return torch.cat(
+            [part(own).reshape(-1, layout.size).double() for part, own, layout in each], dim=1
+        )
+
+
+def split_parts(actions: Tensor, layouts: list[ActionLayout]) -> list[Tensor]:
+    """Mixed actions as each part's own."""
+    each = zip(actions.split([layout.size for layout in layouts], dim=1), layouts, strict=True)
+    return [cast_tensor(own.reshape(-1, *layout.shape), layout.dtype) for own, layout in each]
+
+
 class Policy(nn.Module):
     """All that evaluation and `predict` use."""
 
@@ -75,45 +106,62 @@ class Policy(nn.Module):
         super().__init__()
         self.preprocessor = preprocessor
         self.network = network
-        self.decoder = ActionDecoder(actions)
+        self.decoder = MixedDecoder(actions.parts) if actions.parts else ActionDecoder(actions)
         self.action_layout = actions
 
     def forward(self, observations: Observations) -> Tensor:
         """The greedy action."""
-        return self.act(observations)
+        return self.act(observations)[0]
 
     def act(
         self,
         observations: Observations,
+        state: Tensor | None = None,
         noise: Tensor | None = None,
         explores: Tensor | None = None,
         random_actions: Tensor | None = None,
-    ) -> Tensor:
-        """The env's actions, with what `draws` gave."""
-        given = () if explores is None else (noise,)
-        actions = self.network.act(self.preprocessor(observations), *given)
+    ) -> tuple[Tensor, Tensor | None]:
+        """The env's actions, with what `draws` gave, and the next state."""
+        observations = self.preprocessor(observations)
+        if state is None:
+            actions = self.network.act(observations, *(() if explores is None else (noise,)))
+        else:
+            actions, state = self.network.act_and_remember(observations, state, noise)
         if explores is not None and random_actions is not None:
             actions = torch.where(explores, random_actions, actions)
-        return self.decoder(actions)
+        return self.decoder(actions), state
+
+    def first_state(self, count: int) -> np.ndarray | None:
+        size = getattr(self.network, "remembered", 0)  # a user's network may be any module
+        return np.zeros((count, size), np.float32) if size else None
 
     def draws(
-        self, count: int, stream: Stream, deterministic: bool, epsilon: float
+        self,
+        count: int,
+        stream: Stream,
+        deterministic: bool,
+        epsilon: float = 0.0,
+        masks: np.ndarray | None = None,
     ) -> tuple[np.ndarray | None, ...]:
         if deterministic and epsilon == 0:
             return ()
         noise = None if deterministic else self.network.draw_noise(stream, count)
         layout, explores = self.action_layout, stream.generator.random(count) < epsilon
+        allowed = None if masks is None else masks[explores]
         random_actions = np.zeros((count, *layout.shape), layout.dtype)
-        random_actions[explores] = layout.random(stream.generator, int(explores.sum()))
+        random_actions[explores] = layout.random(stream.generator, int(explores.sum()), allowed)
         explores = explores.reshape(count, *[1] * len(layout.shape))
         return None if noise is None else to_array(noise), explores, random_actions
 
-    def choose(self, rows: np.ndarray, stream: Stream, deterministic: bool = True) -> np.ndarray:
-        """The env's actions for rows of observations. Call it inside `frozen`."""
-        arrays = (rows, *self.draws(len(rows), stream, deterministic, 0.0))
-        return to_array(
-            self.act(*(a if a is None else to_tensors(a, stream.device) for a in arrays))
+    def choose(
+        self, rows: np.ndarray, state: np.ndarray | None, stream: Stream, deterministic: bool = True
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """`act` for arrays. Call it inside `frozen`."""
+        arrays = (rows, state, *self.draws(len(rows), stream, deterministic))
+        actions, after = self.act(
+            *(a if a is None else to_tensors(a, stream.device) for a in arrays)
         )
+        return to_array(actions), None if after is None else to_array(after)
 
     @contextmanager
     def frozen(self) -> Iterator[None]:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rl_runner.core.tensors import Observations, leaves_of
+from rl_runner.core.tensors import Observations, from_leaves, leaves_of
 from rl_runner.spaces import Leaf, ObservationLayout
 from rl_runner.spaces.actions import discrete_ranges
 
@@ -76,6 +76,9 @@ class Flatten(nn.Module):
 class Preprocessor(nn.Module):
     """Images pass through as they are, so that rollouts keep them as bytes."""
 
+    is_masked = False
+    """A mask is the last leaf, before and after."""
+
     def __init__(
         self, layout: ObservationLayout, normalize: bool, images: Sequence[Leaf] | None = None
     ) -> None:
@@ -97,6 +100,11 @@ class Preprocessor(nn.Module):
         if self.is_identity:
             return observations
         leaves = leaves_of(observations)
+        if not self.is_masked:
+            return from_leaves(self._prepared(leaves, learn))
+        return *self._prepared(leaves[:-1], learn), leaves[-1]
+
+    def _prepared(self, leaves: Sequence[Tensor], learn: bool) -> list[Tensor]:
         parts = [
             vectorize(leaves[index])
             for index, vectorize in zip(self.vector_positions, self.vectorizers, strict=True)
@@ -106,8 +114,7 @@ class Preprocessor(nn.Module):
             if learn:
                 self.moments.update(vector)
             vector = self.moments.standardize(vector)
-        images = [leaves[index] for index in self.image_positions]
-        return (*images, vector) if images else vector
+        return [*(leaves[index] for index in self.image_positions), vector]
 
 
 class ShapeKeepingPreprocessor(Preprocessor):
@@ -124,12 +131,12 @@ class ShapeKeepingPreprocessor(Preprocessor):
         )
         self.is_identity = not self.leaf_moments
 
-    def forward(self, observations: Observations, learn: bool = False) -> Observations:
-        leaves = list(leaves_of(observations))
+    def _prepared(self, leaves: Sequence[Tensor], learn: bool) -> list[Tensor]:
+        leaves = list(leaves)
         for index, moments in cast(Any, self.leaf_moments).items():
             leaf = leaves[int(index)]
             rows = leaf.reshape(-1, len(moments.mean))
             if learn:
                 moments.update(rows)
             leaves[int(index)] = moments.standardize(rows).reshape(leaf.shape)
-        return tuple(leaves) if len(leaves) > 1 else leaves[0]
+        return leaves

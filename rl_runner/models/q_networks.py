@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from rl_runner.core.randomness import Stream
 from rl_runner.core.tensors import Observations
+from rl_runner.models.masking import best_allowed, split_mask
 from rl_runner.models.mlp import MLP
 from rl_runner.models.noisy import NoisyMLP
 from rl_runner.models.policy import ActingNetwork
@@ -20,6 +21,7 @@ class MLPQNetwork(ActingNetwork):
     """
 
     outputs_per_action = 1
+    is_masked = False
 
     def __init__(
         self,
@@ -45,10 +47,11 @@ class MLPQNetwork(ActingNetwork):
         return self._outputs(observations, noise)
 
     def act(self, observations: Observations, noise: Tensor | None = None) -> Tensor:
-        """The index of the best action, [batch]."""
-        return self(observations, noise).argmax(dim=-1)
+        """The index of the best action that is allowed, [batch]."""
+        return best_allowed(self(observations, noise), split_mask(observations, self.is_masked)[1])
 
     def _outputs(self, observations: Observations, noise: Tensor | None) -> Tensor:
+        observations, _ = split_mask(observations, self.is_masked)
         features = observations if self.encoder is None else self.encoder(observations)
         if self.trunk is not None:
             features = self._run(self.trunk, features, noise)

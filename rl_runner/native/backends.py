@@ -1,6 +1,8 @@
 """What an algorithm's `@kernel` methods are handed to, in place of being run eagerly."""
 
 from collections.abc import Callable
+from pathlib import Path
+from traceback import walk_tb
 from typing import Any
 
 import torch
@@ -15,6 +17,7 @@ from rl_runner.native.nesting import UntraceableError, builder_like, collect_ten
 from rl_runner.native.places import Generator
 from rl_runner.native.program import Program
 from rl_runner.native.python_reads import Reading
+from rl_runner.native.readers import is_library
 from rl_runner.native.tracing import trace
 from rl_runner.native.verification import verified
 from rl_runner.system.generators import global_generators
@@ -164,8 +167,8 @@ class NativeBackend:
             guard = Guard(reading, storages, self.compiler.load(guard_source()))
             self._load(generate(graph), kernel := Kernel(graph, guard, result))
             return kernel
-        except UntraceableError:
-            raise
+        except UntraceableError as error:
+            raise type(error)(f"{error}{_users_line(error)}") from None
         except InputError as error:  # the compiler's
             raise UntraceableError(str(error)) from None
         except Exception as error:  # if the fault is the kernel's own, eager will meet it too
@@ -210,6 +213,12 @@ class RehearsalBackend(NativeBackend):
     ) -> Any:
         """Every call comes here, since no later check is set."""
         return mapped(lambda tensor: tensor, kernel.traced)
+
+
+def _users_line(error: BaseException) -> str:
+    frames = reversed(list(walk_tb(error.__traceback__)))
+    own = ((f, line) for f, line in frames if not is_library(f.f_globals.get("__name__")))
+    return next((f" ({Path(f.f_code.co_filename).name}, line {line})" for f, line in own), "")
 
 
 def _eagerly(method: Method, owner: Any, arguments: tuple[Any, ...]) -> Any:

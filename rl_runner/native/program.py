@@ -48,7 +48,9 @@ class Program:
             draw()
         for step in self._steps:
             if step():
-                raise IndexError("An index in a compiled kernel is out of range.")
+                raise IndexError(
+                    "An index in a compiled kernel is out of range. compile=false shows the line."
+                )
 
     def _step(self, step: Entry | TorchStatement, library: ctypes.PyDLL) -> Callable[[], Any]:
         if isinstance(step, TorchStatement):

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tag, Tensor
+from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from rl_runner.core.randomness import DRAW_TRACER, Sample, Stream
@@ -60,7 +61,17 @@ class _StayInTorch(TorchFunctionMode):
             raise UntraceableError("it assigns to a tensor's `.data`, where `copy_` is needed")
         if any(map(_lists_tensors, _read_as_numbers(func, args, kwargs))):
             raise UntraceableError("it reads tensors as a list of numbers, where `stack` is needed")
+        if func is functional.one_hot:
+            return _one_hot(*args, **kwargs)
         return func(*args, **kwargs)
+
+
+def _one_hot(input: Tensor, num_classes: int = -1) -> Tensor:
+    """torch's own reads the largest index in Python, to check it."""
+    if num_classes < 0:
+        raise UntraceableError("it calls one_hot without num_classes")
+    indices = input.unsqueeze(-1)
+    return input.new_zeros(*input.shape, num_classes).scatter(-1, indices, torch.ones_like(indices))
 
 
 def _read_as_numbers(func: Any, args: Any, kwargs: dict[str, Any]) -> Iterable[Any]:

@@ -2,15 +2,18 @@
 
 from rl_runner.spaces.actions import ActionKind, ActionLayout
 from rl_runner.spaces.leaves import Leaf, UnfitObservationError
+from rl_runner.spaces.masked import MASK_KEY, layout_for
 from rl_runner.spaces.observations import ObservationLayout
 from rl_runner.spaces.serialization import space_from_data, space_to_data
 
 __all__ = [
+    "MASK_KEY",
     "ActionKind",
     "ActionLayout",
     "Leaf",
     "ObservationLayout",
     "UnfitObservationError",
+    "layout_for",
     "space_from_data",
     "space_to_data",
 ]

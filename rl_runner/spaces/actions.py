@@ -1,21 +1,29 @@
 """An action space in the algorithms' units: indices from 0, or flat vectors in [-1, 1]."""
 
-from typing import Literal
+import math
+from collections.abc import Callable, Iterable, Iterator
+from itertools import accumulate
+from typing import Any, Literal
 
 import numpy as np
 from gymnasium import spaces
 
 from rl_runner.errors import InputError
 
-ActionKind = Literal["discrete", "multi_discrete", "bounded", "unbounded"]
+ActionKind = Literal["discrete", "multi_discrete", "bounded", "unbounded", "mixed"]
 
 
 class ActionLayout:
-    """`low` and `high` are the env's bounds, flat; `counts` the choices of each discrete part."""
+    """`low` and `high` are the env's bounds, flat; `counts` the choices of each discrete part.
 
-    def __init__(self, space: spaces.Space) -> None:
-        self.space = space
+    A Dict or Tuple is `mixed`: its `parts` lie side by side in one vector of floats. That holds in
+    the env's units too, until `structured` takes the vector apart.
+    """
+
+    def __init__(self, space: spaces.Space, name: str = "action") -> None:
+        self.space, self.name = space, name
         self.kind: ActionKind
+        self.parts: list[ActionLayout] = []
         if isinstance(space, spaces.Box):
             self.low, self.high = space.low.ravel(), space.high.ravel()
             widest = np.maximum(abs(self.low.astype(float)), abs(self.high.astype(float)))
@@ -27,25 +35,85 @@ class ActionLayout:
             self.high = self.low + counts - 1
             self.kind = "discrete" if isinstance(space, spaces.Discrete) else "multi_discrete"
             self.counts = tuple(counts.tolist())
+        elif isinstance(space, spaces.Dict | spaces.Tuple):
+            self.kind, self.parts = "mixed", list(_parts_of(space, name))
+            self.low = np.concatenate([[], *(part.low for part in self.parts)])
+            self.high = np.concatenate([[], *(part.high for part in self.parts)])
+            self.counts = tuple(count for part in self.parts for count in part.counts)
         else:
             raise InputError(
                 f"No algorithm fits the action space {space}. Wrap the env so that its actions "
-                "are a Box, Discrete, MultiDiscrete or MultiBinary."
+                "are a Box, Discrete, MultiDiscrete or MultiBinary, or a Dict or Tuple of them."
             )
         self.size = len(self.low)
         if self.size == 0:
             raise InputError(f"The action space {space} is empty.")
         self.shape = () if self.kind == "discrete" else (self.size,)
-        self.dtype = np.dtype(np.int64 if self.counts else np.float32)
+        self.dtype = np.dtype(np.int64 if self.counts and not self.parts else np.float32)
+        self.env_shape = self.shape if self.parts else space.shape or ()
+        self.env_dtype = np.dtype(np.float64 if self.parts else space.dtype)
 
-    def random(self, generator: np.random.Generator, count: int) -> np.ndarray:
-        """Uniformly random actions."""
+    @property
+    def outputs(self) -> int:
+        """How many numbers a policy's network gives."""
+        return sum(part.outputs for part in self.parts) or sum(self.counts) or self.size
+
+    def random(
+        self, generator: np.random.Generator, count: int, masks: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Uniformly random actions, among those that `masks` allow."""
         actions: np.ndarray
-        if self.counts:
+        if self.parts:
+            ends = np.cumsum([sum(part.counts) for part in self.parts])
+            shares: Any = (
+                [None] * len(ends) if masks is None else np.split(masks, ends[:-1], axis=1)
+            )
+            drawn = zip(self.parts, shares, strict=True)
+            actions = np.column_stack([part.random(generator, count, own) for part, own in drawn])
+        elif self.counts and masks is not None:
+            scores = np.where(masks, generator.random(masks.shape), -1)
+            each = np.split(scores, np.cumsum(self.counts[:-1], dtype=int), axis=1)
+            actions = np.column_stack([part.argmax(axis=1) for part in each])
+        elif self.counts:
             actions = generator.integers(self.counts, size=(count, self.size))
         else:
             actions = generator.uniform(-1, 1, (count, self.size))
         return actions.astype(self.dtype).reshape(count, *self.shape)
+
+    def harmless(self, count: int, masks: np.ndarray | None = None) -> np.ndarray:
+        """The env's actions for a trial step: as near to 0 as it allows, or else by `masks`."""
+        actions = np.tile(np.clip(0, self.low, self.high), (count, 1))
+        if masks is not None:
+            allowed = self.random(np.random.default_rng(0), count, masks).reshape(count, -1)
+            is_discrete = [bool(p.counts) for p in self.parts or [self] for _ in range(p.size)]
+            actions[:, is_discrete] = allowed[:, is_discrete] + self.low[is_discrete]
+        return actions.astype(self.env_dtype).reshape(count, *self.env_shape)
+
+    def split(self, actions: Any, cast: Callable[[Any, Any], Any] = np.ndarray.astype) -> list[Any]:
+        """A batch of the env's actions for each part. `cast` gives an array or a tensor a dtype."""
+        starts = accumulate((part.size for part in self.parts), initial=0)
+        return [
+            cast(actions[:, start : start + part.size].reshape(-1, *part.env_shape), part.env_dtype)
+            for part, start in zip(self.parts, starts, strict=False)
+        ] or [actions]
+
+    def structured(self, parts: Iterable[Any]) -> Any:
+        """What `split` gave, or a row of each, in the space's dicts and tuples."""
+        return joined(self.space, iter(parts))
+
+
+def joined(space: spaces.Space, parts: Iterator[Any]) -> Any:
+    if isinstance(space, spaces.Dict):
+        return {key: joined(part, parts) for key, part in space.spaces.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(joined(part, parts) for part in space.spaces)
+    return next(parts) if math.prod(space.shape or ()) else None
+
+
+def _parts_of(space: spaces.Dict | spaces.Tuple, name: str) -> Iterator[ActionLayout]:
+    for key, part in space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space):
+        layout = ActionLayout(part, f"{name}.{key}")
+        yield from layout.parts or [layout]
 
 
 def _smallest_non_bound(dtype: np.dtype) -> float:

@@ -28,7 +28,11 @@ class UnfitObservationError(RunError):
         )
         super().__init__(
             f"{' '.join(shown.split())} as its {name}, which does not fit {space}. {why}. "
-            "Mend the env's observation, or its observation_space"
+            + (
+                "Mend the env's mask"
+                if name == "action_mask"
+                else "Mend the env's observation, or its observation_space"
+            )
         )
         self.index = index
 
@@ -39,10 +43,11 @@ class Leaf:
 
     path: tuple[str | int, ...]
     space: Any
+    label: str = ""
 
     @property
     def name(self) -> str:
-        return ".".join(["observation", *map(str, self.path)])
+        return self.label or ".".join(["observation", *map(str, self.path)])
 
     @cached_property
     def dtype(self) -> np.dtype:

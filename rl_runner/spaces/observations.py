@@ -10,15 +10,18 @@ import numpy as np
 from gymnasium import spaces
 
 from rl_runner.errors import InputError
+from rl_runner.spaces.actions import joined
 from rl_runner.spaces.leaves import Leaf, UnfitObservationError
 
 
 class ObservationLayout:
     """With several leaves a row is a NumPy record, so buffers index any space in one way."""
 
-    def __init__(self, space: spaces.Space) -> None:
+    is_masked = False
+
+    def __init__(self, space: spaces.Space, leaves: Sequence[Leaf] = ()) -> None:
         self.space = space
-        self.leaves = list(_find_leaves(space, ()))
+        self.leaves = list(leaves or _find_leaves(space, ()))
         if not self.leaves:
             raise InputError(f"The observation space {space} is empty.")
         self.images = [leaf for leaf in self.leaves if leaf.image_axes]
@@ -31,6 +34,11 @@ class ObservationLayout:
             self.dtype = np.dtype([("", leaf.dtype, leaf.space.shape) for leaf in self.leaves])
         fields = zip(self.dtype.names or [""], self.leaves, strict=True)
         self._float_leaves = [(field, leaf) for field, leaf in fields if leaf.dtype == np.float32]
+
+    @property
+    def plain(self) -> "ObservationLayout":
+        """Of what networks take in."""
+        return self
 
     def empty(self, *count: int) -> np.ndarray:
         return np.zeros((*count, *self.shape), self.dtype)
@@ -48,7 +56,7 @@ class ObservationLayout:
 
     def join(self, parts: Sequence[Any]) -> Any:
         """The opposite of `split`: a value for each leaf, in the space's dicts and tuples."""
-        return _joined(self.space, iter(parts))
+        return joined(self.space, iter(parts))
 
     def stack(self, observations: Sequence[Any]) -> np.ndarray:
         """The observations of several envs as a new array of rows, or an UnfitObservationError."""
@@ -103,6 +111,18 @@ class ObservationLayout:
                 return row, f"{values[(row, *place)]} in {leaf.name}{place or ''}"
         return None
 
+    def find_dead_end(self, rows: np.ndarray) -> int | None:
+        """The first row in which no action can be taken."""
+        return None
+
+    def masks_in(self, rows: np.ndarray) -> np.ndarray | None:
+        return None
+
+    def field_of(self, name: str) -> str | None:
+        """The records' field for the leaf of this name."""
+        fields = zip(self.dtype.names or (), self.leaves, strict=False)
+        return next((field for field, leaf in fields if leaf.name == name), None)
+
     def to_batch(self, observation: Any) -> tuple[np.ndarray, bool]:
         """One observation, or a batch with a first axis on each leaf; and whether it was one."""
         try:
@@ -122,14 +142,6 @@ class ObservationLayout:
                 raise InputError(f"{leaf.name} holds a value that is not in {leaf.space}.")
             (batch[f"f{index}"] if self.dtype.names else batch)[...] = part
         return batch, single
-
-
-def _joined(space: spaces.Space, parts: Iterator[Any]) -> Any:
-    if isinstance(space, spaces.Dict):
-        return {key: _joined(part, parts) for key, part in space.spaces.items()}
-    if isinstance(space, spaces.Tuple):
-        return tuple(_joined(part, parts) for part in space.spaces)
-    return next(parts) if math.prod(space.shape or ()) else None
 
 
 def _find_leaves(space: spaces.Space, path: tuple[str | int, ...]) -> Iterator[Leaf]:

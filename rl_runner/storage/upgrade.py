@@ -41,6 +41,12 @@ ADDED_KEYS: list[AddedKey] = [
     AddedKey("best_by", "eval_return_mean", beside="seed"),
     AddedKey("success_key", "is_success", beside="seed"),
     AddedKey("vectorized", False, beside="seed"),
+    AddedKey("algo.action_mask", False, beside="algo.gae_lambda"),
+    AddedKey("algo.action_mask", False, beside="algo.target_update_interval"),
+    AddedKey("algo.recurrent", None, beside="algo.gae_lambda"),
+    AddedKey("algo.recurrent_size", 64, beside="algo.gae_lambda"),
+    AddedKey("algo.her", None, beside="algo.n_step"),
+    AddedKey("algo.her_goals", 4, beside="algo.n_step"),
 ]
 
 RETIRED_PARTS = {"epsilon"}
@@ -101,7 +107,7 @@ def _checkpoint_from_format_1(checkpoint: Stored) -> None:
     algorithm["_plain"] = {name: algorithm.pop(name) for name in clocks}
     algorithm["acting_noise"] = algorithm.pop("exploration_noise")
     checkpoint |= {"callbacks": {}, "fingerprint": {}, "native": {"changes": 0, "obstacle": None}}
-    checkpoint["trainer"]["routines"] = {}
+    checkpoint["trainer"] |= {"routines": {}, "carry": {}}
     if "sampler" in (buffer := checkpoint["trainer"]["buffer"]):
         buffer["sampler"]["skipped"] = []
     else:

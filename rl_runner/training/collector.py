@@ -9,6 +9,7 @@ import torch
 from rl_runner.core.randomness import stream_seed
 from rl_runner.core.tensors import array_state, load_array_state
 from rl_runner.data.transitions import Transitions
+from rl_runner.envs.contract import require_a_choice
 from rl_runner.envs.episodes import Episode
 from rl_runner.envs.stepping import EnvGroup
 from rl_runner.errors import RunError
@@ -38,6 +39,7 @@ class Collector:
         self.observations = self.observations.copy()
         self.observations[envs] = self.envs.reset(seeds)[envs]
         self._require_finite(self.observations)
+        require_a_choice(self.layout, self.observations)
 
     def step(self, begun: Any) -> Transitions:
         """Takes what `envs.begin_step` gave. Arrays that were given out are never written again."""
@@ -52,6 +54,7 @@ class Collector:
         if any_ended := self.observations is not after:
             self.finished_episodes += episodes
             self._require_finite(self.observations)
+        require_a_choice(self.layout, self.observations)
         return Transitions(before, rewards, after, terminated, truncated, any_ended, skipped)
 
     def set_env_attr(self, name: str, value: Any) -> None:

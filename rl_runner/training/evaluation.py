@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Generator, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -15,10 +14,12 @@ from rl_runner.core.devices import torch_threads
 from rl_runner.core.randomness import Stream, seeded_globals, stream_seed
 from rl_runner.envs.batched import BatchedEnvs
 from rl_runner.envs.batching import info_reader, opened_batch
+from rl_runner.envs.contract import require_a_choice
 from rl_runner.envs.episodes import Episode, as_reward, info_numbers
 from rl_runner.envs.factory import Recipe, time_limit_of
 from rl_runner.envs.stepping import EnvGroup
 from rl_runner.errors import RunError
+from rl_runner.models.policy import Policy
 from rl_runner.native.backends import NativeBackend
 from rl_runner.native.routines import Routine
 from rl_runner.spaces import UnfitObservationError
@@ -26,11 +27,49 @@ from rl_runner.training.scores import summarize
 
 DEFAULT_MAX_STEPS = 27_000
 
-Act = Callable[[np.ndarray], Any]
-
 
 class AbandonedError(Exception):
     """The caller no longer wanted the result."""
+
+
+class _Actor:
+    """Chooses for rows of observations, and remembers each row's episode."""
+
+    def __init__(
+        self,
+        routine: Routine,
+        policy: Policy,
+        algorithm: Algorithm,
+        config: TrainConfig,
+        keep_going: Callable[[], bool],
+    ) -> None:
+        self.routine, self.policy, self.keep_going = routine, policy, keep_going
+        self.layout, self.choice = (
+            algorithm.observation_layout,
+            (config.eval_deterministic, config.eval_epsilon),
+        )
+        self.stream = Stream(config.seed, "evaluation actions", algorithm.device)
+
+    def start(self, count: int) -> None:
+        self.state = self.policy.first_state(count)
+
+    def __call__(self, rows: np.ndarray) -> Any:
+        if not self.keep_going():
+            raise AbandonedError
+        if fault := self.layout.find_non_finite(rows):
+            raise RunError(f"the evaluation env gave {fault[1]}")
+        require_a_choice(self.layout, rows, "the evaluation env")
+        draws = self.policy.draws(len(rows), self.stream, *self.choice, self.layout.masks_in(rows))
+        begun, self.state = self.routine(rows, self.state, *draws)
+        return begun
+
+    def forget(self, rows: Any) -> None:
+        if self.state is not None:
+            self.state[rows] = 0
+
+    def keep(self, rows: list[int]) -> None:
+        if self.state is not None:
+            self.state = self.state[rows]
 
 
 class Evaluator:
@@ -61,6 +100,7 @@ class Evaluator:
         with self._acting(keep_going) as act, ExitStack() as stack:
             if self.recipe.is_batched:
                 envs = stack.enter_context(opened_batch(self.recipe, info_reader(self.config)))
+                envs.keeper = None  # as with plain envs, evaluation counts what the wrappers give
                 self.begin_step = envs.begin_step
                 return summarize(_play_together(envs, act, self.config))
             make = opened or self.recipe.opened
@@ -70,75 +110,70 @@ class Evaluator:
     def rehearse(self, envs: EnvGroup) -> None:
         self.begin_step = envs.begin_step
         with self._acting(lambda: True) as act:
-            act(self.algorithm.observation_layout.lowest(self.recipe.count))
+            rows = self.algorithm.observation_layout.lowest(self.recipe.count)
+            if (masks := self.algorithm.observation_layout.masks_in(rows)) is not None:
+                masks[:] = True
+            act.start(len(rows))
+            act(rows)
 
     @contextmanager
-    def _acting(self, keep_going: Callable[[], bool]) -> Iterator[Act]:
-        config, layout = self.config, self.algorithm.observation_layout
-        stream = Stream(config.seed, "evaluation actions", self.device)
+    def _acting(self, keep_going: Callable[[], bool]) -> Iterator[_Actor]:
+        config = self.config
         self.policy, self._act.changes = self.algorithm.policy, 0
-        draws = partial(
-            self.policy.draws,
-            stream=stream,
-            deterministic=config.eval_deterministic,
-            epsilon=config.eval_epsilon,
-        )
-
-        def act(rows: np.ndarray) -> Any:
-            if not keep_going():
-                raise AbandonedError
-            if fault := layout.find_non_finite(rows):
-                raise RunError(f"the evaluation env gave {fault[1]}")
-            return self._act(rows, *draws(len(rows)))
-
+        actor = _Actor(self._act, self.policy, self.algorithm, config, keep_going)
         with (
             seeded_globals(config.seed, "evaluation globals"),
             torch_threads(config.threads),
             self.policy.frozen(),
         ):
-            yield act
+            yield actor
 
-    def _play_apart(self, envs: list[gym.Env], act: Act) -> list[Episode]:
+    def _play_apart(self, envs: list[gym.Env], act: _Actor) -> list[Episode]:
         config, episodes = self.config, dict[int, Episode]()
         players = [
             _play(env, range(index, config.eval_episodes, len(envs)), config, episodes)
             for index, env in enumerate(envs)
         ]
-        observations = [next(player) for player in players]
+        observations: Any = [next(player)[0] for player in players]
+        act.start(len(envs))
         while players:
             try:
                 rows = self.algorithm.observation_layout.stack(observations)
             except UnfitObservationError as error:
                 raise RunError(f"the evaluation env gave {error}") from None
-            observations = [p.send(action) for p, action in zip(players, act(rows), strict=False)]
-            players = [p for p, seen in zip(players, observations, strict=True) if seen is not None]
-            observations = [seen for seen in observations if seen is not None]
+            sent = [player.send(action) for player, action in zip(players, act(rows), strict=False)]
+            observations, ages = zip(*sent, strict=True)
+            if 0 in ages:
+                act.forget([index for index, age in enumerate(ages) if not age])
+                act.keep(left := [n for n, seen in enumerate(observations) if seen is not None])
+                players, observations = [players[n] for n in left], [observations[n] for n in left]
         return [episodes[number] for number in sorted(episodes)]
 
 
 def _act(evaluator: Evaluator, *arguments: Any) -> Any:
-    return evaluator.begin_step(evaluator.policy.act(*arguments))
+    actions, state = evaluator.policy.act(*arguments)
+    return evaluator.begin_step(actions), state
 
 
 def _play(
     env: gym.Env, numbers: range, config: TrainConfig, episodes: dict[int, Episode]
 ) -> Generator[Any, Any, None]:
-    """Yields observations and is sent actions. None says that all its episodes are played."""
+    """Yields each observation with its step, and is sent actions. None says that it is done."""
     max_steps = config.eval_max_steps or time_limit_of(env) or DEFAULT_MAX_STEPS
     for number in numbers:
         observation, info = env.reset(seed=stream_seed(config.seed, "evaluation", number))
         total, length, ended = 0.0, 0, False
         while not ended and length < max_steps:
-            observation, reward, terminated, truncated, info = env.step((yield observation))
+            observation, reward, terminated, truncated, info = env.step((yield observation, length))
             total, length, ended = total + as_reward(reward), length + 1, terminated or truncated
             if not math.isfinite(total):
                 raise RunError(f"the evaluation env gave a reward of {reward}")
         outcome = {"return": total, "length": length, "cut": not ended}
         episodes[number] = outcome | info_numbers(info, config.log_info, config.success_key)
-    yield None
+    yield None, 0
 
 
-def _play_together(envs: BatchedEnvs, act: Act, config: TrainConfig) -> list[Episode]:
+def _play_together(envs: BatchedEnvs, act: _Actor, config: TrainConfig) -> list[Episode]:
     """In rounds, of which each env's first episode counts."""
     max_steps = config.eval_max_steps or envs.time_limit or DEFAULT_MAX_STEPS
     episodes: dict[int, Episode] = {}
@@ -146,9 +181,11 @@ def _play_together(envs: BatchedEnvs, act: Act, config: TrainConfig) -> list[Epi
         numbers = range(first, first + envs.count)
         rows = envs.reset([stream_seed(config.seed, "evaluation", number) for number in numbers])
         waiting = set(range(min(envs.count, config.eval_episodes - first)))
+        act.start(envs.count)
         for _ in range(max_steps):
             step = envs.step(act(rows))
             rows, ended = step.observations, step.terminated | step.truncated
+            act.forget(ended)
             ended = ended if step.skipped is None else ended & ~step.skipped
             for index, episode in zip(ended.nonzero()[0].tolist(), step.episodes, strict=True):
                 if index in waiting:

@@ -9,17 +9,25 @@ import numpy as np
 import torch
 
 from rl_runner.algorithms.base import Algorithm, UpdateResult, crossings
-from rl_runner.algorithms.off_policy import OffPolicyAlgorithm, OneStepAlgorithm
+from rl_runner.algorithms.off_policy import OffPolicyAlgorithm
 from rl_runner.algorithms.on_policy import OnPolicyAlgorithm
 from rl_runner.config.train_config import TrainConfig
-from rl_runner.core.batches import ReplayBatch, RolloutBatch
+from rl_runner.core.batches import RolloutBatch
 from rl_runner.core.randomness import Stream
-from rl_runner.core.tensors import Observations, batch_size_of, to_array, to_tensors
+from rl_runner.core.tensors import to_array, to_tensors
+from rl_runner.data.carry import Carry
+from rl_runner.data.hindsight import HindsightBuffer
 from rl_runner.data.replay import ReplayBuffer
 from rl_runner.data.rollout import RolloutBuffer
 from rl_runner.envs.stepping import EnvGroup
 from rl_runner.native.routines import Routine
 from rl_runner.training.collector import Collector
+from rl_runner.training.steps import (
+    beside,
+    off_policy_routines,
+    on_policy_routines,
+    update_from_replay,
+)
 
 # Enough to reach what happens only now and then. A kernel that is missed compiles when it is met.
 _REHEARSED_TURNS = 40
@@ -33,6 +41,7 @@ class Trainer:
     """
 
     buffer: Any
+    routines_for: Callable[..., dict[str, Routine]]
     total_steps: int
     """The step that the run ends at: `total_timesteps`, rounded up to what this loop can do."""
 
@@ -41,11 +50,7 @@ class Trainer:
     ) -> None:
         self.algorithm, self.collector, self.config = algorithm, collector, config
         self.routines = self.routines_for(algorithm, collector.envs)
-
-    @staticmethod
-    def routines_for(algorithm: Any, envs: EnvGroup) -> dict[str, Routine]:
-        """What it does with the envs' observations, each as one function of arrays."""
-        raise NotImplementedError
+        self.carry = Carry(config.num_envs, algorithm.settings.carry_size)
 
     @classmethod
     def rehearse(cls, algorithm: Any, config: TrainConfig, envs: EnvGroup) -> Iterator[None]:
@@ -66,18 +71,22 @@ class Trainer:
     def restart_episodes(self, envs: np.ndarray) -> None:
         """Leave the masked envs' episodes as a time limit would, and start fresh ones."""
         self._truncate(envs)
+        self.carry.forget(envs)
         self.collector.start_episodes(envs)
 
     def _truncate(self, envs: np.ndarray) -> None:
         raise NotImplementedError
 
     def state_dict(self) -> dict[str, Any]:
-        parts = {n: getattr(self, n).state_dict() for n in ("algorithm", "buffer", "collector")}
+        parts = {
+            n: getattr(self, n).state_dict() for n in ("algorithm", "buffer", "carry", "collector")
+        }
         return parts | {"routines": {n: each.state_dict() for n, each in self.routines.items()}}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """All but the algorithm's, which `load_algorithm` loads before anything is written."""
         self.buffer.load_state_dict(state["buffer"])
+        self.carry.load_state_dict(state["carry"])
         self.collector.load_state_dict(state["collector"])
         for name, saved in state["routines"].items():
             self.routines[name].load_state_dict(saved)
@@ -88,6 +97,7 @@ class Trainer:
 
 class OnPolicyTrainer(Trainer):
     algorithm: OnPolicyAlgorithm
+    routines_for = staticmethod(on_policy_routines)
 
     def __init__(
         self, algorithm: Algorithm, collector: Collector, config: TrainConfig, frame_stack: int
@@ -105,25 +115,23 @@ class OnPolicyTrainer(Trainer):
             algorithm.device,
         )
 
-    @staticmethod
-    def routines_for(algorithm: OnPolicyAlgorithm, envs: EnvGroup) -> dict[str, Routine]:
-        return {
-            "decide": _acting(algorithm, _decide, envs),
-            "value": Routine("Valuing", algorithm, _value, ("prepare", "value")),
-        }
-
     @classmethod
     def rehearse(
         cls, algorithm: OnPolicyAlgorithm, config: TrainConfig, envs: EnvGroup
     ) -> Iterator[None]:
         routines = cls.routines_for(algorithm, envs)
         size = algorithm.settings.num_steps * config.num_envs
-        observations = algorithm.preprocessor(_blank_observations(algorithm, size))
+        carry, blank = (
+            Carry(n, algorithm.settings.carry_size).leaves for n in (config.num_envs, size)
+        )
+        observations = algorithm.preprocessor(to_tensors(algorithm.observation_layout.lowest(size)))
+        observations = beside(observations, tuple(map(to_tensors, blank)))
+        actions = algorithm.action_layout.random(algorithm.acting_noise.generator, size)
         numbers = torch.zeros(3, size)
-        batch = RolloutBatch(observations, _any_actions(algorithm, size), *numbers)
+        batch = RolloutBatch(observations, to_tensors(actions), *numbers)
         for turn in range(min(_REHEARSED_TURNS, math.ceil(config.total_timesteps / size))):
             for routine in routines.values():
-                routine(algorithm.observation_layout.lowest(config.num_envs))
+                routine(algorithm.observation_layout.lowest(config.num_envs), *carry)
             algorithm.advance((turn + 1) * size, turn * size / config.total_timesteps)
             algorithm.update(batch)
             yield
@@ -131,11 +139,15 @@ class OnPolicyTrainer(Trainer):
                 return
 
     def collect(self) -> bool:
-        observations, decision, begun = self.routines["decide"](self.collector.observations)
+        carry, decide = self.carry, self.routines["decide"]
+        observations, decision, begun = decide(self.collector.observations, *carry.leaves)
         step = self.collector.step(begun)
-        self.buffer.add(observations, decision, step)
-        if step.any_ended and np.count_nonzero(step.truncated):
-            self.buffer.truncate(step.truncated, self._value(step.next_observations))
+        self.buffer.add(observations, decision[:3], step)
+        carry.advance(decision.carry)
+        if step.any_ended:
+            if np.count_nonzero(step.truncated):  # from what it remembers before the reset
+                self.buffer.truncate(step.truncated, self._value(step.next_observations))
+            carry.forget(step.terminated | step.truncated)
         return self.buffer.is_full
 
     def updates(self) -> Iterator[UpdateResult]:
@@ -152,11 +164,12 @@ class OnPolicyTrainer(Trainer):
         self.buffer.truncate(envs, self._value(self.collector.observations))
 
     def _value(self, rows: np.ndarray) -> np.ndarray:
-        return self.routines["value"](rows)
+        return self.routines["value"](rows, *self.carry.leaves)
 
 
 class OffPolicyTrainer(Trainer):
     algorithm: OffPolicyAlgorithm
+    routines_for = staticmethod(off_policy_routines)
 
     def __init__(
         self, algorithm: Algorithm, collector: Collector, config: TrainConfig, frame_stack: int
@@ -165,7 +178,12 @@ class OffPolicyTrainer(Trainer):
         self.settings = algorithm.settings
         self.random_steps = self.settings.learning_starts if config.init_from is None else 0
         self.total_steps = self._round_total_up_to(config.num_envs)
-        self.buffer = ReplayBuffer(
+        make: Callable[..., ReplayBuffer] = ReplayBuffer
+        if self.settings.her:
+            make = partial(
+                HindsightBuffer, self.settings.her, self.settings.her_goals, collector.envs.judge
+            )
+        self.buffer = make(
             algorithm.observation_layout,
             algorithm.action_layout,
             min(self.settings.buffer_capacity, self.total_steps),
@@ -176,25 +194,6 @@ class OffPolicyTrainer(Trainer):
             self.settings.n_step,
             self.settings.prioritization(),
         )
-
-    @staticmethod
-    def routines_for(algorithm: OffPolicyAlgorithm, envs: EnvGroup) -> dict[str, Routine]:
-        ways = {"warm up": _act_randomly, "explore": _explore}
-        routines = {name: _acting(algorithm, way, envs) for name, way in ways.items()}
-        glue = (
-            "prepare",
-            "gradient_step",
-            "draw_loss_noise",
-            "update_network",
-            "update_networks",
-            "update_critic",
-            "update_actor_and_targets",
-        )
-        for name, moves_actor in (("learn", False), ("learn with the actor", True)):
-            routines[name] = Routine(
-                "Learning", algorithm, partial(_gradient_step, moves_actor), glue
-            )
-        return routines
 
     @classmethod
     def rehearse(
@@ -215,7 +214,7 @@ class OffPolicyTrainer(Trainer):
             routines["explore"](rows)
             step = last_step * turn // _REHEARSED_TURNS
             algorithm.advance(step, step / config.total_timesteps)
-            _update(
+            update_from_replay(
                 algorithm, routines, (observations, actions, zeros, observations, zeros, weights)
             )
             yield
@@ -237,7 +236,7 @@ class OffPolicyTrainer(Trainer):
         since = max(now - self.collector.num_envs, settings.learning_starts)
         for _ in range(crossings(settings.train_frequency, since, now) * settings.gradient_steps):
             arrays = self.buffer.sample(settings.batch_size, algorithm.furthest_progress)
-            result = _update(algorithm, self.routines, arrays)
+            result = update_from_replay(algorithm, self.routines, arrays)
             if (priorities := result.priorities) is not None:
                 self.buffer.sampler.reprioritize(to_array(torch.as_tensor(priorities)))
             yield result
@@ -245,63 +244,3 @@ class OffPolicyTrainer(Trainer):
     def _truncate(self, envs: np.ndarray) -> None:
         self.buffer.truncate(envs)
         self.algorithm.end_episodes(envs)
-
-
-def _acting(algorithm: Algorithm, way: Callable[..., Any], envs: EnvGroup) -> Routine:
-    name = "Acting in the tensor env" if envs.tensor_env else "Acting"
-    return Routine(
-        name,
-        algorithm,
-        partial(way, envs.begin_step),
-        ("observe", "explore", "to_env"),
-        envs.tensor_env,
-    )
-
-
-def _decide(begin_step: Any, algorithm: OnPolicyAlgorithm, observations: Observations) -> Any:
-    observations = algorithm.observe(observations)
-    decision = algorithm.explore(observations)
-    return observations, decision, begin_step(algorithm.to_env(decision.actions))
-
-
-def _value(algorithm: OnPolicyAlgorithm, observations: Observations) -> Any:
-    return algorithm.value(algorithm.prepare(observations))
-
-
-def _explore(begin_step: Any, algorithm: OffPolicyAlgorithm, observations: Observations) -> Any:
-    actions = algorithm.explore(algorithm.observe(observations))
-    return actions, begin_step(algorithm.to_env(actions))
-
-
-def _act_randomly(begin_step: Any, algorithm: Algorithm, observations: Observations) -> Any:
-    actions = _any_actions(algorithm, batch_size_of(algorithm.observe(observations)))
-    return actions, begin_step(algorithm.to_env(actions))
-
-
-def _update(algorithm: Any, routines: dict[str, Routine], arrays: tuple[Any, ...]) -> UpdateResult:
-    """Natively the result holds arrays, since making tensors is much of a small update's time."""
-    if algorithm.backend and getattr(algorithm.update, "__func__", None) is OneStepAlgorithm.update:
-        learn = routines["learn with the actor" if algorithm.is_actor_due() else "learn"]
-        metrics, priorities = learn(*arrays)
-        algorithm.gradient_steps += 1
-        return UpdateResult(metrics, 1, priorities)
-    tensors = (array if array is None else to_tensors(array, algorithm.device) for array in arrays)
-    return algorithm.update(_prepared(algorithm, *tensors))
-
-
-def _gradient_step(moves_actor: bool, algorithm: OneStepAlgorithm, *fields: Any) -> Any:
-    return algorithm.gradient_step(_prepared(algorithm, *fields), moves_actor)
-
-
-def _prepared(
-    algorithm: Algorithm, before: Any, actions: Any, rewards: Any, after: Any, *rest: Any
-) -> ReplayBatch:
-    return ReplayBatch(algorithm.prepare(before), actions, rewards, algorithm.prepare(after), *rest)
-
-
-def _blank_observations(algorithm: Algorithm, count: int) -> Observations:
-    return to_tensors(algorithm.observation_layout.lowest(count))
-
-
-def _any_actions(algorithm: Algorithm, count: int) -> torch.Tensor:
-    return algorithm.acting_noise.draw(partial(algorithm.action_layout.random, count=count))

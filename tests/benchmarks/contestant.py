@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+from functools import partial
 from importlib import import_module
 
 import gymnasium as gym
@@ -48,6 +49,11 @@ def resolved_settings(workload):
     return get_algorithm_spec(workload.algo).settings.from_mapping(workload.settings).to_mapping()
 
 
+class OfferingMasks(gym.Wrapper):
+    def action_masks(self):
+        return self.unwrapped.action_mask(self.unwrapped.s)
+
+
 def run_baseline(workload, library, settings):
     from stable_baselines3.common.callbacks import BaseCallback
     from stable_baselines3.common.env_util import make_atari_env, make_vec_env
@@ -67,10 +73,16 @@ def run_baseline(workload, library, settings):
         env = VecFrameStack(make_atari_env(workload.env_id, workload.num_envs, seed=0), 4)
         policy, arguments["policy_kwargs"] = "CnnPolicy", {}  # its encoder has the 512 units
     else:
-        env, policy = make_vec_env(workload.env_id, workload.num_envs, seed=0), "MlpPolicy"
-    model = getattr(import_module(library), workload.algo.upper())(
-        policy, env, seed=0, device="cpu", **arguments
-    )
+        wrapper = OfferingMasks if settings.get("action_mask") else None
+        make = partial(gym.make, workload.env_id)
+        env = make_vec_env(make, workload.num_envs, seed=0, wrapper_class=wrapper)
+        policy = "MultiInputPolicy" if settings.get("her") else "MlpPolicy"
+    name = workload.algo.upper()
+    if settings.get("action_mask"):
+        library, name = "sb3_contrib", "MaskablePPO"
+    if settings.get("recurrent"):
+        library, name, policy = "sb3_contrib", "RecurrentPPO", "MlpLstmPolicy"
+    model = getattr(import_module(library), name)(policy, env, seed=0, device="cpu", **arguments)
     model.learn(workload.total_timesteps, callback=Paced())
 
 

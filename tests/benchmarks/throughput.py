@@ -63,7 +63,13 @@ def has_module(python, name):
 def measure(name, arguments, folder):
     workload = WORKLOADS[name]
     sides = [peer for peer in workload.peers if has_module(arguments.peers, peer)]
-    if workload.algo != "a2c" and not workload.is_atari and has_module(sys.executable, "sbx"):
+    is_plain = not {"action_mask", "recurrent", "her"} & set(workload.settings)
+    if (
+        workload.algo != "a2c"
+        and is_plain
+        and not workload.is_atari
+        and has_module(sys.executable, "sbx")
+    ):
         sides.append("sbx")
     sides += ["other"] * bool(arguments.other) + ["eager"] + ["native"] * (not workload.is_atari)
     sides = [BASELINE, *(side for side in sides if side not in arguments.without)]

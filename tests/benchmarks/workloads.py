@@ -76,6 +76,8 @@ ATARI_DQN = {
     "exploration_fraction": 1e-6,
 }
 
+HINDSIGHT = continuous("sac", 64, 128).settings | {"her": "future", "learning_starts": 400}
+
 WORKLOADS = {
     "td3-64": continuous("td3", 64, 128),
     "sac-64": replace(continuous("sac", 64, 128), peers=("rejax", "rltools")),
@@ -88,6 +90,11 @@ WORKLOADS = {
     "a2c": Workload("a2c", "CartPole-v1", {}, num_envs=8),
     "dqn": Workload("dqn", "CartPole-v1", ZOO_DQN),
     "sac-halfcheetah": continuous("sac", 256, 256, "HalfCheetah-v5"),
+    "ppo-masked": Workload("ppo", "Taxi-v4", ZOO_PPO | {"action_mask": True}, 8),
+    "ppo-lstm": Workload(
+        "ppo", "CartPole-v1", ZOO_PPO | {"recurrent": "lstm", "hidden_sizes": [64]}, 8
+    ),
+    "sac-her": Workload("sac", "gymnasium_robotics:PointMaze_UMaze-v3", HINDSIGHT),
     "ppo-pong": Workload("ppo", "PongNoFrameskip-v4", ATARI_PPO, 8, ATARI),
     "dqn-pong": Workload("dqn", "PongNoFrameskip-v4", ATARI_DQN, 1, ATARI),
 }
@@ -96,6 +103,7 @@ WORKLOADS = {
 def baseline_arguments(algo, settings):
     """Our resolved settings as keyword arguments of Stable-Baselines3's class."""
     import numpy as np
+    from stable_baselines3 import HerReplayBuffer
     from stable_baselines3.common.noise import NormalActionNoise
 
     def scheduled(name):
@@ -126,6 +134,10 @@ def baseline_arguments(algo, settings):
     arguments["policy_kwargs"] = {"net_arch": settings["hidden_sizes"]}
     if algo == "ppo":
         arguments["clip_range"] = scheduled("clip_coef")
+    if settings.get("recurrent"):
+        arguments["policy_kwargs"]["lstm_hidden_size"] = settings["recurrent_size"]
+    if settings.get("her"):
+        arguments["replay_buffer_class"] = HerReplayBuffer
     if algo == "td3":
         deviation = np.full(1, settings["exploration_noise"])
         arguments["action_noise"] = NormalActionNoise(np.zeros(1), deviation)

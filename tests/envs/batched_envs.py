@@ -78,6 +78,25 @@ class Ladders(VectorEnv):
         return self.shown, rewards * ~resetting, terminated, truncated, info
 
 
+class Odd(Ladders):
+    def __init__(self, num_envs, way):
+        super().__init__(num_envs, "Disabled" if way == "resets all" else "NextStep")
+        self.way = way
+
+    def reset(self, *, seed=None, options=None):
+        return super().reset(seed=seed)
+
+    def step(self, actions):
+        *values, info = super().step(actions)
+        actions -= 7
+        infos = {
+            "no info": None,
+            "shared info": info | {"goal": np.zeros(2)},
+            "listed infos": [{"is_success": each} for each in info["is_success"]],
+        }
+        return (*values, infos.get(self.way, info))[self.way == "four values" :]
+
+
 class SavedLadders(Ladders):
     def state_dict(self):
         return {"shown": self.shown, "ended": self.ended}

@@ -145,9 +145,30 @@ def test_scores_are_taken_below_a_vector_envs_wrappers():
     seen = watch(Agent(config("Ladders", {"wrappers": {"custom": [wrapper]}})))
     assert joined(seen.batches).rewards.max() == 0.125
     assert max(row.get("episode_return", 0) for row in seen.rows) >= 1.25
+    assert seen.result.metrics["eval_return_mean"] <= 0.125 * LIMIT  # as with plain envs
 
 
-@pytest.mark.parametrize("given", [lambda: Ladders(3), TensorLadder, lambda: TensorLadder])
+@pytest.mark.parametrize("way", ["no info", "shared info", "listed infos"])
+def test_odd_infos_and_an_env_that_writes_to_its_actions_do_no_harm(way):
+    seen = watch(Agent(config("Odd", {"way": way})))
+    assert set(joined(seen.batches).actions.tolist()) == {0, 1}
+    assert ("eval_success_rate" in seen.result.metrics) == (way != "no info")
+
+
+def test_a_vector_env_that_ignores_the_reset_mask_is_named():
+    with pytest.raises(RunError, match="reset_mask"):
+        train(config("Odd", {"way": "resets all"}))
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        lambda: Ladders(3),
+        TensorLadder,
+        lambda: TensorLadder,
+        lambda: lambda num_envs: Ladders(num_envs),
+    ],
+)
 def test_a_batched_env_can_be_passed_in_python(given):
     assert (
         train(replace(config("Ladder"), env_id="<env>"), env=given()).metrics["eval_episodes"] == 4
@@ -167,6 +188,9 @@ def test_an_autoreset_mode_that_is_wrongly_declared_is_named(mode, says):
         ("Ladder", {}, {"vectorized": True}, "no vector entry point"),
         ("TensorLadder", {"wrappers": {"custom": [{"class": "a:B"}]}}, {}, "cannot wrap"),
         ("TensorLadder", {"tpo": 2}, {}, "Did you mean env.top"),
+        ("Unfinished", {"size": 3}, {}, "env.size is not an argument"),
+        ("Ladders", {"max_episode_steps": 2}, {}, "keeps its own time limit"),
+        ("Odd", {"way": "four values"}, {}, "step returns 4 values"),
         ("Unfinished", {}, {}, "lacks the method start"),
         ("Faulty", {"fault": "rewards"}, {}, r"rewards as a tensor of the shape \[3\]"),
         ("Faulty", {"fault": "dtype"}, {}, r"height: float32 \[3\].*height: int64 \[3\]"),
@@ -180,7 +204,9 @@ def test_what_cannot_work_is_refused_by_name(name, env, fields, named):
 
 
 def test_a_tensor_env_that_cannot_be_traced_runs_eagerly_beside_native_updates():
-    with pytest.warns(UserWarning, match="tensor env is not compiled.*reads a tensor's value"):
+    with pytest.warns(
+        UserWarning, match="tensor env is not compiled.*reads a tensor's value.*batched_envs.py"
+    ):
         run = RunFiles(train(config("Faulty", {"fault": "branch"}, "a2c", compile=True)).run_dir)
     assert run.checkpoint()["native"]["obstacle"] is None
     eager = RunFiles(train(config("TensorLadder", (), "a2c", compile=False)).run_dir)

@@ -9,7 +9,8 @@ from rl_runner.registry import get_algorithm_spec
 from tests.tiny_envs import is_on_policy
 
 GAMES = {"atari", "breakout", "pong"}
-DISCRETE = {*GAMES, "acrobot", "cartpole", "lunar_lander", "mountain_car"}
+DISCRETE = {*GAMES, "acrobot", "cartpole", "lunar_lander", "mountain_car", "taxi"}
+DISCRETE |= {"bit_flipping", "cartpole_no_velocity", "cartpole_tensor"}
 BRIEFLY = "total_timesteps=8 eval_max_steps=2 threads=1 algo.hidden_sizes=[4]"
 # An emulator takes long to start, so by default each game meets one algorithm.
 QUICK_GAMES = {"ppo": "pong", "noisy_dqn": "atari", "sac": "breakout"}

@@ -273,6 +273,7 @@ LOWERED = {
         changed(t.x, lambda x: operator.setitem(x, t.index[0, :1], t.row)),
         aten._index_put_impl_(t.x.clone(), [t.index[0]], t.row, True),
     ),
+    "one_hot": lambda t: functional.one_hot(t.index, 6),
     "embedding": lambda t: tuple(
         gradients(lambda x, at=at: functional.embedding(t.index, x, padding_idx=at), t.x)
         for at in (None, 2)

@@ -1,0 +1,2 @@
+id: rl_runner.envs.small_tasks:BitFlipping
+bits: 15

@@ -1,0 +1,1 @@
+id: rl_runner.envs.small_tasks:cartpole_without_velocities

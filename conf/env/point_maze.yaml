@@ -1,0 +1,1 @@
+id: gymnasium_robotics:PointMaze_UMaze-v3

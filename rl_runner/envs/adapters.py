@@ -1,0 +1,88 @@
+"""The outermost wrappers: a mask goes beside its observation, and mixed actions come flat."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
+
+from rl_runner.envs.inner_state import layers_of
+from rl_runner.errors import RunError
+from rl_runner.spaces import MASK_KEY, ActionLayout
+
+OF_PLAIN_ENVS = (SyncVectorEnv, AsyncVectorEnv)
+
+
+class Masks:
+    """Reads the masks of an env, or of a batch of them, from wherever it offers them."""
+
+    def __init__(self, env: Any) -> None:
+        layers = [layer for _, layer in layers_of(env)]
+        self.method = next(
+            (each.action_masks for each in layers if hasattr(each, "action_masks")), None
+        )
+        base = layers[-1]
+        is_inside = isinstance(base, OF_PLAIN_ENVS) and all(
+            base.call("has_wrapper_attr", "action_masks")
+        )
+        if self.method is None and is_inside:
+            self.method = lambda: list(map(flat_mask, base.call("action_masks")))
+
+    def find(self, observation: Any, info: Any) -> Any:
+        """None if there is none."""
+        if self.method is not None:
+            return self.method()
+        holders = (each for each in (info, observation) if isinstance(each, Mapping))
+        return next((holder[MASK_KEY] for holder in holders if MASK_KEY in holder), None)
+
+    def read(self, observation: Any, info: Any) -> Any:
+        if (mask := self.find(observation, info)) is None:
+            raise RunError(
+                "algo.action_mask=true, but the env gave no mask. It needs the method "
+                'action_masks(), or "action_mask" in every info or in its observation'
+            )
+        return mask
+
+
+class MaskReader(gym.Wrapper):
+    """Its observations are pairs of the env's and a mask. The space stays the env's."""
+
+    def __init__(self, env: gym.Env) -> None:
+        super().__init__(env)
+        self.masks = Masks(env)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        observation, info = self.env.reset(seed=seed, options=options)
+        return (observation, flat_mask(self.masks.read(observation, info))), info
+
+    def step(self, action: Any) -> Any:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        if terminated:  # nothing is chosen here, and the env may have no mask to give
+            mask = np.ones(sum(ActionLayout(self.action_space).counts), bool)
+        else:
+            mask = flat_mask(self.masks.read(observation, info))
+        return (observation, mask), reward, terminated, truncated, info
+
+
+class FlatActions(gym.ActionWrapper):
+    """Takes a Dict or Tuple action as one vector. The space stays the env's."""
+
+    def __init__(self, env: gym.Env) -> None:
+        super().__init__(env)
+        self.layout = ActionLayout(env.action_space)
+
+    def action(self, action: np.ndarray) -> Any:
+        return self.layout.structured(part[0] for part in self.layout.split(action[None]))
+
+
+def adapted(env: gym.Env, is_masked: bool) -> gym.Env:
+    if isinstance(getattr(env, "action_space", None), gym.spaces.Dict | gym.spaces.Tuple):
+        env = FlatActions(env)
+    return MaskReader(env) if is_masked else env
+
+
+def flat_mask(mask: Any) -> Any:
+    """A mask for each part of a MultiDiscrete, as Gymnasium's `sample` takes them, is joined."""
+    is_in_parts = isinstance(mask, tuple | list) and mask and np.ndim(mask[0]) == 1
+    return np.concatenate(mask) if is_in_parts else mask

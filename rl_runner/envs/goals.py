@@ -1,0 +1,81 @@
+"""Asks a goal env what a step would have given under another goal."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
+
+from rl_runner.envs.inner_state import layers_of
+from rl_runner.errors import InputError, RunError
+
+GOAL_KEYS = ("achieved_goal", "desired_goal")
+
+
+def require_goals(space: Space, name: str) -> None:
+    goals = (
+        [space.spaces.get(key) for key in GOAL_KEYS] if isinstance(space, spaces.Dict) else [None]
+    )
+    shapes = {getattr(goal, "shape", None) for goal in goals}
+    if None in shapes or len(shapes) > 1:
+        raise InputError(
+            "algo.her needs a Dict observation whose achieved_goal and desired_goal are arrays of "
+            f"one shape, and {name} has {space}."
+        )
+
+
+class Judge:
+    """Calls a method with a whole batch, if that once gave what it gives a row at a time."""
+
+    def __init__(self, env: Any, convert: Callable[[np.ndarray], Any] | None = None) -> None:
+        """`convert` is for an env that takes only batches."""
+        self.methods = {
+            name: _method_of(env, name) for name in ("compute_reward", "compute_terminated")
+        }
+        self.convert = convert
+        self.takes_batches: dict[str, bool] = {}
+
+    def __call__(self, name: str, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray | None:
+        """None if the env has no such method."""
+        if (method := self.methods[name]) is None:
+            return None
+        infos = np.full(len(achieved), {})
+        try:
+            if self.convert is not None:
+                found = method(self.convert(achieved), self.convert(desired), {})
+            elif self.takes_batches.get(name):
+                found = method(achieved, desired, infos)
+            else:
+                found = list(map(method, achieved, desired, infos))
+                # Rows that all agree could not tell one result for all from one for each.
+                if name not in self.takes_batches and len(np.unique(found)) > 1:
+                    self.takes_batches[name] = False
+                    with suppress(Exception):
+                        together = np.asarray(method(achieved, desired, infos), np.float32)
+                        self.takes_batches[name] = np.array_equal(
+                            together, np.array(found, np.float32)
+                        )
+        except KeyError as error:
+            raise RunError(
+                f"algo.her: {name} reads info[{error}], and replay keeps no infos"
+            ) from None
+        results = np.asarray(found).astype(np.float32)
+        if results.size != len(achieved):
+            raise RunError(
+                f"algo.her: {name} gave {results.size} numbers for {len(achieved)} goals"
+            )
+        return results.reshape(-1)
+
+
+def _method_of(env: Any, name: str) -> Any:
+    *_, base = layers = [layer for _, layer in layers_of(env)]
+    if holders := [layer for layer in layers if hasattr(layer, name)]:
+        method = getattr(holders[0], name)
+        return None if getattr(method, "__isabstractmethod__", False) else method
+    if isinstance(base, SyncVectorEnv):
+        return _method_of(base.envs[0], name)
+    if isinstance(base, AsyncVectorEnv) and all(base.call("has_wrapper_attr", name)):
+        return lambda *arguments: base.call(name, *arguments)[0]
+    return None

@@ -1,0 +1,52 @@
+"""A trained policy's action for an observation as a user has it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from rl_runner.algorithms.base import Algorithm
+from rl_runner.core.randomness import Stream
+from rl_runner.envs.adapters import flat_mask
+from rl_runner.errors import InputError
+from rl_runner.spaces import MASK_KEY, ObservationLayout
+
+
+def act_on(
+    algorithm: Algorithm,
+    observation: Any,
+    state: Any,
+    mask: Any,
+    stream: Stream,
+    deterministic: bool,
+) -> tuple[Any, Any]:
+    """One observation gives one action and one state, and a batch gives batches."""
+    policy, actions = algorithm.policy, algorithm.action_layout
+    rows, single = _rows_of(algorithm.observation_layout, observation, mask)
+    first = policy.first_state(len(rows))
+    if state is not None:
+        expected = None if first is None else first.shape[single:]
+        if np.shape(state) != expected:
+            wanted = "None" if first is None else f"None, or of the shape {expected}"
+            raise InputError(f"state has the shape {np.shape(state)}, and must be {wanted}.")
+        first = np.array(state, np.float32).reshape(len(rows), -1)
+    with policy.frozen():
+        chosen, state = policy.choose(rows, first, stream, deterministic)
+    action = actions.structured(part[0] if single else part for part in actions.split(chosen))
+    return action, state[0] if single and state is not None else state
+
+
+def _rows_of(layout: ObservationLayout, observation: Any, mask: Any) -> tuple[np.ndarray, bool]:
+    if not layout.is_masked:
+        if mask is not None:
+            raise InputError("action_mask is for an agent that has algo.action_mask=true.")
+        return layout.to_batch(observation)
+    if mask is None and isinstance(observation, Mapping):
+        mask = observation.get(MASK_KEY)
+    if mask is None:
+        raise InputError("This agent has algo.action_mask=true, so pass action_mask=...")
+    is_single = layout.plain.to_batch(observation)[1]
+    rows, single = layout.to_batch((observation, flat_mask(mask) if is_single else mask))
+    if layout.find_dead_end(rows) is not None:
+        raise InputError("action_mask allows no action.")
+    return rows, single
