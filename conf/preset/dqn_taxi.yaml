@@ -1,5 +1,5 @@
 # @package _global_
-total_timesteps: 100_000
+total_timesteps: 160_000
 num_envs: 8
 algo:
   action_mask: true
