@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from rl_runner.analysis.results import load_results
     from rl_runner.api import (
         A2C,
         DDPG,
@@ -49,6 +50,7 @@ __all__ = [
     "TrainResult",
     "load",
     "load_config",
+    "load_results",
     "train",
     "train_a2c",
     "train_ddpg",
@@ -67,6 +69,7 @@ _OUTSIDE_API = {
     "TensorEnv": "envs.tensor_env",
     "TrainConfig": "config.train_config",
     "TrainResult": "training.callbacks",
+    "load_results": "analysis.results",
     "load_config": "cli.compose",
 }
 

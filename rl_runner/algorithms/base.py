@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from rl_runner.algorithms.optimizers import Adam
 from rl_runner.algorithms.saved_state import has_state, is_plain, loaded, refilled, state_of
+from rl_runner.config.search_space import Range, SearchSpace
 from rl_runner.config.settings import Settings, setting
 from rl_runner.core.randomness import Stream, seeded_globals
 from rl_runner.core.tensors import CPU, Observations
@@ -96,6 +97,15 @@ class AlgorithmSettings(Settings):
         for name in names:
             if not getattr(self, switch) and getattr(self, name) != getattr(type(self), name):
                 raise InputError(f"algo.{name} has no effect without algo.{switch}.")
+
+    def search_space(self) -> SearchSpace:
+        """What `mode=tune` searches unless it is told, by the settings' names."""
+        return {
+            "learning_rate": Range(1e-4, 5e-3, is_log=True),
+            "learning_rate_schedule": ["constant", "linear"],
+            "gamma": [0.9, 0.95, 0.98, 0.99, 0.995, 0.999],
+            "normalize_observations": [False, True],
+        }
 
     def defaults_from_a_parent(self) -> dict[str, Any]:
         """Those that differ for a run that starts from trained weights."""

@@ -9,6 +9,7 @@ from torch import Tensor
 from rl_runner.algorithms.base import Metrics, kernel
 from rl_runner.algorithms.off_policy import LossKind, td_loss
 from rl_runner.algorithms.q_learning import QLearning, QLearningSettings, q_learning_metrics
+from rl_runner.config.search_space import Range, SearchSpace
 from rl_runner.config.settings import setting
 from rl_runner.core.batches import ReplayBatch
 from rl_runner.core.tensors import Observations, batch_size_of
@@ -23,6 +24,10 @@ class DQNSettings(QLearningSettings):
     exploration_fraction: float = setting(
         0.1, "share of the run over which epsilon falls", at_least=0, at_most=1
     )
+
+    def search_space(self) -> SearchSpace:
+        exploring = {"exploration_fraction": Range(0.05, 0.5), "epsilon_end": Range(0.01, 0.15)}
+        return {**super().search_space(), **exploring, "loss": ["huber", "mse"]}
 
     def defaults_from_a_parent(self) -> dict[str, Any]:
         return {"epsilon_start": self.epsilon_end}

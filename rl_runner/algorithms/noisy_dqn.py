@@ -9,6 +9,7 @@ from torch import Tensor
 from rl_runner.algorithms.base import Metrics, NetworkSize, kernel
 from rl_runner.algorithms.dqn import dqn_loss
 from rl_runner.algorithms.q_learning import QLearning, QLearningSettings
+from rl_runner.config.search_space import Range, SearchSpace
 from rl_runner.config.settings import setting
 from rl_runner.core.batches import ReplayBatch
 from rl_runner.core.tensors import Observations, batch_size_of
@@ -23,6 +24,9 @@ class NoisyDQNSettings(QLearningSettings):
     )
 
     sigma_init: float = setting(0.5, "first weight noise, times 1/sqrt(inputs)", at_least=0)
+
+    def search_space(self) -> SearchSpace:
+        return super().search_space() | {"sigma_init": Range(0.1, 1.0)}
 
     def network_size(self, inputs: int, outputs: int) -> NetworkSize:
         plain = super().network_size(inputs, outputs)

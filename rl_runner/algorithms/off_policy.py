@@ -16,6 +16,7 @@ from rl_runner.algorithms.base import (
     UpdateResult,
     require_shape,
 )
+from rl_runner.config.search_space import Range, SearchSpace
 from rl_runner.config.settings import setting
 from rl_runner.core.batches import Prioritization, ReplayBatch
 from rl_runner.core.tensors import Observations, batch_size_of
@@ -56,6 +57,12 @@ class OffPolicySettings(AlgorithmSettings):
                 f"algo.her relabels single steps, and algo.n_step is {self.n_step}. Set it to 1."
             )
 
+    def search_space(self) -> SearchSpace:
+        return super().search_space() | {
+            "hidden_sizes": [[64, 64], [128, 128], [256, 256]],
+            "batch_size": [64, 128, 256],
+        }
+
     def prioritization(self) -> Prioritization | None:
         """None: replay is drawn uniformly."""
         return None
@@ -94,6 +101,9 @@ class ContinuousSettings(OffPolicySettings):
                 raise InputError(
                     f"algo.{name} shapes our critics, and algo.critic_arch replaces them."
                 )
+
+    def search_space(self) -> SearchSpace:
+        return super().search_space() | {"tau": Range(0.002, 0.05, is_log=True)}
 
     @property
     def critic_layers(self) -> tuple[int, ...]:

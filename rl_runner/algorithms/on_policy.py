@@ -18,6 +18,7 @@ from rl_runner.algorithms.base import (
     require_shape,
 )
 from rl_runner.algorithms.optimizers import Optimizer
+from rl_runner.config.search_space import Range, SearchSpace
 from rl_runner.config.settings import setting
 from rl_runner.core.batches import RolloutBatch
 from rl_runner.core.tensors import Observations, batch_size_of
@@ -58,6 +59,14 @@ class OnPolicySettings(AlgorithmSettings):
     def sequence_length(self) -> int:
         """The steps that a gradient flows back through."""
         return self.num_steps if self.recurrent else 1
+
+    def search_space(self) -> SearchSpace:
+        return super().search_space() | {
+            "num_steps": [8, 16, 32, 64],
+            "gae_lambda": [0.8, 0.9, 0.95, 1.0],
+            "ent_coef": Range(1e-5, 0.05, is_log=True),
+            "normalize_rewards": [False, True],
+        }
 
     def network_size(self, inputs: int, outputs: int) -> NetworkSize:
         size = self.recurrent_size

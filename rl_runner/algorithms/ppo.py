@@ -16,6 +16,7 @@ from rl_runner.algorithms.base import (
     require_shape,
 )
 from rl_runner.algorithms.on_policy import OnPolicyAlgorithm, OnPolicySettings, actor_critic_loss
+from rl_runner.config.search_space import SearchSpace
 from rl_runner.config.settings import setting
 from rl_runner.core.batches import RolloutBatch
 from rl_runner.core.tensors import to_tensors
@@ -29,6 +30,14 @@ class PPOSettings(OnPolicySettings):
     minibatch_size: int = setting(64, "transitions in a gradient step", at_least=1)
     clip_coef: float = setting(0.2, "how far the probability ratio may move from 1", above=0)
     clip_coef_schedule: Schedule = setting("constant", "constant, or linear to 0 over the run")
+
+    def search_space(self) -> SearchSpace:
+        return super().search_space() | {
+            "num_steps": [16, 32, 64, 128] if self.recurrent else [128, 512, 2048],
+            "minibatch_size": [64, 128, 256],
+            "update_epochs": [4, 10],
+            "clip_coef": [0.1, 0.2, 0.3],
+        }
 
     def require_fit(self, num_envs: int) -> None:
         steps, size = self.num_steps, self.rows_in_a_gradient_step(num_envs)

@@ -15,6 +15,7 @@ from rl_runner.algorithms.base import (
     loss_in,
 )
 from rl_runner.algorithms.off_policy import LossKind, OffPolicySettings, OneStepAlgorithm
+from rl_runner.config.search_space import SearchSpace
 from rl_runner.config.settings import setting
 from rl_runner.core.batches import Prioritization, ReplayBatch
 from rl_runner.core.tensors import Observations
@@ -45,6 +46,14 @@ class QLearningSettings(OffPolicySettings):
     importance_exponent: float = setting(
         0.4, "first beta of prioritised replay, which rises to 1", at_least=0, at_most=1
     )
+
+    def search_space(self) -> SearchSpace:
+        return super().search_space() | {
+            "train_frequency": [1, 2, 4, 8],
+            "target_update_interval": [100, 250, 500, 1000, 2500],
+            "double": [False, True],
+            **({} if self.her else {"n_step": [1, 3, 5, 10]}),
+        }
 
     def prioritization(self) -> Prioritization | None:
         exponents = Prioritization(self.priority_exponent, self.importance_exponent)

@@ -14,6 +14,7 @@ from rl_runner.algorithms.off_policy import (
     td_loss,
 )
 from rl_runner.algorithms.optimizers import Adam
+from rl_runner.config.search_space import SearchSpace
 from rl_runner.config.settings import setting
 from rl_runner.core.batches import ReplayBatch
 from rl_runner.core.tensors import Observations, batch_size_of
@@ -27,6 +28,9 @@ class SACSettings(ContinuousSettings):
         0.2, "weight of the entropy; auto learns it, starting from 1", at_least=0
     )
     policy_delay: int = setting(1, "gradient steps between updates of the actor", at_least=1)
+
+    def search_space(self) -> SearchSpace:
+        return super().search_space() | {"alpha": ["auto", 0.01, 0.05, 0.2]}
 
 
 def sac_critic_loss(

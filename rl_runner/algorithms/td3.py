@@ -15,6 +15,7 @@ from rl_runner.algorithms.off_policy import (
     LossKind,
     td_loss,
 )
+from rl_runner.config.search_space import Range, SearchSpace
 from rl_runner.config.settings import setting
 from rl_runner.core.batches import ReplayBatch
 from rl_runner.core.tensors import Observations, batch_size_of
@@ -53,6 +54,9 @@ class TD3Settings(ContinuousSettings):
         super().__post_init__()
         if self.noise_type == "ou" and self.exploration_noise == 0:
             raise InputError("algo.noise_type=ou adds no noise while algo.exploration_noise is 0.")
+
+    def search_space(self) -> SearchSpace:
+        return super().search_space() | {"exploration_noise": Range(0.02, 0.4)}
 
 
 class TD3Actor(Actor):

@@ -5,9 +5,12 @@ import csv
 import io
 import re
 from html import escape
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rl_runner.analysis.tables import Table
+
+if TYPE_CHECKING:  # a study writes its table without Matplotlib
+    from rl_runner.analysis.figures import Picture
 
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _LATEX = str.maketrans(
@@ -31,7 +34,8 @@ _LATEX_FIT = (
     r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
 )
 _LATEX_ROWS = 36  # a float cannot go on over a page
-_LONG_CELL = 24
+_LONG_CELL = 32
+_PIXELS_PER_INCH = 120
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #222; background: #fff; max-width: 62rem;
        margin: 2rem auto; padding: 0 1rem; }
@@ -39,19 +43,24 @@ h1 { font-size: 1.5rem; overflow-wrap: anywhere; } h2 { font-size: 1.15rem; marg
 img { max-width: 100%; } div { overflow-x: auto; } p { color: #555; font-size: .9rem; }
 table { border-collapse: collapse; border-block: 2px solid #222; }
 th { border-bottom: 1px solid #222; } th, td { padding: .3rem .8rem; text-align: left; }
-.long { overflow-wrap: anywhere; min-width: 10rem; }
+td { white-space: nowrap; } .best { font-weight: bold; }
+.long { white-space: normal; overflow-wrap: anywhere; min-width: 10rem; }
 .number { text-align: right; white-space: nowrap; font-variant-numeric: tabular-nums; }
 """
 
 
 def to_csv(table: Table) -> str:
+    return csv_text([table.fields, *table.records])
+
+
+def csv_text(rows: list[list[Any]]) -> str:
     def inert(cell: Any) -> Any:
         """A spreadsheet would take text that begins with one of these for a formula."""
         is_formula = isinstance(cell, str) and cell.lstrip()[:1] in ("=", "+", "-", "@")
         return f"'{cell}" if is_formula and not _NUMBER.fullmatch(cell) else cell
 
     text = io.StringIO()
-    csv.writer(text).writerows(map(inert, row) for row in [table.fields, *table.records])
+    csv.writer(text).writerows(map(inert, row) for row in rows)
     return text.getvalue()
 
 
@@ -65,7 +74,7 @@ def to_markdown(tables: list[Table]) -> str:
     parts = []
     for table in tables:
         rule = ["---" if n < table.text_columns else "---:" for n in range(len(table.header))]
-        lines = [line(row, table.text_columns) for row in [table.header, *table.rows]]
+        lines = [line(row, table.text_columns) for row in [table.header, *_marked(table, "**{}**")]]
         lines.insert(1, line(rule, 0))
         parts += [f"## {table.title}", "\n".join(lines), table.note]
     return "\n\n".join(parts) + "\n"
@@ -90,36 +99,53 @@ def to_latex(tables: list[Table]) -> str:
                 " & ".join(map(text, table.header)) + r" \\",
                 r"\midrule",
             ]
-            for row in table.rows[start : start + _LATEX_ROWS]:
+            for row in _marked(table, r"\textbf{{{}}}")[start : start + _LATEX_ROWS]:
                 numbers = [cell.replace("-", "$-$") for cell in row[count:]]
                 lines.append(" & ".join([*map(text, row[:count]), *numbers]) + r" \\")
             lines += [r"\bottomrule", r"\end{tabular}}", r"\end{table}"]
     return "\n".join(lines) + "\n"
 
 
-def to_html(title: str, tables: list[Table], png: bytes, caption: str, png_width: int) -> str:
-    def row(cells: list[str], tag: str, text_columns: int) -> str:
-        kinds = [' class="long"' * (len(cell) > _LONG_CELL) for cell in cells[:text_columns]]
-        kinds += [' class="number"'] * (len(cells) - text_columns)
-        return "".join(f"<{tag}{k}>{escape(c)}</{tag}>" for k, c in zip(kinds, cells, strict=True))
+def to_html(title: str, tables: list[Table], pictures: list["Picture"]) -> str:
+    def row(table: Table, cells: list[str], tag: str, number: int = -1) -> str:
+        kinds = [' class="long"' * (len(cell) > _LONG_CELL) for cell in cells[: table.text_columns]]
+        for column in range(table.text_columns, len(cells)):
+            kinds.append(f' class="number{" best" * ((number, column) in table.bold)}"')
+        parts = (f"<{tag}{k}>{escape(c)}</{tag}>" for k, c in zip(kinds, cells, strict=True))
+        return f"<tr>{''.join(parts)}</tr>"
 
-    picture = f"data:image/png;base64,{base64.b64encode(png).decode()}"
     lines = [
         '<!doctype html>\n<html lang="en">\n<head>\n<meta charset="utf-8">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
         f"<title>{escape(title)}</title>\n<style>{_STYLE}</style>\n</head>\n<body>",
         f"<h1>{escape(title)}</h1>",
-        f'<img alt="Learning curves" width="{png_width}" src="{picture}">',
-        f"<p>{escape(caption)}</p>",
     ]
+    for picture in pictures:
+        source = f"data:image/png;base64,{base64.b64encode(picture.png).decode()}"
+        width = round(picture.inches_wide * _PIXELS_PER_INCH)
+        lines += [
+            f'<img alt="{picture.name}" width="{width}" src="{source}">',
+            f"<p>{escape(picture.caption)}</p>",
+        ]
     for table in tables:
         lines += [
             f"<h2>{escape(table.title)}</h2>\n<div><table>",
-            f"<tr>{row(table.header, 'th', table.text_columns)}</tr>",
-            *(f"<tr>{row(cells, 'td', table.text_columns)}</tr>" for cells in table.rows),
+            row(table, table.header, "th"),
+            *(row(table, cells, "td", number) for number, cells in enumerate(table.rows)),
             f"</table></div>\n<p>{escape(table.note)}</p>",
         ]
     return "\n".join([*lines, "</body>\n</html>\n"])
+
+
+def _marked(table: Table, pattern: str) -> list[list[str]]:
+    """The rows, with the bold cells in `pattern`."""
+    return [
+        [
+            pattern.format(cell) if (n, column) in table.bold else cell
+            for column, cell in enumerate(row)
+        ]
+        for n, row in enumerate(table.rows)
+    ]
 
 
 def _one_line(text: str) -> str:

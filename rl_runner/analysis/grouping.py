@@ -1,12 +1,15 @@
 """Runs that differ only in their seed, and the names that tell such groups apart."""
 
 import json
+import math
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from rl_runner.analysis.reading import RunRecord
+from rl_runner.errors import InputError, did_you_mean
 
 _UNSET = "unset"
 
@@ -17,6 +20,8 @@ class Group:
     runs: list[RunRecord] = field(default_factory=list)
     label: str = ""
     """The algorithm, with the values that it sets of the keys that vary."""
+    is_named: bool = False
+    """The user has chosen its label."""
 
     @property
     def algo(self) -> str:
@@ -31,14 +36,26 @@ class Group:
         return [run.score for run in self.runs]
 
     @property
+    def has_scores(self) -> bool:
+        """Another tool's results have none where they are of a metric such as a loss."""
+        return not math.isnan(self.runs[0].score)
+
+    @property
     def stopped_early(self) -> int:
         return sum(run.stopped_early for run in self.runs)
 
+    @property
+    def has_mixed_code(self) -> bool:
+        """Whether a file of the user's differs between its runs. A script often holds the seed."""
+        sittings = [
+            each for run in self.runs for each in [run.record, *run.record.get("resumes", [])]
+        ]
+        versions = {pair for each in sittings for pair in (each.get("code") or {}).items()}
+        names = [name for name, _ in versions if name != "__main__.py"]
+        return len(set(names)) < len(names)
+
     def text(self, key: str) -> str:
-        value = self.settings.get(key, _UNSET)
-        if isinstance(value, str) and not (key in self.settings and _looks_like_another(value)):
-            return value
-        return json.dumps(value, ensure_ascii=False, default=str)
+        return text_of(self.settings, key)
 
 
 @dataclass
@@ -50,7 +67,14 @@ class Study:
     left_out: list[RunRecord]
 
 
-def group_runs(runs: list[RunRecord]) -> Study:
+def text_of(settings: dict[str, Any], key: str) -> str:
+    value = settings.get(key, _UNSET)
+    if isinstance(value, str) and not (key in settings and _looks_like_another(value)):
+        return value
+    return json.dumps(value, ensure_ascii=False, default=str)
+
+
+def group_runs(runs: list[RunRecord], new_names: Mapping[str, str] = {}) -> Study:
     by_settings: dict[str, dict[int, RunRecord]] = defaultdict(dict)
     left_out = []
     for run in runs:
@@ -65,14 +89,34 @@ def group_runs(runs: list[RunRecord]) -> Study:
     members = ([seeds[seed] for seed in sorted(seeds)] for seeds in by_settings.values())
     groups = [Group(_without_seed(group[0]), group) for group in members]
     # A variant is still told from the others while they are unfinished.
-    keys_by_algo = _varying_keys([_without_seed(run) for run in runs if run.settings])
+    keys_by_name = varying_keys([run for run in runs if run.status != "pruned"])
+    unused = set(new_names)
     for group in groups:
-        keys = sorted(keys_by_algo[group.algo] & group.settings.keys())
+        name = name_of(group.settings)
+        keys = sorted(keys_by_name[name] & group.settings.keys())
         details = ", ".join(f"{key.removeprefix('algo.')}={group.text(key)}" for key in keys)
-        group.label = f"{group.algo} ({details})" if details else group.algo
-    varying = sorted(set().union(*(keys_by_algo[group.algo] for group in groups)))
+        details = f" ({details})" * bool(details)
+        group.label = new_names.get(name + details, new_names.get(name, name) + details)
+        group.is_named = bool(
+            {name, name + details} & set(new_names) or group.settings.get("label")
+        )
+        unused -= {name, name + details}
+    if unused and groups:
+        known = {name for group in groups for name in (group.label, name_of(group.settings))}
+        raise InputError(
+            f"report.labels: nothing is named {min(unused)}. {did_you_mean(min(unused), known)}"
+        )
+    if twice := [pair for pair, n in Counter((g.label, g.env) for g in groups).items() if n > 1]:
+        raise InputError(
+            f"Two variants on {twice[0][1]} would both be named {twice[0][0]}. Rename one."
+        )
+    varying = sorted(set().union(*(keys_by_name[name_of(group.settings)] for group in groups)))
     groups.sort(
-        key=lambda group: (group.env, group.algo, [_order(group.settings.get(k)) for k in varying])
+        key=lambda group: (
+            group.env,
+            name_of(group.settings),
+            [_order(group.settings.get(k)) for k in varying],
+        )
     )
     return Study(groups, varying, left_out)
 
@@ -85,11 +129,19 @@ def _without_seed(run: RunRecord) -> dict[str, Any]:
     return settings
 
 
-def _varying_keys(runs: list[dict[str, Any]]) -> dict[str, set[str]]:
+def name_of(settings: dict[str, Any]) -> str:
+    return str(settings.get("label") or settings["algo.name"])
+
+
+def varying_keys(runs: list[RunRecord]) -> dict[str, set[str]]:
+    """By a run's label, or else its algorithm: the keys that tell it from others of that name."""
     cells, envs = defaultdict(list), defaultdict(list)
-    for settings in runs:
-        cells[settings["algo.name"], settings["env.id"]].append(settings)
-        envs[settings["env.id"]].append({k: v for k, v in settings.items() if k.startswith("env.")})
+    for run in runs:
+        if run.folder is not None and (settings := _without_seed(run)):
+            cells[name_of(settings), settings["env.id"]].append(settings)
+            envs[settings["env.id"]].append(
+                {k: v for k, v in settings.items() if k.startswith("env.")}
+            )
     of_env = {env: _differing_keys(sections) for env, sections in envs.items()}
     varying: dict[str, set[str]] = defaultdict(set)
     for (algo, env), cell in cells.items():

@@ -3,17 +3,22 @@
 import json
 import math
 import os
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from rl_runner.config.keys import flatten
+from rl_runner.config.report_settings import RETURN, ReportSettings
 from rl_runner.errors import InputError
 from rl_runner.storage.folder import RunFolder
 from rl_runner.storage.manifest import MANIFEST_NAME, read_manifest
+from rl_runner.storage.study_file import PRUNED_MARK
 
 _IDENTITY = {"algo.name": str, "env.id": str, "seed": int}
+_DEFAULTS = ReportSettings()
 
 
 @dataclass
@@ -24,10 +29,16 @@ class RunRecord:
     step: int = 0
     settings: dict[str, Any] = field(default_factory=dict)
     """config.yaml, with dotted keys."""
-    curve: dict[int, float] = field(default_factory=dict)
-    """The evaluation returns, by step."""
+    curve: dict[float, float] = field(default_factory=dict)
+    """The metric that is drawn, by step or by time."""
     score: float = math.nan
-    """The last of them, for a finished run."""
+    """Of the last evaluation, for a finished run."""
+    folder: Path | None = None
+    """None for another tool's results."""
+    record: dict[str, Any] = field(default_factory=dict)
+    """run.json."""
+    seconds: float | None = None
+    """The wall time at its last evaluation."""
 
     @property
     def stopped_early(self) -> bool:
@@ -36,7 +47,22 @@ class RunRecord:
         return bool(self.reason) and (not isinstance(budget, int) or self.step < budget)
 
 
-def read_runs(root: Path) -> list[RunRecord]:
+def read_folders(roots: Sequence[Path], settings: ReportSettings = _DEFAULTS) -> list[RunRecord]:
+    """With several, a run's name begins with its folder's."""
+    runs: dict[str, RunRecord] = {}
+    for root in roots:
+        if not root.is_dir():
+            raise InputError(f"There is no folder {root}.")
+        if not (found := read_runs(root, settings)):
+            raise InputError(f"There are no runs in {root}: no folder there has a run.json.")
+        for run in found:
+            if len(roots) > 1 and run.folder != root.absolute():
+                run.name = f"{_name(root, root)}/{run.name}"
+            runs.setdefault(os.path.realpath(run.folder or root / run.name), run)
+    return list(runs.values())
+
+
+def read_runs(root: Path, settings: ReportSettings = _DEFAULTS) -> list[RunRecord]:
     """Every run in or under `root`, and every job of a sweep there that has not begun."""
     records, visited = [], set()
     for place, children, files in os.walk(root, followlinks=True):
@@ -46,7 +72,7 @@ def read_runs(root: Path) -> list[RunRecord]:
             children.clear()
         elif _is_run(folder):
             children.clear()
-            records.append(_read_run(folder, _name(folder, root)))
+            records.append(_read_run(folder, _name(folder, root), settings))
         elif MANIFEST_NAME in files:
             records += _jobs_not_started(folder, root)
         visited.add(real)
@@ -74,18 +100,25 @@ def _jobs_not_started(sweep: Path, root: Path) -> list[RunRecord]:
     return [RunRecord(_name(job, root), "not started") for job in folders if not _is_run(job)]
 
 
-def _read_run(path: Path, name: str) -> RunRecord:
+def _read_run(path: Path, name: str, settings: ReportSettings) -> RunRecord:
     folder = RunFolder(path)
     try:
         if not (record := folder.read_record()):
             raise InputError("It has no run.json.")
         reason, step = str(record.get("reason") or ""), record["global_step"]
-        run = RunRecord(name, record["status"], reason, step, _read_settings(folder))
-        run.curve = _read_curve(folder)
+        status = "pruned" if (folder.path.parent / PRUNED_MARK).exists() else record["status"]
+        run = RunRecord(
+            name, status, reason, step, _read_settings(folder), folder=folder.path, record=record
+        )
+        _read_curve(run, settings)
         if run.status == "finished":
-            if not _is_number(score := record["metrics"].get("eval_return_mean")):
+            if not _is_number(record["metrics"].get(RETURN)):
                 raise InputError("run.json has no last evaluation.")
-            run.score = run.curve[step] = float(score)
+            if not _is_number(score := record["metrics"].get(settings.score)):
+                return replace(run, status="not measured", reason=f"It has no {settings.score}.")
+            run.score = float(score)
+            if (settings.x, settings.y) == ("global_step", settings.score):
+                run.curve[step] = run.score
     except InputError as error:
         return _unreadable(name, error, folder.path)
     return run
@@ -103,16 +136,24 @@ def _read_settings(folder: RunFolder) -> dict[str, Any]:
     return settings
 
 
-def _read_curve(folder: RunFolder) -> dict[int, float]:
-    curve = {}
-    with suppress(OSError), folder.metrics_path.open("rb") as file:
+def rows_of(run: RunRecord, *metrics: str) -> Iterator[dict[str, Any]]:
+    """Those of metrics.jsonl, or only the ones that have one of `metrics`."""
+    wanted = [json.dumps(metric).encode() for metric in metrics or ["global_step"]]
+    with suppress(OSError), RunFolder(run.folder or "").metrics_path.open("rb") as file:
         for line in file:
-            if b'"eval_return_mean"' in line:
-                with suppress(KeyError, TypeError, ValueError):  # as the last of a killed run
-                    row = json.loads(line)
-                    if _is_number(row["global_step"]) and _is_number(row["eval_return_mean"]):
-                        curve[row["global_step"]] = row["eval_return_mean"]
-    return curve
+            if wanted[0] in line or wanted[-1] in line:
+                with suppress(TypeError, ValueError):  # as the last of a killed run
+                    yield dict(json.loads(line))
+
+
+def _read_curve(run: RunRecord, settings: ReportSettings) -> None:
+    values = defaultdict(list)  # several episodes may end in one step
+    for row in rows_of(run, settings.y, RETURN):
+        if _is_number(row.get(settings.x)) and _is_number(row.get(settings.y)):
+            values[row[settings.x]].append(row[settings.y])
+        if RETURN in row and _is_number(row.get("wall_time")):
+            run.seconds = row["wall_time"]
+    run.curve = {place: sum(each) / len(each) for place, each in values.items()}
 
 
 def _is_number(value: object) -> bool:

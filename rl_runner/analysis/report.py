@@ -1,19 +1,26 @@
-"""FOLDER/report/, from the runs in FOLDER."""
+"""A report's files, from the runs in some folders."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from rl_runner.analysis.curves import draw_curves
+from rl_runner.analysis.figures import Picture
 from rl_runner.analysis.formats import to_csv, to_html, to_latex, to_markdown
-from rl_runner.analysis.grouping import group_runs
-from rl_runner.analysis.reading import read_runs
+from rl_runner.analysis.grouping import group_runs, text_of
+from rl_runner.analysis.other_tools import read_extra
+from rl_runner.analysis.reading import RunRecord, read_folders, rows_of
+from rl_runner.analysis.search import describe_search
 from rl_runner.analysis.tables import Table, build_tables
-from rl_runner.errors import InputError
+from rl_runner.config.keys import flatten
+from rl_runner.config.report_settings import RETURN, ReportSettings
+from rl_runner.errors import InputError, did_you_mean
 from rl_runner.storage.atomic import atomic_writer
 from rl_runner.storage.folder import make_folder
+from rl_runner.storage.study_file import read_study
 
 _OPTIONAL_FILES = ("aggregate.csv", "improvement.csv", "left_out.csv")
-_PIXELS_PER_INCH = 120
+_DEFAULTS = ReportSettings()
 
 
 class Report(NamedTuple):
@@ -21,27 +28,56 @@ class Report(NamedTuple):
     tables: list[Table]
 
 
-def write_report(root: Path) -> Report:
-    if not root.is_dir():
-        raise InputError(f"There is no folder {root}.")
-    runs = read_runs(root)
-    if not runs:
-        raise InputError(f"There are no runs in {root}: no folder there has a run.json.")
-    study = group_runs(runs)
-    tables, curves = build_tables(study), draw_curves(study)
-    width = round(curves.inches_wide * _PIXELS_PER_INCH)
+def write_report(
+    *roots: Path, folder: Path | None = None, settings: ReportSettings = _DEFAULTS
+) -> Report:
+    """Into `folder`, or else the first root's `report`. A study's runs are those on fresh seeds."""
+    tables, pictures, places = list[Table](), list[Picture](), list[Path]()
+    for root in roots:
+        if (study := read_study(root)) is None or study.winner is None:
+            places.append(root)
+            continue
+        places += [place for place in study.test_folders(root) if (place / "run.json").exists()]
+        if len(roots) == 1:
+            keys = flatten(study.config)
+            table, picture = describe_search(root, {key: text_of(keys, key) for key in study.space})
+            tables, pictures = [table], [picture]
+    if places or not tables:
+        runs = read_folders(places, settings)
+        _require_logged(runs, settings)
+        grouped = group_runs([*runs, *read_extra(settings)], settings.new_names)
+        tables, pictures = (
+            [*build_tables(grouped, settings.score), *tables],
+            [draw_curves(grouped, settings), *pictures],
+        )
     texts = {
         **{f"{table.name}.csv": to_csv(table) for table in tables},
         "summary.md": to_markdown(tables),
         "summary.tex": to_latex(tables),
-        "index.html": to_html(root.name, tables, curves.png, curves.caption, width),
+        "index.html": to_html(", ".join(root.name for root in roots), tables, pictures),
     }
-    files = {name: text.encode(errors="replace") for name, text in texts.items()}
-    files |= {"curves.png": curves.png, "curves.pdf": curves.pdf}
-    folder = make_folder(root / "report", "run_dir")
+    folder = make_folder(folder or roots[0] / "report", "output_dir" if folder else "run_dir")
     for name in _OPTIONAL_FILES:  # an earlier report's would pass for this one's
         (folder / name).unlink(missing_ok=True)
+    write_files(folder, texts, pictures)
+    return Report(folder, tables)
+
+
+def write_files(folder: Path, texts: dict[str, str], pictures: Sequence[Picture]) -> None:
+    files = {name: text.encode(errors="replace") for name, text in texts.items()}
+    for picture in pictures:
+        files |= {f"{picture.name}.png": picture.png, f"{picture.name}.pdf": picture.pdf}
     for name, contents in files.items():
         with atomic_writer(folder / name) as file:
             file.write(contents)
-    return Report(folder, tables)
+
+
+def _require_logged(runs: list[RunRecord], settings: ReportSettings) -> None:
+    if (settings.x, settings.y) == (_DEFAULTS.x, RETURN) or any(run.curve for run in runs):
+        return
+    logged = {name for run in runs if run.folder for row in rows_of(run) for name in row}
+    if settings.y in logged:
+        raise InputError("report.x=wall_time: these runs were made before rows had a time.")
+    raise InputError(
+        f"report.y: no run has logged {settings.y}. {did_you_mean(settings.y, logged)}"
+    )

@@ -87,5 +87,6 @@ def probability_of_improvement(first: Sequence[Scores], second: Sequence[Scores]
         resampled.append((rows @ wins * columns).sum(axis=1))
     if min(map(len, [*first, *second])) < 2:
         return Estimate(float(np.mean(values)))
-    interval = np.percentile(np.mean(resampled, axis=0), [2.5, 97.5])
-    return Estimate(float(np.mean(values)), *interval.tolist())
+    low, high = np.percentile(np.mean(resampled, axis=0), [2.5, 97.5]).tolist()
+    # Where every pair comes out alike, so does every resample, however few the seeds.
+    return Estimate(float(np.mean(values)), *(() if high - low < 1e-9 else (low, high)))

@@ -1,13 +1,14 @@
 """What the report's tables hold, before any format."""
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass
-from itertools import combinations
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from itertools import combinations, product
 from typing import Any
 
 import numpy as np
 
-from rl_runner.analysis.grouping import Study
+from rl_runner.analysis.grouping import Group, Study
 from rl_runner.analysis.statistics import (
     PAIR_RESAMPLES,
     RESAMPLES,
@@ -17,6 +18,7 @@ from rl_runner.analysis.statistics import (
     mean_with_interval,
     probability_of_improvement,
 )
+from rl_runner.config.report_settings import RETURN
 
 _MOST_VARIANTS_IN_PAIRS = 10
 _NO_INTERVAL = "One seed gives no interval."
@@ -38,10 +40,13 @@ class Table:
     """How many columns, from the left, hold names. The others hold numbers."""
     fields: list[str]
     records: list[list[Any]]
+    bold: set[tuple[int, int]] = field(default_factory=set)
+    """Rows and columns."""
 
 
-def build_tables(study: Study) -> list[Table]:
+def build_tables(study: Study, metric: str = RETURN) -> list[Table]:
     """The summary, even if it is empty, and the other tables that have something to say."""
+    study = replace(study, groups=[group for group in study.groups if group.has_scores])
     scores: Variants = defaultdict(dict)
     for group in study.groups:
         scores[group.label][group.env] = group.scores
@@ -53,7 +58,7 @@ def build_tables(study: Study) -> list[Table]:
         _improvement_table({label: scores[label] for label in ranked}),
         _left_out_table(study),
     ]
-    summary = _summary_table(study)
+    summary = _summary_table(study, metric)
     _mark_early_stops(summary, [group.stopped_early for group in study.groups])
     stops = Counter[str]()
     for group in study.groups:
@@ -76,32 +81,102 @@ def _mark_early_stops(table: Table, counts: list[int]) -> None:
         table.note += " A run that was stopped early counts with the score that it had then."
 
 
-def _summary_table(study: Study) -> Table:
-    names = ["algo", "env", *study.varying_keys]
-    rows, records = [], []
-    for group in study.groups:
+def _summary_table(study: Study, metric: str) -> Table:
+    groups = study.groups
+    is_named = any(group.is_named for group in groups)
+    keys = ["env", *study.varying_keys]
+    largest = defaultdict[str, float](float)
+    for group in groups:
+        largest[group.env] = max(largest[group.env], *map(abs, group.scores))
+    digits = max(map(digits_for, largest.values()), default=0)
+    costs = _differing_costs(groups)
+    rows, records, estimates = [], [], []
+    for group in groups:
         scores = group.scores
         mean, iqm = mean_with_interval(scores), iqm_with_interval(scores)
         deviation = float(np.std(scores, ddof=1)) if len(scores) > 1 else None
-        texts = [group.algo, group.env, *map(group.text, study.varying_keys)]
+        texts = [group.env, *map(group.text, study.varying_keys)]
         steps = " to ".join(dict.fromkeys(f"{f(r.step for r in group.runs):,}" for f in (min, max)))
-        digits = _digits_for(max(map(abs, scores)))
-        rows.append([*texts, steps, str(len(scores)), _shown(mean, digits), _shown(iqm, digits)])
-        median = float(np.median(scores))
-        records.append([*texts, len(scores), mean.value, deviation, *mean[1:], median, *iqm])
+        spent = [_COSTS[name](group) for name in costs]
+        counts = [steps, *("" if n is None else f"{n:,.0f}" for n in spent), str(len(scores))]
+        name = group.label if group.is_named else group.algo
+        rows.append([name, *texts, *counts, shown(mean, digits), shown(iqm, digits)])
+        figures = [mean.value, deviation, *mean[1:], float(np.median(scores)), *iqm]
+        records.append(
+            [group.algo, *texts, len(scores), *figures, *spent, *[group.label] * is_named]
+        )
+        estimates.append((mean.value, iqm.value))
+    bold = _best_cells([group.env for group in groups], estimates, len(keys) + len(costs) + 3)
+    figure_names = ["mean", "std", *_bounds("mean"), "median", "iqm", *_bounds("iqm")]
     return Table(
         "summary",
-        "Return in the last evaluation",
-        "Each seed counts once, with the mean return of its last evaluation. In brackets are 95% "
-        "intervals over seeds: Student's t for the mean, and a percentile bootstrap of "
-        f"{RESAMPLES:,} resamples for the interquartile mean (IQM), which is too narrow with fewer "
-        f"than about ten seeds. {_NO_INTERVAL}",
-        [*names, "steps", "seeds", "mean", "IQM"],
+        f"{'Return' if metric == RETURN else metric} in the last evaluation",
+        _summary_note(groups, costs, bool(bold)),
+        ["variant" if is_named else "algo", *keys, "steps", *costs, "seeds", "mean", "IQM"],
         rows,
-        len(names),
-        [*names, "seeds", "mean", "std", *_bounds("mean"), "median", "iqm", *_bounds("iqm")],
+        1 + len(keys),
+        ["algo", *keys, "seeds", *figure_names, *costs, *["label"] * is_named],
         records,
+        bold,
     )
+
+
+def _best_cells(
+    envs: list[str], values: list[tuple[float, float]], first_column: int
+) -> set[tuple[int, int]]:
+    rivals = defaultdict(list)
+    for env, own in zip(envs, values, strict=True):
+        rivals[env].append(own)
+    highest = {env: np.max(each, axis=0) for env, each in rivals.items() if len(each) > 1}
+    return {
+        (row, first_column + column)
+        for row, env in enumerate(envs)
+        for column, best in enumerate(highest.get(env, ()))
+        if values[row][column] == best
+    }
+
+
+def _summary_note(groups: list[Group], costs: list[str], has_bold: bool) -> str:
+    seeds = [len(group.runs) for group in groups]
+    mixed = dict.fromkeys(group.label for group in groups if group.has_mixed_code)
+    intervals = "Student's t for the mean, and a bootstrap for the interquartile mean (IQM)"
+    applies = {
+        "Each seed counts once.": True,
+        f"In brackets are 95% intervals over seeds: {intervals}.": any(n > 1 for n in seeds),
+        "The latter is too narrow with so few seeds.": any(1 < n < 10 for n in seeds),
+        _NO_INTERVAL: 1 in seeds,
+        "The highest on each env is bold.": has_bold,
+        f"The variants differ in {' and '.join(costs)}, shown as medians.": costs,
+        f"The seeds of {', '.join(mixed)} ran different versions of your code.": mixed,
+    }
+    return " ".join(sentence for sentence, holds in applies.items() if holds)
+
+
+def _median(values: list[Any]) -> float | None:
+    return None if None in values else float(np.median(values))
+
+
+_COSTS: dict[str, Callable[[Group], float | None]] = {
+    "updates": lambda g: _median(
+        [r.record.get("metrics", {}).get("total_gradient_steps") for r in g.runs]
+    ),
+    "seconds": lambda g: _median([run.seconds for run in g.runs]),
+}
+
+
+def _differing_costs(groups: list[Group]) -> list[str]:
+    """Time differs a little between any two runs."""
+    spent = defaultdict(list)
+    for group, name in product(groups, _COSTS):
+        if (cost := _COSTS[name](group)) is not None:
+            spent[name, group.env].append(cost)
+    least_gap = {"updates": (1.05, 0), "seconds": (1.25, 2)}
+    differing = {
+        n
+        for (n, _), each in spent.items()
+        if max(each) > least_gap[n][0] * min(each) + least_gap[n][1]
+    }
+    return [name for name in _COSTS if name in differing]
 
 
 def _normalized(scores: Variants) -> Variants:
@@ -126,7 +201,7 @@ def _aggregate_table(ranked: Variants) -> Table:
     for label, tasks in ranked.items():
         if len(tasks) == envs > 1:
             runs, iqm = sum(map(len, tasks.values())), iqm_with_interval(*tasks.values())
-            rows.append([label, str(envs), str(runs), _shown(iqm, 2)])
+            rows.append([label, str(envs), str(runs), shown(iqm, 2)])
             records.append([label, envs, runs, *iqm])
     is_partial = len(rows) < len(ranked)
     return Table(
@@ -135,7 +210,8 @@ def _aggregate_table(ranked: Variants) -> Table:
         "The IQM of normalised last evaluations: on each env, 0 is the lowest of all runs in this "
         "report and 1 the highest. Envs weigh equally. "
         "In brackets is a 95% stratified bootstrap interval, from "
-        f"{RESAMPLES:,} resamples of the seeds within each env. {_NO_INTERVAL}"
+        f"{RESAMPLES:,} resamples of the seeds within each env."
+        + f" {_NO_INTERVAL}" * any(record[-1] is None for record in records)
         + (" Variants that lack an env are not listed." if is_partial else ""),
         ["variant", "envs", "runs", "IQM"],
         rows,
@@ -152,7 +228,7 @@ def _improvement_table(ranked: Variants) -> Table:
             first, second = ([ranked[label][env] for env in envs] for label in pair)
             counts = [len(envs), sum(map(len, first)), sum(map(len, second))]
             chance = probability_of_improvement(first, second)
-            rows.append([*pair, *map(str, counts), _shown(chance, 2)])
+            rows.append([*pair, *map(str, counts), shown(chance, 2)])
             records.append([*pair, *counts, *chance])
     is_cut = len(ranked) > _MOST_VARIANTS_IN_PAIRS
     return Table(
@@ -160,9 +236,10 @@ def _improvement_table(ranked: Variants) -> Table:
         "Probability of improvement",
         "The chance that a run of X ends above a run of Y on the same env, with ties counting "
         "half, averaged over the envs that both have. In brackets is a 95% stratified bootstrap "
-        f"interval, from {PAIR_RESAMPLES:,} resamples. {_NO_INTERVAL}"
-        + f" Only the {_MOST_VARIANTS_IN_PAIRS} variants with the highest IQM are paired."
-        * is_cut,
+        f"interval, from {PAIR_RESAMPLES:,} resamples."
+        + " There is none with one seed, or where all pairs come out alike, as they can by chance."
+        * any(record[-1] is None for record in records)
+        + f" Only the {_MOST_VARIANTS_IN_PAIRS} variants with the highest IQM are paired." * is_cut,
         ["X", "Y", "envs", "runs of X", "runs of Y", "P(X > Y)"],
         rows,
         2,
@@ -185,12 +262,12 @@ def _bounds(name: str) -> list[str]:
     return [f"{name}_ci_low", f"{name}_ci_high"]
 
 
-def _digits_for(size: float) -> int:
+def digits_for(size: float) -> int:
     """Decimals that give about four significant digits."""
-    return min(max(3 - int(np.floor(np.log10(size))), 0), 10) if size > 0 else 1
+    return min(max(3 - int(np.floor(np.log10(size))), 0), 10) if 0 < size < np.inf else 1
 
 
-def _shown(estimate: Estimate, digits: int) -> str:
+def shown(estimate: Estimate, digits: int) -> str:
     value, low, high = (
         None if number is None else f"{round(number, digits) + 0.0:.{digits}f}"  # never -0.0
         for number in estimate

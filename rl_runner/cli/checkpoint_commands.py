@@ -41,10 +41,12 @@ def evaluate_checkpoint(request: Request) -> None:
     metrics = evaluator_for(algorithm, plan.config, recipe).evaluate(
         opened=studio.opened if studio else None
     )
-    say(f"{describe_evaluation(metrics)}, of {metrics['eval_length_mean']:.1f} steps on average")
+    scenario = "".join(f"{key}={value}: " for key, value in request.scenario.items())
+    length = metrics["eval_length_mean"]
+    say(f"{scenario}{describe_evaluation(metrics)}, of {length:.1f} steps on average")
     if studio is not None:
         say(f"Videos: {studio.folder / stem}-episode*.mp4")
-    print_result(run_dir, path, metrics)
+    print_result(run_dir, path, metrics, **({"scenario": request.scenario} if scenario else {}))
 
 
 def export_checkpoint(request: Request) -> None:

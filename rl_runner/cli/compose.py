@@ -4,9 +4,9 @@ import ast
 import json
 import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -31,12 +31,13 @@ from rl_runner.config.yaml_files import read_config_file, read_yaml_text, resolv
 from rl_runner.errors import InputError, did_you_mean
 from rl_runner.storage.folder import RunFolder, user_path
 from rl_runner.storage.manifest import MANIFEST_NAME
+from rl_runner.storage.study_file import STUDY_NAME
 from rl_runner.storage.upgrade import upgraded_config
 from rl_runner.system.imports import require_extra
 
 # conf/config.yaml goes by this name, so that a config.yaml in the user's folder cannot hide it.
 _PRIMARY = "rl_runner_config"
-_PATH_KEYS = ("run_dir", "output_dir", "checkpoint", "init_from")
+_PATH_KEYS = ("run_dir", "output_dir", "checkpoint", "init_from", "label")
 _OWN_ALGORITHM = re.compile(r"""\+*algo=['"]?([\w./-]+)\\?:(\w+)['"]?""")
 
 
@@ -50,15 +51,40 @@ class Request:
     is_literal: bool = False
     """No value is an interpolation, so none follows another key."""
     advice: str = ""
+    scenario: Mapping[str, str] = field(default_factory=dict)
+    """Under -m: its values of the keys that vary, as they were typed."""
 
     def require_only(self, *names: str) -> None:
         if others := [key for key in self.keys if key not in names]:
             raise InputError(f"mode={self.mode} takes {', '.join(names)}, and not {others[0]}.")
 
     def resumes_a_sweep(self) -> bool:
+        return self.mode == "resume" and self._folder_has(MANIFEST_NAME)
+
+    def resumes_a_study(self) -> bool:
+        return self.mode == "resume" and self._folder_has(STUDY_NAME)
+
+    def evaluates_a_sweep(self) -> bool:
+        return self.mode == "eval" and (
+            self._folder_has(MANIFEST_NAME) or self._folder_has(STUDY_NAME)
+        )
+
+    def _folder_has(self, name: str) -> bool:
         folder = self.keys.get("run_dir")
-        is_named = self.mode == "resume" and isinstance(folder, str)
-        return is_named and (user_path(str(folder)) / MANIFEST_NAME).is_file()
+        return isinstance(folder, str) and (user_path(folder) / name).is_file()
+
+
+def folders_in(value: object) -> list[Path]:
+    """`run_dir`, where it may be a list."""
+    return [
+        user_path(str(each)).resolve() for each in (value if isinstance(value, list) else [value])
+    ]
+
+
+def section_in(keys: Mapping[str, Any], name: str) -> dict[str, Any]:
+    if not isinstance(section := keys.get(name, {}), Mapping):
+        raise InputError(f"{name} is a section, as in {name}.KEY=VALUE.")
+    return dict(section)
 
 
 class Composer(ConfigLoaderImpl):

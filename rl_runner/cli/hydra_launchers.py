@@ -137,6 +137,8 @@ class HydraLauncher:
                 defaults["mem_gb"] = math.ceil(1.25 * needs.memory / 2**30)
             if needs.gpu and not (own.gpus_per_node or own.gpus_per_task or own.gres):
                 defaults["gpus_per_node"] = 1
+            if needs.most_at_once:
+                defaults["array_parallelism"] = needs.most_at_once
             # The warning must come after the job has had time to train.
             defaults["signal_delay_s"] = min(own.signal_delay_s, own.timeout_min * 60 // 3)
             if "no_requeue" not in own.additional_parameters:

@@ -4,14 +4,17 @@ import os
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 from rl_runner.cli.usage import settings_table, usage
 from rl_runner.errors import InputError
+from rl_runner.system.imports import require_extra
 from rl_runner.system.streams import forgiving_streams, stdout_kept_for_results
 
 if TYPE_CHECKING:
     from rl_runner.cli.compose import Composer, Request
+    from rl_runner.sweeps.driver_process import DriverProcess
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -48,9 +51,15 @@ def _dispatch(arguments: Namespace) -> int:
 
 
 def _run(composer: "Composer", overrides: list[str], is_a_sweep: bool) -> int:
+    if "mode=tune" in overrides:
+        return _study(composer, overrides)
     if is_a_sweep or "hydra.mode=MULTIRUN" in overrides:
         return _sweep(composer, overrides, None)
     request = composer.request(overrides)
+    if request.resumes_a_study():
+        return _study(composer, overrides)
+    if request.evaluates_a_sweep():
+        return _sweep(composer, overrides, None)
     if request.resumes_a_sweep():
         return _sweep(composer, overrides, request)
     if _names_submitit(overrides):
@@ -65,11 +74,23 @@ def _names_submitit(overrides: list[str]) -> bool:
     return any(word.lstrip("+").startswith("hydra/launcher=submitit") for word in overrides)
 
 
-def _sweep(composer: "Composer", overrides: list[str], resumed: "Request | None") -> int:
+def _driver(overrides: list[str]) -> "DriverProcess":
+    """Start it first, so that both processes import torch at the same time."""
     from rl_runner.sweeps.driver_process import DriverProcess
 
-    # First, so that both processes import torch at the same time.
-    with DriverProcess(not _names_submitit(overrides), "rl_runner.cli.hydra_launchers") as driver:
+    return DriverProcess(not _names_submitit(overrides), "rl_runner.cli.hydra_launchers")
+
+
+def _study(composer: "Composer", overrides: list[str]) -> int:
+    require_extra("tune", "mode=tune", "optuna")
+    with _driver(overrides) as driver:
+        from rl_runner.cli.tune_command import tune
+
+        return tune(driver, partial(_driver, overrides), composer, overrides)
+
+
+def _sweep(composer: "Composer", overrides: list[str], resumed: "Request | None") -> int:
+    with _driver(overrides) as driver:
         from rl_runner.cli.sweep_command import resume_sweep, sweep
 
         if resumed is None:

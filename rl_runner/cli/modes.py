@@ -18,6 +18,12 @@ def run_mode(request: Request) -> None:
         from rl_runner.cli.report_command import report
 
         report(request)
+    elif request.mode == "list":
+        from rl_runner.cli.list_command import list_runs
+
+        list_runs(request)
+    elif request.mode == "tune":
+        raise InputError("A study is a command of its own, which begins with `tune` or mode=tune.")
     else:
         modes = ", ".join(group_options("mode"))
         raise InputError(f"mode must be one of {modes}, not {request.mode!r}.")

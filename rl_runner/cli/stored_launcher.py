@@ -6,7 +6,6 @@ from pathlib import Path
 
 from rl_runner.cli.hydra_launchers import key_of
 from rl_runner.errors import InputError
-from rl_runner.storage.manifest import MANIFEST_NAME, Manifest, read_manifest
 
 # Resources and limits only. Other keys name classes, programs, folders or lines of shell.
 _PLAIN_KEYS = re.compile(
@@ -19,16 +18,15 @@ _PLAIN_KEYS = re.compile(
 _PLAIN_VALUE = re.compile(r"[\w.,:+*/@&|\[\]'\" -]*")
 
 
-def launcher_to_resume(folder: Path, given: list[str]) -> list[str]:
-    """The stored overrides, under those that are `given` now."""
+def launcher_to_resume(stored: list[str], file: Path, given: list[str]) -> list[str]:
+    """The overrides that are `stored` in the file, under those that are `given` now."""
     keys = set(map(key_of, given))
     if "hydra/launcher" in keys:
         return given
-    stored = (read_manifest(folder) or Manifest()).launcher
     kept = [word for word in stored if key_of(word) not in keys]
     if unsafe := [word for word in kept if not _is_plain(word)]:
         raise InputError(
-            f"{folder / MANIFEST_NAME} holds launcher settings that could run code, and nothing "
+            f"{file} holds launcher settings that could run code, and nothing "
             f"stored is run: {shlex.join(map(_printable, unsafe))}\n"
             "If they are your own, add them to this command. Or choose a launcher afresh, such as "
             "hydra/launcher=joblib."

@@ -1,5 +1,6 @@
 """`-m`, and `mode=resume` on a sweep: from the command to the report."""
 
+import time
 from dataclasses import replace
 
 from hydra.types import RunMode
@@ -10,24 +11,33 @@ from rl_runner.cli.modes import run_mode
 from rl_runner.cli.outcomes import FAILED
 from rl_runner.cli.stored_launcher import launcher_to_resume
 from rl_runner.cli.sweep_display import SweepDisplay
-from rl_runner.cli.sweep_expansion import expand, requests_of, varied_in
+from rl_runner.cli.sweep_expansion import expand, requests_of
 from rl_runner.cli.terminal import command_for, print_result, say
 from rl_runner.cli.train_command import training_config
 from rl_runner.errors import InputError
 from rl_runner.experiment.planning import with_defaults
 from rl_runner.storage.folder import user_path
+from rl_runner.storage.manifest import MANIFEST_NAME, Manifest, read_manifest
 from rl_runner.sweeps.driver_process import DriverProcess
 from rl_runner.sweeps.job import Job
 from rl_runner.sweeps.naming import job_name
 from rl_runner.sweeps.sweep import Sweep
 
+_SECONDS_BETWEEN_LINES = 3
+
 
 def sweep(driver: DriverProcess, composer: Composer, overrides: list[str]) -> int:
     master = composer.compose(overrides, RunMode.MULTIRUN)
     combinations, swept_keys = expand(composer, overrides, master)
-    requests = requests_of(composer, combinations)
+    requests = requests_of(composer, combinations, swept_keys)
     if all(request.resumes_a_sweep() for request in requests) and swept_keys <= {"seed"}:
         return resume_sweep(driver, composer, overrides, requests)
+    if all(request.evaluates_a_sweep() for request in requests) and "run_dir" not in swept_keys:
+        from rl_runner.cli.evaluate_sweep import evaluate_sweep
+
+        return evaluate_sweep(
+            driver, requests, HydraLauncher.chosen_by(composer, overrides, master)
+        )
     if any(request.mode != "train" for request in requests):
         driver.kill()
         return _serve_in_turn(requests)
@@ -40,13 +50,28 @@ def sweep(driver: DriverProcess, composer: Composer, overrides: list[str]) -> in
     folder = None if named is None else user_path(named).absolute()
     launcher = HydraLauncher.chosen_by(composer, overrides, master)
     jobs = [
-        Job(job_name(config, varied_in(words, swept_keys)), replace(config, run_dir=None), r.preset)
-        for config, words, r in zip(configs, combinations, requests, strict=True)
+        Job(job_name(config, request.scenario), replace(config, run_dir=None), request.preset)
+        for config, request in zip(configs, requests, strict=True)
     ]
-    planned = Sweep.of_jobs(jobs, folder, launcher)
+    planned = Sweep.of_jobs(jobs, folder, launcher, _CheckingProgress())
+    if launcher.trials is not None and "seed" in swept_keys:
+        say(
+            "warning: this sweeper takes seed for a setting, and will pick the luckiest. "
+            "mode=tune scores each trial over all the seeds."
+        )
     for advice in dict.fromkeys(request.advice for request in requests if request.advice):
         say(advice)
     return _run(planned, driver)
+
+
+class _CheckingProgress:
+    def __init__(self) -> None:
+        self.next_line = time.monotonic() + _SECONDS_BETWEEN_LINES
+
+    def __call__(self, done: int, total: int) -> None:
+        if time.monotonic() >= self.next_line:
+            self.next_line += _SECONDS_BETWEEN_LINES
+            say(f"Checked {done:,} of {total:,} jobs")
 
 
 def resume_sweep(
@@ -56,7 +81,8 @@ def resume_sweep(
     folder = user_path(changes.pop("run_dir")).absolute()
     seeds = [request.keys["seed"] for request in requests] if "seed" in changes else []
     changes.pop("seed", None)
-    words = launcher_to_resume(folder, launcher_words(overrides))
+    stored = (read_manifest(folder) or Manifest()).launcher
+    words = launcher_to_resume(stored, folder / MANIFEST_NAME, launcher_words(overrides))
     launcher = HydraLauncher.chosen_by(composer, words, composer.compose(words, RunMode.MULTIRUN))
     resumed = Sweep.resumed(folder, changes, seeds, launcher)
     if changes:
@@ -65,7 +91,7 @@ def resume_sweep(
 
 
 def _run(planned: Sweep, driver: DriverProcess) -> int:
-    outcome = planned.run(driver, _announce)
+    outcome = planned.run(driver, announce)
     folder, total, is_tuned = planned.folder, planned.size, planned.launcher.trials is not None
     if outcome.launcher_error:
         say(f"The launcher failed:\n{outcome.launcher_error}")
@@ -86,7 +112,7 @@ def _run(planned: Sweep, driver: DriverProcess) -> int:
     return FAILED if outcome.finished < total or outcome.launcher_error else 0
 
 
-def _announce(planned: Sweep) -> SweepDisplay:
+def announce(planned: Sweep) -> SweepDisplay:
     roster, total = planned.roster, planned.size
     for reason, count in roster.skipped.items():
         say(f"Skipped {count} job{'s' * (count > 1)}: {reason}")
@@ -101,6 +127,8 @@ def _serve_in_turn(requests: list[Request]) -> int:
     """Modes that make no new run need no launcher, and no folder of their own."""
     if any(request.resumes_a_sweep() for request in requests):
         raise InputError("A sweep is resumed by a command of its own, in which only seed may vary.")
+    if any(request.evaluates_a_sweep() for request in requests):
+        raise InputError("A sweep is evaluated by a command of its own, with one run_dir.")
     for request in requests:
         run_mode(request)
     return 0

@@ -4,16 +4,21 @@ import re
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import replace
+from functools import cache
+from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import IntervalSweep, Override, Transformer
+from hydra.core.override_parser.types import IntervalSweep, Override, RangeSweep, Transformer
 from omegaconf import DictConfig
 
 from rl_runner.cli.compose import Composer, Request, hydra_errors_as_input_errors
 from rl_runner.cli.hydra_internals import BasicSweeper
+from rl_runner.config.keys import flatten, merge, nest
+from rl_runner.config.search_space import Range, SearchSpace
 from rl_runner.errors import InputError
 
 _MOST_JOBS = 100_000
+_MOST_CHOICES = 8
 
 
 def is_tuned(master: DictConfig) -> bool:
@@ -50,22 +55,64 @@ def expand(
     return [list(job) for job in jobs], set(swept)
 
 
-def requests_of(composer: Composer, combinations: list[list[str]]) -> list[Request]:
-    """Composing is slow, so the seeds of a variant share it where nothing follows the seed."""
-    variants: dict[tuple[str, ...], Request] = {}
+def requests_of(
+    composer: Composer, combinations: list[list[str]], swept_keys: set[str]
+) -> list[Request]:
+    """Composing is slow, so jobs share it where they differ only in values that nothing follows."""
+    parser = OverridesParser.create(composer)
+    value_of = cache(lambda word: parser.parse_override(word).value())
+    templates: dict[tuple[str, ...], Request] = {}
     requests = []
     for words in combinations:
-        seeds = [word for word in words if word.lstrip("+~").startswith("seed=")]
-        match = re.fullmatch(r"\+*seed=(0|[1-9][0-9]*)", seeds[0]) if len(seeds) == 1 else None
-        variant = tuple(word for word in words if word not in seeds)
-        if match and variant in variants:
-            first = variants[variant]
-            requests.append(replace(first, keys=deepcopy(first.keys) | {"seed": int(match[1])}))
-        else:
-            requests.append(composer.request(words))
-            if match and requests[-1].is_literal:
-                variants[variant] = requests[-1]
+        scenario = varied_in(words, swept_keys)
+        plain = {
+            word: key
+            for word in words
+            if _is_plain(key := word.lstrip("+").partition("=")[0], word, swept_keys)
+        }
+        rest = tuple(word for word in words if word not in plain)
+        if (request := templates.get(rest)) is None:
+            request = composer.request(words)
+            if request.is_literal and set(plain.values()) <= flatten(request.keys).keys():
+                templates[rest] = request
+        keys = deepcopy(request.keys)
+        for word, key in plain.items() if rest in templates else ():
+            keys = merge(keys, nest(key, value_of(word)))
+        requests.append(replace(request, keys=keys, scenario=scenario))
     return requests
+
+
+def _is_plain(key: str, word: str, swept_keys: set[str]) -> bool:
+    """Whether it sets numbers or words, under a key that has no say in which files apply."""
+    is_a_setting = key == "seed" or (
+        key.startswith(("algo.", "env.")) and key not in ("algo.name", "env.id")
+    )
+    return is_a_setting and key in swept_keys and bool(re.fullmatch(r"[\w.+\-\[\],=]+", word))
+
+
+def search_space_in(composer: Composer, overrides: list[str]) -> tuple[SearchSpace, list[str]]:
+    """The overrides that give ranges or lists of values, and the others."""
+    parser, space, fixed = OverridesParser.create(composer), {}, []
+    with hydra_errors_as_input_errors():
+        for word, item in zip(overrides, parser.parse_overrides(overrides), strict=True):
+            if item.is_sweep_override():
+                space[item.key_or_group] = _searched(item, parser)
+            else:
+                fixed.append(word)
+    return space, fixed
+
+
+def _searched(item: Override, parser: OverridesParser) -> Range | list[Any]:
+    values: list[Any] = [parser.parse_override(f"x={text}").value() for text in _values(item)]
+    sweep = item.value()
+    if not values:
+        raise InputError(f"{item.input_line} has no values.")
+    if isinstance(sweep, IntervalSweep):
+        return Range(values[0], values[1], "log" in sweep.tags)
+    is_long = len(values) > _MOST_CHOICES and item.key_or_group != "seed"
+    if isinstance(sweep, RangeSweep) and isinstance(sweep.step, int) and is_long:
+        return Range(min(values), max(values), "log" in sweep.tags, abs(sweep.step))
+    return values
 
 
 def _values(override: Override) -> list[str]:
@@ -79,4 +126,4 @@ def _values(override: Override) -> list[str]:
 def varied_in(overrides: Sequence[str], swept_keys: set[str]) -> dict[str, str]:
     """One job's values of the keys that vary, as they were typed."""
     given = dict(override.lstrip("+").partition("=")[::2] for override in overrides)
-    return {key: given[key] for key in swept_keys}
+    return {key: given[key] for key in given if key in swept_keys}

@@ -25,7 +25,7 @@ def say(text: str) -> None:
 
 
 def print_result(
-    run_dir: Path | None, checkpoint: Path, metrics: dict[str, float], **others: str
+    run_dir: Path | None, checkpoint: Path, metrics: dict[str, float], **others: Any
 ) -> None:
     if not result_stream().isatty():
         paths = {"run_dir": run_dir and str(run_dir), "checkpoint_path": str(checkpoint)}

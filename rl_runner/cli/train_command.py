@@ -11,14 +11,23 @@ from rl_runner.experiment.planning import make_plan
 from rl_runner.experiment.resuming import config_to_repeat, config_to_resume
 from rl_runner.storage.folder import RunFolder
 from rl_runner.storage.manifest import read_manifest
+from rl_runner.storage.study_file import STUDY_NAME
 from rl_runner.storage.tracker import catch_up
 from rl_runner.system.imports import require_extra
 from rl_runner.system.machine import available_cores
 from rl_runner.training.scores import describe_evaluation
 
+_KEYS_OF_OTHER_MODES = {
+    "checkpoint": "eval",
+    "video": "eval",
+    "export_format": "export",
+    "tune": "tune",
+    "report": "report",
+}
+
 
 def training_config(request: Request) -> TrainConfig:
-    for key, mode in {"checkpoint": "eval", "video": "eval", "export_format": "export"}.items():
+    for key, mode in _KEYS_OF_OTHER_MODES.items():
         if key in request.keys:
             raise InputError(f"{key} is not read by mode=train. Did you mean to add mode={mode}?")
     return TrainConfig.from_keys(request.keys)
@@ -28,6 +37,8 @@ def train(request: Request) -> None:
     config = training_config(request)
     if config.run_dir is not None and read_manifest(RunFolder(config.run_dir).path):
         raise InputError(f"{config.run_dir} holds a sweep. Add -m to put this run among its jobs.")
+    if config.run_dir is not None and (RunFolder(config.run_dir).path / STUDY_NAME).exists():
+        raise InputError(f"{config.run_dir} holds a study of mode=tune. Choose another run_dir.")
     _train_to_the_end(config_to_repeat(config), request.preset, request.advice)
 
 

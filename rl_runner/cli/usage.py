@@ -6,6 +6,8 @@ from dataclasses import MISSING
 from typing import Any
 
 from rl_runner.cli.config_groups import group_options
+from rl_runner.config.report_settings import ReportSettings
+from rl_runner.config.search_space import TuneSettings
 from rl_runner.config.settings import Settings
 from rl_runner.config.train_config import TrainConfig, top_level_keys
 
@@ -18,15 +20,19 @@ usage: python -m rl_runner [MODE] algo=NAME env=NAME [KEY=VALUE ...] [-m] [--con
   python -m rl_runner -m algo=sac,my_method:MySAC env=pendulum seed=1,2,3
   python -m rl_runner eval run_dir=outputs/RUN checkpoint=best eval_episodes=100
   python -m rl_runner resume run_dir=outputs/RUN
+  python -m rl_runner tune algo=td3 env=pendulum seed=1,2,3 tune.trials=40
+  python -m rl_runner list run_dir=outputs
   python -m rl_runner algo=td3 --help          an algorithm's settings
 """
 
-_FLAGS = """\
+_KEYS_OF_MODES = """\
   preset=none        leave out the settings that are tuned for this algorithm and env
   checkpoint=last    for the modes that read a run: last, best or a file
   video=false        for mode=eval: true films the episodes
   export_format=onnx for mode=export: onnx, or pt2 for torch.export
+"""
 
+_FLAGS = """\
 flags:
   -m                 run every combination of comma-separated values
   --config FILE      a whole experiment in one YAML file, such as a run's config.yaml
@@ -48,7 +54,10 @@ def usage(config_dir: str | None = None) -> str:
     ]
     defaults = TrainConfig(algo="ppo").to_mapping()
     keys = settings_table(TrainConfig, {name: defaults[name] for name in top_level_keys()})
-    return "\n".join([_INTRODUCTION, *groups, "", "keys:", keys, _FLAGS])
+    others = [settings_table(each, each().to_mapping()) for each in (TuneSettings, ReportSettings)]
+    return "\n".join(
+        [_INTRODUCTION, *groups, "", "keys:", keys, _KEYS_OF_MODES.rstrip(), *others, "", _FLAGS]
+    )
 
 
 def settings_table(settings: type[Settings], values: Mapping[str, Any]) -> str:

@@ -68,6 +68,7 @@ class TrainConfig(Settings):
         (), "a list of {class: module:Name, kwargs: {}}"
     )
     logger: Literal["wandb", "mlflow"] | None = setting(None, "also log to wandb or mlflow")
+    label: str | None = setting(None, "the run's name in reports and lists")
     output_dir: str = setting("outputs", "where new run folders go")
     run_dir: str | None = setting(None, "the exact run folder; null: a new one in output_dir")
 

@@ -132,6 +132,17 @@ class Recipe:
                 return self.wrappers.apply(RewardKeeper(env), None) if self.wrappers.custom else env
             return adapted(self.wrappers.apply(ScoreKeeper(env), limit), self.scenario.is_masked)
 
+    def value_of(self, name: str) -> Any:
+        """Of one of the env's arguments, or None if that is not known."""
+        declared = parameters_of(self._creator()).get(name)
+        default = (
+            None if declared is None or declared.default is declared.empty else declared.default
+        )
+        known = {"max_episode_steps": getattr(self.source, "max_episode_steps", None)}
+        return (known | getattr(self.source, "kwargs", {}) | self.scenario.kwargs).get(
+            name, default
+        )
+
     def slips(self) -> list[str]:
         return list(slips_in(self._creator(), self.scenario.kwargs, self.scenario.key))
 

@@ -21,6 +21,7 @@ _CHANGEABLE_KEYS = (
     "checkpoint_interval",
     "logger",
     "stop_at",
+    "label",
 )
 
 

@@ -83,7 +83,10 @@ class Forwarder:
             self.rows.seek(place["sent"])
             text = self.rows.read(min(unsent, _BYTES_AT_ONCE))
             text = text[: text.rindex(b"\n") + 1]
-            client.send([json.loads(line) for line in text.splitlines()])
+            rows = [json.loads(line) for line in text.splitlines()]
+            for row in rows:  # a tracker has a clock of its own, and takes one value for a step
+                row.pop("wall_time", None)
+            client.send(rows)
             place["sent"] += len(text)
             self._write_bookmark(place)
 

@@ -25,8 +25,9 @@ class MetricWriter:
             self.board = TensorBoardWriter(folder.path / "tensorboard", config.to_keys())
             self.files["tensorboard"] = self.board.file
 
-    def write(self, step: int, values: Mapping[str, float]) -> None:
-        self.files["rows"].write(json.dumps({"global_step": step, **values}).encode() + b"\n")
+    def write(self, step: int, seconds: float, values: Mapping[str, float]) -> None:
+        row = {"global_step": step, "wall_time": seconds, **values}
+        self.files["rows"].write(json.dumps(row).encode() + b"\n")
         if self.board is not None:
             self.board.write(step, values)
 

@@ -15,7 +15,7 @@ from rl_runner.errors import InputError
 
 FORMAT_VERSION = 2
 
-Kind = Literal["run", "sweep", "checkpoint"]
+Kind = Literal["run", "sweep", "study", "checkpoint"]
 Stored = dict[str, Any]
 
 
@@ -40,6 +40,7 @@ ADDED_KEYS: list[AddedKey] = [
     AddedKey("stop_at", {}, beside="seed"),
     AddedKey("best_by", "eval_return_mean", beside="seed"),
     AddedKey("success_key", "is_success", beside="seed"),
+    AddedKey("label", None, beside="seed"),
     AddedKey("vectorized", False, beside="seed"),
     AddedKey("algo.action_mask", False, beside="algo.gae_lambda"),
     AddedKey("algo.action_mask", False, beside="algo.target_update_interval"),
@@ -80,6 +81,8 @@ def upgraded(kind: Kind, contents: Stored, path: Path) -> Stored:
 def _holders_of_configs(kind: Kind, contents: Stored) -> Iterator[Stored]:
     if kind == "sweep":
         yield from contents["jobs"].values()
+    if kind == "study":
+        yield contents
     if kind == "checkpoint":
         yield contents
         if best := contents.get("run", {}).get("best"):
@@ -107,6 +110,8 @@ def _checkpoint_from_format_1(checkpoint: Stored) -> None:
     algorithm["_plain"] = {name: algorithm.pop(name) for name in clocks}
     algorithm["acting_noise"] = algorithm.pop("exploration_noise")
     checkpoint |= {"callbacks": {}, "fingerprint": {}, "native": {"changes": 0, "obstacle": None}}
+    speed = checkpoint["run"]["metrics"].get("steps_per_second")
+    checkpoint["run"]["seconds"] = checkpoint["global_step"] / speed if speed else 0.0
     checkpoint["trainer"] |= {"routines": {}, "carry": {}}
     if "sampler" in (buffer := checkpoint["trainer"]["buffer"]):
         buffer["sampler"]["skipped"] = []

@@ -93,7 +93,7 @@ def _train(job: Job, channel: Channel) -> None:
         if result is None:
             plan = make_plan(config)
             with _stopping_on_request(channel, parent), least_used_gpu(plan.config.device, channel):
-                result = launch(plan, plan.build_algorithm(), (), reporter, job.preset)
+                result = launch(plan, plan.build_algorithm(), job.callbacks, reporter, job.preset)
     except (KeyboardInterrupt, Stopped, Hung) as stop:
         if isinstance(stop, Stopped) and stop.number == signal.SIGINT:
             channel.stop_file.touch()  # or the next job might start before the main process acts

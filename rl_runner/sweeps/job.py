@@ -2,11 +2,20 @@
 
 import json
 import pickle
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from typing import Any, Protocol
 
 from rl_runner.config.train_config import TrainConfig
+
+
+class Work(Protocol):
+    """What a launcher hands to one process."""
+
+    def run(self, channel: "Channel", is_requeued: bool) -> float:
+        """Gives a score for Hydra's sweepers, or NaN."""
 
 
 @dataclass(frozen=True)
@@ -16,6 +25,12 @@ class Job:
     preset: str | None
     listed: TrainConfig | None = None
     """When resuming: the config as asked for, with every `auto` still open."""
+    callbacks: tuple[Any, ...] = ()
+
+    def run(self, channel: "Channel", is_requeued: bool) -> float:
+        from rl_runner.sweeps.execution import run_job  # a driver that only submits needs no torch
+
+        return run_job(self, channel, is_requeued)
 
     @property
     def is_resumed(self) -> bool:
@@ -52,11 +67,11 @@ class Channel:
     def state_file(self, name: str) -> Path:
         return self.folder / f".job-{self.token}-{name}"
 
-    def submit(self, jobs: list[Job]) -> None:
+    def submit(self, jobs: Sequence[Work]) -> None:
         for number, job in enumerate(jobs):
             self._order_file(number).write_bytes(pickle.dumps(job))
 
-    def job(self, number: int) -> Job | None:
+    def job(self, number: int) -> Work | None:
         """None if the sweep has ended, or its folder has moved."""
         with suppress(FileNotFoundError):
             return pickle.loads(self._order_file(number).read_bytes())

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import psutil
 
-from rl_runner.sweeps.job import Channel, Job
+from rl_runner.sweeps.job import Channel, Job, Work
 from rl_runner.system.machine import available_cores, memory_limit
 
 if TYPE_CHECKING:
@@ -23,6 +23,8 @@ class Needs(NamedTuple):
     cores: int
     memory: float
     gpu: bool
+    most_at_once: int | None = None
+    """For jobs that learn from those before them."""
 
     @classmethod
     def of(cls, plans: Iterable["Plan"], jobs: Iterable[Job]) -> "Needs":
@@ -36,7 +38,8 @@ class Needs(NamedTuple):
     def jobs_at_once(self) -> int:
         """On this machine."""
         room = min(psutil.virtual_memory().available, memory_limit())
-        return max(min(available_cores() // self.cores, int(room // self.memory)), 1)
+        fitting = min(available_cores() // self.cores, int(room // self.memory))
+        return max(min(fitting, self.most_at_once or fitting), 1)
 
 
 @dataclass(frozen=True)
@@ -47,12 +50,9 @@ class Task:
     is_requeued: bool
     command: list[str]
 
-    def run(self, job: Job | None) -> float:
-        """The job's last evaluation return, or NaN."""
-        from rl_runner.sweeps.execution import run_job  # a driver that only submits needs no torch
-
+    def run(self, job: Work | None) -> float:
         sys.orig_argv = self.command  # which run.json records
-        return float("nan") if job is None else run_job(job, self.channel, self.is_requeued)
+        return float("nan") if job is None else job.run(self.channel, self.is_requeued)
 
 
 class Launcher(Protocol):

@@ -36,7 +36,7 @@ class Roster:
             variant = _variant_of(job.config)
             try:
                 if variant not in self.plans:
-                    self.plans[variant] = make_plan(job.config, runs_here)
+                    self.plans[variant] = quick_plan(job.config, runs_here)
                     if runs_here:  # this checks a user's networks, and takes no room on a GPU
                         self.plans[variant].build_algorithm("cpu")
             except UnfitPairError as error:
@@ -45,6 +45,11 @@ class Roster:
             self.pending.append(job)
         listed = job.listed or job.config
         self.manifest.jobs[job.name] = {"config": listed.to_keys(), "preset": job.preset}
+
+
+def quick_plan(config: TrainConfig, runs_here: bool) -> Plan:
+    """Rehearsing is most of planning, and under `auto` it refuses nothing."""
+    return make_plan(replace(config, compile=config.compile is True), runs_here)
 
 
 def placed_jobs(jobs: list[Job], folder: Path | None, manifest: Manifest) -> list[Job]:

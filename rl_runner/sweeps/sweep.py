@@ -3,7 +3,7 @@
 import os
 import secrets
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,10 +11,11 @@ from typing import Any
 from rl_runner.errors import InputError
 from rl_runner.storage.folder import RunFolder, make_folder, make_unique_folder
 from rl_runner.storage.manifest import Manifest, read_manifest
+from rl_runner.storage.study_file import STUDY_NAME
 from rl_runner.sweeps.driver import Order
 from rl_runner.sweeps.driver_process import DriverProcess
 from rl_runner.sweeps.following import Observer, Outcome, follow
-from rl_runner.sweeps.job import Channel, Job
+from rl_runner.sweeps.job import Channel, Job, Work
 from rl_runner.sweeps.launcher import Launcher, Needs, Task
 from rl_runner.sweeps.roster import Roster, placed_jobs, resumed_jobs
 
@@ -26,10 +27,16 @@ class Sweep:
     launcher: Launcher
 
     @classmethod
-    def of_jobs(cls, jobs: list[Job], folder: Path | None, launcher: Launcher) -> "Sweep":
+    def of_jobs(
+        cls,
+        jobs: list[Job],
+        folder: Path | None,
+        launcher: Launcher,
+        progress: Callable[[int, int], None] | None = None,
+    ) -> "Sweep":
         """`folder` may hold some of them already. Without one, it is a new one in `output_dir`."""
         manifest = Manifest() if folder is None else _manifest_to_add_to(folder, launcher)
-        roster = _checked(placed_jobs(jobs, folder, manifest), manifest, launcher)
+        roster = _checked(placed_jobs(jobs, folder, manifest), manifest, launcher, progress)
         if folder is None:
             folder = make_unique_folder(jobs[0].config.output_dir, "sweep")
             roster.pending = [job.within(folder) for job in roster.pending]
@@ -60,17 +67,37 @@ class Sweep:
             if not roster.pending:
                 driver.kill()
                 return Outcome()
-            channel, jobs = Channel(self.folder, secrets.token_hex(4)), roster.pending
-            channel.clear()
-            channel.submit([] if is_tuned else jobs)
-            launcher = self.launcher.fitted_to(self.folder, Needs.of(roster.plans.values(), jobs))
-            task = Task(channel, launcher.requeues, sys.orig_argv)
-            return follow(driver, Order(launcher, task, len(jobs), os.getpid()), observer)
+            needs = Needs.of(roster.plans.values(), roster.pending)
+            return launch_all(roster.pending, self.folder, self.launcher, needs, driver, observer)
 
 
-def _checked(jobs: list[Job], manifest: Manifest, launcher: Launcher) -> Roster:
+def launch_all(
+    work: Sequence[Work],
+    folder: Path,
+    launcher: Launcher,
+    needs: Needs,
+    driver: DriverProcess,
+    observer: Observer,
+) -> Outcome:
+    """Call it with the folder's lock."""
+    channel = Channel(folder, secrets.token_hex(4))
+    channel.clear()
+    channel.submit(work if launcher.trials is None else [])
+    launcher = launcher.fitted_to(folder, needs)
+    task = Task(channel, launcher.requeues, sys.orig_argv)
+    return follow(driver, Order(launcher, task, len(work), os.getpid()), observer)
+
+
+def _checked(
+    jobs: list[Job],
+    manifest: Manifest,
+    launcher: Launcher,
+    progress: Callable[[int, int], None] | None = None,
+) -> Roster:
     roster = Roster(manifest)
-    for job in jobs:
+    for number, job in enumerate(jobs):
+        if progress is not None:
+            progress(number, len(jobs))
         roster.admit(job, runs_here=not launcher.is_on_cluster)
     if not (roster.pending or roster.finished):
         raise InputError("\n".join(["No job of this sweep can run.", *list(roster.skipped)[:4]]))
@@ -80,6 +107,8 @@ def _checked(jobs: list[Job], manifest: Manifest, launcher: Launcher) -> Roster:
 def _manifest_to_add_to(folder: Path, launcher: Launcher) -> Manifest:
     if RunFolder(folder).holds_files_of_a_run():
         raise InputError(f"{folder} holds a single run, not a sweep. Choose another run_dir.")
+    if (folder / STUDY_NAME).exists():
+        raise InputError(f"{folder} holds a study of mode=tune. Choose another run_dir.")
     if launcher.trials is not None and any(folder.glob("*/run.json")):
         raise InputError(f"{folder} holds runs, and a tuner cannot go on. Choose another run_dir.")
     return read_manifest(folder) or Manifest()

@@ -23,9 +23,16 @@ class Journal:
         self.unlogged_losses: dict[str, Any] = {}
         self.recent_episodes: deque[Episode] = deque(maxlen=_RECENT_EPISODES)
         self.logged_at = 0
+        self.earlier_seconds = 0.0
+        self.start(0)
 
     def start(self, step: int) -> None:
         self.started = self._last_row = (step, time.monotonic())
+
+    @property
+    def seconds(self) -> float:
+        """Of training so far, with its evaluations, and without the pauses before resumes."""
+        return round(self.earlier_seconds + time.monotonic() - self.started[1], 3)
 
     def add_episodes(self, episodes: list[Episode]) -> None:
         for episode in episodes:
@@ -64,11 +71,11 @@ class Journal:
 
     def state_dict(self) -> dict[str, Any]:
         saved = {name: getattr(self, name) for name in ("metrics", "unlogged_losses", "logged_at")}
-        return saved | {"recent_episodes": list(self.recent_episodes)}
+        return saved | {"recent_episodes": list(self.recent_episodes), "seconds": self.seconds}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.metrics, self.unlogged_losses = state["metrics"], state["unlogged_losses"]
-        self.logged_at = state["logged_at"]
+        self.logged_at, self.earlier_seconds = state["logged_at"], state["seconds"]
         self.recent_episodes.extend(state["recent_episodes"])
 
     def _add(self, step: int, row: Row) -> None:

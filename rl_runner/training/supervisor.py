@@ -276,9 +276,9 @@ class Supervisor:
         self._call("on_eval_end", dict(row))
 
     def _write_row(self, row: dict[str, float]) -> None:
-        self.writer.write(self.step, row)
+        self.writer.write(self.step, seconds := self.journal.seconds, row)
         if self.hooks.on_log:
-            self._call("on_log", {"global_step": self.step, **row})
+            self._call("on_log", {"global_step": self.step, "wall_time": seconds, **row})
 
     def _request_stop(self, reason: str = "requested") -> None:
         self.stop_reason = str(reason)

@@ -47,7 +47,7 @@ def test_plain_envs_workers_and_every_autoreset_mode_store_the_same_transitions(
         arrays = {key: part for key, part in buffer.items() if torch.is_tensor(part)}
         arrays |= buffer.get("store", {})
         lists = {key: part.tolist() for key, part in arrays.items()}
-        return lists, run.weights(), run.rows("episode_return"), run.values("eval_return_mean")
+        return lists, run.weights(), outcome_of(run)["rows"], run.values("eval_return_mean")
 
     plain = stored("Ladder")
     assert len(plain[2]) > 40

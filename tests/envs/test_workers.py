@@ -67,7 +67,10 @@ def test_workers_give_the_weights_and_metrics_of_one_process(cli):
     alone, spread = cli.train(TRAIN), cli.train(f"{TRAIN} env_workers=2")
     require_workers_gone(2)
     assert alone.weights() == spread.weights()
-    rows = [[row | {"steps_per_second": 0} for row in run.rows()] for run in (alone, spread)]
+    rows = [
+        [row | {"steps_per_second": 0, "wall_time": 0} for row in run.rows()]
+        for run in (alone, spread)
+    ]
     assert rows[0] == rows[1]
     assert len(spread.values("info_position")) > 3
 

@@ -115,7 +115,9 @@ def refusal_of(cli, run, line):
 
 
 def _without_times(row):
-    return {name: value for name, value in row.items() if name != "steps_per_second"}
+    return {
+        name: value for name, value in row.items() if name not in ("steps_per_second", "wall_time")
+    }
 
 
 def _comparable(state):

@@ -81,7 +81,7 @@ def test_an_on_policy_run_finishes_its_rollout_and_reports_the_true_count(cli):
 
 def test_tensorboards_own_reader_finds_every_metric(run):
     events = EventAccumulator(str(run.path / "tensorboard")).Reload()
-    metrics = {name for row in run.rows() for name in row} - {"global_step"}
+    metrics = {name for row in run.rows() for name in row} - {"global_step", "wall_time"}
     assert set(events.Tags()["scalars"]) == metrics
     for metric in metrics:
         scalars = events.Scalars(metric)

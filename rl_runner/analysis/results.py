@@ -1,0 +1,61 @@
+"""`load_results`: runs as tidy data."""
+
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rl_runner.analysis.grouping import group_runs, name_of
+from rl_runner.analysis.reading import read_folders, rows_of
+from rl_runner.config.report_settings import RETURN
+from rl_runner.errors import InputError
+from rl_runner.storage.folder import user_path
+
+
+class Results(list[dict[str, Any]]):
+    """Every logged row of every run, with the run's identity and the settings that vary."""
+
+    runs: list[dict[str, Any]]
+    """A row for each run, with all its settings and its last metrics."""
+
+    def scores(self, metric: str = RETURN) -> dict[str, np.ndarray]:
+        """For each label, the finished runs' last values as [seeds, envs], with the envs sorted."""
+        found: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+        for run in sorted(self.runs, key=lambda run: run["seed"]):
+            if run["status"] == "finished":
+                if metric not in run:
+                    raise InputError(f"{run['run']} has no {metric}.")
+                found[run["label"]][run["env"]].append(run[metric])
+        envs = sorted({env for scores in found.values() for env in scores})
+        for label, scores in found.items():
+            if len({len(scores[env]) for env in envs}) > 1:
+                counts = ", ".join(f"{len(scores[env])} on {env}" for env in envs)
+                raise InputError(
+                    f"{label} needs as many finished seeds on each env, and has {counts}."
+                )
+        return {label: np.array([scores[env] for env in envs]).T for label, scores in found.items()}
+
+
+def load_results(*folders: str | Path) -> Results:
+    """The runs in or under these folders."""
+    records = [run for run in read_folders(list(map(user_path, folders))) if run.settings]
+    study = group_runs(records)
+    labels = {run.name: group.label for group in study.groups for run in group.runs}
+    statuses = {run.name: run.status for run in study.left_out}
+    results = Results()
+    results.runs = []
+    for run in records:
+        settings = run.settings
+        identity = {
+            "run": run.name,
+            "status": statuses.get(run.name, run.status),
+            "label": labels.get(run.name, name_of(settings)),
+            "algo": settings["algo.name"],
+            "env": settings["env.id"],
+            "seed": settings["seed"],
+        }
+        results.runs.append(identity | settings | run.record["metrics"] | identity)
+        identity |= {key: settings.get(key) for key in study.varying_keys}
+        results.extend(identity | row for row in rows_of(run))
+    return results

@@ -1,0 +1,137 @@
+"""`mode=eval` on a sweep: every finished run in every scenario, then a table and a figure."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from rl_runner.analysis.grouping import Group, group_runs
+from rl_runner.analysis.reading import RunRecord, read_folders
+from rl_runner.analysis.robustness import Evaluation, write_evaluations
+from rl_runner.cli.compose import Request, folders_in
+from rl_runner.cli.outcomes import FAILED
+from rl_runner.cli.report_command import report_settings, show
+from rl_runner.cli.terminal import print_result, say
+from rl_runner.config.report_settings import ReportSettings
+from rl_runner.errors import InputError
+from rl_runner.experiment.evaluating import plan_to_evaluate
+from rl_runner.experiment.planning import Plan, plan_from_checkpoint
+from rl_runner.storage.checkpoints import find_checkpoint, read_checkpoint
+from rl_runner.storage.folder import RunFolder, make_folder
+from rl_runner.storage.study_file import read_study
+from rl_runner.sweeps.driver_process import DriverProcess
+from rl_runner.sweeps.evaluations import KEPT, EvaluationJob
+from rl_runner.sweeps.following import Observer
+from rl_runner.sweeps.job import Job, JobState
+from rl_runner.sweeps.launcher import Launcher, Needs
+from rl_runner.sweeps.sweep import launch_all
+from rl_runner.training.scores import describe_evaluation
+from rl_runner.training.snapshots import config_of
+
+
+def evaluate_sweep(driver: DriverProcess, requests: list[Request], launcher: Launcher) -> int:
+    (root,), settings = folders_in(requests[0].keys["run_dir"]), report_settings(requests[0].keys)
+    overrides = [
+        {k: v for k, v in r.keys.items() if k not in ("run_dir", "report")} for r in requests
+    ]
+    _require_sense(overrides, settings)
+    tuned = read_study(root)
+    runs = read_folders([root] if tuned is None else tuned.test_folders(root))
+    study = group_runs(runs, settings.new_names)
+    if not study.groups:
+        raise InputError(f"No run in {root} has finished.")
+    for run in study.left_out:
+        say(f"Left out: {run.name} ({run.status})")
+    wanted, jobs, plans = dict[str, Evaluation](), [], []
+    for group in study.groups:
+        trained_at, own = _checked(group, overrides, requests[0].scenario)
+        plans += own
+        for run in group.runs:
+            names = [str(len(wanted) + number) for number in range(len(requests))]
+            for name, request in zip(names, requests, strict=True):
+                wanted[name] = Evaluation(group, run, dict(request.scenario), {}, trained_at)
+            jobs.append(EvaluationJob(_folder_of(run), dict(zip(names, overrides, strict=True))))
+    folder, display = make_folder(root / "evaluations", "run_dir"), _Display(wanted, overrides)
+    needs = Needs.of(plans, [Job("", plan.config, None) for plan in plans])
+    with RunFolder(folder).lock():
+        say(f"Evaluating {len(jobs)} runs in {len(requests)} scenario{'s' * (len(requests) > 1)}")
+        outcome = launch_all(jobs, folder, launcher, needs, driver, display)
+    if outcome.launcher_error:
+        say(f"The launcher failed:\n{outcome.launcher_error}")
+    if outcome.signal is None and (done := [each for each in wanted.values() if each.metrics]):
+        report = make_folder(root / "report", "run_dir")
+        if (table := write_evaluations(report, study, done, settings)).rows:
+            show(table)
+        else:
+            say(f"warning: no evaluation has the metric {settings.y}.")
+        say(f"\nFigure: {report / 'evaluations.png'}")
+    if missing := len(wanted) - outcome.finished:
+        say(f"{missing} of {len(wanted)} evaluations are missing. The same command tries again.")
+    return 128 + outcome.signal if outcome.signal else FAILED * bool(missing)
+
+
+def _require_sense(overrides: list[dict[str, Any]], settings: ReportSettings) -> None:
+    if any(own.pop("video", False) for own in overrides):
+        raise InputError("video=true is for one run. Name its folder with run_dir.")
+    if any(own.get("checkpoint", "last") not in ("last", "best") for own in overrides):
+        raise InputError("For a sweep, checkpoint is last or best.")
+    if replace(settings, y=settings.score, x="global_step", smooth=1, extra=()) != settings:
+        raise InputError(
+            "mode=eval takes report.band, report.labels, and an eval_* metric as report.y."
+        )
+
+
+def _checked(
+    group: Group, overrides: list[dict[str, Any]], varied: Mapping[str, str]
+) -> tuple[dict[str, Any], list[Plan]]:
+    """The varied keys' values in its training, and a plan for each scenario."""
+    checkpoint = read_checkpoint(find_checkpoint(_folder_of(group.runs[0])))
+    plans = [
+        plan_to_evaluate(checkpoint, {k: v for k, v in own.items() if k != "checkpoint"})
+        for own in overrides
+    ]
+    names = {
+        key: key.removeprefix("env.").removeprefix("evaluation.")
+        for key in varied
+        if key.startswith("env.")
+    }
+    if not names:
+        return {}, plans
+    recipe = plan_from_checkpoint(checkpoint, config_of(checkpoint, device="cpu")).recipe(
+        "training"
+    )
+    values = {
+        key: group.env if name == "id" else recipe.value_of(name) for key, name in names.items()
+    }
+    return {key: str(v).lower() if isinstance(v, bool) else v for key, v in values.items()}, plans
+
+
+def _folder_of(run: RunRecord) -> Path:
+    assert run.folder is not None
+    return run.folder
+
+
+class _Display(Observer):
+    """Says each result, and puts it into `wanted`."""
+
+    def __init__(self, wanted: dict[str, Evaluation], overrides: list[dict[str, Any]]) -> None:
+        self.wanted, self.overrides, self.said = wanted, overrides, set[str]()
+
+    def refresh(self, states: Mapping[str, JobState]) -> None:
+        for name in sorted(states.keys() - self.said, key=int):
+            self.said.add(name)
+            state, (_, run, scenario, metrics, _) = states[name], self.wanted[name]
+            title = " ".join([run.name, *(f"{key}={value}" for key, value in scenario.items())])
+            if state.status == "failed":
+                say(f"{title}: FAILED: {state.reason}")
+                continue
+            metrics.update(state.metrics)
+            source = " (from before)" if state.reason == KEPT else ""
+            say(f"{title}: {describe_evaluation(metrics)}{source}")
+            checkpoint = self.overrides[int(name) % len(self.overrides)].get("checkpoint", "last")
+            print_result(
+                run.folder,
+                RunFolder(_folder_of(run)).checkpoint(checkpoint),
+                metrics,
+                scenario=scenario,
+            )

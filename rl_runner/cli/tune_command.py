@@ -1,0 +1,171 @@
+"""`mode=tune`, and `mode=resume` on a study: from the command to the report."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from hydra.types import RunMode
+
+from rl_runner.cli.compose import Composer, Request, section_in
+from rl_runner.cli.config_groups import GROUPS
+from rl_runner.cli.hydra_launchers import HydraLauncher, key_of, launcher_words
+from rl_runner.cli.outcomes import FAILED
+from rl_runner.cli.stored_launcher import launcher_to_resume
+from rl_runner.cli.sweep_command import announce
+from rl_runner.cli.sweep_display import SweepDisplay
+from rl_runner.cli.sweep_expansion import search_space_in
+from rl_runner.cli.terminal import command_for, say
+from rl_runner.cli.train_command import training_config
+from rl_runner.config.keys import flatten
+from rl_runner.config.search_space import Range, SearchSpace, TuneSettings
+from rl_runner.config.train_config import TrainConfig
+from rl_runner.errors import InputError
+from rl_runner.experiment.planning import with_defaults
+from rl_runner.registry import get_algorithm_spec
+from rl_runner.storage.folder import user_path
+from rl_runner.storage.study_file import STUDY_NAME, TRIALS_NAME, StudyFile, read_study
+from rl_runner.sweeps.driver_process import DriverProcess
+from rl_runner.sweeps.following import Outcome
+from rl_runner.sweeps.job import JobState
+from rl_runner.sweeps.study import Study
+from rl_runner.sweeps.sweep import Sweep
+
+_DEFAULT_SEEDS = [1, 2, 3]
+_NOT_SEARCHED = (*GROUPS, "algo.name", "env.id", "run_dir", "output_dir", "label")
+
+
+def tune(
+    driver: DriverProcess,
+    another_driver: Callable[[], DriverProcess],
+    composer: Composer,
+    overrides: list[str],
+) -> int:
+    study = _study_of(composer, [word for word in overrides if key_of(word) != "mode"])
+    file, folder = study.file, study.folder
+    outcome = study.search(driver, lambda ended: _announce(study, ended))
+    if outcome.finished < file.trials:
+        return _unfinished(
+            outcome, f"{file.trials - outcome.finished} of {file.trials} trials", folder
+        )
+    if file.winner is None:
+        say(f"Every trial failed. {folder / TRIALS_NAME} says why.")
+        return FAILED
+    budget = file.trials * len(file.seeds) * file.config["total_timesteps"]
+    saving = f" Pruning saved {1 - study.steps / budget:.0%} of the steps." * (
+        study.steps < budget and "total_timesteps" not in file.space
+    )
+    say(f"Trial {file.winner} won, and {folder / 'best.yaml'} has its config.{saving}")
+    if file.test_seeds:
+        with another_driver() as second:
+            test = Sweep.of_jobs(study.test_jobs(), folder / "test", study.launcher)
+            outcome = test.run(second, announce)
+        if outcome.signal or outcome.launcher_error:
+            return _unfinished(outcome, "The runs on fresh seeds", folder)
+    from rl_runner.cli.report_command import report_on  # no job should wait for Matplotlib
+
+    report_on(folder)
+    return FAILED if file.test_seeds and outcome.finished < test.size else 0
+
+
+def _unfinished(outcome: Outcome, what: str, folder: Path) -> int:
+    if outcome.launcher_error:
+        say(f"The launcher failed:\n{outcome.launcher_error}")
+    say(f"{what} did not finish. Go on with:\n  {command_for('resume', folder)}")
+    return FAILED if outcome.signal is None else 128 + outcome.signal
+
+
+def _study_of(composer: Composer, overrides: list[str]) -> Study:
+    space, fixed = search_space_in(composer, overrides)
+    seeds = space.pop("seed", None)
+    request = composer.request(fixed)
+    keys, words = dict(request.keys), launcher_words(fixed)
+    given = section_in(keys, "tune")
+    keys.pop("tune", None)
+    folder = user_path(str(keys["run_dir"])).absolute() if keys.get("run_dir") else None
+    stored = None if folder is None else read_study(folder)
+    if folder is not None and stored is not None:
+        given = {"trials": stored.trials, "test_seeds": stored.test_seeds} | given
+        words = launcher_to_resume(stored.launcher, folder / STUDY_NAME, words)
+    settings = TuneSettings.from_mapping(given)
+    if stored is None or "algo" in keys:
+        file = _new_file(replace(request, keys=keys), space, seeds, fixed)
+    elif others := [*space, *["seed"] * bool(seeds), *(key for key in keys if key != "run_dir")]:
+        raise InputError(
+            f"A study goes on with tune.* keys and a launcher, and not with {others[0]}."
+        )
+    else:
+        file = stored
+    file = replace(
+        file, trials=settings.trials, test_seeds=list(dict.fromkeys(settings.test_seeds))
+    )
+    if any(key_of(word).startswith(("hydra/sweeper", "hydra.sweeper")) for word in fixed):
+        raise InputError("mode=tune has a search of its own. Hydra's sweepers are for -m.")
+    launcher = HydraLauncher.chosen_by(composer, words, composer.compose(words, RunMode.MULTIRUN))
+    return Study.checked(file, folder, keys.get("output_dir", TrainConfig.output_dir), launcher)
+
+
+def _new_file(request: Request, space: SearchSpace, seeds: Any, fixed: list[str]) -> StudyFile:
+    if refused := [
+        key for key in space if key in _NOT_SEARCHED or key.startswith(("tune", "hydra"))
+    ]:
+        raise InputError(f"A study tunes one algorithm on one env, and cannot search {refused[0]}.")
+    if isinstance(seeds, Range):
+        raise InputError("seed lists the seeds that every trial runs on, as in seed=1,2,3.")
+    if not request.is_literal:
+        raise InputError("In a study, no value can follow another with ${...}. Write it out.")
+    config = training_config(request)
+    seeds = seeds or ([config.seed] if "seed" in request.keys else _DEFAULT_SEEDS)
+    seeds = list(dict.fromkeys(replace(config, seed=seed).seed for seed in seeds))
+    config = replace(with_defaults(config), eval_interval=config.eval_interval, seed=seeds[0])
+    if not space:
+        settings = get_algorithm_spec(config.algo).settings.from_mapping(config.algo_kwargs)
+        shipped = {f"algo.{name}": own for name, own in settings.search_space().items()}
+        space = {key: own for key, own in shipped.items() if key not in map(key_of, fixed)}
+    if not space:
+        raise InputError("Every setting of the search space has been given a value.")
+    values = flatten(config.to_keys())
+    space = {key: _checked(key, own, values.get(key)) for key, own in space.items()}
+    return StudyFile(config.to_keys(), request.preset, space, seeds, 0, [])
+
+
+def _checked(key: str, own: Range | list[Any], untuned: Any) -> Range | list[Any]:
+    if not isinstance(own, Range):
+        return own
+    if not own.low < own.high or (own.is_log and (own.low <= 0 or own.step != 1)):
+        raise InputError(f"{key}: a range must rise, and a log range lie above 0 and have no step.")
+    is_whole = (
+        type(untuned) is int and not key.startswith("env.") and not (own.low % 1 or own.high % 1)
+    )
+    return own._replace(low=int(own.low), high=int(own.high)) if is_whole else own
+
+
+def _announce(study: Study, ended: int) -> SweepDisplay:
+    file = study.file
+    say(
+        f"Tuning {', '.join(file.space)}\n{file.trials - ended} trials"
+        + f" ({ended} more ended already)" * bool(ended)
+        + f" on the seeds {', '.join(map(str, file.seeds))}, in {study.folder}"
+    )
+    return _TrialDisplay(study.folder, file.trials, ended)
+
+
+class _TrialDisplay(SweepDisplay):
+    """Bars for the runs, and a line for each trial."""
+
+    def __init__(self, folder: Path, total: int, ended: int) -> None:
+        super().__init__(folder, total)
+        self.earlier, self.warned = ended, set[str]()
+
+    def _announce(self, name: str, before: JobState, state: JobState) -> None:
+        for message in set(state.messages) - self.warned:
+            self.warned.add(message)
+            self.note(f"{name}: warning: {message}")
+        if "-seed" not in name:
+            score = state.metrics.get("score")
+            outcome = state.reason if score is None else f"mean return {score:.1f}"
+            self.note(f"trial {name.removeprefix('trial')}: {outcome}")
+
+    def _tally(self) -> str:
+        trials: Mapping[str, JobState] = {n: s for n, s in self.states.items() if "-seed" not in n}
+        return f"{self.earlier + len(trials)} of {self.total} trials have ended"

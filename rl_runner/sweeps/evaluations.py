@@ -1,0 +1,72 @@
+"""One run's evaluations in some scenarios, as a job. Each result is kept, and computed once."""
+
+import hashlib
+import json
+import math
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rl_runner.config.keys import flatten
+from rl_runner.errors import InputError, RunError
+from rl_runner.experiment.compilation import evaluator_for
+from rl_runner.experiment.evaluating import plan_to_evaluate
+from rl_runner.storage.atomic import write_text
+from rl_runner.storage.checkpoints import find_checkpoint, read_checkpoint
+from rl_runner.storage.user_code import user_files
+from rl_runner.sweeps.job import Channel, JobState
+from rl_runner.training.evaluation import AbandonedError
+from rl_runner.training.snapshots import load_policy
+
+KEPT = "kept"
+
+
+@dataclass(frozen=True)
+class EvaluationJob:
+    run_dir: Path
+    scenarios: dict[str, dict[str, Any]]
+    """The overrides of each, by the name under which its result is published."""
+
+    def run(self, channel: Channel, is_requeued: bool) -> float:
+        for name, overrides in self.scenarios.items():
+            try:
+                state = self._evaluate(dict(overrides), channel)
+            except AbandonedError:
+                break
+            except Exception as error:
+                kind = f"{type(error).__name__}: " * (not isinstance(error, InputError | RunError))
+                state = JobState("failed", reason=f"{kind}{error}")
+            channel.publish(name, state)
+        return math.nan
+
+    def _evaluate(self, overrides: dict[str, Any], channel: Channel) -> JobState:
+        if channel.stop_file.exists():
+            raise AbandonedError
+        checkpoint = read_checkpoint(
+            find_checkpoint(self.run_dir, overrides.pop("checkpoint", "last"))
+        )
+        plan = plan_to_evaluate(checkpoint, overrides)
+        algorithm, keys = plan.build_algorithm(), plan.config.to_keys()
+        load_policy(algorithm, checkpoint)
+        # By all that decides the result, so that none outlives its weights or the user's code.
+        digest = hashlib.sha256(repr(sorted(map(repr, flatten(keys).items()))).encode())
+        for tensor in checkpoint["policy"].values():
+            digest.update(tensor.numpy().tobytes())
+        for file in sorted(user_files(keys, type(algorithm)).values()):
+            digest.update(file.read_bytes())
+        path = channel.folder / f"{digest.hexdigest()[:32]}.json"
+        with suppress(OSError, ValueError, KeyError):
+            return JobState(
+                "finished", reason=KEPT, metrics=json.loads(path.read_bytes())["metrics"]
+            )
+        evaluator = evaluator_for(algorithm, plan.config, plan.recipe("evaluation"))
+        metrics = evaluator.evaluate(lambda: not _is_told_to_stop(channel))
+        write_text(path, json.dumps({"run": self.run_dir.name, "metrics": metrics}))
+        return JobState("finished", metrics=metrics)
+
+
+def _is_told_to_stop(channel: Channel) -> bool:
+    """It is asked at every step, and looks now and then."""
+    return time.monotonic() % 1 < 0.05 and channel.stop_file.exists()

@@ -1,0 +1,150 @@
+"""A study: checked, searched through a launcher, and its winner tested on fresh seeds."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from optuna.trial import FrozenTrial, TrialState
+
+from rl_runner.analysis.formats import csv_text
+from rl_runner.analysis.grouping import text_of
+from rl_runner.analysis.reading import read_runs
+from rl_runner.config.keys import differences
+from rl_runner.config.search_space import Range
+from rl_runner.config.yaml_files import config_to_yaml
+from rl_runner.errors import InputError
+from rl_runner.experiment.planning import with_defaults
+from rl_runner.storage.atomic import write_text
+from rl_runner.storage.folder import RunFolder, make_folder, make_unique_folder
+from rl_runner.storage.manifest import MANIFEST_NAME
+from rl_runner.storage.study_file import TRIAL_COLUMNS, TRIALS_NAME, StudyFile, read_study
+from rl_runner.sweeps.driver_process import DriverProcess
+from rl_runner.sweeps.following import Observer, Outcome
+from rl_runner.sweeps.job import Job
+from rl_runner.sweeps.launcher import Launcher, Needs
+from rl_runner.sweeps.roster import quick_plan
+from rl_runner.sweeps.sweep import launch_all
+from rl_runner.sweeps.trials import NextTrial, config_with, opened_journal, trial_folder, values_of
+
+_MOST_AT_ONCE = 8
+
+
+@dataclass
+class Study:
+    folder: Path
+    file: StudyFile
+    launcher: Launcher
+    needs: Needs
+    steps: int = 0
+    """The env steps that its trials have taken."""
+
+    @classmethod
+    def checked(
+        cls, file: StudyFile, folder: Path | None, output_dir: str, launcher: Launcher
+    ) -> "Study":
+        """`folder` may hold this very study. Without one, it is a new one in `output_dir`."""
+        if used := sorted(set(file.seeds) & set(file.test_seeds)):
+            raise InputError(
+                f"tune.test_seeds must be fresh, and the trials run on seed {used[0]}."
+            )
+        if folder is not None:
+            _require_room(folder, file)
+        base = config_with(file, {})
+        plans = [quick_plan(base, not launcher.is_on_cluster)]
+        for key, own in file.space.items():
+            for value in own[:2] if isinstance(own, Range) else own:
+                config = with_defaults(config_with(file, {key: value}))
+                if not key.startswith("algo."):
+                    plans.append(quick_plan(config, not launcher.is_on_cluster))
+        needs = Needs.of(plans, [Job("", base, None)])._replace(most_at_once=_MOST_AT_ONCE)
+        place = (
+            make_unique_folder(output_dir, "tune")
+            if folder is None
+            else make_folder(folder, "run_dir")
+        )
+        return cls(place, file, launcher, needs)
+
+    def search(self, driver: DriverProcess, observe: Callable[[int], Observer]) -> Outcome:
+        """`observe` is told how many trials have ended already."""
+        with RunFolder(self.folder).lock():
+            begun = self._trials()
+            if len(begun) > self.file.trials:
+                raise InputError(f"tune.trials can only be raised, and {len(begun)} have begun.")
+            self.file.launcher = self.launcher.record
+            self.file.write(self.folder)
+            ended, outcome = sum(trial.state.is_finished() for trial in begun), Outcome()
+            observer, work = observe(ended), [NextTrial(self.file)] * (self.file.trials - ended)
+            if work:
+                outcome = launch_all(work, self.folder, self.launcher, self.needs, driver, observer)
+            trials = self._trials()
+            self._write_results(trials)
+        return replace(
+            outcome, begun=len(trials), finished=sum(t.state.is_finished() for t in trials)
+        )
+
+    def test_jobs(self) -> list[Job]:
+        values = {"tuned": values_of(self._trials()[self.file.winner or 0]), "untuned": {}}
+        return [
+            Job(
+                f"{name}-seed{seed}",
+                with_defaults(
+                    replace(config_with(self.file, values[label]), seed=seed, label=label)
+                ),
+                self.file.preset,
+            )
+            for label, name in self.file.test_names().items()
+            for seed in self.file.test_seeds
+        ]
+
+    def _trials(self) -> list[FrozenTrial]:
+        with opened_journal(self.folder) as journal:
+            return journal.trials
+
+    def _write_results(self, trials: list[FrozenTrial]) -> None:
+        ranked = sorted((t for t in trials if t.state.is_finished()), key=_merit, reverse=True)
+        ranks = {trial.number: rank for rank, trial in enumerate(ranked, start=1)}
+        rows: list[list[Any]] = []
+        self.steps = 0
+        for trial in trials:
+            status, reason = trial.user_attrs.get("outcome", ["interrupted", ""])
+            steps = sum(run.step for run in read_runs(trial_folder(self.folder, trial.number)))
+            values = [text_of(values_of(trial), key) for key in self.file.space]
+            rows.append(
+                [trial.number, status, trial.value, *values, ranks.get(trial.number), steps, reason]
+            )
+            self.steps += steps
+        header = [*TRIAL_COLUMNS[:3], *self.file.space, *TRIAL_COLUMNS[3:]]
+        write_text(self.folder / TRIALS_NAME, csv_text([header, *rows]))
+        if ranked and ranked[0].state == TrialState.COMPLETE:
+            self.file.winner = ranked[0].number
+            best = config_with(self.file, values_of(ranked[0]))
+            write_text(self.folder / "best.yaml", config_to_yaml(best.to_keys()))
+            self.file.write(self.folder)
+
+
+def _merit(trial: FrozenTrial) -> tuple[bool, int, float, int]:
+    """A trial that got further is the better one, and of equals the earlier."""
+    halves, score = max(trial.intermediate_values.items(), default=(0, -math.inf))
+    return trial.state == TrialState.COMPLETE, halves, score, -trial.number
+
+
+def _require_room(folder: Path, file: StudyFile) -> None:
+    if RunFolder(folder).holds_files_of_a_run() or (folder / MANIFEST_NAME).exists():
+        raise InputError(f"{folder} holds a run or a sweep, and no study. Choose another run_dir.")
+    if (stored := read_study(folder)) is None:
+        return
+
+    def essence(study: StudyFile) -> dict[str, Any]:
+        keys = with_defaults(config_with(study, {})).to_keys()
+        return keys | {
+            "seed": study.seeds,
+            "the search of ": {k: repr(v) for k, v in study.space.items()},
+        }
+
+    if changes := differences(essence(stored), essence(file)):
+        listed = "; ".join(
+            f"{key}: {text}".replace(" .", " ") for key, text in list(changes.items())[:4]
+        )
+        raise InputError(f"{folder} holds another study ({listed}). Choose another run_dir.")

@@ -1,0 +1,205 @@
+"""A study's trials: Optuna proposes them, and each runs its seeds until it is pruned."""
+
+import json
+import math
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from statistics import fmean, median
+from typing import Any
+
+import optuna
+from optuna.storages import JournalStorage
+from optuna.storages.journal import JournalFileBackend
+from optuna.trial import FrozenTrial, TrialState
+
+from rl_runner.analysis.reading import read_runs
+from rl_runner.config.keys import merge, nest
+from rl_runner.config.search_space import Range
+from rl_runner.config.train_config import TrainConfig
+from rl_runner.errors import InputError
+from rl_runner.storage.study_file import PRUNED_MARK, StudyFile
+from rl_runner.sweeps.job import Channel, Job, JobState
+from rl_runner.system.locks import HeldError, locked
+
+JOURNAL_NAME = "journal.log"
+_RANDOM_TRIALS = 10
+_LEAST_RIVALS = 3
+_SECONDS_TO_LOCK = 600
+
+
+class _JournalLock:
+    """Optuna's own is a file that a kill leaves behind. All our uses hold the folder's lock."""
+
+    def acquire(self) -> bool:
+        return True
+
+    def release(self) -> None:
+        pass
+
+
+@contextmanager
+def opened_journal(folder: Path) -> Iterator[optuna.Study]:
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    with locked(folder / ".journal.lock", _SECONDS_TO_LOCK):
+        path, lock = folder / JOURNAL_NAME, _JournalLock()
+        with path.open("a+b") as file:  # a line that a kill cut short
+            file.seek(0)
+            file.truncate(file.read().rfind(b"\n") + 1)
+        storage = JournalStorage(JournalFileBackend(str(path), lock))  # type: ignore[arg-type]
+        if not optuna.get_all_study_names(storage):
+            optuna.create_study(storage=storage, study_name="study", direction="maximize")
+        yield optuna.load_study(study_name="study", storage=storage)
+
+
+def values_of(trial: FrozenTrial) -> dict[str, Any]:
+    """A choice is kept as JSON, since Optuna holds no lists."""
+    return {k: json.loads(v) if isinstance(v, str) else v for k, v in trial.params.items()}
+
+
+def config_with(study: StudyFile, values: dict[str, Any]) -> TrainConfig:
+    keys = study.config
+    for key, value in values.items():
+        keys = merge(keys, nest(key, value))
+    return TrainConfig.from_keys(keys)
+
+
+def trial_folder(folder: Path, number: int) -> Path:
+    return folder / "trials" / str(number)
+
+
+@dataclass(frozen=True)
+class _Pruning:
+    """A callback that ends a run whose evaluation half-way is below `least`."""
+
+    least: float
+
+    def on_eval_end(self, progress: Any, result: dict[str, float]) -> None:
+        config, step = progress.config, progress.global_step
+        since = step - config.total_timesteps // 2
+        is_half_way = 0 <= since < config.eval_interval and step < config.total_timesteps
+        if is_half_way and result["eval_return_mean"] < self.least:
+            progress.request_stop("pruned")
+
+
+@dataclass(frozen=True)
+class NextTrial:
+    """Takes up a trial that was stopped, or else asks for a new one once it starts.
+
+    A trial is judged half-way through its first seed, and after 1, 2, 4, ... seeds. It goes on if
+    its mean so far is at least the median of the other trials' at that point.
+    """
+
+    study: StudyFile
+
+    def run(self, channel: Channel, is_requeued: bool) -> float:
+        with ExitStack() as stack:
+            if channel.stop_file.exists() or (trial := self._claim(channel.folder, stack)) is None:
+                return math.nan
+            scores: dict[int, float] = {}  # by the halves of a run that it has had
+            try:
+                status, reason = self._run_seeds(trial, scores, channel, is_requeued)
+            except InputError as error:
+                status, reason = "failed", str(error)
+            if status == "interrupted":
+                return math.nan
+            score = self._tell(channel.folder, trial.number, status, reason, scores)
+        metrics = {} if math.isnan(score) else {"score": score}
+        channel.publish(
+            f"trial{trial.number}", JobState("finished", reason=reason, metrics=metrics)
+        )
+        return score
+
+    def _claim(self, folder: Path, stack: ExitStack) -> FrozenTrial | None:
+        with opened_journal(folder) as journal:
+            for trial in journal.get_trials(states=[TrialState.RUNNING]):
+                with suppress(HeldError):
+                    _lock(folder, trial.number, stack)
+                    return self._proposed(journal, trial.number)
+            if (number := len(journal.trials)) >= self.study.trials:
+                return None
+            _lock(folder, journal.ask().number, stack)
+            return self._proposed(journal, number)
+
+    def _proposed(self, journal: optuna.Study, number: int) -> FrozenTrial:
+        """A seed for each trial makes a study that was stopped propose what a straight one does."""
+        journal.sampler = optuna.samplers.TPESampler(
+            seed=number, n_startup_trials=_RANDOM_TRIALS, multivariate=True, constant_liar=True
+        )
+        trial = optuna.Trial(journal, number)  # the only study in a journal counts its ids from 0
+        for key, own in self.study.space.items():
+            if not isinstance(own, Range):
+                trial.suggest_categorical(key, list(map(json.dumps, own)))
+            elif isinstance(own.low, int) and isinstance(own.high, int):
+                trial.suggest_int(key, own.low, own.high, step=own.step, log=own.is_log)
+            else:
+                trial.suggest_float(key, own.low, own.high, log=own.is_log)
+        return journal.trials[number]
+
+    def _run_seeds(
+        self, trial: FrozenTrial, scores: dict[int, float], channel: Channel, is_requeued: bool
+    ) -> tuple[str, str]:
+        """Gives the trial's status, and why."""
+        config, seeds, finals = config_with(self.study, values_of(trial)), self.study.seeds, []
+        half = config.total_timesteps // 2
+        if config.eval_interval is None:
+            config = replace(config, eval_interval=half)
+        for count, seed in enumerate(seeds, start=1):
+            place = trial_folder(channel.folder, trial.number) / f"seed{seed}"
+            pruning = [_Pruning(_least(channel.folder, 1))] * (count == 1)
+            own = replace(config, seed=seed, run_dir=str(place))
+            job = Job(
+                f"trial{trial.number}-seed{seed}", own, self.study.preset, callbacks=(*pruning,)
+            )
+            job.run(channel, is_requeued)
+            state = channel.read(job.name) or JobState("interrupted")
+            if state.status != "finished":
+                return (
+                    "failed" if state.status == "failed" else "interrupted",
+                    state.reason.partition("\n")[0],
+                )
+            (run,) = read_runs(place)
+            if count == 1:
+                scores[1] = run.curve[
+                    min((step for step in run.curve if step >= half), default=run.step)
+                ]
+            if run.reason == "pruned":
+                return "pruned", "pruned half-way through its first seed"
+            finals.append(run.score)
+            scores[2 * count] = fmean(finals)
+            is_judged = count < len(seeds) and count.bit_count() == 1
+            if is_judged and scores[2 * count] < _least(channel.folder, 2 * count):
+                return "pruned", f"pruned after {count} of {len(seeds)} seeds"
+        return "finished", ""
+
+    def _tell(
+        self, folder: Path, number: int, status: str, reason: str, scores: dict[int, float]
+    ) -> float:
+        if status != "finished":
+            (trial_folder(folder, number) / PRUNED_MARK).touch()
+        with opened_journal(folder) as journal:
+            trial = optuna.Trial(journal, number)
+            for halves, score in scores.items():
+                if halves not in journal.trials[number].intermediate_values:
+                    trial.report(score, halves)
+            trial.set_user_attr("outcome", [status, reason])
+            if status == "finished":
+                journal.tell(trial, score := scores[max(scores)])
+                return score
+            journal.tell(trial, state=TrialState.PRUNED)  # the sampler would not learn from FAIL
+        return math.nan
+
+
+def _lock(folder: Path, number: int, stack: ExitStack) -> None:
+    (place := trial_folder(folder, number)).mkdir(parents=True, exist_ok=True)
+    stack.enter_context(locked(place / ".lock", 0))
+
+
+def _least(folder: Path, halves: int) -> float:
+    with opened_journal(folder) as journal:
+        ended = journal.get_trials(states=[TrialState.COMPLETE, TrialState.PRUNED])
+    rivals = [
+        each.intermediate_values[halves] for each in ended if halves in each.intermediate_values
+    ]
+    return median(rivals) if len(rivals) >= _LEAST_RIVALS else -math.inf
