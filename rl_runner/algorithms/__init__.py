@@ -12,6 +12,7 @@ from rl_runner.algorithms.ppo import PPO, ppo_loss
 from rl_runner.algorithms.rainbow import Rainbow, rainbow_loss
 from rl_runner.algorithms.sac import SAC, sac_loss
 from rl_runner.algorithms.td3 import TD3, td3_loss
+from rl_runner.config.search_space import Range
 from rl_runner.config.settings import setting
 from rl_runner.core.batches import ReplayBatch, RolloutBatch
 
@@ -27,6 +28,7 @@ __all__ = [
     "OffPolicyAlgorithm",
     "OnPolicyAlgorithm",
     "Rainbow",
+    "Range",
     "ReplayBatch",
     "RolloutBatch",
     "UpdateResult",

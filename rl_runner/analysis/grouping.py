@@ -90,26 +90,7 @@ def group_runs(runs: list[RunRecord], new_names: Mapping[str, str] = {}) -> Stud
     groups = [Group(_without_seed(group[0]), group) for group in members]
     # A variant is still told from the others while they are unfinished.
     keys_by_name = varying_keys([run for run in runs if run.status != "pruned"])
-    unused = set(new_names)
-    for group in groups:
-        name = name_of(group.settings)
-        keys = sorted(keys_by_name[name] & group.settings.keys())
-        details = ", ".join(f"{key.removeprefix('algo.')}={group.text(key)}" for key in keys)
-        details = f" ({details})" * bool(details)
-        group.label = new_names.get(name + details, new_names.get(name, name) + details)
-        group.is_named = bool(
-            {name, name + details} & set(new_names) or group.settings.get("label")
-        )
-        unused -= {name, name + details}
-    if unused and groups:
-        known = {name for group in groups for name in (group.label, name_of(group.settings))}
-        raise InputError(
-            f"report.labels: nothing is named {min(unused)}. {did_you_mean(min(unused), known)}"
-        )
-    if twice := [pair for pair, n in Counter((g.label, g.env) for g in groups).items() if n > 1]:
-        raise InputError(
-            f"Two variants on {twice[0][1]} would both be named {twice[0][0]}. Rename one."
-        )
+    _label(groups, keys_by_name, new_names)
     varying = sorted(set().union(*(keys_by_name[name_of(group.settings)] for group in groups)))
     groups.sort(
         key=lambda group: (
@@ -119,6 +100,28 @@ def group_runs(runs: list[RunRecord], new_names: Mapping[str, str] = {}) -> Stud
         )
     )
     return Study(groups, varying, left_out)
+
+
+def _label(
+    groups: list[Group], keys_by_name: dict[str, set[str]], new_names: Mapping[str, str]
+) -> None:
+    namesakes = Counter((name_of(group.settings), group.env) for group in groups)
+    known = set()
+    for group in groups:
+        name, has_label = name_of(group.settings), bool(group.settings.get("label"))
+        keys = sorted(keys_by_name[name] & group.settings.keys())
+        details = ", ".join(f"{key.removeprefix('algo.')}={group.text(key)}" for key in keys)
+        is_clear = not details or (has_label and namesakes[name, group.env] == 1)
+        details = "" if is_clear else f" ({details})"
+        group.label = new_names.get(name + details, new_names.get(name, name) + details)
+        group.is_named = has_label or name in new_names or name + details in new_names
+        known |= {name, name + details}
+    if groups and (unused := sorted(set(new_names) - known)):
+        hint = did_you_mean(unused[0], known)
+        raise InputError(f"report.labels: nothing is named {unused[0]}. {hint}")
+    for (label, env), count in Counter((group.label, group.env) for group in groups).items():
+        if count > 1:
+            raise InputError(f"Two variants on {env} would both be named {label}. Rename one.")
 
 
 def _without_seed(run: RunRecord) -> dict[str, Any]:

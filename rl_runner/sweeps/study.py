@@ -111,9 +111,9 @@ class Study:
             status, reason = trial.user_attrs.get("outcome", ["interrupted", ""])
             steps = sum(run.step for run in read_runs(trial_folder(self.folder, trial.number)))
             values = [text_of(values_of(trial), key) for key in self.file.space]
-            rows.append(
-                [trial.number, status, trial.value, *values, ranks.get(trial.number), steps, reason]
-            )
+            score = trial.value if trial.state == TrialState.COMPLETE else None
+            rank = ranks.get(trial.number)
+            rows.append([trial.number, status, score, *values, rank, steps, reason])
             self.steps += steps
         header = [*TRIAL_COLUMNS[:3], *self.file.space, *TRIAL_COLUMNS[3:]]
         write_text(self.folder / TRIALS_NAME, csv_text([header, *rows]))

@@ -1,4 +1,5 @@
 import pytest
+from matplotlib.figure import Figure
 
 from rl_runner.analysis import report
 from rl_runner.analysis.figures import Picture
@@ -10,3 +11,18 @@ def tabulate(tmp_path, monkeypatch):
     """Writes the report on tmp_path without the plots, which are most of its work."""
     monkeypatch.setattr(report, "draw_curves", lambda *_: Picture("curves", b"", b"", "", 1))
     return lambda root=tmp_path, **keys: report.write_report(root, settings=ReportSettings(**keys))
+
+
+@pytest.fixture
+def plot(tmp_path, monkeypatch):
+    """Writes the report on tmp_path, and gives the figure of its curves."""
+    figures, save = [], Figure.savefig
+
+    def watched(figure, *arguments, **options):
+        figures.append(figure)
+        save(figure, *arguments, **options)
+
+    monkeypatch.setattr(Figure, "savefig", watched)
+    return lambda **keys: (
+        report.write_report(tmp_path, settings=ReportSettings(**keys)) and figures[-1]
+    )

@@ -8,8 +8,13 @@ import yaml
 STEPS = 1000
 
 
-def write_run(folder, returns, seed=0, algo="ppo", env="Toy-v0", keys=(), steps=STEPS, **record):
-    """`returns` are the evaluations, evenly spaced, or only the last. `keys` are dotted."""
+def write_run(
+    folder, returns, seed=0, algo="ppo", env="Toy-v0", keys=(), steps=STEPS, logged=(), **record
+):
+    """`returns` are the evaluations, evenly spaced, or only the last. `keys` are dotted.
+
+    `logged` has other metrics' values at those steps.
+    """
     returns = returns if isinstance(returns, list) else [returns]
     config = {"algo": {"name": algo}, "env": {"id": env}, "seed": seed, "total_timesteps": steps}
     for key, value in dict(keys).items():
@@ -20,6 +25,7 @@ def write_run(folder, returns, seed=0, algo="ppo", env="Toy-v0", keys=(), steps=
         place[name] = value
     rows = [
         {"global_step": steps * number // len(returns), "eval_return_mean": value}
+        | {key: each[number - 1] for key, each in dict(logged).items()}
         for number, value in enumerate(returns, start=1)
     ]
     record = {
@@ -50,3 +56,7 @@ def write_seeds(root, results, **options):
 def read_table(root, name="summary"):
     with (root / "report" / f"{name}.csv").open(newline="", encoding="utf-8") as file:
         return list(csv.DictReader(file))
+
+
+def legend(axes):
+    return [" ".join(text.get_text().split()) for text in axes.get_legend().get_texts()]

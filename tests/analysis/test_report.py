@@ -9,11 +9,9 @@ from html.parser import HTMLParser
 import numpy as np
 import pytest
 from markdown_it import MarkdownIt
-from matplotlib.figure import Figure
 from scipy import stats
 
-from rl_runner.analysis.report import write_report
-from tests.analysis.synthetic import read_table, write_run, write_seeds
+from tests.analysis.synthetic import legend, read_table, write_run, write_seeds
 
 FILES = {"summary.csv", "summary.md", "summary.tex", "curves.png", "curves.pdf", "index.html"}
 NAMES = [
@@ -37,23 +35,6 @@ class Page(HTMLParser):
 
     def handle_data(self, data):
         self.cells += [data] * self.in_cell
-
-
-@pytest.fixture
-def plot(tmp_path, monkeypatch):
-    """Writes the report on tmp_path, and gives the figure that it saved."""
-    figures, save = [], Figure.savefig
-
-    def watched(figure, *arguments, **options):
-        figures.append(figure)
-        save(figure, *arguments, **options)
-
-    monkeypatch.setattr(Figure, "savefig", watched)
-    return lambda: write_report(tmp_path) and figures[0]
-
-
-def legend(axes):
-    return [" ".join(text.get_text().split()) for text in axes.get_legend().get_texts()]
 
 
 def test_a_real_run_reads_as_a_synthetic_one(cli, workdir):

@@ -38,9 +38,8 @@ def local_trackers(workdir, monkeypatch):
 
 
 def entries_of(rows):
-    return sorted(
-        (r["global_step"], n, v) for r in rows for n, v in r.items() if n != "global_step"
-    )
+    axes = ("global_step", "wall_time")
+    return sorted((r["global_step"], n, v) for r in rows for n, v in r.items() if n not in axes)
 
 
 def in_mlflow():
@@ -153,7 +152,8 @@ def test_only_rows_behind_a_checkpoint_are_sent_and_a_failed_batch_is_sent_again
     client, said, forwarder = Flaky(), [], Forwarder("wandb", "run", None, {})
     forwarder.size = RunFiles("killed").checkpoint()["writer"]["rows"]
     assert forwarder.serve(lambda *news: said.append(news))
-    assert client == [*(row for row in run.rows() if row["global_step"] <= 40), "failed"]
+    rows = [{k: v for k, v in row.items() if k != "wall_time"} for row in run.rows()]
+    assert client == [*(row for row in rows if row["global_step"] <= 40), "failed"]
     assert [text[-8:] for is_warning, text in said if is_warning] == ["no route"]
 
 

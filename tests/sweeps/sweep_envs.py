@@ -71,3 +71,15 @@ class Gated(gym.Env):
         elif self.fault == "segfault":
             resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
             ctypes.string_at(0)
+
+
+class Dial(Gated):
+    """Whatever the agent does, an episode pays less the further `angle` is from 0.3."""
+
+    def __init__(self, angle=0.0, **others):
+        super().__init__(**others)
+        self.angle = angle
+
+    def step(self, action):
+        observation, _, ended, cut, info = super().step(action)
+        return observation, -abs(self.angle - 0.3) / 4, ended, cut, info

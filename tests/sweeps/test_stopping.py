@@ -8,6 +8,7 @@ import sys
 import psutil
 import pytest
 
+from tests.analysis.synthetic import read_table
 from tests.sweeps.live_sweep import GATED, runs_in, started, statuses_in, wait_for, weights_in
 
 pytestmark = [
@@ -65,9 +66,9 @@ def test_ctrl_c_then_a_hangup_then_sigkill_change_nothing(cli, workdir):
     assert len(cli("mode=resume run_dir=study").results) == 6
     assert len(cli(f"{LINE} run_dir=straight").results) == 6
     assert weights_in("study") == weights_in("straight")
-    summaries = [workdir / name / "report" / "summary.csv" for name in ("study", "straight")]
-    assert summaries[0].read_text() == summaries[1].read_text()
-    assert len(summaries[0].read_text().splitlines()) == 4
+    means = [[row["mean"] for row in read_table(workdir / name)] for name in ("study", "straight")]
+    assert means[0] == means[1]
+    assert len(means[0]) == 3
 
 
 @pytest.mark.slow

@@ -15,6 +15,7 @@ def test_a_study_finds_the_highest_last_return_and_outlasts_failed_trials(cli, w
     outcome = cli(f"-m {GATED} {tuner} env.fault=none,raise seed=1,2,3 run_dir=study")
     assert outcome.status == 1
     assert "3 of 6 jobs did not finish" in outcome.stderr
+    assert "mode=tune scores each trial over all the seeds" in outcome.stderr
     records = [run.record for run in runs_in("study").values()]
     scores = {r["metrics"]["eval_return_mean"] for r in records if r["status"] == "finished"}
     assert len(scores) == 3
