@@ -1,2 +1,0 @@
-# @package _global_
-defaults: [sac_inverted_pendulum]

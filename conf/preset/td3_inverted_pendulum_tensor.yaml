@@ -1,2 +1,0 @@
-# @package _global_
-defaults: [td3_inverted_pendulum]
