@@ -32,7 +32,7 @@ def draw_curves(study: Study, settings: ReportSettings) -> Picture:
         finished[group.env].append(group)
     unfinished: dict[str, list[RunRecord]] = defaultdict(list)
     for run in study.left_out:
-        if run.curve and run.settings["env.id"] not in finished and run.status != "pruned":
+        if run.curve and run.settings["env.id"] not in finished and not run.is_trial:
             unfinished[run.settings["env.id"]].append(run)
     all_envs = sorted({*finished, *unfinished})
     envs = all_envs[:MOST_PANELS]

@@ -89,7 +89,7 @@ def group_runs(runs: list[RunRecord], new_names: Mapping[str, str] = {}) -> Stud
     members = ([seeds[seed] for seed in sorted(seeds)] for seeds in by_settings.values())
     groups = [Group(_without_seed(group[0]), group) for group in members]
     # A variant is still told from the others while they are unfinished.
-    keys_by_name = varying_keys([run for run in runs if run.status != "pruned"])
+    keys_by_name = varying_keys([run for run in runs if not run.is_trial])
     _label(groups, keys_by_name, new_names)
     varying = sorted(set().union(*(keys_by_name[name_of(group.settings)] for group in groups)))
     groups.sort(

@@ -4,92 +4,100 @@ import csv
 import io
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Collection
+from typing import Any
 
 from rl_runner.analysis.reading import RunRecord
 from rl_runner.config.report_settings import ReportSettings
-from rl_runner.errors import InputError
+from rl_runner.errors import InputError, did_you_mean
 from rl_runner.storage.folder import user_path
 
+Rows = dict[int, dict[str, Any]]
+"""By their line in the file."""
 
-def read_extra(settings: ReportSettings) -> list[RunRecord]:
-    """A run for each label, env and seed."""
+
+def read_extra(settings: ReportSettings, envs: Collection[str]) -> list[RunRecord]:
+    """A run for each label, env and seed. `envs` are those of our own runs."""
     runs: dict[tuple[str, str, int], RunRecord] = {}
     place = "step" if settings.x == "global_step" else "wall_time"
-    columns = list(dict.fromkeys(["label", "env", "seed", "step", "value", place]))
+    numeric = list(dict.fromkeys(["seed", "step", "value", place]))
     for file in [settings.extra] if isinstance(settings.extra, str) else settings.extra:
-        for line, row in _rows_in(file, columns):
+        texts, delimiter = _cells_in(file, ["label", "env", *numeric])
+        rows = _with_numbers(file, texts, numeric, delimiter)
+        if not any((env := row["env"]) in envs for row in rows.values()):
+            raise InputError(
+                f"{file} has {env}, and no env of these runs. {did_you_mean(env, envs)}"
+            )
+        for line, row in rows.items():
             label, env, seed = row["label"], row["env"], int(row["seed"])
             keys = {"algo.name": label, "env.id": env, "seed": seed}
-            run = runs.setdefault(
-                (label, env, seed),
-                RunRecord(f"{file}: {label}, seed {seed}", "finished", settings=keys),
-            )
+            new = RunRecord(f"{file}: {label}, seed {seed}", "finished", settings=keys)
+            run = runs.setdefault((label, env, seed), new)
             if row[place] in run.curve:
-                raise InputError(
-                    f"{file}, line {line}: {label} on {env} has this seed and {place} twice."
-                )
+                raise InputError(f"{file}, line {line}: {label} has this seed and {place} twice.")
             run.curve[row[place]] = row["value"]
             if row["step"] >= run.step and settings.y == settings.score:
                 run.step, run.score = int(row["step"]), row["value"]
     return list(runs.values())
 
 
-def _rows_in(file: str, columns: list[str]) -> Iterator[tuple[int, dict]]:
+def _cells_in(file: str, columns: list[str]) -> tuple[Rows, str]:
     try:
-        text = user_path(file).read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise InputError(f"report.extra: {file} cannot be read: {error.strerror}.") from None
+        text = re.sub(r"\Asep=.", "", user_path(file).read_text(encoding="utf-8-sig"))  # Excel's
+        delimiter = max(",;\t", key=text.lstrip().partition("\n")[0].count)
+        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+        numbered = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
     except UnicodeDecodeError:
-        raise InputError(
-            f'report.extra: {file} is not UTF-8 text. Save it as "CSV UTF-8".'
-        ) from None
-    text = re.sub(r"\Asep=.", "", text)  # Excel's hint
-    delimiter = max(",;\t", key=text.lstrip().partition("\n")[0].count)
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-    lines = [
-        (reader.line_num, [cell.strip() for cell in cells])
-        for cells in reader
-        if "".join(cells).strip()
-    ]
-    header = [name.lower() for name in lines[0][1]] if lines else []
-    if missing := [name for name in columns if name not in header]:
-        raise InputError(
-            f"report.extra: {file} has no column {missing[0]}. It needs {', '.join(columns)}."
-        )
-    if len(lines) == 1:
-        raise InputError(f"report.extra: {file} has no rows below its header.")
-    for line, cells in lines[1:]:
-        row: dict = dict.fromkeys(header, "") | dict(zip(header, cells, strict=False))
+        raise InputError(f'{file} is not UTF-8 text. Save it as "CSV UTF-8".') from None
+    except (OSError, csv.Error) as error:
+        raise InputError(f"report.extra: {file} cannot be read: {error}") from None
+    lines = {line: cells for line, cells in numbered if any(cells)}
+    header = [name.lower() for name in lines.pop(min(lines))] if lines else []
+    if wrong := [name for name in columns if header.count(name) != 1]:
+        raise InputError(f"{file} needs one column {wrong[0]}. Its header is {','.join(columns)}.")
+    if not lines:
+        raise InputError(f"{file} has no rows below its header.")
+    rows = {}
+    for line, cells in lines.items():
+        rows[line] = dict(zip(header, cells, strict=False))
         if any(cells[len(header) :]):
             raise InputError(f"{file}, line {line}: it has more cells than the header.")
-        for name in columns:
-            value = (
-                row[name]
-                if name in ("label", "env")
-                else _number(row[name], delimiter, name in ("seed", "step"))
-            )
-            if value in ("", None):
-                raise InputError(
-                    f"{file}, line {line}: {row[name]!r} cannot be read as the {name}."
-                )
-            row[name] = value
-        yield line, row
+        if empty := [name for name in columns if not rows[line].get(name)]:
+            raise InputError(f"{file}, line {line}: it has no {empty[0]}.")
+    return rows, delimiter
 
 
-def _number(text: str, delimiter: str, is_whole: bool) -> float | None:
-    """Where semicolons part the cells, a comma is the decimal mark."""
+def _with_numbers(file: str, rows: Rows, names: list[str], delimiter: str) -> Rows:
+    """A file has one decimal mark: the one under which all its numbers can be read."""
+    has_commas = delimiter == ";" or any("," in row[n] for row in rows.values() for n in names)
+    readings, faults = list[Rows](), list[tuple[int, str]]()
+    for mark in ".," if has_commas else ".":
+        read = {n: row | {k: _number(row[k], mark, k) for k in names} for n, row in rows.items()}
+        if fault := next(((n, k) for n in read for k in names if read[n][k] is None), None):
+            faults.append(fault)
+        else:
+            readings.append(read)
+    if not readings:
+        line, name = max(faults)
+        raise InputError(f"{file}, line {line}: {rows[line][name]!r} cannot be read as the {name}.")
+    if readings[0] != readings[-1]:
+        raise InputError(
+            f"{file}: a point or a comma could be its decimal mark. Save it with commas between "
+            "the cells, decimal points, and no marks between thousands."
+        )
+    return readings[0]
+
+
+def _number(text: str, mark: str, name: str) -> float | None:
     text = re.sub(r"[\s']", "", text).replace("\N{MINUS SIGN}", "-")
-    if is_whole and re.fullmatch(r"[1-9]\d{0,2}([.,]\d{3})+", text):
-        text = re.sub("[.,]", "", text)
-    elif delimiter != "," and re.fullmatch(
-        r"[-+]?(\d*|\d{1,3}(\.\d{3})+),\d+([eE][-+]?\d+)?", text
-    ):
-        text = text.replace(".", "").replace(",", ".")
-    elif re.fullmatch(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?", text):
-        text = text.replace(",", "")
+    grouping = "," if mark == "." else "."
+    if re.fullmatch(rf"[-+]?[1-9]\d{{0,2}}([{grouping}]\d{{3}})+([{mark}]\d*)?", text):
+        text = text.replace(grouping, "")
+    if grouping in text:
+        return None
     try:
-        number = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+        number = float(text.replace(mark, ".").removesuffix("%")) / (100 if "%" in text else 1)
     except ValueError:
         return None
-    return number if math.isfinite(number) and not (is_whole and number % 1) else None
+    is_wrong = (name != "value" and number < 0) or (name in ("seed", "step") and number % 1)
+    return number if math.isfinite(number) and not is_wrong else None

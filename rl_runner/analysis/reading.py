@@ -15,7 +15,7 @@ from rl_runner.config.report_settings import RETURN, ReportSettings
 from rl_runner.errors import InputError
 from rl_runner.storage.folder import RunFolder
 from rl_runner.storage.manifest import MANIFEST_NAME, read_manifest
-from rl_runner.storage.study_file import PRUNED_MARK
+from rl_runner.storage.study_file import is_in_a_trial
 
 _IDENTITY = {"algo.name": str, "env.id": str, "seed": int}
 _DEFAULTS = ReportSettings()
@@ -41,6 +41,10 @@ class RunRecord:
     """The wall time at its last evaluation."""
 
     @property
+    def is_trial(self) -> bool:
+        return self.folder is not None and is_in_a_trial(self.folder)
+
+    @property
     def stopped_early(self) -> bool:
         """A finished run has a reason only if something ended it, as a callback may."""
         budget = self.settings.get("total_timesteps")
@@ -48,16 +52,18 @@ class RunRecord:
 
 
 def read_folders(roots: Sequence[Path], settings: ReportSettings = _DEFAULTS) -> list[RunRecord]:
-    """With several, a run's name begins with its folder's."""
+    """With several, a run's name begins with as much of its folder's path as differs."""
     runs: dict[str, RunRecord] = {}
+    around = Path(os.path.commonpath([root.absolute().parent for root in roots]))
     for root in roots:
         if not root.is_dir():
             raise InputError(f"There is no folder {root}.")
         if not (found := read_runs(root, settings)):
             raise InputError(f"There are no runs in {root}: no folder there has a run.json.")
         for run in found:
-            if len(roots) > 1 and run.folder != root.absolute():
-                run.name = f"{_name(root, root)}/{run.name}"
+            if len(roots) > 1:
+                is_root = run.folder == root.absolute()
+                run.name = _name(root.absolute(), around) + f"/{run.name}" * (not is_root)
             runs.setdefault(os.path.realpath(run.folder or root / run.name), run)
     return list(runs.values())
 
@@ -106,9 +112,14 @@ def _read_run(path: Path, name: str, settings: ReportSettings) -> RunRecord:
         if not (record := folder.read_record()):
             raise InputError("It has no run.json.")
         reason, step = str(record.get("reason") or ""), record["global_step"]
-        status = "pruned" if (folder.path.parent / PRUNED_MARK).exists() else record["status"]
         run = RunRecord(
-            name, status, reason, step, _read_settings(folder), folder=folder.path, record=record
+            name,
+            record["status"],
+            reason,
+            step,
+            _read_settings(folder),
+            folder=folder.path,
+            record=record,
         )
         _read_curve(run, settings)
         if run.status == "finished":
@@ -119,6 +130,8 @@ def _read_run(path: Path, name: str, settings: ReportSettings) -> RunRecord:
             run.score = float(score)
             if (settings.x, settings.y) == ("global_step", settings.score):
                 run.curve[step] = run.score
+            if run.is_trial:  # its seeds chose it, or it was pruned: it is in no average
+                run.status = "trial"
     except InputError as error:
         return _unreadable(name, error, folder.path)
     return run

@@ -17,7 +17,7 @@ from rl_runner.config.report_settings import RETURN, ReportSettings
 from rl_runner.errors import InputError, did_you_mean
 from rl_runner.storage.atomic import atomic_writer
 from rl_runner.storage.folder import make_folder
-from rl_runner.storage.study_file import read_study
+from rl_runner.storage.study_file import TRIALS_NAME, read_study
 
 _OPTIONAL_FILES = ("aggregate.csv", "improvement.csv", "left_out.csv")
 _DEFAULTS = ReportSettings()
@@ -38,14 +38,17 @@ def write_report(
             places.append(root)
             continue
         places += [place for place in study.test_folders(root) if (place / "run.json").exists()]
-        if len(roots) == 1:
+        if len(roots) == 1 and (root / TRIALS_NAME).exists():
             keys = flatten(study.config)
             table, picture = describe_search(root, {key: text_of(keys, key) for key in study.space})
             tables, pictures = [table], [picture]
+    if not places and settings != _DEFAULTS:
+        raise InputError("report.* is for a study's runs on fresh seeds, and this one has none.")
     if places or not tables:
-        runs = read_folders(places, settings)
+        runs = read_folders(places or roots, settings)
         _require_logged(runs, settings)
-        grouped = group_runs([*runs, *read_extra(settings)], settings.new_names)
+        extra = read_extra(settings, {run.settings["env.id"] for run in runs if run.settings})
+        grouped = group_runs([*runs, *extra], settings.new_names)
         tables, pictures = (
             [*build_tables(grouped, settings.score), *tables],
             [draw_curves(grouped, settings), *pictures],

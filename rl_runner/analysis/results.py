@@ -39,6 +39,8 @@ class Results(list[dict[str, Any]]):
 
 def load_results(*folders: str | Path) -> Results:
     """The runs in or under these folders."""
+    if not folders or not all(isinstance(folder, str | Path) for folder in folders):
+        raise InputError('load_results takes folders one by one, as in load_results("a", "b").')
     records = [run for run in read_folders(list(map(user_path, folders))) if run.settings]
     study = group_runs(records)
     labels = {run.name: group.label for group in study.groups for run in group.runs}

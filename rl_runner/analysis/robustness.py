@@ -33,7 +33,7 @@ class Evaluation(NamedTuple):
     group: Group
     run: RunRecord
     scenario: dict[str, str]
-    """The values of the keys that vary, as they were typed."""
+    """The values of the keys that were given."""
     metrics: dict[str, float]
     trained_at: dict[str, Any]
     """Those keys' values in training, where they are known."""
@@ -50,9 +50,9 @@ def write_evaluations(
 
 def _table(study: Study, evaluations: list[Evaluation], metric: str) -> Table:
     keys = list(evaluations[0].scenario)
-    # A key can vary in training too, and `seed` is the run's.
-    names = [f"evaluation.{k}" if k in ("seed", *study.varying_keys) else k for k in keys]
     metrics = list(dict.fromkeys(name for each in evaluations for name in each.metrics))
+    taken = ("seed", *study.varying_keys, *metrics)  # a key can vary in training too
+    names = [f"evaluation.{key}" if key in taken else key for key in keys]
     records = [
         [
             *(group.algo, group.env, run.settings["seed"], *map(group.text, study.varying_keys)),
@@ -86,9 +86,10 @@ def _draw(evaluations: list[Evaluation], settings: ReportSettings) -> Picture:
     key = max(keys, key=lambda name: len(values[name]), default="")
     places = _places(values.get(key, [""]))
     is_scale = all(_as_number(text) == place for text, place in places.items())
+    titled = [n for n in keys if n != key and (len(values[n]) > 1 or n.startswith("env."))]
     panels = defaultdict(list)
     for each in evaluations:
-        others = [f"{name}={value}" for name, value in each.scenario.items() if name != key]
+        others = [f"{name}={each.scenario[name]}" for name in titled]
         panels[", ".join([each.group.env, *others])].append(each)
     styles = list(dict.fromkeys(each.group.label for each in evaluations))
 

@@ -5,15 +5,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from rl_runner.analysis.grouping import Group, group_runs
+from rl_runner.analysis.grouping import Group, group_runs, text_of
 from rl_runner.analysis.reading import RunRecord, read_folders
 from rl_runner.analysis.robustness import Evaluation, write_evaluations
 from rl_runner.cli.compose import Request, folders_in
 from rl_runner.cli.outcomes import FAILED
 from rl_runner.cli.report_command import report_settings, show
 from rl_runner.cli.terminal import print_result, say
+from rl_runner.config.keys import flatten
 from rl_runner.config.report_settings import ReportSettings
-from rl_runner.errors import InputError
+from rl_runner.errors import InputError, did_you_mean
 from rl_runner.experiment.evaluating import plan_to_evaluate
 from rl_runner.experiment.planning import Plan, plan_from_checkpoint
 from rl_runner.storage.checkpoints import find_checkpoint, read_checkpoint
@@ -35,7 +36,7 @@ def evaluate_sweep(driver: DriverProcess, requests: list[Request], launcher: Lau
         {k: v for k, v in r.keys.items() if k not in ("run_dir", "report")} for r in requests
     ]
     _require_sense(overrides, settings)
-    tuned = read_study(root)
+    tuned, scenarios = read_study(root), _scenarios(requests, overrides)
     runs = read_folders([root] if tuned is None else tuned.test_folders(root))
     study = group_runs(runs, settings.new_names)
     if not study.groups:
@@ -44,12 +45,12 @@ def evaluate_sweep(driver: DriverProcess, requests: list[Request], launcher: Lau
         say(f"Left out: {run.name} ({run.status})")
     wanted, jobs, plans = dict[str, Evaluation](), [], []
     for group in study.groups:
-        trained_at, own = _checked(group, overrides, requests[0].scenario)
+        trained_at, own = _checked(group, overrides, scenarios[0])
         plans += own
         for run in group.runs:
             names = [str(len(wanted) + number) for number in range(len(requests))]
-            for name, request in zip(names, requests, strict=True):
-                wanted[name] = Evaluation(group, run, dict(request.scenario), {}, trained_at)
+            for name, scenario in zip(names, scenarios, strict=True):
+                wanted[name] = Evaluation(group, run, scenario, {}, trained_at)
             jobs.append(EvaluationJob(_folder_of(run), dict(zip(names, overrides, strict=True))))
     folder, display = make_folder(root / "evaluations", "run_dir"), _Display(wanted, overrides)
     needs = Needs.of(plans, [Job("", plan.config, None) for plan in plans])
@@ -59,15 +60,23 @@ def evaluate_sweep(driver: DriverProcess, requests: list[Request], launcher: Lau
     if outcome.launcher_error:
         say(f"The launcher failed:\n{outcome.launcher_error}")
     if outcome.signal is None and (done := [each for each in wanted.values() if each.metrics]):
+        if settings.y not in (known := {name for each in done for name in each.metrics}):
+            hint = did_you_mean(settings.y, known)
+            raise InputError(f"report.y: no evaluation has {settings.y}. {hint}")
         report = make_folder(root / "report", "run_dir")
-        if (table := write_evaluations(report, study, done, settings)).rows:
-            show(table)
-        else:
-            say(f"warning: no evaluation has the metric {settings.y}.")
+        show(write_evaluations(report, study, done, settings))
         say(f"\nFigure: {report / 'evaluations.png'}")
     if missing := len(wanted) - outcome.finished:
         say(f"{missing} of {len(wanted)} evaluations are missing. The same command tries again.")
     return 128 + outcome.signal if outcome.signal else FAILED * bool(missing)
+
+
+def _scenarios(requests: list[Request], overrides: list[dict[str, Any]]) -> list[dict[str, str]]:
+    """The values that vary, as they were typed, and those that all share."""
+    first, *others = map(flatten, overrides)
+    shared = [key for key in first if all(other.get(key, ...) == first[key] for other in others)]
+    fixed = {key: text_of(first, key) for key in shared if key not in requests[0].scenario}
+    return [{**request.scenario, **fixed} for request in requests]
 
 
 def _require_sense(overrides: list[dict[str, Any]], settings: ReportSettings) -> None:

@@ -112,6 +112,8 @@ def _searched(item: Override, parser: OverridesParser) -> Range | list[Any]:
     is_long = len(values) > _MOST_CHOICES and item.key_or_group != "seed"
     if isinstance(sweep, RangeSweep) and isinstance(sweep.step, int) and is_long:
         return Range(min(values), max(values), "log" in sweep.tags, abs(sweep.step))
+    if "log" in getattr(sweep, "tags", ()):
+        raise InputError(f"{item.input_line}: use tag(log,interval(LOW,HIGH)), or drop the tag.")
     return values
 
 

@@ -20,6 +20,7 @@ from rl_runner.cli.train_command import training_config
 from rl_runner.config.keys import flatten
 from rl_runner.config.search_space import Range, SearchSpace, TuneSettings
 from rl_runner.config.train_config import TrainConfig
+from rl_runner.config.values import plain_data
 from rl_runner.errors import InputError
 from rl_runner.experiment.planning import with_defaults
 from rl_runner.registry import get_algorithm_spec
@@ -48,13 +49,14 @@ def tune(
         return _unfinished(
             outcome, f"{file.trials - outcome.finished} of {file.trials} trials", folder
         )
+    if study.failed:
+        say(
+            f"{study.failed} of {file.trials} trials failed, and {folder / TRIALS_NAME} says why. "
+            f"To try them again:\n  {command_for('resume', folder)}"
+        )
     if file.winner is None:
-        say(f"Every trial failed. {folder / TRIALS_NAME} says why.")
         return FAILED
-    budget = file.trials * len(file.seeds) * file.config["total_timesteps"]
-    saving = f" Pruning saved {1 - study.steps / budget:.0%} of the steps." * (
-        study.steps < budget and "total_timesteps" not in file.space
-    )
+    saving = f" Pruning saved {study.saved_share:.0%} of the steps." if study.saved_share else ""
     say(f"Trial {file.winner} won, and {folder / 'best.yaml'} has its config.{saving}")
     if file.test_seeds:
         with another_driver() as second:
@@ -131,7 +133,10 @@ def _new_file(request: Request, space: SearchSpace, seeds: Any, fixed: list[str]
 
 def _checked(key: str, own: Range | list[Any], untuned: Any) -> Range | list[Any]:
     if not isinstance(own, Range):
-        return own
+        if not (isinstance(own, list | tuple) and own):
+            raise InputError(f"The search of {key} must be a Range or a list of values: {own!r}.")
+        return plain_data({key: own}, "The search space")[key]
+    own = Range(*plain_data({key: list(own)}, "The search space")[key])
     if not own.low < own.high or (own.is_log and (own.low <= 0 or own.step != 1)):
         raise InputError(f"{key}: a range must rise, and a log range lie above 0 and have no step.")
     is_whole = (

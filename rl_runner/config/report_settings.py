@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from rl_runner.config.keys import flatten
 from rl_runner.config.settings import Settings, setting
+from rl_runner.errors import InputError
 
 RETURN = "eval_return_mean"
 
@@ -29,4 +30,6 @@ class ReportSettings(Settings):
 
     @property
     def new_names(self) -> dict[str, str]:
+        if None in flatten(self.labels).values():
+            raise InputError("report.labels takes names, and null is none.")
         return {old: str(new) for old, new in flatten(self.labels).items()}

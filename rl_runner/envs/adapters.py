@@ -19,15 +19,20 @@ class Masks:
 
     def __init__(self, env: Any) -> None:
         layers = [layer for _, layer in layers_of(env)]
-        self.method = next(
-            (each.action_masks for each in layers if hasattr(each, "action_masks")), None
-        )
+        owner: Any = next((each for each in layers if hasattr(each, "action_masks")), None)
+        self.method = None if owner is None else owner.action_masks
+        if owner is not None and not callable(self.method):
+            self.method = lambda: np.array(owner.action_masks)
         base = layers[-1]
         is_inside = isinstance(base, OF_PLAIN_ENVS) and all(
             base.call("has_wrapper_attr", "action_masks")
         )
         if self.method is None and is_inside:
             self.method = lambda: list(map(flat_mask, base.call("action_masks")))
+
+    def is_offered(self, observation: Any, info: Any) -> bool:
+        """Without calling the env, whose method of this name may mean something else."""
+        return self.method is not None or self.find(observation, info) is not None
 
     def find(self, observation: Any, info: Any) -> Any:
         """None if there is none."""

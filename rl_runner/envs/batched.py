@@ -52,7 +52,7 @@ class BatchedEnvs(EnvGroup):
     def reset(self, seeds: Sequence[Any]) -> np.ndarray:
         self.scores[:], self.lengths[:] = 0, 0
         observations, infos = self._start(seeds)
-        self.offers_masks = self.masks.find(observations, infos) is not None
+        self.offers_masks = self.masks.is_offered(observations, infos)
         return self._rows(observations, infos)
 
     def set_attribute(self, name: str, value: Any) -> None:

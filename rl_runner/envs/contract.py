@@ -48,7 +48,7 @@ def check_contract(
         first = layout.stack([unpacked(env.reset(seed=0), 2)[0]])
         observation, info = unpacked(env.reset(seed=0), 2)
         require_a_choice(layout, again := layout.stack([observation]), "its reset")
-    yield from doubts_about_masks(Masks(env).find(observation, info) is not None, layout, name)
+    yield from doubts_about_masks(Masks(env).is_offered(observation, info), layout, name)
     try:
         with naming_the_fault(env, name):
             action = ActionLayout(env.action_space).harmless(1, layout.masks_in(again))[0]

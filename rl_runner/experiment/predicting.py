@@ -46,7 +46,10 @@ def _rows_of(layout: ObservationLayout, observation: Any, mask: Any) -> tuple[np
     if mask is None:
         raise InputError("This agent has algo.action_mask=true, so pass action_mask=...")
     is_single = layout.plain.to_batch(observation)[1]
-    rows, single = layout.to_batch((observation, flat_mask(mask) if is_single else mask))
+    mask = flat_mask(mask) if is_single else mask
+    if not np.isin(mask, (0, 1)).all():
+        raise InputError("action_mask must hold only True or 1 for allowed, and False or 0.")
+    rows, single = layout.to_batch((observation, mask))
     if layout.find_dead_end(rows) is not None:
         raise InputError("action_mask allows no action.")
     return rows, single

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 import torch
@@ -82,7 +84,11 @@ class MixedDecoder(nn.Module):
 
     def __init__(self, layouts: list[ActionLayout]) -> None:
         super().__init__()
-        self.layouts, self.parts = layouts, nn.ModuleList(map(ActionDecoder, layouts))
+        self.parts = nn.ModuleList(map(ActionDecoder, layouts))
+        # Without their spaces, whose generators would look like state that a resume has lost.
+        self.layouts: Any = [
+            SimpleNamespace(size=p.size, shape=p.shape, dtype=p.dtype) for p in layouts
+        ]
 
     def forward(self, actions: Tensor) -> Tensor:
         each = zip(self.parts, split_parts(actions, self.layouts), self.layouts, strict=True)

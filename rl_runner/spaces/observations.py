@@ -136,7 +136,7 @@ class ObservationLayout:
             if part.shape != (*count, *leaf.space.shape):
                 raise InputError(
                     f"{leaf.name} has the shape {part.shape}, but the agent takes "
-                    f"{leaf.space.shape}, or a batch of that."
+                    f"{leaf.space.shape}, or a batch of that in every part."
                 )
             if leaf.is_categorical and not leaf.has_categories(part):
                 raise InputError(f"{leaf.name} holds a value that is not in {leaf.space}.")

@@ -11,7 +11,7 @@ from rl_runner.errors import InputError
 from rl_runner.storage.atomic import write_text
 from rl_runner.storage.upgrade import FORMAT_VERSION, upgraded
 
-STUDY_NAME, TRIALS_NAME, PRUNED_MARK = "study.json", "trials.csv", ".pruned"
+STUDY_NAME, TRIALS_NAME = "study.json", "trials.csv"
 TRIAL_COLUMNS = ("trial", "status", "score", "rank", "steps", "reason")
 
 
@@ -42,6 +42,15 @@ class StudyFile:
         contents = asdict(self) | {"space": space, "config": spelled_out(self.config, (str,))}
         text = json.dumps({"format_version": FORMAT_VERSION, **contents}, indent=1)
         write_text(folder / STUDY_NAME, text + "\n")
+
+
+def trial_folder(study: Path, number: int) -> Path:
+    return study / "trials" / str(number)
+
+
+def is_in_a_trial(run: Path) -> bool:
+    trials = run.parent.parent
+    return trials.name == "trials" and (trials.parent / STUDY_NAME).exists()
 
 
 def read_study(folder: Path) -> StudyFile | None:

@@ -1,11 +1,13 @@
 """The user's own files that a run uses: a copy of each in the run's folder, and its checksum."""
 
+import ast
 import hashlib
 import re
 import sys
 import sysconfig
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from importlib.util import resolve_name
 from itertools import count
 from pathlib import Path
 from types import FunctionType, ModuleType
@@ -32,8 +34,19 @@ def user_files(keys: Mapping[str, Any], *used: Any) -> dict[str, Path]:
                     pending.append(
                         value.__name__ if isinstance(value, ModuleType) else str(value.__module__)
                     )
-            pending.append(name.rpartition(".")[0])
+            pending += [
+                name.rpartition(".")[0],
+                *_imported_by(file, getattr(module, "__package__", None)),
+            ]
     return dict(sorted(found.items()))
+
+
+def _imported_by(file: Path, package: str | None) -> Iterator[str]:
+    """A constant that came by `from x import y` leaves no trace of x in the module."""
+    with suppress(OSError, SyntaxError, ImportError):  # it has changed since its import
+        for node in ast.walk(ast.parse(file.read_bytes())):
+            if isinstance(node, ast.ImportFrom):
+                yield resolve_name("." * node.level + (node.module or ""), package)
 
 
 def keep_copies(files: Mapping[str, Path], run: Path) -> dict[str, str]:

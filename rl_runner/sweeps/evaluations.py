@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from rl_runner import __version__
 from rl_runner.config.keys import flatten
 from rl_runner.errors import InputError, RunError
 from rl_runner.experiment.compilation import evaluator_for
@@ -51,7 +52,9 @@ class EvaluationJob:
         algorithm, keys = plan.build_algorithm(), plan.config.to_keys()
         load_policy(algorithm, checkpoint)
         # By all that decides the result, so that none outlives its weights or the user's code.
-        digest = hashlib.sha256(repr(sorted(map(repr, flatten(keys).items()))).encode())
+        digest = hashlib.sha256(
+            repr([__version__, *sorted(map(repr, flatten(keys).items()))]).encode()
+        )
         for tensor in checkpoint["policy"].values():
             digest.update(tensor.numpy().tobytes())
         for file in sorted(user_files(keys, type(algorithm)).values()):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,20 +14,27 @@ from rl_runner.analysis.grouping import text_of
 from rl_runner.analysis.reading import read_runs
 from rl_runner.config.keys import differences
 from rl_runner.config.search_space import Range
+from rl_runner.config.train_config import TrainConfig
 from rl_runner.config.yaml_files import config_to_yaml
 from rl_runner.errors import InputError
 from rl_runner.experiment.planning import with_defaults
 from rl_runner.storage.atomic import write_text
 from rl_runner.storage.folder import RunFolder, make_folder, make_unique_folder
 from rl_runner.storage.manifest import MANIFEST_NAME
-from rl_runner.storage.study_file import TRIAL_COLUMNS, TRIALS_NAME, StudyFile, read_study
+from rl_runner.storage.study_file import (
+    TRIAL_COLUMNS,
+    TRIALS_NAME,
+    StudyFile,
+    read_study,
+    trial_folder,
+)
 from rl_runner.sweeps.driver_process import DriverProcess
 from rl_runner.sweeps.following import Observer, Outcome
 from rl_runner.sweeps.job import Job
 from rl_runner.sweeps.launcher import Launcher, Needs
 from rl_runner.sweeps.roster import quick_plan
 from rl_runner.sweeps.sweep import launch_all
-from rl_runner.sweeps.trials import NextTrial, config_with, opened_journal, trial_folder, values_of
+from rl_runner.sweeps.trials import NextTrial, config_with, opened_journal, status_of, values_of
 
 _MOST_AT_ONCE = 8
 
@@ -37,8 +45,9 @@ class Study:
     file: StudyFile
     launcher: Launcher
     needs: Needs
-    steps: int = 0
-    """The env steps that its trials have taken."""
+    failed: int = 0
+    saved_share: float = 0.0
+    """What pruning has spared, of the env steps of the trials that did not fail."""
 
     @classmethod
     def checked(
@@ -54,8 +63,8 @@ class Study:
         base = config_with(file, {})
         plans = [quick_plan(base, not launcher.is_on_cluster)]
         for key, own in file.space.items():
-            for value in own[:2] if isinstance(own, Range) else own:
-                config = with_defaults(config_with(file, {key: value}))
+            for value in _samples(own):
+                config = _config_that_has(file, key, value)
                 if not key.startswith("algo."):
                     plans.append(quick_plan(config, not launcher.is_on_cluster))
         needs = Needs.of(plans, [Job("", base, None)])._replace(most_at_once=_MOST_AT_ONCE)
@@ -80,9 +89,8 @@ class Study:
                 outcome = launch_all(work, self.folder, self.launcher, self.needs, driver, observer)
             trials = self._trials()
             self._write_results(trials)
-        return replace(
-            outcome, begun=len(trials), finished=sum(t.state.is_finished() for t in trials)
-        )
+        ended = sum(status_of(trial)[0] != "interrupted" for trial in trials)
+        return replace(outcome, begun=len(trials), finished=ended)
 
     def test_jobs(self) -> list[Job]:
         values = {"tuned": values_of(self._trials()[self.file.winner or 0]), "untuned": {}}
@@ -103,18 +111,26 @@ class Study:
             return journal.trials
 
     def _write_results(self, trials: list[FrozenTrial]) -> None:
-        ranked = sorted((t for t in trials if t.state.is_finished()), key=_merit, reverse=True)
+        ranked = sorted(
+            (t for t in trials if status_of(t)[0] != "interrupted"), key=_merit, reverse=True
+        )
         ranks = {trial.number: rank for rank, trial in enumerate(ranked, start=1)}
         rows: list[list[Any]] = []
-        self.steps = 0
+        self.failed = budgets = saved = 0
         for trial in trials:
-            status, reason = trial.user_attrs.get("outcome", ["interrupted", ""])
+            status, reason = status_of(trial)
             steps = sum(run.step for run in read_runs(trial_folder(self.folder, trial.number)))
             values = [text_of(values_of(trial), key) for key in self.file.space]
             score = trial.value if trial.state == TrialState.COMPLETE else None
             rank = ranks.get(trial.number)
             rows.append([trial.number, status, score, *values, rank, steps, reason])
-            self.steps += steps
+            self.failed += status == "failed"
+            if status in ("finished", "pruned"):
+                budget = (
+                    len(self.file.seeds) * config_with(self.file, values_of(trial)).total_timesteps
+                )
+                budgets, saved = budgets + budget, saved + (budget - steps) * (status == "pruned")
+        self.saved_share = saved / max(budgets, 1)
         header = [*TRIAL_COLUMNS[:3], *self.file.space, *TRIAL_COLUMNS[3:]]
         write_text(self.folder / TRIALS_NAME, csv_text([header, *rows]))
         if ranked and ranked[0].state == TrialState.COMPLETE:
@@ -122,6 +138,26 @@ class Study:
             best = config_with(self.file, values_of(ranked[0]))
             write_text(self.folder / "best.yaml", config_to_yaml(best.to_keys()))
             self.file.write(self.folder)
+
+
+def _samples(own: Range | list[Any]) -> list[Any]:
+    """A range's ends, and a fraction from within it, which a whole number's key refuses."""
+    if not isinstance(own, Range):
+        return own
+    is_whole = isinstance(own.low, int) and isinstance(own.high, int)
+    return [own.low, own.high, *[own.low + (own.high - own.low) / math.pi] * (not is_whole)]
+
+
+def _config_that_has(file: StudyFile, key: str, value: Any) -> TrainConfig:
+    """A value may need another searched key, as recurrent_size needs recurrent."""
+    try:
+        return with_defaults(config_with(file, {key: value}))
+    except InputError:
+        for name, own in file.space.items():
+            for other in _samples(own):
+                with suppress(InputError):
+                    return with_defaults(config_with(file, {name: other, key: value}))
+        raise
 
 
 def _merit(trial: FrozenTrial) -> tuple[bool, int, float, int]:

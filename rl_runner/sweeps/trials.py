@@ -19,7 +19,7 @@ from rl_runner.config.keys import merge, nest
 from rl_runner.config.search_space import Range
 from rl_runner.config.train_config import TrainConfig
 from rl_runner.errors import InputError
-from rl_runner.storage.study_file import PRUNED_MARK, StudyFile
+from rl_runner.storage.study_file import StudyFile, trial_folder
 from rl_runner.sweeps.job import Channel, Job, JobState
 from rl_runner.system.locks import HeldError, locked
 
@@ -65,10 +65,6 @@ def config_with(study: StudyFile, values: dict[str, Any]) -> TrainConfig:
     return TrainConfig.from_keys(keys)
 
 
-def trial_folder(folder: Path, number: int) -> Path:
-    return folder / "trials" / str(number)
-
-
 @dataclass(frozen=True)
 class _Pruning:
     """A callback that ends a run whose evaluation half-way is below `least`."""
@@ -85,7 +81,7 @@ class _Pruning:
 
 @dataclass(frozen=True)
 class NextTrial:
-    """Takes up a trial that was stopped, or else asks for a new one once it starts.
+    """Takes up a trial that was stopped or failed, or else asks for a new one once it starts.
 
     A trial is judged half-way through its first seed, and after 1, 2, 4, ... seeds. It goes on if
     its mean so far is at least the median of the other trials' at that point.
@@ -95,7 +91,7 @@ class NextTrial:
 
     def run(self, channel: Channel, is_requeued: bool) -> float:
         with ExitStack() as stack:
-            if channel.stop_file.exists() or (trial := self._claim(channel.folder, stack)) is None:
+            if channel.stop_file.exists() or (trial := self._claim(channel, stack)) is None:
                 return math.nan
             scores: dict[int, float] = {}  # by the halves of a run that it has had
             try:
@@ -104,16 +100,19 @@ class NextTrial:
                 status, reason = "failed", str(error)
             if status == "interrupted":
                 return math.nan
-            score = self._tell(channel.folder, trial.number, status, reason, scores)
+            score = self._tell(channel, trial.number, status, reason, scores)
+        reason = f"FAILED: {reason}" if status == "failed" else reason
         metrics = {} if math.isnan(score) else {"score": score}
         channel.publish(
             f"trial{trial.number}", JobState("finished", reason=reason, metrics=metrics)
         )
         return score
 
-    def _claim(self, folder: Path, stack: ExitStack) -> FrozenTrial | None:
-        with opened_journal(folder) as journal:
+    def _claim(self, channel: Channel, stack: ExitStack) -> FrozenTrial | None:
+        with opened_journal(folder := channel.folder) as journal:
             for trial in journal.get_trials(states=[TrialState.RUNNING]):
+                if trial.user_attrs.get("failed_in") == channel.token:
+                    continue
                 with suppress(HeldError):
                     _lock(folder, trial.number, stack)
                     return self._proposed(journal, trial.number)
@@ -174,21 +173,29 @@ class NextTrial:
         return "finished", ""
 
     def _tell(
-        self, folder: Path, number: int, status: str, reason: str, scores: dict[int, float]
+        self, channel: Channel, number: int, status: str, reason: str, scores: dict[int, float]
     ) -> float:
-        if status != "finished":
-            (trial_folder(folder, number) / PRUNED_MARK).touch()
-        with opened_journal(folder) as journal:
+        with opened_journal(channel.folder) as journal:
             trial = optuna.Trial(journal, number)
+            trial.set_user_attr("outcome", [status, reason])
+            if status == "failed":  # it stays open for the next launch, and counts as bad till then
+                trial.set_user_attr("failed_in", channel.token)
+                return math.nan
             for halves, score in scores.items():
                 if halves not in journal.trials[number].intermediate_values:
                     trial.report(score, halves)
-            trial.set_user_attr("outcome", [status, reason])
             if status == "finished":
                 journal.tell(trial, score := scores[max(scores)])
                 return score
-            journal.tell(trial, state=TrialState.PRUNED)  # the sampler would not learn from FAIL
+            journal.tell(trial, state=TrialState.PRUNED)
         return math.nan
+
+
+def status_of(trial: FrozenTrial) -> tuple[str, str]:
+    """And its reason. The outcome is noted before it is told, and a kill may come between."""
+    status, reason = trial.user_attrs.get("outcome", ["", ""])
+    has_ended = trial.state.is_finished() or status == "failed"
+    return (status, reason) if has_ended else ("interrupted", "")
 
 
 def _lock(folder: Path, number: int, stack: ExitStack) -> None:

@@ -39,6 +39,8 @@ class Forbidding(gym.Env):
             self.observation_space = spaces.Dict(age=self.observation_space, action_mask=mask)
         if source == "method":
             self.action_masks = lambda: self.mask
+        if source == "attribute":
+            self.action_masks = None
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -60,6 +62,8 @@ class Forbidding(gym.Env):
         if self.age == 3 and self.fault:
             self.mask = {"empty": self.mask * 0, "long": np.ones(9)}[self.fault]
         age = np.float32([self.age])
+        if self.source == "attribute":
+            self.action_masks = self.mask
         if self.source == "observation":
             return {"age": age, "action_mask": self.mask}, {}
         return age, {"action_mask": self.mask} if self.source == "info" else {}

@@ -129,6 +129,15 @@ def test_natively_with_workers_it_resumes_exactly_and_exports(workdir):
 def test_a_mask_in_the_observation_serves_predict():
     agent = Agent(config("ppo", "Forbidding", {"source": "observation"}, MASKED))
     assert agent.predict({"age": [0.0], "action_mask": [0, 0, 0, 1, 0]}) == 5
+    with pytest.raises(InputError, match="only True or 1"):
+        agent.predict({"age": [0.0], "action_mask": [0, -np.inf, 0, 0, 0]})
+
+
+def test_a_mask_may_be_an_attribute_and_an_unused_method_is_not_called(cli, module):
+    assert train(config("a2c", "Forbidding", {"source": "attribute"}, MASKED)).metrics
+    code = "from gymnasium.envs.classic_control import CartPoleEnv\n"
+    module("game", f"{code}class Game(CartPoleEnv):\n    def action_masks(self, player): ...")
+    assert cli.small("algo=a2c env.id=game:Game").status == 0
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ PLAIN = HEADER + "Café,Toy-v0,1,500,-2.5\nCafé,Toy-v0,1,1000,1234.5\n"
 
 def runs_of(tmp_path, contents):
     (file := tmp_path / "x.csv").write_bytes(contents)
-    return read_extra(ReportSettings(extra=str(file)))
+    return read_extra(ReportSettings(extra=str(file)), {"Toy-v0"})
 
 
 @pytest.mark.parametrize(
@@ -23,6 +23,8 @@ def runs_of(tmp_path, contents):
         "\ufeff" + PLAIN.replace("\n", "\r\n") + ",,,,\r\n",
         PLAIN.replace("\n", "\r"),
         PLAIN.replace(",", "\t"),
+        PLAIN.replace("500,", "500.000,").replace("1000,", "1000.000,"),
+        PLAIN.replace("-2.5", '"-2,5"').replace("1234.5", '"1.234,5"'),
         "sep=;\n" + PLAIN.replace(",", ";").replace(".", ",").replace("1000", "1.000"),
         'Value, Step, note, Seed, Env, Label\n"1,234.5","1,000",,1.0,Toy-v0,Café\n'
         "\N{MINUS SIGN}2.5,5E+02,a note,1,Toy-v0 ,Café",
@@ -37,11 +39,14 @@ def test_every_way_to_save_it_reads_alike(tmp_path, text):
 @pytest.mark.parametrize(
     ("contents", "message"),
     [
-        (b"", "no column label"),
+        (b"", "one column label"),
         (HEADER.encode(), "no rows"),
         (PLAIN.encode("cp1252"), "CSV UTF-8"),
         (PLAIN.replace("-2.5", "#N/A").encode(), "line 2: '#N/A' cannot be read as the value"),
         (PLAIN.replace("-2.5", "-2,5").encode(), "line 2: it has more cells"),
+        (f'{HEADER}a,Toy-v0,1,5,"-410,512"'.encode(), "could be its decimal mark"),
+        (PLAIN.replace("Toy-v0", "Toy-v1").encode(), "no env of these runs.*Toy-v0"),
+        (PLAIN.replace("500", "-500").encode(), "'-500' cannot be read as the step"),
         (PLAIN.replace("500", "1000").encode(), "line 3: .* twice"),
     ],
 )

@@ -23,11 +23,13 @@ def test_the_manuals_lines_give_a_frame_and_arrays_without_torch(workdir, proces
 
 def test_each_row_has_the_settings_that_vary(tmp_path):
     for tau in (0.1, 0.5):
-        write_seeds(tmp_path / str(tau), [[1, 10 * tau], [1, 30 * tau]], keys={"algo.tau": tau})
-    frame = pd.DataFrame(load_results(tmp_path / "0.1", str(tmp_path / "0.5")))
+        write_seeds(
+            tmp_path / str(tau) / "s", [[1, 10 * tau], [1, 30 * tau]], keys={"algo.tau": tau}
+        )
+    frame = pd.DataFrame(load_results(tmp_path / "0.1" / "s", f"{tmp_path}/0.5/s"))
     last = frame[frame.global_step == 1000].groupby("algo.tau").eval_return_mean.mean()
     assert last.to_dict() == {0.1: 2, 0.5: 10}
-    assert frame.run.nunique() == 4
+    assert (frame.run.nunique(), frame.label.nunique()) == (4, 2)
 
 
 def test_arrays_need_as_many_seeds_on_each_env(tmp_path):

@@ -54,7 +54,7 @@ class Gated(gym.Env):
     def go_wrong(self):
         if self.fault == "print":
             print("chatter of the env, whose loky is", joblib.parallel.BACKENDS["loky"].__name__)
-        elif self.fault == "raise":
+        elif self.fault == "raise" or (self.fault == "if_down" and Path("down").exists()):
             raise RuntimeError("the floor gave way")
         elif self.fault == "sys_exit":
             sys.exit(0)

@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 import yaml
 
+from rl_runner import load_results
 from rl_runner.analysis.search import explained_share
 from rl_runner.config.search_space import Range
 from rl_runner.registry import list_algorithm_specs
@@ -60,9 +61,9 @@ def test_a_study_prunes_by_the_median_and_tests_its_winner(cli, workdir):
         [max(scores)]
     )
 
-    assert cli("report run_dir=s/trials").status == 0
-    left_out = [row["status"] for row in read_table(workdir / "s" / "trials", "left_out")]
-    assert left_out == ["pruned"] * sum(trial["status"] == "pruned" for trial in trials)
+    assert load_results("s").scores().keys() == {"tuned", "untuned"}
+    saved = sum(trial["status"] == "pruned" for trial in trials) * 60 / (7 * 80)
+    assert f"saved {saved:.0%} of the steps" in outcome.stderr
     assert "only be raised" in cli.refusal("resume run_dir=s tune.trials=3")
     assert "not with algo" in cli.refusal("resume run_dir=s algo.gamma=0.5")
     assert "another study" in cli.refusal(f"{SEARCH} seed=1,3 run_dir=s")
@@ -99,6 +100,20 @@ def test_trials_run_side_by_side_and_a_failed_one_is_not_scored(cli, launcher):
     assert [trial["trial"] for trial in trials_in("s")] == list("01234")
     found = {(t["env.fault"], t["status"], bool(t["score"])) for t in trials_in("s")}
     assert found == {("none", "finished", True), ("raise", "failed", False)}
+    assert "Pruning saved" not in outcome.stderr
+
+
+@pytest.mark.slow
+def test_trials_that_a_passing_fault_broke_are_tried_again(cli, workdir):
+    (workdir / "down").touch()
+    memory = "algo.recurrent=lstm,gru algo.recurrent_size=4,8"
+    outcome = cli(
+        f"{DIAL} env.fault=if_down {memory} seed=1 tune.trials=2 tune.test_seeds=[] run_dir=s"
+    )
+    assert (outcome.status, [trial["status"] for trial in trials_in("s")]) == (1, ["failed"] * 2)
+    (workdir / "down").unlink()
+    assert cli("resume run_dir=s").status == 0
+    assert [trial["status"] for trial in trials_in("s")] == ["finished"] * 2
 
 
 def test_the_manuals_command_searches_what_a_users_algorithm_inherits_and_adds(
@@ -139,6 +154,8 @@ def test_every_point_of_a_shipped_space_is_a_valid_setting(spec):
         ("env.angel=1,2", "angel"),
         ("'seed=interval(1,5)'", "seed=1,2,3"),
         ("tune.trails=3", "trials"),
+        ("'env.max_episode_steps=interval(2,9)'", "max_episode_steps"),
+        ("'algo.gamma=tag(log,range(0.1,0.9,0.1))'", "drop the tag"),
     ],
 )
 def test_mistakes_are_named_before_a_trial_runs(cli, line, message):

@@ -61,8 +61,11 @@ def test_a_result_does_not_outlive_the_users_code_and_a_failure_spares_the_rest(
         == trained
     )
     with (workdir / "sweep_envs.py").open("a") as file:
-        file.write("# changed\n")
-    assert "from before" not in cli("eval run_dir=s").stderr
+        file.write("from constants import BONUS\n")
+    for bonus in (1, 100):
+        (workdir / "constants.py").write_text(f"BONUS = {bonus}")
+        assert "from before" not in cli("eval run_dir=s env.angle=0.5").stderr
+    assert [row["env.angle"] for row in read_table(sweep, "evaluations")] == ["0.5"] * 2
     outcome = cli("-m eval run_dir=s env.fault=none,raise eval_episodes=3")
     assert (outcome.status, outcome.stderr.count("the floor gave way")) == (1, 2)
     assert [row["env.fault"] for row in read_table(sweep, "evaluations")] == ["none"] * 2
