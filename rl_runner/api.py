@@ -221,6 +221,18 @@ class DDPG(Agent):
     _algo = "ddpg"
 
 
+class TQC(Agent):
+    _algo = "tqc"
+
+
+class CrossQ(Agent):
+    _algo = "crossq"
+
+
+class DroQ(Agent):
+    _algo = "droq"
+
+
 def _managed_class(algo: str) -> type[Agent]:
     algo = shipped_base_of(algo) or algo if ":" in algo else algo
     return next((managed for managed in Agent.__subclasses__() if managed._algo == algo), Agent)

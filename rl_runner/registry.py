@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from rl_runner.algorithms import A2C, DDPG, DQN, PPO, SAC, TD3, NoisyDQN, Rainbow
+from rl_runner.algorithms import A2C, DDPG, DQN, PPO, SAC, TD3, TQC, CrossQ, DroQ, NoisyDQN, Rainbow
 from rl_runner.algorithms.base import Algorithm, AlgorithmSettings
 from rl_runner.algorithms.on_policy import OnPolicyAlgorithm
 from rl_runner.algorithms.subclasses import require_usable
@@ -49,6 +49,9 @@ _SPECS = {
         AlgorithmSpec("sac", SAC),
         AlgorithmSpec("td3", TD3),
         AlgorithmSpec("ddpg", DDPG),
+        AlgorithmSpec("tqc", TQC),
+        AlgorithmSpec("crossq", CrossQ),
+        AlgorithmSpec("droq", DroQ),
     )
 }
 _SHIPPED: dict[type, str] = {spec.algorithm: name for name, spec in _SPECS.items()}

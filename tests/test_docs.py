@@ -33,7 +33,10 @@ def test_links_lead_somewhere(page):
 
 @pytest.mark.parametrize("spec", registry.list_algorithm_specs(), ids=lambda spec: spec.name)
 def test_every_setting_of_an_algorithm_is_listed(spec):
-    pages = ["README", spec.name, *["td3"] * (spec.name == "ddpg")]
+    bases = [
+        b.name for b in registry.list_algorithm_specs() if issubclass(spec.algorithm, b.algorithm)
+    ]
+    pages = ["README", *bases]
     text = "".join(text_of(DOCS / "algorithms" / f"{name}.md") for name in pages)
     assert [item.name for item in fields(spec.settings) if f"`{item.name}`" not in text] == []
 

@@ -146,12 +146,24 @@ def is_on_policy(algo):
     return issubclass(get_algorithm_spec(algo).algorithm, OnPolicyAlgorithm)
 
 
+def where_known(algo, settings):
+    """Those that `algo` has, on top of what makes the costly algorithms small."""
+    small = {
+        "crossq": {"critic_hidden_sizes": None, "renorm_warm_up": 3},
+        "droq": {"gradient_steps": 1, "policy_delay": 2},
+    }
+    refused = {"crossq": ("tau",), "rainbow": ("loss",)}.get(algo, ())
+    known = get_algorithm_spec(algo).settings
+    own = {k: v for k, v in settings.items() if hasattr(known, k) and k not in refused}
+    return small.get(algo, {}) | own
+
+
 def tiny_config(algo, output_dir, kind=None, algo_kwargs=(), **overrides):
     """A config under which `algo` solves the task of that action kind, by default its first."""
     spec = get_algorithm_spec(algo)
     kind = kind or next(kind for kind in TASKS if kind in spec.action_kinds)
     family = ON_POLICY if is_on_policy(algo) else OFF_POLICY
-    own = {name: value for name, value in WHERE_KNOWN.items() if hasattr(spec.settings, name)}
+    own = where_known(algo, WHERE_KNOWN)
     fields = {"env_id": TASKS[kind], "eval_interval": 0, **family, **overrides}
     fields["algo_kwargs"] = {**family["algo_kwargs"], **own, **dict(algo_kwargs)}
     return TrainConfig(algo=algo, output_dir=output_dir, **fields)

@@ -2,8 +2,10 @@
 
 from rl_runner.algorithms.a2c import A2C, a2c_loss
 from rl_runner.algorithms.base import UpdateResult, kernel
+from rl_runner.algorithms.crossq import CrossQ
 from rl_runner.algorithms.ddpg import DDPG
 from rl_runner.algorithms.dqn import DQN, dqn_loss
+from rl_runner.algorithms.droq import DroQ
 from rl_runner.algorithms.noisy_dqn import NoisyDQN
 from rl_runner.algorithms.off_policy import OffPolicyAlgorithm
 from rl_runner.algorithms.on_policy import OnPolicyAlgorithm
@@ -12,6 +14,7 @@ from rl_runner.algorithms.ppo import PPO, ppo_loss
 from rl_runner.algorithms.rainbow import Rainbow, rainbow_loss
 from rl_runner.algorithms.sac import SAC, sac_loss
 from rl_runner.algorithms.td3 import TD3, td3_loss
+from rl_runner.algorithms.tqc import TQC
 from rl_runner.config.search_space import Range
 from rl_runner.config.settings import setting
 from rl_runner.core.batches import ReplayBatch, RolloutBatch
@@ -23,7 +26,10 @@ __all__ = [
     "PPO",
     "SAC",
     "TD3",
+    "TQC",
     "Adam",
+    "CrossQ",
+    "DroQ",
     "NoisyDQN",
     "OffPolicyAlgorithm",
     "OnPolicyAlgorithm",

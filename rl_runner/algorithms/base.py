@@ -214,10 +214,10 @@ class Algorithm(Generic[SettingsT]):
         mlp = MLP(sizes, settings.activation, layer_norm=settings.layer_norm)
         return behind(encoder, mlp).to(self.device)
 
-    def build_adam(self, network: nn.Module, eps: float = 1e-8) -> Adam:
+    def build_adam(self, network: nn.Module, eps: float = 1e-8, beta1: float = 0.9) -> Adam:
         """With the run's learning rate and its schedule, gradient limit and weight decay."""
         limit, decay = self.settings.max_grad_norm, self.settings.weight_decay
-        return Adam(network, self.learning_rate, limit, eps, weight_decay=decay)
+        return Adam(network, self.learning_rate, limit, eps, weight_decay=decay, beta1=beta1)
 
     def update(self, batch: Any) -> UpdateResult:
         raise NotImplementedError

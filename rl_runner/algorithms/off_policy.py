@@ -159,12 +159,11 @@ class ContinuousAlgorithm(OneStepAlgorithm[ContinuousSettingsT]):
     action_kinds = ("bounded",)
 
     def build_actor_network(self, outputs: int) -> nn.Module:
-        settings = self.settings
         encoder, size = self.build_encoder()
-        if settings.actor_arch is not None:
-            network = custom_actor(settings.actor_arch, size, outputs)
+        if (own := self.settings.actor_arch) is not None:
+            network = custom_actor(own, size, outputs)
         else:
-            network = MLP([size, *settings.hidden_sizes, outputs], settings.activation)
+            network = self.build_actor_layers(size, outputs)
         return behind(encoder, network).to(self.device)
 
     def build_critic_network(self) -> nn.Module:
@@ -173,14 +172,22 @@ class ContinuousAlgorithm(OneStepAlgorithm[ContinuousSettingsT]):
         if settings.critic_arch is not None:
             network = custom_critics(settings.critic_arch, size, actions, settings.n_critics)
         else:
-            network = StackedCritics(
-                [size + actions, *settings.critic_layers],
-                settings.activation,
-                settings.n_critics,
-                settings.layer_norm,
-                settings.critic_dropout,
-            )
+            network = StackedCritics(self.build_critic_layers(size + actions, 1))
         return behind(encoder, network).to(self.device)
+
+    def build_actor_layers(self, inputs: int, outputs: int) -> nn.Module:
+        return MLP([inputs, *self.settings.hidden_sizes, outputs], self.settings.activation)
+
+    def build_critic_layers(self, inputs: int, outputs: int) -> nn.Module:
+        """All the critics as one stack, from [batch, inputs] to [critics, batch, outputs]."""
+        settings = self.settings
+        return MLP(
+            [inputs, *settings.critic_layers, outputs],
+            settings.activation,
+            settings.n_critics,
+            layer_norm=settings.layer_norm,
+            dropout=settings.critic_dropout,
+        )
 
 
 def td_loss(values: Tensor, target: Tensor, kind: LossKind, weights: Tensor | None) -> Tensor:

@@ -141,9 +141,10 @@ class Adam(Optimizer):
         eps: float = 1e-8,
         *,
         weight_decay: float = 0.0,
+        beta1: float = 0.9,
     ) -> None:
         super().__init__(parameters, learning_rate, max_grad_norm, weight_decay)
-        self.eps = eps
+        self.eps, self.beta1 = eps, beta1
         self.state = {
             "steps": self.weights.new_zeros(()),
             "mean": torch.zeros_like(self.weights),
@@ -171,7 +172,9 @@ class Adam(Optimizer):
     def _step_each(self, weights: list[Tensor], *others: list[Tensor]) -> None:
         gradients, means, squares = others
         steps = self.state["steps"].add_(self._one)
-        adam_step(weights, gradients, means, squares, steps, self.learning_rate, self.eps)
+        adam_step(
+            weights, gradients, means, squares, steps, self.learning_rate, self.eps, self.beta1
+        )
 
 
 class RMSprop(Optimizer):

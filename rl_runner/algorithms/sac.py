@@ -1,7 +1,7 @@
 """SAC: Haarnoja et al. (2018), "Soft Actor-Critic Algorithms and Applications"."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypeVar
 
 import torch
 from torch import Tensor
@@ -31,6 +31,9 @@ class SACSettings(ContinuousSettings):
 
     def search_space(self) -> SearchSpace:
         return super().search_space() | {"alpha": ["auto", 0.01, 0.05, 0.2]}
+
+
+SettingsT = TypeVar("SettingsT", bound=SACSettings)
 
 
 def sac_critic_loss(
@@ -83,13 +86,14 @@ def sac_loss(
     }
 
 
-class SAC(ContinuousAlgorithm[SACSettings]):
-    settings_class = SACSettings
+class SAC(ContinuousAlgorithm[SettingsT]):
+    settings_class: type = SACSettings
+    has_target_critics = True
 
     def build(self) -> SquashedGaussianActor:
         size = self.action_layout.size
         self.actor = SquashedGaussianActor(self.build_actor_network(2 * size), size)
-        self.critic = CriticEnsemble(self.build_critic_network())
+        self.critic = CriticEnsemble(self.build_critic_network(), self.has_target_critics)
         self.actor_optimizer = self.build_adam(self.actor)
         self.critic_optimizer = self.build_adam(self.critic)
         if self.settings.alpha == "auto":

@@ -40,6 +40,7 @@ def adam_step(
     steps: Tensor,
     learning_rate: Tensor,
     eps: float,
+    beta1: float,
 ) -> None:
     """One call in place of a dozen. Its public face, torch.optim, costs seconds of imports."""
     torch._fused_adam_(
@@ -50,7 +51,7 @@ def adam_step(
         [],
         [steps] * len(weights),
         lr=learning_rate,
-        beta1=0.9,
+        beta1=beta1,
         beta2=0.999,
         weight_decay=0.0,
         eps=eps,

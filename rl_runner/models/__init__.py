@@ -9,6 +9,7 @@ from rl_runner.models.mlp import MLP
 from rl_runner.models.noisy import NoisyLinear
 from rl_runner.models.policy import ActingNetwork
 from rl_runner.models.q_networks import MLPNoisyQNetwork, MLPQNetwork
+from rl_runner.models.renorm import RenormalizedMLP
 from rl_runner.models.targets import frozen_copy, move_toward
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ __all__ = [
     "MLPNoisyQNetwork",
     "MLPQNetwork",
     "NoisyLinear",
+    "RenormalizedMLP",
     "TD3Actor",
     "TD3Critic",
     "frozen_copy",

@@ -1,28 +1,20 @@
 """Ensembles of action-value networks for continuous actions."""
 
-from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from rl_runner.core.tensors import Observations
-from rl_runner.models.mlp import MLP
 from rl_runner.models.targets import frozen_copy, move_toward
 
 
 class StackedCritics(nn.Module):
-    """`count` MLPs of (observation, action), computed in one batched product for each layer."""
+    """A stack of MLPs as critics of (observation, action). One output gives [critics, batch]."""
 
-    def __init__(
-        self,
-        sizes: Sequence[int],
-        activation: str,
-        count: int,
-        layer_norm: bool = False,
-        dropout: float = 0.0,
-    ) -> None:
+    def __init__(self, mlp: nn.Module) -> None:
         super().__init__()
-        self.mlp = MLP([*sizes, 1], activation, count, layer_norm=layer_norm, dropout=dropout)
+        self.mlp = mlp
 
     def forward(self, observations: Tensor, actions: Tensor, member: int | None = None) -> Tensor:
         return self.mlp(torch.cat([observations, actions], dim=1), member).squeeze(-1)
@@ -35,10 +27,10 @@ class CriticEnsemble(nn.Module):
     argument, that critic's [batch].
     """
 
-    def __init__(self, network: nn.Module) -> None:
+    def __init__(self, network: nn.Module, has_target: bool = True) -> None:
         super().__init__()
         self.network = network
-        self.target = frozen_copy(network)
+        self.target: Any = frozen_copy(network) if has_target else None
 
     def forward(self, observations: Observations, actions: Tensor) -> Tensor:
         return self.network(observations, actions)
@@ -51,4 +43,5 @@ class CriticEnsemble(nn.Module):
         return self.target(observations, actions).amin(dim=0)
 
     def update_target(self, tau: float) -> None:
-        move_toward(self.target, self.network, tau)
+        if self.target is not None:
+            move_toward(self.target, self.network, tau)

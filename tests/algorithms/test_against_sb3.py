@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import sb3_contrib
 import stable_baselines3 as sb3
 import torch
 from gymnasium import Env
@@ -10,7 +11,18 @@ from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.type_aliases import ReplayBufferSamples
 from torch import nn
 
-from rl_runner.algorithms import A2C, DDPG, DQN, PPO, SAC, TD3, ReplayBatch, RolloutBatch
+from rl_runner.algorithms import (
+    A2C,
+    DDPG,
+    DQN,
+    PPO,
+    SAC,
+    TD3,
+    TQC,
+    CrossQ,
+    ReplayBatch,
+    RolloutBatch,
+)
 
 OBSERVATIONS = Box(-5, 5, (3,))
 DISCRETE, CONTINUOUS = Discrete(4), Box(-1, 1, (2,))
@@ -198,20 +210,75 @@ def test_dqn(limit):
     compare_on_replay(ours, theirs, pairs, {"loss": "loss"}, step_env)
 
 
+def gaussian(actor):
+    heads = zip(dense(actor.mu), dense(actor.log_std), strict=True)
+    return [*dense(actor.latent_pi), *(torch.cat(head, dim=-1) for head in heads)]
+
+
 @pytest.mark.parametrize("alpha", [0.3, "auto"])
 def test_sac(alpha):
     ours = make_ours(SAC, CONTINUOUS, alpha=alpha, tau=0.1)
     theirs = make_theirs(sb3.SAC, CONTINUOUS, buffer_size=1, ent_coef=alpha, tau=0.1)
 
     def pairs():
-        actor = theirs.actor
-        heads = zip(dense(actor.mu), dense(actor.log_std), strict=True)
-        weights = [*dense(actor.latent_pi), *(torch.cat(head, dim=-1) for head in heads)]
-        return [(ours.actor.network, weights), *critic_pairs(ours, theirs)]
+        return [(ours.actor.network, gaussian(theirs.actor)), *critic_pairs(ours, theirs)]
 
     compare_on_replay(ours, theirs, pairs, ACTOR_CRITIC_LOSSES | {"alpha": "ent_coef"})
     if alpha == "auto":
         assert ours.log_alpha.item() == pytest.approx(theirs.log_ent_coef.item(), abs=1e-6)
+
+
+def test_tqc():
+    ours = make_ours(TQC, CONTINUOUS, tau=0.1, dropped_quantiles=3)
+    theirs = make_theirs(
+        sb3_contrib.TQC, CONTINUOUS, buffer_size=1, tau=0.1, top_quantiles_to_drop_per_net=3
+    )
+
+    def pairs():
+        return [(ours.actor.network, gaussian(theirs.actor)), *critic_pairs(ours, theirs)]
+
+    compare_on_replay(ours, theirs, pairs, ACTOR_CRITIC_LOSSES | {"alpha": "ent_coef"})
+
+
+class NextNoiseFirst(GlobalNoise):
+    """Their CrossQ draws for the next actions first, and SAC's order is the other way round."""
+
+    def __init__(self, algorithm):
+        self.algorithm, self.held = algorithm, []
+
+    def normal(self, *shape):
+        self.held = self.held or [
+            torch.randn(shape) for _ in range(1 + self.algorithm.is_actor_due())
+        ]
+        return self.held.pop()
+
+
+def test_crossq():
+    ours = make_ours(CrossQ, CONTINUOUS, critic_hidden_sizes=HIDDEN, policy_delay=2)
+    ours.update_noise = NextNoiseFirst(ours)
+    theirs = make_theirs(sb3_contrib.CrossQ, CONTINUOUS, buffer_size=1, policy_delay=2)
+    # A bias before a norm can have no gradient, and with a tiny eps Adam would follow its rounding.
+    ours.actor_optimizer.eps = ours.critic_optimizer.eps = 1e-3
+    for network in (theirs.actor, theirs.critic):
+        network.optimizer.param_groups[0]["eps"] = 1e-3
+
+    def norms(network, *names):
+        layers = [layer for layer in network.modules() if hasattr(layer, "ra_mean")]
+        return [getattr(layer, name) for layer in layers for name in names]
+
+    def of_critics(*names):
+        each = (norms(network, *names) for network in theirs.critic.q_networks)
+        return [torch.stack(group) for group in zip(*each, strict=True)]
+
+    def pairs():
+        return [
+            (ours.actor, [*norms(theirs.actor, "scale", "bias"), *gaussian(theirs.actor)]),
+            (ours.critic, [*of_critics("scale", "bias"), *stacked(theirs.critic)]),
+        ]
+
+    compare_on_replay(ours, theirs, pairs, ACTOR_CRITIC_LOSSES | {"alpha": "ent_coef"})
+    statistics = [buffer for buffer in ours.critic.buffers() if buffer.ndim]
+    torch.testing.assert_close(flat(statistics), flat(of_critics("ra_mean", "ra_var")))
 
 
 @pytest.mark.parametrize(("delay", "noise"), [(2, 0.2), (3, 1.0)])

@@ -77,7 +77,13 @@ def run_baseline(workload, library, settings):
         make = partial(gym.make, workload.env_id)
         env = make_vec_env(make, workload.num_envs, seed=0, wrapper_class=wrapper)
         policy = "MultiInputPolicy" if settings.get("her") else "MlpPolicy"
-    name = workload.algo.upper()
+    name = {"crossq": "CrossQ", "droq": "SAC"}.get(workload.algo, workload.algo.upper())
+    if library != "sbx" and name in ("TQC", "CrossQ"):
+        library = "sb3_contrib"
+    if workload.algo == "droq" and library == "sbx":
+        arguments["policy_kwargs"] |= {"dropout_rate": 0.01, "layer_norm": True}
+    elif workload.algo == "droq":  # it has no DroQ: its SAC, with as many gradient steps
+        del arguments["policy_delay"]
     if settings.get("action_mask"):
         library, name = "sb3_contrib", "MaskablePPO"
     if settings.get("recurrent"):

@@ -26,6 +26,8 @@ def start(name, side, arguments, folder):
     python, module, place = sys.executable, "contestant", None
     if side in ("rejax", "rltools"):
         python, module = arguments.peers, "peers"
+    elif side == "sbx":
+        python = arguments.peers
     elif side == "other":
         side, place = "eager" if WORKLOADS[name].is_atari else "native", arguments.other
     settings = json.dumps(resolved_settings(WORKLOADS[name]))
@@ -68,7 +70,7 @@ def measure(name, arguments, folder):
         workload.algo != "a2c"
         and is_plain
         and not workload.is_atari
-        and has_module(sys.executable, "sbx")
+        and has_module(arguments.peers, "sbx")
     ):
         sides.append("sbx")
     sides += ["other"] * bool(arguments.other) + ["eager"] + ["native"] * (not workload.is_atari)
@@ -90,7 +92,7 @@ def main():
     parser.add_argument("rows", nargs="*", help=f"default: {' '.join(WORKLOADS)}")
     parser.add_argument("--turns", type=int, default=11)
     parser.add_argument("--seconds", type=float, default=0.5, help="the least length of a burst")
-    parser.add_argument("--peers", default=sys.executable, help="a Python with rejax and rltools")
+    parser.add_argument("--peers", default=sys.executable, help="a Python with the other libraries")
     parser.add_argument("--other", help="another checkout of this project, which takes part too")
     parser.add_argument("--without", nargs="*", default=[], help="sides to leave out")
     arguments = parser.parse_args()

@@ -21,10 +21,10 @@ class Workload:
         return "atari" in self.env_kwargs.get("wrappers", {})
 
 
-def continuous(algo, width, batch_size, env_id="Pendulum-v1"):
+def continuous(algo, width, batch_size, env_id="Pendulum-v1", **others):
     own = {"exploration_noise": 0.1} if algo == "td3" else {"alpha": "auto"}
     settings = {"hidden_sizes": [width, width], "batch_size": batch_size, "learning_rate": 1e-3}
-    return Workload(algo, env_id, {**settings, "learning_starts": 300, **own})
+    return Workload(algo, env_id, {**settings, "learning_starts": 300, **own, **others})
 
 
 ZOO_PPO = {
@@ -81,6 +81,9 @@ HINDSIGHT = continuous("sac", 64, 128).settings | {"her": "future", "learning_st
 WORKLOADS = {
     "td3-64": continuous("td3", 64, 128),
     "sac-64": replace(continuous("sac", 64, 128), peers=("rejax", "rltools")),
+    "tqc-64": continuous("tqc", 64, 128),
+    "crossq-64": continuous("crossq", 64, 128, critic_hidden_sizes=[64, 64]),
+    "droq-64": continuous("droq", 64, 128),
     "td3-256": continuous("td3", 256, 256),
     "sac-256": continuous("sac", 256, 256),
     "ppo": Workload("ppo", "CartPole-v1", ZOO_PPO, num_envs=8),
@@ -132,6 +135,12 @@ def baseline_arguments(algo, settings):
     arguments = {theirs: settings[ours] for ours, theirs in names.items() if ours in settings}
     arguments["learning_rate"] = scheduled("learning_rate")
     arguments["policy_kwargs"] = {"net_arch": settings["hidden_sizes"]}
+    if algo in ("crossq", "droq"):
+        arguments["policy_delay"] = settings["policy_delay"]
+    if algo == "crossq":
+        del arguments["tau"]
+        sizes = {"pi": settings["hidden_sizes"], "qf": settings["critic_hidden_sizes"]}
+        arguments["policy_kwargs"]["net_arch"] = sizes
     if algo == "ppo":
         arguments["clip_range"] = scheduled("clip_coef")
     if settings.get("recurrent"):

@@ -99,7 +99,7 @@ def test_a_wrong_command_is_told_the_fix(cli, line, advice):
 @pytest.mark.parametrize(
     ("line", "fitting"),
     [
-        ("algo=dqn env=pendulum", {"ppo", "a2c", "sac", "td3", "ddpg"}),
+        ("algo=dqn env=pendulum", {"ppo", "a2c", "sac", "td3", "ddpg", "tqc", "crossq", "droq"}),
         ("algo=sac env=cartpole", {"ppo", "a2c", "dqn", "noisy_dqn", "rainbow"}),
     ],
 )

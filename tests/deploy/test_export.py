@@ -22,7 +22,7 @@ onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
 
 # The default tests export these algorithms with other spaces.
-LEFT_FOR_SLOW = ["dqn", "noisy_dqn", "ppo", "sac", "ddpg"]
+LEFT_FOR_SLOW = ["dqn", "noisy_dqn", "ppo", "sac", "ddpg", "tqc", "droq"]
 VECTOR, LARGEST = Box(-3, 3, (3,)), np.finfo(np.float32).max
 SPACES = {
     "discrete": (VECTOR, Discrete(4)),

@@ -12,6 +12,7 @@ from rl_runner.registry import get_algorithm_spec
 from rl_runner.system.signals import Stopped
 from rl_runner.training.collector import Collector
 from tests.conftest import RunFiles
+from tests.tiny_envs import where_known
 
 ROOT = Path(__file__).parents[2]
 
@@ -40,7 +41,7 @@ WHERE_KNOWN = {
 
 def walk_config(algo, run_dir, algo_kwargs=(), **overrides):
     spec = get_algorithm_spec(algo)
-    known = {name: value for name, value in WHERE_KNOWN.items() if hasattr(spec.settings, name)}
+    known = where_known(algo, WHERE_KNOWN)
     continuous = algo == "ppo" or "discrete" not in spec.action_kinds
     fields = {
         "env_id": "tests.resume.envs:Walk",

@@ -37,7 +37,7 @@ def test_orthogonal_initialisation_has_its_gains():
 
 
 def test_stacked_critics_are_separate_networks():
-    critics, inputs = StackedCritics([5, 8], "relu", 3), torch.randn(7, 5)
+    critics, inputs = StackedCritics(MLP([5, 8, 1], "relu", 3)), torch.randn(7, 5)
     w1, b1, w2, b2 = critics.parameters()
     values = critics(inputs[:, :3], inputs[:, 3:])
     for i in range(3):

@@ -18,7 +18,14 @@ from rl_runner.native import backends
 from rl_runner.native.backends import NativeBackend
 from rl_runner.native.compiler import Compiler, find_compiler
 from rl_runner.registry import get_algorithm_spec, list_algorithm_specs
-from tests.tiny_envs import ALGORITHMS, ALGORITHMS_AND_KINDS, SOLVED, is_on_policy, tiny_config
+from tests.tiny_envs import (
+    ALGORITHMS,
+    ALGORITHMS_AND_KINDS,
+    SOLVED,
+    is_on_policy,
+    tiny_config,
+    where_known,
+)
 
 ACTIONS = {
     "discrete": Discrete(3, start=1),
@@ -58,9 +65,7 @@ ROWS = 20
 
 def build(algo, kind, native, seed=0, observations=VECTOR, **settings):
     spec = get_algorithm_spec(algo)
-    known = {key: value for key, value in (USUAL | settings).items() if hasattr(spec.settings, key)}
-    if algo == "rainbow":
-        known.pop("loss", None)
+    known = where_known(algo, USUAL | settings)
     algorithm = spec.algorithm(observations, ACTIONS[kind], seed=seed, **known)
     algorithm.backend = NativeBackend(find_compiler()) if native else None
     return algorithm
@@ -70,6 +75,7 @@ def practise(algorithm, algo, turns=range(5)):
     """Act, learn and advance on made-up data. Returns all that came out, and the last state."""
     outputs = []
     for turn in turns:
+        torch.manual_seed(turn)  # for dropout
         numbers = torch.randn(ROWS, 5, generator=torch.Generator().manual_seed(turn))
         rows, rewards, returns = numbers[:, :3] * 2 + 1, numbers[:, 3], numbers[:, 4]
         if len(algorithm.observation_layout.leaves) > 1:

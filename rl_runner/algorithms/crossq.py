@@ -1,0 +1,85 @@
+"""CrossQ: Bhatt et al. (2024), "CrossQ: Batch Normalization in Deep Reinforcement Learning for
+Greater Sample Efficiency and Simplicity"."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+from rl_runner.algorithms.base import Metrics
+from rl_runner.algorithms.off_policy import td_loss
+from rl_runner.algorithms.optimizers import Adam
+from rl_runner.algorithms.sac import SAC, SACSettings
+from rl_runner.config.search_space import SearchSpace
+from rl_runner.config.settings import setting
+from rl_runner.core.batches import ReplayBatch
+from rl_runner.core.tensors import Observations
+from rl_runner.errors import InputError
+from rl_runner.models.modules import evaluating
+from rl_runner.models.renorm import RenormalizedMLP
+
+
+@dataclass(frozen=True, kw_only=True)
+class CrossQSettings(SACSettings):
+    learning_rate: float = 1e-3
+    alpha: float | Literal["auto"] = "auto"
+    batch_size: int = setting(256, "transitions in a gradient step", at_least=2)
+    critic_hidden_sizes: tuple[int, ...] | None = (1024, 1024)
+    policy_delay: int = 3
+    renorm_warm_up: int = setting(
+        100_000, "passes of a layer as plain batch norm, before it renormalises", at_least=0
+    )
+
+    def __post_init__(self) -> None:
+        for name in ("tau", "layer_norm", "critic_dropout", "critic_arch"):
+            if getattr(self, name) != getattr(SACSettings, name):
+                raise InputError(
+                    f"algo.{name} does not apply to CrossQ, whose critics have batch "
+                    "renormalisation and no targets."
+                )
+        super().__post_init__()
+
+    def search_space(self) -> SearchSpace:
+        inherited = {key: own for key, own in super().search_space().items() if key != "tau"}
+        return inherited | {"critic_hidden_sizes": [[128, 128], [256, 256], [512, 512]]}
+
+
+class CrossQ(SAC[CrossQSettings]):
+    settings_class = CrossQSettings
+    has_target_critics = False
+
+    def build_actor_layers(self, inputs: int, outputs: int) -> nn.Module:
+        settings = self.settings
+        sizes = [inputs, *settings.hidden_sizes, outputs]
+        return RenormalizedMLP(sizes, settings.activation, None, settings.renorm_warm_up)
+
+    def build_critic_layers(self, inputs: int, outputs: int) -> nn.Module:
+        settings = self.settings
+        sizes, count = [inputs, *settings.critic_layers, outputs], settings.n_critics
+        return RenormalizedMLP(sizes, settings.activation, count, settings.renorm_warm_up)
+
+    def build_adam(self, network: nn.Module, eps: float = 1e-8, beta1: float = 0.5) -> Adam:
+        return super().build_adam(network, eps, beta1)
+
+    def compute_critic_loss(self, batch: ReplayBatch, noise: Tensor, alpha: Tensor) -> Metrics:
+        with torch.no_grad():
+            next_actions, log_probs = self.actor.sample(batch.next_observations, noise)
+        # One pass for both halves, so that both are normalised by the same statistics.
+        observations = _joined(batch.observations, batch.next_observations)
+        both = self.critic(observations, torch.cat([batch.actions, next_actions]))
+        values, next_values = both.chunk(2, dim=1)
+        soft_values = next_values.detach().amin(dim=0) - alpha * log_probs
+        target = batch.rewards + batch.discounts * soft_values
+        critic_loss = 0.5 * td_loss(values, target, self.settings.loss, batch.weights)
+        return {"critic_loss": critic_loss, "target_q_mean": target.mean()}
+
+    def compute_actor_loss(self, batch: ReplayBatch, noise: Tensor, alpha: Tensor) -> Metrics:
+        with evaluating(self.critic):
+            return super().compute_actor_loss(batch, noise, alpha)
+
+
+def _joined(first: Observations, second: Observations) -> Observations:
+    if isinstance(first, Tensor) and isinstance(second, Tensor):
+        return torch.cat([first, second])
+    return tuple(torch.cat(pair) for pair in zip(first, second, strict=True))

@@ -1,0 +1,25 @@
+"""DroQ: Hiraoka et al. (2022), "Dropout Q-Functions for Doubly Efficient RL"."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from rl_runner.algorithms.sac import SAC, SACSettings
+from rl_runner.config.search_space import Range, SearchSpace
+
+
+@dataclass(frozen=True, kw_only=True)
+class DroQSettings(SACSettings):
+    alpha: float | Literal["auto"] = "auto"
+    critic_dropout: float = 0.01
+    layer_norm: bool = True
+    gradient_steps: int = 20
+    policy_delay: int = 20
+
+    def search_space(self) -> SearchSpace:
+        return super().search_space() | {"critic_dropout": Range(0.001, 0.1, is_log=True)}
+
+
+class DroQ(SAC[DroQSettings]):
+    """SAC with many critic updates for each env step, which dropout and layer norm keep stable."""
+
+    settings_class = DroQSettings
