@@ -62,6 +62,13 @@ INLINE Mask nonzero_mask(const float* block) {
 }
 #endif
 
+template <long Size> INLINE bool is_blank(const float* values) {
+    typedef unsigned Bits __attribute__((may_alias));
+    unsigned any = 0;
+    for (long i = 0; i < Size; i++) any |= ((const Bits*)values)[i];
+    return !any;
+}
+
 // Width columns of `from`, as Depth rows that start Step numbers apart.
 template <long Depth, long Width, long Step, class From>
 static __attribute__((noinline)) void pack(float* __restrict to, const float* __restrict from) {
@@ -214,9 +221,38 @@ struct Product {
     }
 #endif
 
+    // One-hot observations are nearly all 0. Returns false if `left` does not begin like that.
+    INLINE bool run_scarce(float* out, const float* left, const float* right, const float* extra) {
+        constexpr long size = M * K, sample = 1024;
+        long nonzeros = 0;
+        for (long at = 0; at < sample; at++) nonzeros += left[at] != 0;
+        if (nonzeros > sample / 50) return false;
+        __builtin_memset(out, 0, 4 * M * N);
+        ROLLED for (long block = 0; block < size; block += 32) {
+            if (block + 32 <= size && is_blank<32>(left + block)) continue;
+            ROLLED for (long at = block; at < least(block + 32, size); at++) {
+                if (left[at] == 0) continue;
+                long i = Left::column == 1 ? at / K : at % M, k = Left::column == 1 ? at % K : at / M;
+                for (long j = 0; j < N; j += LANES)
+                    *(Vector*)(out + i * N + j) += left[at] * *(Vector*)(right + k * Right::row + j);
+            }
+        }
+        ROLLED for (long i = 0; i < M; i++)
+            for (long j = 0; j < N; j += LANES) {
+                Vector& sum = *(Vector*)(out + i * N + j);
+                sum = finished(Vector(sum), extra + i * Extra::row + j);
+            }
+        return true;
+    }
+
     static __attribute__((noinline)) void run(float* __restrict out, const float* left,
                                               const float* right, const float* extra,
                                               float* __restrict scratch) {
+        constexpr bool is_long_and_whole = (Left::column == 1 && Left::row == K && K > 64)
+            || (Left::row == 1 && Left::column == M && M > 64);
+        if constexpr (is_long_and_whole && M * K >= 4096 && STORES_VECTORS && finish < MASK
+                      && Out::row == N && Right::column == 1 && N % LANES == 0)
+            if (run_scarce(out, left, right, extra)) return;
 #ifdef SKIPS_ZEROS
         if constexpr (STORES_VECTORS && M >= 16 && K % BLOCK + N % BLOCK == 0 && K * N >= 128 * 128)
             if (run_sparse(out, left, right, extra, scratch)) return;

@@ -87,6 +87,9 @@ BRANCHES = [
     Product(128, 256, 64, left="columns", zeros=0.6, stack=(2,)),
     Product(128, 256, 64, left="columns", stack=(2,)),
     Product(18, 64, 256, "mask", left="columns", right="columns", zeros=0.9),
+    # Nearly all 0, as one-hot rows are, in either order and with a block left over.
+    *(Product(67, 32, 99, finish, zeros=0.995) for finish in FINISHES),
+    Product(99, 32, 67, left="columns", zeros=0.995, stack=(2,)),
 ]
 
 
