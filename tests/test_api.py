@@ -39,7 +39,7 @@ def small_config(name):
 def test_the_command_line_and_every_entry_of_the_api_give_the_same_run(cli, run_files, name):
     run, config = cli(f"{LINES[name]} {BUDGET}").run, small_config(name)
     assert run.record["metrics"]["total_gradient_steps"] > 0
-    named = getattr(rl_runner, f"train_{config.algo}")
+    named = getattr(rl_runner, f"train_{config.algo}", train)  # SAC's successors have none
     for result in (getattr(rl_runner, name)(config).learn(), train(config), named(config)):
         assert run_files(result.run_dir).config == run.config
         assert run_files(result.run_dir).weights() == run.weights()

@@ -7,9 +7,8 @@ from rl_runner.algorithms.ddpg import DDPG
 from rl_runner.algorithms.dqn import DQN, dqn_loss
 from rl_runner.algorithms.droq import DroQ
 from rl_runner.algorithms.noisy_dqn import NoisyDQN
-from rl_runner.algorithms.off_policy import OffPolicyAlgorithm
+from rl_runner.algorithms.off_policy import OffPolicyAlgorithm, td_loss
 from rl_runner.algorithms.on_policy import OnPolicyAlgorithm
-from rl_runner.algorithms.optimizers import Adam
 from rl_runner.algorithms.ppo import PPO, ppo_loss
 from rl_runner.algorithms.rainbow import Rainbow, rainbow_loss
 from rl_runner.algorithms.sac import SAC, sac_loss
@@ -27,7 +26,6 @@ __all__ = [
     "SAC",
     "TD3",
     "TQC",
-    "Adam",
     "CrossQ",
     "DroQ",
     "NoisyDQN",
@@ -46,4 +44,5 @@ __all__ = [
     "sac_loss",
     "setting",
     "td3_loss",
+    "td_loss",
 ]

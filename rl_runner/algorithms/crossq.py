@@ -1,8 +1,10 @@
 """CrossQ: Bhatt et al. (2024), "CrossQ: Batch Normalization in Deep Reinforcement Learning for
 Greater Sample Efficiency and Simplicity"."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -16,7 +18,6 @@ from rl_runner.config.settings import setting
 from rl_runner.core.batches import ReplayBatch
 from rl_runner.core.tensors import Observations
 from rl_runner.errors import InputError
-from rl_runner.models.modules import evaluating
 from rl_runner.models.renorm import RenormalizedMLP
 
 
@@ -49,6 +50,20 @@ class CrossQ(SAC[CrossQSettings]):
     settings_class = CrossQSettings
     has_target_critics = False
 
+    def build(self) -> Any:
+        actor = super().build()
+        self.critic.eval()
+        return actor.eval()
+
+    @contextmanager
+    def learning(self, network: nn.Module) -> Iterator[None]:
+        """A network uses the batch's statistics, and moves its running ones, only in its loss."""
+        network.train()
+        try:
+            yield
+        finally:
+            network.eval()
+
     def build_actor_layers(self, inputs: int, outputs: int) -> nn.Module:
         settings = self.settings
         sizes = [inputs, *settings.hidden_sizes, outputs]
@@ -73,10 +88,6 @@ class CrossQ(SAC[CrossQSettings]):
         target = batch.rewards + batch.discounts * soft_values
         critic_loss = 0.5 * td_loss(values, target, self.settings.loss, batch.weights)
         return {"critic_loss": critic_loss, "target_q_mean": target.mean()}
-
-    def compute_actor_loss(self, batch: ReplayBatch, noise: Tensor, alpha: Tensor) -> Metrics:
-        with evaluating(self.critic):
-            return super().compute_actor_loss(batch, noise, alpha)
 
 
 def _joined(first: Observations, second: Observations) -> Observations:

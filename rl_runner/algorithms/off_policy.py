@@ -103,7 +103,10 @@ class ContinuousSettings(OffPolicySettings):
                 )
 
     def search_space(self) -> SearchSpace:
-        return super().search_space() | {"tau": Range(0.002, 0.05, is_log=True)}
+        space = super().search_space() | {"tau": Range(0.002, 0.05, is_log=True)}
+        if self.actor_arch and (self.critic_arch or self.critic_hidden_sizes is not None):
+            del space["hidden_sizes"]  # it shapes no network
+        return space
 
     @property
     def critic_layers(self) -> tuple[int, ...]:

@@ -1,10 +1,11 @@
 """SAC: Haarnoja et al. (2018), "Soft Actor-Critic Algorithms and Applications"."""
 
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Literal, TypeVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from rl_runner.algorithms.base import Metrics, detached, kernel, loss_in
 from rl_runner.algorithms.off_policy import (
@@ -18,6 +19,7 @@ from rl_runner.config.search_space import SearchSpace
 from rl_runner.config.settings import setting
 from rl_runner.core.batches import ReplayBatch
 from rl_runner.core.tensors import Observations, batch_size_of
+from rl_runner.errors import InputError
 from rl_runner.models.actors import SquashedGaussianActor
 from rl_runner.models.critics import CriticEnsemble
 
@@ -93,7 +95,11 @@ class SAC(ContinuousAlgorithm[SettingsT]):
     def build(self) -> SquashedGaussianActor:
         size = self.action_layout.size
         self.actor = SquashedGaussianActor(self.build_actor_network(2 * size), size)
-        self.critic = CriticEnsemble(self.build_critic_network(), self.has_target_critics)
+        self.critic = CriticEnsemble(self.build_critic_network())
+        if not self.has_target_critics:
+            if self.settings.tau != SACSettings.tau:
+                raise InputError("algo.tau moves target critics, and this algorithm has none.")
+            self.critic.target = None
         self.actor_optimizer = self.build_adam(self.actor)
         self.critic_optimizer = self.build_adam(self.critic)
         if self.settings.alpha == "auto":
@@ -128,11 +134,13 @@ class SAC(ContinuousAlgorithm[SettingsT]):
         learns_alpha = self.settings.alpha == "auto"
         alpha = self.log_alpha.detach().exp() if learns_alpha else self._fixed_alpha
 
-        metrics = self.compute_critic_loss(batch, next_noise, alpha)
+        with self.learning(self.critic):
+            metrics = self.compute_critic_loss(batch, next_noise, alpha)
         self.critic_optimizer.minimize(loss_in(metrics, "critic_loss"))
 
         if noise is not None:
-            of_actor = self.compute_actor_loss(batch, noise, alpha)
+            with self.learning(self.actor):
+                of_actor = self.compute_actor_loss(batch, noise, alpha)
             self.actor_optimizer.minimize(loss_in(of_actor, "actor_loss"))
             metrics = metrics | of_actor
 
@@ -143,6 +151,10 @@ class SAC(ContinuousAlgorithm[SettingsT]):
 
         self.critic.update_target(self.settings.tau)
         return detached({**metrics, "alpha": alpha})
+
+    def learning(self, network: nn.Module) -> AbstractContextManager[None]:
+        """Surrounds the loss of the actor or of the critics."""
+        return nullcontext()
 
     def compute_critic_loss(self, batch: ReplayBatch, noise: Tensor, alpha: Tensor) -> Metrics:
         return sac_critic_loss(self.actor, self.critic, batch, noise, alpha, self.settings.loss)

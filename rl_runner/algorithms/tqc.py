@@ -7,7 +7,7 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from rl_runner.algorithms.base import Metrics
+from rl_runner.algorithms.base import Metrics, NetworkSize
 from rl_runner.algorithms.sac import SAC, SACSettings
 from rl_runner.config.search_space import SearchSpace
 from rl_runner.config.settings import setting
@@ -34,6 +34,10 @@ class TQCSettings(SACSettings):
     def search_space(self) -> SearchSpace:
         dropped = [count for count in (0, 1, 2, 3, 5) if count < self.n_quantiles]
         return super().search_space() | {"dropped_quantiles": dropped}
+
+    def network_size(self, inputs: int, outputs: int) -> NetworkSize:
+        weights, units = super().network_size(inputs, outputs)
+        return NetworkSize(weights, units + (self.n_critics * self.n_quantiles) ** 2)  # the pairs
 
 
 def quantile_huber_loss(quantiles: Tensor, targets: Tensor) -> Tensor:

@@ -90,7 +90,7 @@ def _study_of(composer: Composer, overrides: list[str]) -> Study:
         given = {"trials": stored.trials, "test_seeds": stored.test_seeds} | given
         words = launcher_to_resume(stored.launcher, folder / STUDY_NAME, words)
     settings = TuneSettings.from_mapping(given)
-    if stored is None or "algo" in keys:
+    if stored is None or "name" in section_in(keys, "algo"):
         file = _new_file(replace(request, keys=keys), space, seeds, fixed)
     elif others := [*space, *["seed"] * bool(seeds), *(key for key in keys if key != "run_dir")]:
         raise InputError(

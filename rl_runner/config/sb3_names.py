@@ -26,6 +26,8 @@ OUR_KEYS = {
     "action_noise": ["exploration_noise"],
     "noise_std": ["exploration_noise"],
     "target_noise_clip": ["target_policy_noise_clip"],
+    "top_quantiles_to_drop_per_net": ["dropped_quantiles"],
+    "dropout_rate": ["critic_dropout"],
     "normalize": ["normalize_observations"],
     "n_timesteps": ["total_timesteps"],
     "n_envs": ["num_envs"],

@@ -20,6 +20,7 @@ _SHAPING = (
     "hidden_sizes",
     "critic_hidden_sizes",
     "n_critics",
+    "n_quantiles",
     "layer_norm",
     "encoder",
     "dueling",
@@ -81,9 +82,9 @@ class Parent:
                 changes = self._changes(algorithm, _SHAPING)
                 raise InputError(
                     f"init_from: {f'{name}.{key}'.rstrip('.')} is {theirs} in {self.path}, and "
-                    f"{ours} in this run.{f' The two differ in {changes}.' * bool(changes)}"
-                    + " Its best.pt holds only the policy."
-                    * (name != "policy")
+                    f"{ours} in this run. That run was of algo={self.settings['name']}."
+                    + f" The two differ in {changes}." * bool(changes)
+                    + " Its best.pt holds only the policy." * (name != "policy")
                 )
         if isinstance(part, nn.Module):
             part.load_state_dict(saved)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from rl_runner.core.tensors import Observations
+from rl_runner.errors import InputError
 from rl_runner.models.targets import frozen_copy, move_toward
 
 
@@ -27,10 +28,10 @@ class CriticEnsemble(nn.Module):
     argument, that critic's [batch].
     """
 
-    def __init__(self, network: nn.Module, has_target: bool = True) -> None:
+    def __init__(self, network: nn.Module) -> None:
         super().__init__()
         self.network = network
-        self.target: Any = frozen_copy(network) if has_target else None
+        self.target: Any = frozen_copy(network)
 
     def forward(self, observations: Observations, actions: Tensor) -> Tensor:
         return self.network(observations, actions)
@@ -40,6 +41,8 @@ class CriticEnsemble(nn.Module):
 
     def lowest_target(self, observations: Observations, actions: Tensor) -> Tensor:
         """The lowest of the target critics' values, [batch]."""
+        if self.target is None:
+            raise InputError("Without target critics, a class needs its own compute_critic_loss.")
         return self.target(observations, actions).amin(dim=0)
 
     def update_target(self, tau: float) -> None:

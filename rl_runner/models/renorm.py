@@ -34,6 +34,8 @@ class BatchRenorm(nn.Module):
         running_scale = (self.running_variance + _EPSILON).rsqrt()
         if not (self.training and torch.is_grad_enabled()):
             return (inputs - self.running_mean) * (running_scale * self.weight) + self.bias
+        if inputs.shape[-2] < 2:
+            raise ValueError("Batch renormalisation needs two rows or more while it learns.")
         mean = inputs.mean(dim=-2, keepdim=True)
         centred = inputs - mean
         variance = centred.square().sum(dim=-2, keepdim=True) / (inputs.shape[-2] - 1)

@@ -221,7 +221,7 @@ struct Product {
     }
 #endif
 
-    // One-hot observations are nearly all 0. Returns false if `left` does not begin like that.
+    // One-hot observations are nearly all 0. Returns false if `left` is not like that.
     INLINE bool run_scarce(float* out, const float* left, const float* right, const float* extra) {
         constexpr long size = M * K, sample = 1024;
         long nonzeros = 0;
@@ -232,6 +232,7 @@ struct Product {
             if (block + 32 <= size && is_blank<32>(left + block)) continue;
             ROLLED for (long at = block; at < least(block + 32, size); at++) {
                 if (left[at] == 0) continue;
+                if (++nonzeros > size / 16) return false;
                 long i = Left::column == 1 ? at / K : at % M, k = Left::column == 1 ? at % K : at / M;
                 for (long j = 0; j < N; j += LANES)
                     *(Vector*)(out + i * N + j) += left[at] * *(Vector*)(right + k * Right::row + j);

@@ -15,7 +15,7 @@ from rl_runner.algorithms.optimizers import Adam
 from rl_runner.models import MLPQNetwork
 from rl_runner.models.targets import move_toward
 from rl_runner.registry import get_algorithm_spec
-from tests.tiny_envs import ALGORITHMS_AND_KINDS, is_on_policy
+from tests.tiny_envs import ALGORITHMS_AND_KINDS, is_on_policy, where_known
 
 OBSERVATIONS, ACTIONS = Box(-9, 9, (3,)), {"discrete": Discrete(3), "bounded": Box(-1, 1, (2,))}
 ROWS = torch.randn(8, 3, generator=torch.Generator().manual_seed(0))
@@ -23,11 +23,13 @@ ROWS = torch.randn(8, 3, generator=torch.Generator().manual_seed(0))
 
 def build(algo, kind, **keywords):
     spec = get_algorithm_spec(algo)
-    return spec.algorithm(OBSERVATIONS, ACTIONS[kind], hidden_sizes=[8], **keywords)
+    settings = where_known(algo, {"hidden_sizes": [8]})
+    return spec.algorithm(OBSERVATIONS, ACTIONS[kind], **settings, **keywords)
 
 
 def learn(algorithm, algo, rows=ROWS):
-    for turn in range(2):
+    torch.manual_seed(0)  # for dropout
+    for turn in range(3):
         chosen, rewards = algorithm.explore(rows), rows[:, 0]
         if is_on_policy(algo):
             batch = RolloutBatch(rows, chosen.actions, chosen.log_probs, rewards, rewards)
@@ -66,7 +68,7 @@ def test_no_tensor_is_left_on_the_cpu_when_the_device_is_another(algo, kind, mon
 
     def adam_step(*arguments):  # torch's own has no form for this device
         tensors = [
-            t for given in arguments[:-1] for t in (given if type(given) is list else [given])
+            t for given in arguments[:-2] for t in (given if type(given) is list else [given])
         ]
         assert all(tensor.is_meta for tensor in tensors)
 

@@ -2,7 +2,9 @@
 
 import pytest
 import torch
+from gymnasium.spaces import Box
 
+from rl_runner.algorithms import CrossQ, ReplayBatch
 from rl_runner.algorithms.tqc import quantile_huber_loss
 from rl_runner.models.renorm import BatchRenorm
 
@@ -40,3 +42,29 @@ def test_renormalising_begins_after_the_warm_up_and_is_clipped():
 )
 def test_a_setting_that_cannot_apply_is_refused_by_name(cli, line):
     assert line.split()[1].partition("=")[0] in cli.refusal(f"{line} env=pendulum")
+
+
+class Curious(CrossQ):
+    def compute_actor_loss(self, batch, noise, alpha):
+        self.critic(batch.observations, batch.actions)
+        return super().compute_actor_loss(batch, noise, alpha)
+
+
+def test_asking_crossqs_networks_outside_their_losses_changes_nothing():
+    spaces, sizes = (Box(-9, 9, (3,)), Box(-1, 1, (2,))), {"critic_hidden_sizes": [8]}
+    plain, curious = (kind(*spaces, hidden_sizes=[8], **sizes) for kind in (CrossQ, Curious))
+    batch = ReplayBatch(*(torch.rand(5, *shape) for shape in ((3,), (2,), (), (3,), ())))
+    for _ in range(6):
+        plain.update(batch), curious.update(batch)
+        curious.critic(batch.observations[:1], curious.actor.act(batch.observations[:1]))
+    for name, passes in (("actor", 2), ("critic", 6)):
+        state = getattr(plain, name).state_dict()
+        torch.testing.assert_close(getattr(curious, name).state_dict(), state, rtol=0, atol=0)
+        assert {int(count) for key, count in state.items() if key.endswith("passes")} == {passes}
+
+
+def test_a_class_without_target_critics_is_told_what_needs_them(cli, module):
+    module("mine", "from rl_runner.algorithms import SAC\nclass A(SAC): has_target_critics = False")
+    line = "algo=mine:A env=pendulum preset=none algo.learning_starts=10"
+    assert "algo.tau" in cli.small(f"{line} algo.tau=0.9").stderr
+    assert "its own compute_critic_loss" in cli.small(line).stderr

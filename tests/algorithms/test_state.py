@@ -8,7 +8,7 @@ from gymnasium.spaces import Box, Discrete
 
 from rl_runner.algorithms import ReplayBatch, RolloutBatch
 from rl_runner.registry import get_algorithm_spec
-from tests.tiny_envs import ALGORITHMS_AND_KINDS, is_on_policy
+from tests.tiny_envs import ALGORITHMS_AND_KINDS, is_on_policy, where_known
 
 ACTIONS = {"discrete": Discrete(3), "bounded": Box(-1, 1, (2,))}
 WHERE_KNOWN = {
@@ -27,7 +27,7 @@ WHERE_KNOWN = {
 
 def build(algo, kind, seed):
     spec = get_algorithm_spec(algo)
-    settings = {name: value for name, value in WHERE_KNOWN.items() if hasattr(spec.settings, name)}
+    settings = where_known(algo, WHERE_KNOWN)
     return spec.algorithm(Box(-9, 9, (3,)), ACTIONS[kind], seed=seed, **settings)
 
 
@@ -35,6 +35,7 @@ def practise(algorithm, algo, turns):
     """Act, learn and advance on made-up data. Returns all that came out."""
     outputs = []
     for turn in turns:
+        torch.manual_seed(turn)  # for dropout, whose generator the trainer saves
         rows = torch.randn(8, 4, generator=torch.Generator().manual_seed(turn))
         observations, rewards = algorithm.observe(rows[:, :3]), rows[:, 3]
         chosen = algorithm.explore(observations)

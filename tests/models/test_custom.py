@@ -83,3 +83,16 @@ def test_a_network_that_does_not_fit_is_told_what_would(cli, override, named):
 def test_a_subclass_that_cannot_be_made_is_refused_with_the_signature(cli):
     message = cli.refusal(f"algo=td3 {TRAIN} algo.critic_type={MINE}:Demanding")
     assert "__init__(self, network)" in message
+
+
+def test_a_critic_type_needs_no_argument_but_the_network(cli, module):
+    module(
+        "own",
+        """
+        from rl_runner.models import TD3Critic
+        class Critic(TD3Critic):
+            def __init__(self, network):
+                super().__init__(network)
+        """,
+    )
+    assert cli.small("algo=td3 env=pendulum algo.critic_type=own:Critic").status == 0

@@ -9,8 +9,8 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, Tuple
 from torch import nn
 
 from rl_runner import InputError, load
-from rl_runner.algorithms import DQN, SAC, Adam, ReplayBatch
-from rl_runner.algorithms.optimizers import RMSprop
+from rl_runner.algorithms import DQN, SAC, ReplayBatch
+from rl_runner.algorithms.optimizers import Adam, RMSprop
 from rl_runner.core.tensors import to_tensors
 from rl_runner.deploy.export import export_policy
 from rl_runner.models import MLP
@@ -86,7 +86,7 @@ def test_a_delayed_sac_actor_and_alpha_move_at_every_third_step_and_the_target_a
 @pytest.mark.parametrize("algo", ALGORITHMS)
 def test_every_algorithm_takes_them_all_and_resumes_exactly(module, algo):
     module("my_nets", example("own-method", "class Small"))
-    settings = {"encoder": "my_nets:Small", "layer_norm": True, "weight_decay": 0.1}
+    settings = {"encoder": "my_nets:Small", "layer_norm": algo != "crossq", "weight_decay": 0.1}
     settings |= {"critic_dropout": 0.1} if algo in ("sac", "td3", "ddpg") else {}
     straight = train_through(walk_config(algo, "straight", settings))
     train_until(walk_config(algo, "run", settings), 52)

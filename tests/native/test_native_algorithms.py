@@ -77,7 +77,8 @@ def practise(algorithm, algo, turns=range(5)):
     for turn in turns:
         torch.manual_seed(turn)  # for dropout
         numbers = torch.randn(ROWS, 5, generator=torch.Generator().manual_seed(turn))
-        rows, rewards, returns = numbers[:, :3] * 2 + 1, numbers[:, 3], numbers[:, 4]
+        # Larger rows would saturate SAC's tanh, where its log-probability magnifies rounding.
+        rows, rewards, returns = numbers[:, :3] * 0.7 + 0.3, numbers[:, 3], numbers[:, 4]
         if len(algorithm.observation_layout.leaves) > 1:
             rows = (torch.arange(ROWS) % 4, rows[:, None].double())
         observations = algorithm.observe(rows)
@@ -212,6 +213,8 @@ def test_other_seeds_and_scalars_have_the_same_code(algo):
     scalars = {k: v * 0.37 + 0.01 for k, v in defaults.items() if isinstance(v, float)}
     for switch in ("weight_decay", "critic_dropout"):  # at 0 they are left out
         scalars.pop(switch, None)
+    if algo == "crossq":
+        del scalars["tau"]
     assert scalars.keys() >= {"learning_rate", "gamma"}
     usual = sources()
     assert sources(seed=5, learning_rate_schedule="linear", **scalars) == usual
