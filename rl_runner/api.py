@@ -19,7 +19,8 @@ from rl_runner.experiment.probing import require_evaluation_fits
 from rl_runner.experiment.resuming import config_to_repeat, config_to_resume
 from rl_runner.registry import shipped_base_of
 from rl_runner.storage.checkpoints import find_checkpoint, read_checkpoint, write_checkpoint
-from rl_runner.storage.folder import RunFolder, user_path
+from rl_runner.storage.folder import RunFolder
+from rl_runner.storage.paths import user_path
 from rl_runner.training.callbacks import Callback, Progress, TrainResult
 from rl_runner.training.reporter import Reporter
 from rl_runner.training.snapshots import config_of, load_algorithm, policy_snapshot

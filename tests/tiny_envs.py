@@ -149,7 +149,7 @@ def is_on_policy(algo):
 def where_known(algo, settings):
     """Those that `algo` has, on top of what makes the costly algorithms small."""
     small = {
-        "crossq": {"critic_hidden_sizes": None, "renorm_warm_up": 3},
+        "crossq": {"critic_hidden_sizes": None, "renorm_warm_up": 3, "policy_delay": 1},
         "droq": {"gradient_steps": 1, "policy_delay": 2},
     }
     refused = {"crossq": ("tau",), "rainbow": ("loss",)}.get(algo, ())

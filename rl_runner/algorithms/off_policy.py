@@ -5,26 +5,21 @@ from functools import partial
 from typing import Literal, TypeVar
 
 import numpy as np
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
 from rl_runner.algorithms.base import (
     Algorithm,
     AlgorithmSettings,
     Metrics,
-    NetworkSize,
     UpdateResult,
     require_shape,
 )
-from rl_runner.config.search_space import Range, SearchSpace
+from rl_runner.config.search_space import SearchSpace
 from rl_runner.config.settings import setting
 from rl_runner.core.batches import Prioritization, ReplayBatch
 from rl_runner.core.tensors import Observations, batch_size_of
 from rl_runner.errors import InputError
-from rl_runner.models.critics import StackedCritics
-from rl_runner.models.custom import custom_actor, custom_critics
-from rl_runner.models.encoders import behind
-from rl_runner.models.mlp import MLP
 
 LossKind = Literal["mse", "huber"]
 
@@ -82,44 +77,7 @@ class OffPolicySettings(AlgorithmSettings):
             )
 
 
-@dataclass(frozen=True, kw_only=True)
-class ContinuousSettings(OffPolicySettings):
-    n_critics: int = setting(2, "critics in the ensemble", at_least=1)
-    actor_arch: str | None = setting(None, "your own actor network, as module:Class")
-    critic_arch: str | None = setting(None, "your own critic network, as module:Class")
-    critic_hidden_sizes: tuple[int, ...] | None = setting(
-        None, "units in the critics' hidden layers; null: hidden_sizes", at_least=1
-    )
-    critic_dropout: float = setting(
-        0.0, "dropout in the critics' hidden layers, always on", at_least=0, at_most=0.99
-    )
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        for name in ("critic_hidden_sizes", "critic_dropout", "layer_norm"):
-            if self.critic_arch is not None and getattr(self, name):
-                raise InputError(
-                    f"algo.{name} shapes our critics, and algo.critic_arch replaces them."
-                )
-
-    def search_space(self) -> SearchSpace:
-        space = super().search_space() | {"tau": Range(0.002, 0.05, is_log=True)}
-        if self.actor_arch and (self.critic_arch or self.critic_hidden_sizes is not None):
-            del space["hidden_sizes"]  # it shapes no network
-        return space
-
-    @property
-    def critic_layers(self) -> tuple[int, ...]:
-        return self.hidden_sizes if self.critic_hidden_sizes is None else self.critic_hidden_sizes
-
-    def network_size(self, inputs: int, outputs: int) -> NetworkSize:
-        actor = super().network_size(inputs, outputs)
-        critics = NetworkSize.of(inputs, *self.critic_layers, outputs).times(self.n_critics)
-        return NetworkSize(actor.weights + critics.weights, actor.units + critics.units)
-
-
 SettingsT = TypeVar("SettingsT", bound=OffPolicySettings)
-ContinuousSettingsT = TypeVar("ContinuousSettingsT", bound=ContinuousSettings)
 
 
 class OffPolicyAlgorithm(Algorithm[SettingsT]):
@@ -154,43 +112,6 @@ class OneStepAlgorithm(OffPolicyAlgorithm[SettingsT]):
 
     def is_actor_due(self) -> bool:
         return False
-
-
-class ContinuousAlgorithm(OneStepAlgorithm[ContinuousSettingsT]):
-    """An actor and an ensemble of critics. Each of the two has an encoder of its own, if any."""
-
-    action_kinds = ("bounded",)
-
-    def build_actor_network(self, outputs: int) -> nn.Module:
-        encoder, size = self.build_encoder()
-        if (own := self.settings.actor_arch) is not None:
-            network = custom_actor(own, size, outputs)
-        else:
-            network = self.build_actor_layers(size, outputs)
-        return behind(encoder, network).to(self.device)
-
-    def build_critic_network(self) -> nn.Module:
-        settings, actions = self.settings, self.action_layout.size
-        encoder, size = self.build_encoder()
-        if settings.critic_arch is not None:
-            network = custom_critics(settings.critic_arch, size, actions, settings.n_critics)
-        else:
-            network = StackedCritics(self.build_critic_layers(size + actions, 1))
-        return behind(encoder, network).to(self.device)
-
-    def build_actor_layers(self, inputs: int, outputs: int) -> nn.Module:
-        return MLP([inputs, *self.settings.hidden_sizes, outputs], self.settings.activation)
-
-    def build_critic_layers(self, inputs: int, outputs: int) -> nn.Module:
-        """All the critics as one stack, from [batch, inputs] to [critics, batch, outputs]."""
-        settings = self.settings
-        return MLP(
-            [inputs, *settings.critic_layers, outputs],
-            settings.activation,
-            settings.n_critics,
-            layer_norm=settings.layer_norm,
-            dropout=settings.critic_dropout,
-        )
 
 
 def td_loss(values: Tensor, target: Tensor, kind: LossKind, weights: Tensor | None) -> Tensor:

@@ -9,12 +9,8 @@ from torch import Tensor, nn
 
 from rl_runner.algorithms.action_noise import GaussianNoise, OrnsteinUhlenbeckNoise
 from rl_runner.algorithms.base import Metrics, detached, kernel, loss_in
-from rl_runner.algorithms.off_policy import (
-    ContinuousAlgorithm,
-    ContinuousSettings,
-    LossKind,
-    td_loss,
-)
+from rl_runner.algorithms.continuous import ContinuousAlgorithm, ContinuousSettings
+from rl_runner.algorithms.off_policy import LossKind, td_loss
 from rl_runner.config.search_space import Range, SearchSpace
 from rl_runner.config.settings import setting
 from rl_runner.core.batches import ReplayBatch

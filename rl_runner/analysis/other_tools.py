@@ -10,7 +10,7 @@ from typing import Any
 from rl_runner.analysis.reading import RunRecord
 from rl_runner.config.report_settings import ReportSettings
 from rl_runner.errors import InputError, did_you_mean
-from rl_runner.storage.folder import user_path
+from rl_runner.storage.paths import user_path
 
 Rows = dict[int, dict[str, Any]]
 """By their line in the file."""

@@ -16,7 +16,7 @@ from rl_runner.config.keys import flatten
 from rl_runner.config.report_settings import RETURN, ReportSettings
 from rl_runner.errors import InputError, did_you_mean
 from rl_runner.storage.atomic import atomic_writer
-from rl_runner.storage.folder import make_folder
+from rl_runner.storage.paths import make_folder
 from rl_runner.storage.study_file import TRIALS_NAME, read_study
 
 _OPTIONAL_FILES = ("aggregate.csv", "improvement.csv", "left_out.csv")

@@ -10,7 +10,7 @@ from rl_runner.analysis.grouping import group_runs, name_of
 from rl_runner.analysis.reading import read_folders, rows_of
 from rl_runner.config.report_settings import RETURN
 from rl_runner.errors import InputError
-from rl_runner.storage.folder import user_path
+from rl_runner.storage.paths import user_path
 
 
 class Results(list[dict[str, Any]]):

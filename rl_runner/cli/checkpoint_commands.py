@@ -14,7 +14,8 @@ from rl_runner.experiment.compilation import evaluator_for
 from rl_runner.experiment.evaluating import plan_to_evaluate
 from rl_runner.experiment.planning import plan_from_checkpoint
 from rl_runner.storage.checkpoints import find_checkpoint, read_checkpoint
-from rl_runner.storage.folder import RunFolder, slug
+from rl_runner.storage.folder import RunFolder
+from rl_runner.storage.paths import slug
 from rl_runner.training.scores import describe_evaluation
 from rl_runner.training.snapshots import config_of, load_policy
 

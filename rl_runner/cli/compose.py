@@ -29,8 +29,9 @@ from rl_runner.config.train_config import TrainConfig
 from rl_runner.config.values import DEEPEST_NESTING, spelled_out
 from rl_runner.config.yaml_files import read_config_file, read_yaml_text, resolve_interpolations
 from rl_runner.errors import InputError, did_you_mean
-from rl_runner.storage.folder import RunFolder, user_path
+from rl_runner.storage.folder import RunFolder
 from rl_runner.storage.manifest import MANIFEST_NAME
+from rl_runner.storage.paths import user_path
 from rl_runner.storage.study_file import STUDY_NAME
 from rl_runner.storage.upgrade import upgraded_config
 from rl_runner.system.imports import require_extra

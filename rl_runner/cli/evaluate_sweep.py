@@ -18,7 +18,8 @@ from rl_runner.errors import InputError, did_you_mean
 from rl_runner.experiment.evaluating import plan_to_evaluate
 from rl_runner.experiment.planning import Plan, plan_from_checkpoint
 from rl_runner.storage.checkpoints import find_checkpoint, read_checkpoint
-from rl_runner.storage.folder import RunFolder, make_folder
+from rl_runner.storage.folder import RunFolder
+from rl_runner.storage.paths import make_folder
 from rl_runner.storage.study_file import read_study
 from rl_runner.sweeps.driver_process import DriverProcess
 from rl_runner.sweeps.evaluations import KEPT, EvaluationJob

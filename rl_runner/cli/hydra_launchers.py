@@ -21,7 +21,7 @@ from rl_runner.cli.sweep_expansion import is_tuned
 from rl_runner.cli.terminal import quote_for_hydra
 from rl_runner.config.train_config import TrainConfig
 from rl_runner.errors import InputError
-from rl_runner.storage.folder import run_name
+from rl_runner.storage.paths import run_name
 from rl_runner.sweeps.forks import Forks
 from rl_runner.sweeps.job import Job, JobState
 from rl_runner.sweeps.launcher import Needs, Task

@@ -17,7 +17,7 @@ from rl_runner.cli.compose import Request, folders_in, section_in
 from rl_runner.cli.terminal import say
 from rl_runner.config.report_settings import ReportSettings
 from rl_runner.errors import InputError
-from rl_runner.storage.folder import user_path
+from rl_runner.storage.paths import user_path
 from rl_runner.system.streams import result_stream
 
 _MOST_ROWS = 40

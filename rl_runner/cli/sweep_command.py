@@ -16,8 +16,8 @@ from rl_runner.cli.terminal import command_for, print_result, say
 from rl_runner.cli.train_command import training_config
 from rl_runner.errors import InputError
 from rl_runner.experiment.planning import with_defaults
-from rl_runner.storage.folder import user_path
 from rl_runner.storage.manifest import MANIFEST_NAME, Manifest, read_manifest
+from rl_runner.storage.paths import user_path
 from rl_runner.sweeps.driver_process import DriverProcess
 from rl_runner.sweeps.job import Job
 from rl_runner.sweeps.naming import job_name

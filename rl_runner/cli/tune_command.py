@@ -24,7 +24,7 @@ from rl_runner.config.values import plain_data
 from rl_runner.errors import InputError
 from rl_runner.experiment.planning import with_defaults
 from rl_runner.registry import get_algorithm_spec
-from rl_runner.storage.folder import user_path
+from rl_runner.storage.paths import user_path
 from rl_runner.storage.study_file import STUDY_NAME, TRIALS_NAME, StudyFile, read_study
 from rl_runner.sweeps.driver_process import DriverProcess
 from rl_runner.sweeps.following import Outcome

@@ -30,7 +30,7 @@ from rl_runner.errors import InputError, RunError
 from rl_runner.models.q_networks import MLPQNetwork
 from rl_runner.spaces import ActionLayout, Leaf
 from rl_runner.storage.atomic import atomic_writer
-from rl_runner.storage.folder import make_folder
+from rl_runner.storage.paths import make_folder
 from rl_runner.system.imports import require_extra
 
 CHECKED_OBSERVATIONS = 100

@@ -17,7 +17,7 @@ from rl_runner.config.train_config import TrainConfig
 from rl_runner.envs.factory import recipe_for
 from rl_runner.envs.scenario import scenario_for
 from rl_runner.errors import InputError, RunError
-from rl_runner.storage.folder import make_folder
+from rl_runner.storage.paths import make_folder
 from rl_runner.system.imports import require_extra
 
 _DEFAULT_FRAMES_PER_SECOND = 30

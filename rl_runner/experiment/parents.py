@@ -14,7 +14,8 @@ from rl_runner.config.train_config import TrainConfig
 from rl_runner.errors import InputError
 from rl_runner.experiment.probing import Probe, shapes_of
 from rl_runner.storage.checkpoints import find_checkpoint, read_checkpoint
-from rl_runner.storage.folder import RunFolder, user_path
+from rl_runner.storage.folder import RunFolder
+from rl_runner.storage.paths import user_path
 
 _SHAPING = (
     "hidden_sizes",

@@ -9,7 +9,8 @@ import torch
 from rl_runner.config.sb3_names import SEE_THE_MANUAL
 from rl_runner.errors import InputError
 from rl_runner.storage.atomic import atomic_writer
-from rl_runner.storage.folder import RunFolder, user_path
+from rl_runner.storage.folder import RunFolder
+from rl_runner.storage.paths import user_path
 from rl_runner.storage.upgrade import FORMAT_VERSION, upgraded
 
 _FORMAT = "rl_runner checkpoint"

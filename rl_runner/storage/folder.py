@@ -1,9 +1,7 @@
-"""A run's folder: its name, config.yaml, run.json and run.log."""
+"""A run's folder: its config.yaml, run.json and run.log."""
 
 import json
 import os
-import re
-import secrets
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime
@@ -19,6 +17,12 @@ from rl_runner.config.yaml_files import (
 )
 from rl_runner.errors import InputError, RunError
 from rl_runner.storage.atomic import write_text
+from rl_runner.storage.paths import (
+    make_folder,
+    make_unique_folder,
+    run_name,
+    user_path,
+)
 from rl_runner.storage.provenance import provenance
 from rl_runner.storage.upgrade import FORMAT_VERSION, upgraded, upgraded_config
 from rl_runner.storage.user_code import keep_copies
@@ -243,50 +247,6 @@ def _is_at(path: Path, folder: os.stat_result) -> bool:
     with suppress(FileNotFoundError, NotADirectoryError):
         return os.path.samestat(path.stat(), folder)
     return False
-
-
-def user_path(path: str | Path) -> Path:
-    """`~` is the home folder, and `./~` is not: Path.expanduser cannot tell them apart."""
-    return Path(os.path.expanduser(path))
-
-
-def run_name(config: TrainConfig, *details: str) -> str:
-    return "-".join([slug(config.algo), env_name(config.env_id), *details, f"seed{config.seed}"])
-
-
-def env_name(env_id: str) -> str:
-    """`pong` for ALE/Pong-v5."""
-    return slug(re.sub(r"-v\d+$", "", re.split("[:/]", env_id)[-1])).lower()
-
-
-def slug(text: str) -> str:
-    """Text for a folder's name, which then needs no quoting for Hydra or a shell."""
-    return re.sub(r"[^A-Za-z0-9_.-]+", "_", text).strip("_")[:60]
-
-
-def make_folder(path: str | Path, key: str) -> Path:
-    path = user_path(path).absolute()
-    try:
-        path.mkdir(parents=True, exist_ok=True)
-        probe = path / f".probe-{secrets.token_hex(4)}"
-        probe.touch()
-        probe.unlink()
-    except OSError as error:
-        raise InputError(
-            f"{key}: the folder {path} cannot be written ({error.strerror}). Choose another."
-        ) from None
-    return path
-
-
-def make_unique_folder(output_dir: str, name: str) -> Path:
-    parent = make_folder(output_dir, "output_dir")
-    while True:
-        path = parent / f"{name}-{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
-        try:
-            path.mkdir()
-        except FileExistsError:
-            continue
-        return path
 
 
 def _now() -> str:

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Mapping
 
 from rl_runner.config.train_config import TrainConfig
-from rl_runner.storage.folder import run_name, slug
+from rl_runner.storage.paths import run_name, slug
 
 _LONGEST_DETAILS = 120
 

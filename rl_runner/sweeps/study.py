@@ -19,8 +19,9 @@ from rl_runner.config.yaml_files import config_to_yaml
 from rl_runner.errors import InputError
 from rl_runner.experiment.planning import with_defaults
 from rl_runner.storage.atomic import write_text
-from rl_runner.storage.folder import RunFolder, make_folder, make_unique_folder
+from rl_runner.storage.folder import RunFolder
 from rl_runner.storage.manifest import MANIFEST_NAME
+from rl_runner.storage.paths import make_folder, make_unique_folder
 from rl_runner.storage.study_file import (
     TRIAL_COLUMNS,
     TRIALS_NAME,

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from rl_runner.errors import InputError
-from rl_runner.storage.folder import RunFolder, make_folder, make_unique_folder
+from rl_runner.storage.folder import RunFolder
 from rl_runner.storage.manifest import Manifest, read_manifest
+from rl_runner.storage.paths import make_folder, make_unique_folder
 from rl_runner.storage.study_file import STUDY_NAME
 from rl_runner.sweeps.driver import Order
 from rl_runner.sweeps.driver_process import DriverProcess

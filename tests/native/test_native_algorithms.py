@@ -67,6 +67,8 @@ def build(algo, kind, native, seed=0, observations=VECTOR, **settings):
     spec = get_algorithm_spec(algo)
     known = where_known(algo, USUAL | settings)
     algorithm = spec.algorithm(observations, ACTIONS[kind], seed=seed, **known)
+    if algo == "crossq":  # a bias before a norm can have no gradient, and Adam magnifies the noise
+        algorithm.actor_optimizer.eps = algorithm.critic_optimizer.eps = 1e-3
     algorithm.backend = NativeBackend(find_compiler()) if native else None
     return algorithm
 

@@ -24,6 +24,7 @@ class Product(NamedTuple):
     zeros: float = 0.0
     """The share of the left factor that is 0."""
     stack: tuple[int, ...] = ()
+    blank_rows: int = 0
 
     def __str__(self):
         return "-".join(map(str, self))
@@ -37,6 +38,7 @@ class Product(NamedTuple):
             shape = (*self.stack, *stored.get(layout, (height, width)))
             tensors.append(torch.randint(-4, 5, shape).float())
         tensors[0] *= torch.rand_like(tensors[0]) >= self.zeros
+        tensors[0][..., : self.blank_rows, :] = 0
         return tensors
 
     def compute(self, *stored):
@@ -90,6 +92,7 @@ BRANCHES = [
     # Nearly all 0, as one-hot rows are, in either order and with a block left over.
     *(Product(67, 32, 99, finish, zeros=0.995) for finish in FINISHES),
     Product(99, 32, 67, left="columns", zeros=0.995, stack=(2,)),
+    Product(67, 32, 99, "bias", blank_rows=20),  # it only begins like that
 ]
 
 

@@ -10,7 +10,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from rl_runner import load, load_config, train
-from rl_runner.storage import folder
+from rl_runner.storage import paths
 
 TD3 = "algo=td3 env=pendulum env.max_episode_steps=10 algo.learning_starts=10"
 
@@ -112,8 +112,8 @@ def test_eight_runs_started_in_one_second_get_eight_folders(monkeypatch, workdir
 
     # Even the random endings of the names repeat.
     endings = (f"{number // 3:04x}" for number in range(1000))
-    monkeypatch.setattr(folder, "datetime", StoppedClock)
-    monkeypatch.setattr(folder.secrets, "token_hex", lambda _: next(endings))
+    monkeypatch.setattr(paths, "datetime", StoppedClock)
+    monkeypatch.setattr(paths.secrets, "token_hex", lambda _: next(endings))
     config = load_config(*f"{TD3} total_timesteps=1 eval_episodes=1 output_dir=burst".split())
     folders = {train(config).run_dir for _ in range(8)}
     assert all("-20300101-000000-" in path.name for path in folders)

@@ -6,6 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from rl_runner.cli import sweep_command
+from rl_runner.experiment import compilation
 from rl_runner.sweeps import launcher, slurm, sweep
 from rl_runner.sweeps.following import Outcome
 
@@ -131,3 +133,11 @@ def test_only_jobs_that_this_launch_gave_to_slurm_are_cancelled(workdir, monkeyp
     for queue in queues:
         queue.cancel_pending()
     assert commands == [("scancel", "--state=PENDING", "12")]
+
+
+def test_checking_many_variants_shows_progress_and_rehearses_none(cli, order_of, monkeypatch):
+    monkeypatch.setattr(sweep_command, "_SECONDS_BETWEEN_LINES", 0)
+    monkeypatch.setattr(compilation, "_rehearse", lambda *_: pytest.fail("it rehearsed"))
+    outcome = cli(f"{PAIR} algo.tau=0.1,0.2,0.3")
+    assert outcome.status == 0, outcome.stderr
+    assert "Checked 2 of 3 jobs" in outcome.stderr

@@ -1,0 +1,94 @@
+"""What TD3, SAC and their kin share: an actor for continuous actions, and its critics."""
+
+from dataclasses import dataclass
+from typing import TypeVar
+
+from torch import nn
+
+from rl_runner.algorithms.base import (
+    NetworkSize,
+)
+from rl_runner.algorithms.off_policy import OffPolicySettings, OneStepAlgorithm
+from rl_runner.config.search_space import Range, SearchSpace
+from rl_runner.config.settings import setting
+from rl_runner.errors import InputError
+from rl_runner.models.critics import StackedCritics
+from rl_runner.models.custom import custom_actor, custom_critics
+from rl_runner.models.encoders import behind
+from rl_runner.models.mlp import MLP
+
+
+@dataclass(frozen=True, kw_only=True)
+class ContinuousSettings(OffPolicySettings):
+    n_critics: int = setting(2, "critics in the ensemble", at_least=1)
+    actor_arch: str | None = setting(None, "your own actor network, as module:Class")
+    critic_arch: str | None = setting(None, "your own critic network, as module:Class")
+    critic_hidden_sizes: tuple[int, ...] | None = setting(
+        None, "units in the critics' hidden layers; null: hidden_sizes", at_least=1
+    )
+    critic_dropout: float = setting(
+        0.0, "dropout in the critics' hidden layers, always on", at_least=0, at_most=0.99
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("critic_hidden_sizes", "critic_dropout", "layer_norm"):
+            if self.critic_arch is not None and getattr(self, name):
+                raise InputError(
+                    f"algo.{name} shapes our critics, and algo.critic_arch replaces them."
+                )
+
+    def search_space(self) -> SearchSpace:
+        space = super().search_space() | {"tau": Range(0.002, 0.05, is_log=True)}
+        if self.actor_arch and (self.critic_arch or self.critic_hidden_sizes is not None):
+            del space["hidden_sizes"]  # it shapes no network
+        return space
+
+    @property
+    def critic_layers(self) -> tuple[int, ...]:
+        return self.hidden_sizes if self.critic_hidden_sizes is None else self.critic_hidden_sizes
+
+    def network_size(self, inputs: int, outputs: int) -> NetworkSize:
+        actor = super().network_size(inputs, outputs)
+        critics = NetworkSize.of(inputs, *self.critic_layers, outputs).times(self.n_critics)
+        return NetworkSize(actor.weights + critics.weights, actor.units + critics.units)
+
+
+SettingsT = TypeVar("SettingsT", bound=ContinuousSettings)
+
+
+class ContinuousAlgorithm(OneStepAlgorithm[SettingsT]):
+    """An actor and an ensemble of critics. Each of the two has an encoder of its own, if any."""
+
+    action_kinds = ("bounded",)
+
+    def build_actor_network(self, outputs: int) -> nn.Module:
+        encoder, size = self.build_encoder()
+        if (own := self.settings.actor_arch) is not None:
+            network = custom_actor(own, size, outputs)
+        else:
+            network = self.build_actor_layers(size, outputs)
+        return behind(encoder, network).to(self.device)
+
+    def build_critic_network(self) -> nn.Module:
+        settings, actions = self.settings, self.action_layout.size
+        encoder, size = self.build_encoder()
+        if settings.critic_arch is not None:
+            network = custom_critics(settings.critic_arch, size, actions, settings.n_critics)
+        else:
+            network = StackedCritics(self.build_critic_layers(size + actions, 1))
+        return behind(encoder, network).to(self.device)
+
+    def build_actor_layers(self, inputs: int, outputs: int) -> nn.Module:
+        return MLP([inputs, *self.settings.hidden_sizes, outputs], self.settings.activation)
+
+    def build_critic_layers(self, inputs: int, outputs: int) -> nn.Module:
+        """All the critics as one stack, from [batch, inputs] to [critics, batch, outputs]."""
+        settings = self.settings
+        return MLP(
+            [inputs, *settings.critic_layers, outputs],
+            settings.activation,
+            settings.n_critics,
+            layer_norm=settings.layer_norm,
+            dropout=settings.critic_dropout,
+        )
