@@ -1,7 +1,6 @@
 # @package _global_
 defaults: [sac_pendulum, _self_]
-total_timesteps: 3000
+total_timesteps: 5000
 algo:
-  gradient_steps: 10
-  policy_delay: 5
-  learning_starts: 500
+  gradient_steps: 4
+  policy_delay: 2

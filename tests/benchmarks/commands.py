@@ -1,6 +1,7 @@
 """Whole commands, timed from outside.
 
 python -m tests.benchmarks.commands {td3,startup,sweep,long}
+python -m tests.benchmarks.commands against ANOTHER_CHECKOUT
 """
 
 import argparse
@@ -10,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
@@ -97,14 +99,30 @@ def long():
     print(f"peak MB: {short.megabytes:.0f} at 20,000 steps, {full.megabytes:.0f} at 200,000")
 
 
+def against(checkout):
+    """Both run at once on one core, so that both meet the same noise. The first turn compiles."""
+
+    def seconds(line, place):
+        return ours(line, PYTHONPATH=str(place)).cpu
+
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    places = [checkout, Path(__file__).parents[2]]
+    for line in ("algo=td3 env=pendulum", "algo=dqn env=cartpole"):
+        for _ in range(4):
+            with ThreadPoolExecutor() as pool:
+                other, this = pool.map(seconds, [line] * 2, places)
+            print(f"{line}: {other:.1f} CPU-seconds there, {this:.1f} here: {other / this:.2f}x")
+
+
 def main():
-    benchmarks = {function.__name__: function for function in (td3, startup, sweep, long)}
+    benchmarks = {each.__name__: each for each in (td3, startup, sweep, long, against)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("name", choices=benchmarks)
-    name = parser.parse_args().name
+    parser.add_argument("checkout", nargs="*", type=os.path.abspath)
+    arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
-        benchmarks[name]()
+        benchmarks[arguments.name](*arguments.checkout)
 
 
 if __name__ == "__main__":
