@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from rl_runner.cli.usage import settings_table, usage
 from rl_runner.errors import InputError
-from rl_runner.system.imports import require_extra
+from rl_runner.system.imports import import_for_good, require_extra
 from rl_runner.system.streams import forgiving_streams, stdout_kept_for_results
 
 if TYPE_CHECKING:
@@ -84,6 +84,7 @@ def _driver(overrides: list[str]) -> "DriverProcess":
 def _study(composer: "Composer", overrides: list[str]) -> int:
     require_extra("tune", "mode=tune", "optuna")
     with _driver(overrides) as driver:
+        import_for_good("rl_runner.experiment.planning")
         from rl_runner.cli.tune_command import tune
 
         return tune(driver, partial(_driver, overrides), composer, overrides)
@@ -91,6 +92,7 @@ def _study(composer: "Composer", overrides: list[str]) -> int:
 
 def _sweep(composer: "Composer", overrides: list[str], resumed: "Request | None") -> int:
     with _driver(overrides) as driver:
+        import_for_good("rl_runner.experiment.planning")
         from rl_runner.cli.sweep_command import resume_sweep, sweep
 
         if resumed is None:

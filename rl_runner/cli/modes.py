@@ -3,9 +3,12 @@
 from rl_runner.cli.compose import Request
 from rl_runner.cli.config_groups import group_options
 from rl_runner.errors import InputError
+from rl_runner.system.imports import import_for_good
 
 
 def run_mode(request: Request) -> None:
+    if request.mode in ("train", "resume", "eval", "export"):
+        import_for_good("rl_runner.experiment.launch")
     if request.mode in ("train", "resume"):
         from rl_runner.cli.train_command import resume, train
 

@@ -41,5 +41,5 @@ def space_from_data(data: dict[str, Any]) -> spaces.Space:
 
 
 def _compact(bounds: np.ndarray) -> Any:
-    distinct = np.unique(bounds)
-    return distinct.item() if len(distinct) == 1 else bounds.tolist()
+    is_uniform = bounds.size and bounds.min() == bounds.max()
+    return bounds.flat[0].item() if is_uniform else bounds.tolist()

@@ -1,6 +1,5 @@
 """The process in which a launcher runs, which leaves the main one free to follow the jobs."""
 
-import gc
 import os
 import pickle
 import signal
@@ -8,12 +7,12 @@ import sys
 import threading
 import time
 from contextlib import suppress
-from importlib import import_module
 from typing import NamedTuple
 
 import psutil
 
 from rl_runner.sweeps.launcher import Launcher, Task
+from rl_runner.system.imports import import_for_good
 from rl_runner.system.signals import STOP_SIGNALS
 
 _SECONDS_BETWEEN_LOOKS = 0.2
@@ -33,8 +32,7 @@ def drive() -> None:
         signal.signal(number, signal.SIG_IGN)
     for name in sys.argv[1:]:  # imports only: once torch has computed something, a fork is unsafe
         with suppress(ImportError):
-            import_module(name)
-    gc.freeze()  # or each fork's first collection would copy every page
+            import_for_good(name)  # or each fork's first collection would copy every page
     order: Order = pickle.load(sys.stdin.buffer)
     threading.Thread(target=_outlive_nobody, args=(order,), daemon=True).start()
     order.launcher.launch(order.task, order.jobs)

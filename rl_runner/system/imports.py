@@ -1,5 +1,6 @@
 """Code that may not be there: the user's own, named as `module:Class`, and our extras."""
 
+import gc
 import importlib
 import inspect
 import os
@@ -112,3 +113,14 @@ def require_extra(extra: str, purpose: str, *modules: str) -> None:
             f"{purpose} needs the {extra} extra. "
             f'In your clone of rl_runner, run: pip install ".[{extra}]"'
         )
+
+
+def import_for_good(name: str) -> None:
+    """For the program's start. Searching torch's modules for garbage would take 0.5 seconds."""
+    if name not in sys.modules:
+        gc.disable()
+        try:
+            importlib.import_module(name)
+        finally:
+            gc.freeze()
+            gc.enable()
