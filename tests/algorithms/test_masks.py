@@ -112,6 +112,7 @@ def test_nor_in_a_vector_env(algo, env):
     )
 
 
+@pytest.mark.slow
 def test_natively_with_workers_it_resumes_exactly_and_exports(workdir):
     agent = require_exact_resumes(
         config("dqn", "Forbidding", (), MASKED, compile=True, env_workers=1, **WILD)

@@ -83,6 +83,7 @@ def test_a_time_limit_bootstraps_from_what_was_remembered_before_the_reset():
     )
 
 
+@pytest.mark.slow
 def test_all_of_it_together_resumes_exactly_natively_and_exports(workdir):
     agent = require_exact_resumes(
         config("ppo", "Forbidding", {"actions": "mixed"}, LSTM, compile=True)
@@ -113,6 +114,7 @@ def test_all_of_it_together_resumes_exactly_natively_and_exports(workdir):
         agent.act(observation, np.zeros(3), action_mask=[1] * 7)
 
 
+@pytest.mark.slow
 def test_so_it_does_in_a_tensor_env():
     agent = require_exact_resumes(
         config("a2c", "TensorForbidding", (), LSTM | {"recurrent": "gru"}, compile=True)
@@ -120,6 +122,7 @@ def test_so_it_does_in_a_tensor_env():
     assert 2 <= agent.evaluate()["eval_return_mean"] <= 20
 
 
+@pytest.mark.slow
 def test_workers_and_vector_envs_give_the_run_of_plain_envs(run_files):
     def weights(name, env=(), **fields):
         made = config("a2c", name, {"actions": "mixed", **dict(env)}, LSTM, **fields)

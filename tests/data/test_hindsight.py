@@ -140,6 +140,7 @@ def test_every_off_policy_algorithm_learns_from_relabelled_batches(algo, name):
     assert (batch.discounts == 0).equal(has_won)
 
 
+@pytest.mark.slow
 def test_natively_with_workers_it_resumes_exactly_and_exports(workdir):
     settings = HER | {"normalize_observations": True, "prioritized": True, "buffer_capacity": 60}
     agent = require_exact_resumes(config("dqn", "Bits", (), settings, compile=True, env_workers=1))

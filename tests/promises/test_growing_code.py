@@ -63,6 +63,7 @@ def test_runs_load_and_resume(grown, workdir):
         assert "patience" in run.record["resumes"][0]["inexact_because"][0]
 
 
+@pytest.mark.slow
 def test_a_half_finished_sweep_goes_on_takes_more_seeds_and_reports_as_one_group(grown, workdir):
     finished = (workdir / "sweep/dqn-walk-seed1/config.yaml").read_text()
     assert len(grown("-m", "rl_runner", *SWEEP.split(), "seed=1,2,3,4").results) == 4

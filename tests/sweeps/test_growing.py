@@ -44,6 +44,7 @@ def test_the_same_command_runs_nothing_again(cli):
     assert files_of_runs() == before
 
 
+@pytest.mark.slow
 def test_seeds_are_added_by_resuming_or_by_a_command_and_keep_their_variants_name(cli, study):
     before = files_of_runs()
     assert len(cli("-m mode=resume run_dir=study seed=1,2").results) == 4

@@ -47,6 +47,7 @@ def test_pairs_that_fit_run_as_they_would_alone_and_the_others_are_listed(cli, w
 
 
 @needs_fork
+@pytest.mark.slow
 def test_failures_show_at_once_and_in_their_folders_and_spare_the_rest(workdir):
     reasons = {
         "raise": "RuntimeError: the floor gave way",
@@ -84,6 +85,7 @@ def test_failures_show_at_once_and_in_their_folders_and_spare_the_rest(workdir):
 
 
 @needs_fork
+@pytest.mark.slow
 def test_submitit_local_requeues_a_job_that_is_warned_and_outlasts_a_crash(cli, workdir):
     line = f"{GATED} env.gate=a"
     (workdir / "hold-a").touch()

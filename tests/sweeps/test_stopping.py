@@ -19,6 +19,7 @@ pytestmark = [
 LINE = f"-m {GATED} env.gate=a,b,c seed=1,2 checkpoint_interval=30 hydra.launcher.n_jobs=2"
 
 
+@pytest.mark.slow
 def test_ctrl_c_then_a_hangup_then_sigkill_change_nothing(cli, workdir):
     def statuses():
         return {name[-7:]: status for name, status in statuses_in("study").items()}

@@ -35,6 +35,7 @@ def trials_in(folder):
         return list(csv.DictReader(file))
 
 
+@pytest.mark.slow
 def test_a_study_prunes_by_the_median_and_tests_its_winner(cli, workdir):
     outcome = cli(f"{SEARCH} tune.trials=7 tune.test_seeds=[8,9] run_dir=s")
     assert outcome.status == 0, outcome.stderr
