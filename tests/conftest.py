@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 import textwrap
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,7 +27,21 @@ SHIPPED_ALGORITHMS = dict(registry._SPECS)
 SMALL_BUDGET = "total_timesteps=40 eval_interval=0 eval_episodes=1 eval_max_steps=20"
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Of a test marked `quick_one_in(n)`, the first case and every nth after it stay quick."""
+    seen = Counter()
+    for item in items:
+        if (mark := item.get_closest_marker("quick_one_in")) and not item.get_closest_marker(
+            "slow"
+        ):
+            if seen[item.function] % mark.args[0]:
+                item.add_marker(pytest.mark.slow)
+            seen[item.function] += 1
+
+
 def pytest_collection_finish():
+    torch.set_num_threads(1)  # each worker has one core
     gc.freeze()  # or every full collection walks all that torch and the test modules have made
 
 

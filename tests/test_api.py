@@ -36,6 +36,7 @@ def small_config(name):
 
 
 @pytest.mark.parametrize("name", LINES)
+@pytest.mark.quick_one_in(4)
 def test_the_command_line_and_every_entry_of_the_api_give_the_same_run(cli, run_files, name):
     run, config = cli(f"{LINES[name]} {BUDGET}").run, small_config(name)
     assert run.record["metrics"]["total_gradient_steps"] > 0
@@ -46,6 +47,7 @@ def test_the_command_line_and_every_entry_of_the_api_give_the_same_run(cli, run_
 
 
 @pytest.mark.parametrize("name", LINES)
+@pytest.mark.quick_one_in(3)
 def test_an_agent_acts_in_its_env_and_survives_saving(name):
     managed = getattr(rl_runner, name)
     agent = managed(small_config(name))

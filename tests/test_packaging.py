@@ -50,6 +50,7 @@ def git_url(source, succeed):
 
 
 @pytest.mark.parametrize("package", [wheel, git_url])
+@pytest.mark.quick_one_in(2)
 def test_the_installed_copy_trains(package, source, succeed, process, workdir, monkeypatch):
     site, elsewhere = workdir / "site", workdir / "elsewhere"
     succeed(*PIP, "install", *OFFLINE, "--no-compile", "--target", site, package(source, succeed))

@@ -31,6 +31,7 @@ TASKS = {
         ("mixed-actions", "Aiming"),
     ],
 )
+@pytest.mark.quick_one_in(4)
 def test_the_manuals_command_runs(cli, module, page, having):
     module("my_envs", example("mixed-actions", "class Aiming"))
     _, _, _, *words = shlex.split(example(page, having, "sh").splitlines()[0])

@@ -51,6 +51,7 @@ def test_a_real_run_reads_as_a_synthetic_one(cli, workdir):
         assert real.read_bytes() == made.read_bytes(), name
 
 
+@pytest.mark.slow
 def test_a_report_imports_no_torch_and_its_page_needs_no_other_file(workdir, process):
     write_seeds(workdir / "runs", [[1, 2], [3, 4]])
     words = ["-X", "importtime", "-m", "rl_runner", "mode=report", "run_dir=runs"]

@@ -66,6 +66,7 @@ def test_either_shape_equals_train_config_with_no_group_file_or_preset(cli, writ
     assert run.config["algo"]["exploration_noise"] == 0.0
 
 
+@pytest.mark.slow
 def test_overrides_and_sweeps_apply_on_top(cli, write, run_files):
     write("experiment.yaml", FIELDS)
     results = cli("-m seed=1,2 --config experiment.yaml algo.tau=0.5 env.evaluation.g=3").results
@@ -125,6 +126,7 @@ def test_a_runs_config_yaml_reruns_it_exactly(cli, line):
         pytest.param("seed: &itself [*itself]", "20,000 values", id="circular alias"),
     ],
 )
+@pytest.mark.quick_one_in(3)
 def test_a_bad_file_is_refused(cli, write, text, named):
     write("experiment.yaml", text)
     assert re.search(named, cli.refusal("--config experiment.yaml total_timesteps=1"))

@@ -50,6 +50,7 @@ def test_it_repeats_the_runs_own_last_evaluation(cli, settings):
         ("env.id=my_envs:Generous", 3, 7, 1400),
     ],
 )
+@pytest.mark.quick_one_in(3)
 def test_overrides_apply_on_top_of_the_run(cli, corridor, overrides, episodes, length, score):
     metrics = cli.evaluate(f"run_dir=first {overrides}")
     assert metrics["eval_episodes"] == episodes
@@ -62,6 +63,7 @@ def test_a_protocol_applies(cli):
     assert metrics["eval_length_mean"] == 2000
 
 
+@pytest.mark.slow
 def test_best_is_the_best_evaluation_and_any_checkpoint_may_be_named_as_a_file(cli, workdir):
     # Updates this large make the policy wander, so that some run's best is not its last.
     line = "algo=td3 env=pendulum algo.learning_starts=0 algo.learning_rate=0.1 eval_interval=5"
@@ -112,6 +114,7 @@ def test_a_sweep_evaluates_each_scenario(cli, corridor):
         ("run_dir=first env.evaluation.sise=5", "env.evaluation.size"),
     ],
 )
+@pytest.mark.quick_one_in(5)
 def test_what_cannot_be_evaluated_is_refused(cli, corridor, line, named):
     assert named in cli.refusal(f"mode=eval {line}")
 

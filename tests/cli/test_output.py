@@ -28,6 +28,7 @@ def test_off_a_terminal_stdout_is_one_json_line_and_stderr_is_plain(process):
     assert "Warning" not in outcome.stderr
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_live_bar_and_no_json(write):
     pty = pytest.importorskip("pty")
     # The pause lets the bar be redrawn however fast the machine is.
@@ -76,6 +77,7 @@ def test_a_terminal_gets_a_live_bar_and_no_json(write):
         ("'~/runs'", "home/runs"),
     ],
 )
+@pytest.mark.quick_one_in(6)
 def test_any_run_dir_works_and_so_does_the_printed_command(cli, workdir, monkeypatch, typed, name):
     monkeypatch.setenv("HOME", str(workdir / "home"))  # where a wrongly expanded ~ would lead
     outcome = cli.small("algo=td3 env=pendulum total_timesteps=2", f"run_dir={typed}")

@@ -43,6 +43,7 @@ def preset_values(name):
 
 
 @pytest.mark.parametrize(("algo", "env"), PRESETS)
+@pytest.mark.quick_one_in(7)
 def test_a_preset_applies_by_itself(algo, env):
     preset = preset_values(f"{algo}_{env}")
     game = ["env.id=ALE/Seaquest-v5"] if env == "atari" else []

@@ -131,6 +131,7 @@ def slow(*values):
         for pair in ALGORITHMS_AND_KINDS
     ],
 )
+@pytest.mark.quick_one_in(4)
 def test_onnx_runtime_gives_the_actions_of_every_algorithm(make_agent, tmp_path, algo, kind):
     agent = make_agent(algo, kind, normalize_observations=kind == "bounded")
     path = export_policy(agent.algorithm, tmp_path, "onnx")
@@ -151,6 +152,7 @@ def test_onnx_runtime_gives_the_actions_of_every_algorithm(make_agent, tmp_path,
         slow("ppo", "no real bounds", "pt2"),
     ],
 )
+@pytest.mark.quick_one_in(3)
 def test_any_space_is_inside_the_file(make_agent, tmp_path, algo, name, export_format):
     settings = {"activation": "relu", "normalize_observations": name in ("dict", "cells")}
     agent = make_agent(algo, name, **settings)
@@ -175,6 +177,7 @@ def test_a_program_holds_only_the_acting_network(make_agent, tmp_path, algo, nam
     assert set(agent.algorithm.policy.state_dict()) == before
 
 
+@pytest.mark.slow
 def test_a_program_runs_where_this_package_cannot_be_imported(cli, process):
     run = cli.train(
         "algo=td3 env=pendulum algo.learning_starts=30 algo.normalize_observations=true"

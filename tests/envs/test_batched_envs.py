@@ -40,6 +40,7 @@ def config(name, env=(), algo="dqn", settings=(), **fields):
 
 
 @pytest.mark.parametrize("algo", ["dqn", "a2c"])
+@pytest.mark.quick_one_in(2)
 def test_plain_envs_workers_and_every_autoreset_mode_store_the_same_transitions(algo):
     def stored(name, env=(), **fields):
         run = RunFiles(train(config(name, env, algo, **fields)).run_dir)
@@ -60,6 +61,7 @@ def test_plain_envs_workers_and_every_autoreset_mode_store_the_same_transitions(
 
 @pytest.mark.parametrize("settings", [{}, {"prioritized": True, "n_step": 2}])
 @pytest.mark.parametrize("form", FORMS)
+@pytest.mark.quick_one_in(3)
 def test_replay_gives_only_true_transitions(form, settings):
     seen = watch(Agent(config(*FORMS[form], settings={"gamma": 0.5, **settings})))
     batch = joined(seen.batches)
@@ -113,6 +115,7 @@ class Curriculum(Callback):
         ("TensorLadder", "a2c", True),
     ],
 )
+@pytest.mark.quick_one_in(3)
 def test_it_resumes_exactly_with_a_curriculum(name, algo, native):
     callbacks = [{"class": f"{__name__}:Curriculum"}]
     straight = config(name, (), algo, compile=native, callbacks=callbacks, run_dir="straight")

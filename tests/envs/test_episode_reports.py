@@ -52,6 +52,7 @@ def test_what_is_not_one_finite_number_is_left_out(value):
         ("eval_max_steps=7 env.length=7", 7, None),
     ],
 )
+@pytest.mark.quick_one_in(3)
 def test_evaluation_stops_at_a_cap_and_says_how_many_it_cut(cli, line, length, cut):
     outcome = cli.small(f"{ENDLESS} algo.hidden_sizes=[] {line}")
     metrics = outcome.result["metrics"]

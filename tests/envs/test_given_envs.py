@@ -32,6 +32,7 @@ def test_no_other_function_is_called(cli, name):
 
 
 @pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.quick_one_in(2)
 def test_a_function_gives_the_run_that_an_id_does_and_is_asked_for_again(cli, workers):
     straight = train_through(replace(walk_config("dqn", "straight"), env_kwargs={}))
     with signal_at(52), pytest.raises(Stopped):

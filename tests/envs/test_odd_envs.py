@@ -138,6 +138,7 @@ def test_a_simulator_that_allows_one_instance(cli):
     assert not Licensed.is_open
 
 
+@pytest.mark.slow
 def test_an_env_that_prints_and_changes_folder_disturbs_neither_output_nor_paths(
     process, write, workdir
 ):

@@ -24,6 +24,7 @@ PAIRS = [
 
 
 @pytest.mark.parametrize(("algo", "env"), PAIRS)
+@pytest.mark.quick_one_in(13)
 def test_a_pair_runs_or_names_the_algorithms_that_fit(cli, algo, env):
     line = f"algo={algo} env={env} num_envs=1 {BRIEFLY}"
     line += " env.id=ALE/Seaquest-v5" * (env == "atari")

@@ -25,6 +25,7 @@ def test_by_id_or_by_class(cli, env, length):
     assert run.path.name.startswith("a2c-corridor-seed0-")
 
 
+@pytest.mark.slow
 def test_through_the_script_and_then_its_printed_command(process):
     line = "algo=a2c env.id=my_envs:Corridor-v0 env.size=9 total_timesteps=10 eval_interval=0"
     trained = process("rl-runner", *line.split())

@@ -27,6 +27,7 @@ def script(workdir, monkeypatch):
 
 
 @pytest.mark.parametrize(("algo", "env"), SCRIPTS)
+@pytest.mark.quick_one_in(3)
 def test_a_script_trains_with_its_three_options(script, workdir, run_files, capsys, algo, env):
     script(algo, env, "--total-timesteps 1 --output-dir results --seed 3")
     (folder,) = (workdir / "results").iterdir()

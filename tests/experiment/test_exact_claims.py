@@ -77,6 +77,7 @@ def test_a_number_that_an_episode_hands_on_to_the_next_comes_back():
     ],
     ids=["a counter", "a simulator", "a global generator", "running statistics"],
 )
+@pytest.mark.quick_one_in(2)
 def test_state_that_lasts_across_episodes_shows(fields, cause):
     ((doubts, _),) = claims([52], **fields)
     assert cause in doubts
@@ -86,6 +87,7 @@ def test_a_short_run_is_played_again_from_its_seed_so_any_such_state_comes_back(
     assert list(claims([52], env_id=f"{ENVS}:GettingHarder")) == [("", True)]
 
 
+@pytest.mark.slow
 def test_resuming_a_long_run_plays_only_its_latest_games_again(monkeypatch):
     config = walk_config("a2c", "run", {"num_steps": 500}, total_timesteps=5000, num_envs=1)
     train_until(config, 4999)

@@ -67,6 +67,8 @@ CASES = {
     "before_learning_starts": Case("td3", {}, 8),
     "native": Case("dqn", {"compile": True, "algo_kwargs": EXTENSIONS}),
     "ou_noise": Case("ddpg", {"algo_kwargs": {"noise_type": "ou", "n_step": 3}}),
+}
+COSTLY_CASES = {
     "workers": Case("a2c", {"env_workers": 2}),
     "halfcheetah": real("sac", "HalfCheetah-v5", 80, 56, max_episode_steps=12),
     "lunar_lander": real("ppo", "LunarLander-v3", 360, 302, max_episode_steps=70),
@@ -133,6 +135,11 @@ def resumed(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
+def costly(tmp_path_factory):
+    return stop_and_resume(COSTLY_CASES, tmp_path_factory)
+
+
+@pytest.fixture(scope="module")
 def resumed_natively(tmp_path_factory):
     return stop_and_resume(NATIVE_CASES, tmp_path_factory)
 
@@ -166,21 +173,30 @@ def test_every_algorithm_resumes_exactly_in_native_code(resumed_natively, name):
     check(resumed_natively, name, NATIVE_CASES[name])
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", COSTLY_CASES)
+def test_so_do_workers_and_real_envs(costly, name):
+    check(costly, name, COSTLY_CASES[name])
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["halfcheetah", "lunar_lander", "sticky_pong"])
-def test_the_real_envs_were_restored_from_a_later_episode(resumed, name):
+def test_the_real_envs_were_restored_from_a_later_episode(costly, name):
     """Only the first follows from the seed alone."""
-    envs = resumed[name].checkpoint["trainer"]["collector"]["envs"]
+    envs = costly[name].checkpoint["trainer"]["collector"]["envs"]
     assert not all(env["is_seeded"] for env in envs)
 
 
-def test_breakout_was_stopped_after_a_lost_life(resumed):
-    assert resumed["breakout"].run.rows("episode_return") == []
-    assert resumed["breakout"].checkpoint["trainer"]["buffer"]["ended"].any()
+@pytest.mark.slow
+def test_breakout_was_stopped_after_a_lost_life(costly):
+    assert costly["breakout"].run.rows("episode_return") == []
+    assert costly["breakout"].checkpoint["trainer"]["buffer"]["ended"].any()
 
 
 @pytest.mark.parametrize(
     ("algo", "scheduled"), [("dqn", "epsilon"), ("sac", "alpha"), ("ppo", "learning_rate")]
 )
+@pytest.mark.quick_one_in(3)
 def test_two_stops_with_four_envs_leave_schedules_and_intervals_on_course(workdir, algo, scheduled):
     config = walk_config(algo, "run", checkpoint_interval=25)
     train_until(config, 28)
@@ -193,6 +209,7 @@ def test_two_stops_with_four_envs_leave_schedules_and_intervals_on_course(workdi
 
 
 @pytest.mark.parametrize("killed_at", [700, 1500])
+@pytest.mark.quick_one_in(2)
 def test_rows_after_the_checkpoint_are_written_once(workdir, monkeypatch, killed_at):
     """A copy of a live folder is what SIGKILL leaves. At step 700 there is no checkpoint yet."""
     monkeypatch.setattr(supervision, "_SECONDS_BETWEEN_TICKS", 0)

@@ -37,6 +37,7 @@ def is_dead(process):
         pytest.param("hang_in_c", 1, signal.SIGKILL, -signal.SIGKILL, marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.slow
 def test_a_hung_run_ends_and_leaves_no_process(workdir, fault, workers, number, status):
     add_envs(workdir)
     line = f"{GATED} env.fault={fault} env_workers={workers} checkpoint_interval=2 run_dir=run"

@@ -21,6 +21,7 @@ def child(algo, source="parent", settings=(), **fields):
 
 
 @pytest.mark.parametrize("algo", ALGORITHMS)
+@pytest.mark.quick_one_in(3)
 def test_it_takes_the_networks_and_starts_all_else_afresh(algo):
     saved = train_through(walk_config(algo, "parent")).checkpoint()
     algorithm, parts = Agent(child(algo)).algorithm, saved["trainer"]["algorithm"]

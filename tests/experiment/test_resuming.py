@@ -108,6 +108,7 @@ def test_an_extension_keeps_its_rows_intervals_and_schedules(cli, workdir):
 
 
 @pytest.mark.parametrize("algo", ALGORITHMS)
+@pytest.mark.quick_one_in(4)
 def test_with_constant_schedules_an_extension_learns_as_the_longer_run(cli, algo):
     """Replay is sized by the budget here, so it has to grow."""
     constant = {

@@ -16,6 +16,7 @@ from tests.conftest import RunFiles
 from tests.experiment.interruptions import ROOT, at_step, outcome_of
 
 
+@pytest.mark.slow
 def test_it_trains_on_when_its_pipe_is_closed_and_stderrs_disk_is_full(experiment, straight):
     command = [sys.executable, "-m", "rl_runner", *experiment.split()]
     read, write = os.pipe()

@@ -113,6 +113,7 @@ def test_a_damaged_entry_is_rebuilt(suffix, damage, count_builds):
     assert builds() == 2
 
 
+@pytest.mark.slow
 def test_a_cache_that_cannot_be_written_does_not_stop_a_run(
     cli, count_builds, tmp_path, monkeypatch
 ):

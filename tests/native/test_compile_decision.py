@@ -63,6 +63,7 @@ LAYERS = {
         for n in LAYERS
     ],
 )
+@pytest.mark.quick_one_in(2)
 def test_layers_without_a_lowering_train_as_they_do_eagerly(layers, register):
     register(with_encoder(LAYERS[layers]))
     native, eager = (Agent(config("mine", compile=choice)) for choice in (True, False))
@@ -114,6 +115,7 @@ def assert_auto_is_eager_and_true_refuses(algo, reason, workdir, run_files):
 
 
 @pytest.mark.parametrize(("change", "reason"), OBSTACLES.values(), ids=OBSTACLES)
+@pytest.mark.quick_one_in(3)
 def test_an_untraceable_kernel(change, reason, register, workdir, run_files):
     register(with_rewards(change))
     assert_auto_is_eager_and_true_refuses("mine", reason, workdir, run_files)

@@ -16,7 +16,7 @@ from rl_runner.api import Agent
 from rl_runner.experiment import compilation
 from rl_runner.models import MLPQNetwork
 
-WIDTH, STEPS, QUICK_DRAWS = 6, 40, 20
+WIDTH, STEPS = 6, 40
 
 
 class Function(nn.Module):
@@ -206,9 +206,8 @@ def final_state(choice, changes):
 
 
 @pytest.mark.usefixtures("workdir")
-@pytest.mark.parametrize(
-    "seed", [n if n < QUICK_DRAWS else pytest.param(n, marks=pytest.mark.slow) for n in range(500)]
-)
+@pytest.mark.parametrize("seed", range(500))
+@pytest.mark.quick_one_in(167)
 def test_auto_ends_with_eagers_weights(seed, register, monkeypatch):
     monkeypatch.setattr(compilation, "_COMPILING_COSTS", 0)
     draw = random.Random(seed)

@@ -144,6 +144,7 @@ EVERY_CASE = [(*pair, name) for pair, name in product(EVERY_KIND, SETTINGS)]
 @pytest.mark.parametrize(
     ("algo", "kind", "settings"), [case if case in QUICK else slow(*case) for case in EVERY_CASE]
 )
+@pytest.mark.quick_one_in(6)
 def test_native_and_eager_steps_agree_with_nothing_left_to_torch(algo, kind, settings, codes):
     native, eager = (build(algo, kind, native, **SETTINGS[settings]) for native in (True, False))
     assert_agree(practise(native, algo), practise(eager, algo))
@@ -153,6 +154,7 @@ def test_native_and_eager_steps_agree_with_nothing_left_to_torch(algo, kind, set
 
 @pytest.mark.parametrize(("algo", "kind"), quick_for(("ppo", "bounded"), ("td3", "bounded")))
 @pytest.mark.parametrize(("saves", "loads"), [(True, False), (False, True), (True, True)])
+@pytest.mark.quick_one_in(4)
 def test_each_path_goes_on_from_the_state_of_either(algo, kind, saves, loads):
     original, restored = build(algo, kind, saves), build(algo, kind, loads, seed=1)
     practise(original, algo, range(3))
@@ -178,6 +180,7 @@ WHOLE_RUNS = quick_for(("ppo", "bounded"), ("dqn", "discrete"))
 
 
 @pytest.mark.parametrize(("algo", "kind"), WHOLE_RUNS)
+@pytest.mark.quick_one_in(2)
 def test_a_native_run_repeats_exactly_on_a_cold_cache_or_a_warm_one(
     algo, kind, cache, tmp_path, run_files
 ):
@@ -193,6 +196,7 @@ def test_a_native_run_repeats_exactly_on_a_cold_cache_or_a_warm_one(
 
 
 @pytest.mark.parametrize(("algo", "kind"), WHOLE_RUNS)
+@pytest.mark.quick_one_in(2)
 def test_the_rehearsal_finds_the_kernels_of_the_run(algo, kind, tmp_path, codes):
     agent = Agent(short_config(algo, kind, tmp_path))
     rehearsed = {code.source for code in codes}
@@ -202,6 +206,7 @@ def test_the_rehearsal_finds_the_kernels_of_the_run(algo, kind, tmp_path, codes)
 
 
 @pytest.mark.parametrize("algo", ALGORITHMS)
+@pytest.mark.quick_one_in(5)
 def test_other_seeds_and_scalars_have_the_same_code(algo):
     def sources(seed=0, **settings):
         env_id = "CartPole-v1" if "discrete" in spec.action_kinds else "Pendulum-v1"
@@ -236,6 +241,7 @@ def test_building_comes_before_the_first_step(cache, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(("algo", "kind"), WHOLE_RUNS)
+@pytest.mark.quick_one_in(2)
 def test_a_checkpoint_is_the_same_kind_of_file_either_way(algo, kind, tmp_path, run_files):
     def outline(state):
         if isinstance(state, dict):

@@ -156,6 +156,7 @@ CHANGES = {
 
 
 @pytest.mark.parametrize("cause", CHANGES)
+@pytest.mark.quick_one_in(6)
 def test_one_change_late_in_a_run_is_traced_again(register, cause):
     register(Weighted)
     (native, said, is_native), (eager, *_) = (trained(c, CHANGES[cause]) for c in ("auto", False))
@@ -166,6 +167,7 @@ def test_one_change_late_in_a_run_is_traced_again(register, cause):
 
 
 @pytest.mark.parametrize("cause", ["self.w", "the memory of", "requires_grad", "the hooks of"])
+@pytest.mark.quick_one_in(3)
 def test_guards_ask_where_memory_gives_no_sign(register, monkeypatch, cause):
     monkeypatch.setattr(telltales, "_telling_offsets", lambda: None)
     monkeypatch.setattr(telltales, "_dicts_have_versions", lambda: False)
@@ -181,6 +183,7 @@ def test_guards_ask_where_memory_gives_no_sign(register, monkeypatch, cause):
         lambda a: deepcopy(a.policy),
     ],
 )
+@pytest.mark.quick_one_in(3)
 def test_what_changes_no_number_changes_no_number(register, change):
     register(Weighted)
     weights, _, is_native = trained("auto", change)
@@ -189,6 +192,7 @@ def test_what_changes_no_number_changes_no_number(register, change):
 
 
 @pytest.mark.parametrize("kept_as", [float, torch.tensor])
+@pytest.mark.quick_one_in(2)
 def test_a_value_that_is_assigned_at_every_step_runs_eagerly_from_the_start(register, kept_as):
     class Scheduled(Weighted):
         def advance(self, env_steps, progress):
@@ -203,6 +207,7 @@ def test_a_value_that_is_assigned_at_every_step_runs_eagerly_from_the_start(regi
     assert not is_native
 
 
+@pytest.mark.slow
 def test_a_run_that_gave_way_to_eager_resumes_exactly_and_one_that_will_says_so(register):
     class Restless(Weighted):
         def update(self, batch):
@@ -306,6 +311,7 @@ class Recurrent(Critic):
 
 
 @pytest.mark.parametrize("critic", ["Conjugate", "Rotary", "Checkpointed", "Recurrent"])
+@pytest.mark.quick_one_in(4)
 def test_a_critic_that_is_hard_to_trace_trains_as_it_does_eagerly(critic):
     fields = {
         "algo": "ddpg",

@@ -54,6 +54,7 @@ def grown(workdir, process):
     return lambda *words: process(sys.executable, *words, PYTHONPATH=str(ROOT))
 
 
+@pytest.mark.slow
 def test_runs_load_and_resume(grown, workdir):
     names = [file.stem for file in workdir.glob("*.json")]
     outcome = grown("-c", OPEN_ALL, *names)

@@ -54,6 +54,7 @@ def check_case(strict_agent, case, folder, compile):
 
 
 @pytest.mark.parametrize("seed", [*range(35), *slow(range(35, 300))])
+@pytest.mark.quick_one_in(3)
 def test_every_action_is_in_the_action_space(strict_agent, tmp_path, seed):
     check_case(strict_agent, draw_case(seed), tmp_path, compile=False)
 

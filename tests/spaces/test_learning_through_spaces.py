@@ -28,6 +28,7 @@ BUDGETS = {
         ("td3", "channels_last", "extremes"),
     ],
 )
+@pytest.mark.quick_one_in(5)
 def test_the_cue_is_answered(algo, cues, answers, tmp_path):
     steps, settings = BUDGETS[algo]
     config = tiny_config(

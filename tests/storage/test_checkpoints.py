@@ -49,6 +49,7 @@ class ActionRecorder(Callback):
         self.seen.append((result["eval_return_mean"], progress.global_step, actions))
 
 
+@pytest.mark.slow
 def test_a_normalising_agent_acts_the_same_in_a_new_process(process):
     observations = np.random.default_rng(0).uniform(-1, 1, (5, 3)).astype(np.float32)
     np.save("observations.npy", observations)

@@ -94,6 +94,7 @@ READERS = {"wandb": in_wandb, "mlflow": in_mlflow}
 
 
 @pytest.mark.parametrize("logger", ["wandb", pytest.param("mlflow", marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_it_has_every_row_once_across_a_resume_that_takes_rows_back(logger):
     config = walk_config("dqn", "run", logger=logger, seed=3)
     train_until(config, 52)

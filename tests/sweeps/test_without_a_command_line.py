@@ -1,5 +1,7 @@
 """A sweep needs only jobs and a launcher."""
 
+import pytest
+
 from rl_runner.sweeps.driver_process import DriverProcess
 from rl_runner.sweeps.following import Observer
 from rl_runner.sweeps.job import Job
@@ -21,6 +23,7 @@ class InTurn:
             task.run(task.channel.job(number))
 
 
+@pytest.mark.slow
 def test_it_runs_and_takes_more_seeds(workdir):
     def run(sweep):
         with DriverProcess(True, __name__) as driver:

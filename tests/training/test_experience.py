@@ -13,6 +13,7 @@ TARGETS = [("truncated", 1 + 0.99 * 10), ("terminated", 1), ("both", 1)]
 
 @pytest.mark.parametrize(("ending", "target"), TARGETS)
 @pytest.mark.parametrize("algo", ["dqn", "sac", "td3"])
+@pytest.mark.quick_one_in(3)
 def test_replay_targets_bootstrap_at_a_time_limit_only(algo, ending, target, tmp_path):
     settings = FROZEN | ({"alpha": 0.0} if algo == "sac" else {})
     agent = clock_agent(algo, tmp_path, {"length": 1, "ending": ending}, settings)
@@ -70,6 +71,7 @@ def test_rollout_returns_bootstrap_from_the_final_observation(algo, ending, targ
 
 
 @pytest.mark.parametrize("algo", ALGORITHMS)
+@pytest.mark.quick_one_in(2)
 def test_every_episode_has_its_own_row(algo, tmp_path):
     seen = watch(clock_agent(algo, tmp_path, total_timesteps=96))
     expected = [(step, 3) for step in range(12, 97, 12) for _ in range(4)]

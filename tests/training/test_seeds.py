@@ -17,6 +17,7 @@ def final_weights(algo, output_dir, kind=None, **overrides):
 
 
 @pytest.mark.parametrize(("algo", "kind"), ALGORITHMS_AND_KINDS)
+@pytest.mark.quick_one_in(4)
 def test_watching_a_run_does_not_change_it(algo, kind, tmp_path):
     quiet = final_weights(algo, tmp_path, kind, eval_interval=0, log_interval=0)
     intervals = {"eval_interval": 37, "log_interval": 5, "checkpoint_interval": 90}
@@ -25,6 +26,7 @@ def test_watching_a_run_does_not_change_it(algo, kind, tmp_path):
 
 
 @pytest.mark.parametrize("algo", ALGORITHMS)
+@pytest.mark.quick_one_in(5)
 def test_only_the_seed_decides_the_weights(algo, tmp_path):
     finals = []
     for global_seed, seed in enumerate([0, 0, 1]):
