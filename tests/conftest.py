@@ -32,9 +32,8 @@ def pytest_collection_modifyitems(items):
     """Of a test marked `quick_one_in(n)`, the first case and every nth after it stay quick."""
     seen = Counter()
     for item in items:
-        if (mark := item.get_closest_marker("quick_one_in")) and not item.get_closest_marker(
-            "slow"
-        ):
+        mark = item.get_closest_marker("quick_one_in")
+        if mark and not item.get_closest_marker("slow"):
             if seen[item.function] % mark.args[0]:
                 item.add_marker(pytest.mark.slow)
             seen[item.function] += 1

@@ -1,6 +1,6 @@
 """How often each main preset meets its goal, on seeds that no preset was tuned on.
 
-    python -m tests.benchmarks.presets FOLDER [ENV ...]
+    python -m tests.benchmarks.presets FOLDER [ENV | ENV:ALGO,ALGO ...]
 
 The runs are kept in FOLDER, so a stopped benchmark goes on where it was.
 """
@@ -17,7 +17,7 @@ GOALS = {
     "cartpole": (475, DISCRETE),
     "acrobot": (-90, DISCRETE),
     "pendulum": (-180, "ppo,sac,td3,ddpg,tqc,crossq,droq"),
-    "inverted_pendulum": (950, "sac,td3"),
+    "inverted_pendulum": (950, "sac,td3,tqc,crossq,droq"),
     "mountain_car": (-120, "dqn,rainbow"),
     "mountain_car_continuous": (90, "td3"),
     "lunar_lander": (200, "ppo"),
@@ -27,9 +27,10 @@ PROTOCOL = ["seed=range(2001,2021)", "eval_interval=0", "eval_episodes=50"]
 
 
 def main(folder, *envs):
-    for env in envs or GOALS:
+    for asked in envs or GOALS:
+        env, _, chosen = asked.partition(":")
         (goal, algos), place = GOALS[env], Path(folder) / env
-        words = ["-m", f"algo={algos}", f"env={env}", *PROTOCOL, f"run_dir={place}"]
+        words = ["-m", f"algo={chosen or algos}", f"env={env}", *PROTOCOL, f"run_dir={place}"]
         subprocess.run(
             [sys.executable, "-m", "rl_runner", *words], stdout=subprocess.DEVNULL, check=True
         )
