@@ -5,9 +5,7 @@ from typing import TypeVar
 
 from torch import nn
 
-from rl_runner.algorithms.base import (
-    NetworkSize,
-)
+from rl_runner.algorithms.base import NetworkSize
 from rl_runner.algorithms.off_policy import OffPolicySettings, OneStepAlgorithm
 from rl_runner.config.search_space import Range, SearchSpace
 from rl_runner.config.settings import setting

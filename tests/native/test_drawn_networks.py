@@ -207,7 +207,7 @@ def final_state(choice, changes):
 
 @pytest.mark.usefixtures("workdir")
 @pytest.mark.parametrize("seed", range(500))
-@pytest.mark.quick_one_in(167)
+@pytest.mark.quick_one_in(25)
 def test_auto_ends_with_eagers_weights(seed, register, monkeypatch):
     monkeypatch.setattr(compilation, "_COMPILING_COSTS", 0)
     draw = random.Random(seed)

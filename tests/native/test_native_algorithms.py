@@ -75,12 +75,13 @@ def build(algo, kind, native, seed=0, observations=VECTOR, **settings):
 
 def practise(algorithm, algo, turns=range(5)):
     """Act, learn and advance on made-up data. Returns all that came out, and the last state."""
+    # Wide rows saturate the tanh of these two, where its log-probability magnifies rounding.
+    scale, shift = (0.7, 0.3) if algo in ("crossq", "droq") else (2, 1)
     outputs = []
     for turn in turns:
         torch.manual_seed(turn)  # for dropout
         numbers = torch.randn(ROWS, 5, generator=torch.Generator().manual_seed(turn))
-        # Larger rows would saturate SAC's tanh, where its log-probability magnifies rounding.
-        rows, rewards, returns = numbers[:, :3] * 0.7 + 0.3, numbers[:, 3], numbers[:, 4]
+        rows, rewards, returns = numbers[:, :3] * scale + shift, numbers[:, 3], numbers[:, 4]
         if len(algorithm.observation_layout.leaves) > 1:
             rows = (torch.arange(ROWS) % 4, rows[:, None].double())
         observations = algorithm.observe(rows)
