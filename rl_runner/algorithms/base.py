@@ -69,7 +69,11 @@ class NetworkSize(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class AlgorithmSettings(Settings):
     prefix = "algo."
-    meaning_of_weights: ClassVar[tuple[str, ...]] = ("activation", "normalize_observations")
+    meaning_of_weights: ClassVar[tuple[str, ...]] = (
+        "activation",
+        "normalize_observations",
+        "normalize_images",
+    )
     """Under other values of these, a network's weights would mean something else."""
 
     learning_rate: float = setting(3e-4, "the optimiser's step size", at_least=0)
@@ -81,6 +85,7 @@ class AlgorithmSettings(Settings):
     normalize_observations: bool = setting(
         False, "standardise observations, other than images, by running statistics"
     )
+    normalize_images: bool = setting(False, "standardise each pixel by running statistics")
     encoder: str = setting("auto", "auto: a CNN for images only; mlp; cnn; or module:Class")
     layer_norm: bool = setting(False, "layer norm in the hidden layers; SAC, TD3: the critics'")
     weight_decay: float = setting(0.0, "decoupled weight decay, as in AdamW", at_least=0)
@@ -168,7 +173,10 @@ class Algorithm(Generic[SettingsT]):
         self.furthest_progress = 0.0
         self.learning_rate = self.scalar(self.settings.learning_rate)
         self.preprocessor = make_preprocessor(
-            self.observation_layout, self.settings.encoder, self.settings.normalize_observations
+            self.observation_layout,
+            self.settings.encoder,
+            self.settings.normalize_observations,
+            self.settings.normalize_images,
         )
         with seeded_globals(seed, "initialisation"):
             network = self.build()
@@ -204,7 +212,8 @@ class Algorithm(Generic[SettingsT]):
 
     def build_encoder(self) -> tuple[nn.Module | None, int]:
         """A new encoder as `algo.encoder` chooses it, if one is needed, and its output's size."""
-        encoder, size = make_encoder(self.observation_layout.plain, self.settings.encoder)
+        settings, layout = self.settings, self.observation_layout.plain
+        encoder, size = make_encoder(layout, settings.encoder, settings.normalize_images)
         return None if encoder is None else encoder.to(self.device), size
 
     def build_mlp(self, outputs: int) -> nn.Module:

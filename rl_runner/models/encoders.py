@@ -10,7 +10,7 @@ from torch.nn import functional
 from rl_runner.core.tensors import Observations, leaves_of
 from rl_runner.errors import InputError
 from rl_runner.models.custom import custom_encoder
-from rl_runner.models.preprocessing import Preprocessor, ShapeKeepingPreprocessor
+from rl_runner.models.preprocessing import Preprocessor
 from rl_runner.spaces import Leaf, ObservationLayout
 
 # Each layer is (channels, kernel, stride). The first network is Mnih et al.'s (2015).
@@ -54,13 +54,13 @@ def encoded_size(layout: ObservationLayout, choice: str = "auto") -> int:
 
 
 class ImageEncoder(nn.Module):
-    def __init__(self, leaf: Leaf) -> None:
+    def __init__(self, leaf: Leaf, is_normalized: bool) -> None:
         super().__init__()
         self.axes = (0, *(axis + 1 for axis in leaf.grid_axes or ()))
         self.shape, layers, _ = _design_for(leaf)
-        self.scale = leaf.scale
+        self.scale = 1.0 if is_normalized else leaf.scale
         # A small grid's bytes may be pixels, or codes from 0 to 10 as in MiniGrid.
-        self.standardizes = leaf.scale != 1 and not leaf.image_axes
+        self.standardizes = self.scale != 1 and not leaf.image_axes
         inputs = [self.shape[0], *(channels for channels, _, _ in layers)]
         pairs = zip(inputs, layers, strict=False)
         self.convolutions = nn.ModuleList(nn.Conv2d(count, *layer) for count, layer in pairs)
@@ -80,9 +80,9 @@ class ImageEncoder(nn.Module):
 class Encoder(nn.Module):
     """Takes what `Preprocessor` gives: the images, then the vector if there is one."""
 
-    def __init__(self, images: Sequence[Leaf]) -> None:
+    def __init__(self, images: Sequence[Leaf], are_normalized: bool) -> None:
         super().__init__()
-        self.images = nn.ModuleList(map(ImageEncoder, images))
+        self.images = nn.ModuleList(ImageEncoder(leaf, are_normalized) for leaf in images)
 
     def forward(self, observations: Observations) -> Tensor:
         leaves = leaves_of(observations)
@@ -103,20 +103,34 @@ class Encoded(nn.Module):
         return self.network(self.encoder(observations), *others)
 
 
-def make_encoder(layout: ObservationLayout, choice: str = "auto") -> tuple[nn.Module | None, int]:
+def make_encoder(
+    layout: ObservationLayout, choice: str, normalize_images: bool
+) -> tuple[nn.Module | None, int]:
     """An encoder if one is needed, and the size of the vector that dense layers get."""
     if choice not in SHIPPED_ENCODERS:
         return custom_encoder(choice, layout)
     convolved = convolved_leaves(layout, choice)
-    return Encoder(convolved) if convolved else None, encoded_size(layout, choice)
+    return Encoder(convolved, normalize_images) if convolved else None, encoded_size(layout, choice)
 
 
-def make_preprocessor(layout: ObservationLayout, choice: str, normalize: bool) -> Preprocessor:
-    """It gives what the encoder `choice` takes."""
-    if choice in SHIPPED_ENCODERS:
-        preprocessor = Preprocessor(layout.plain, normalize, convolved_leaves(layout.plain, choice))
-    else:
-        preprocessor = ShapeKeepingPreprocessor(layout.plain, normalize)
+def make_preprocessor(
+    layout: ObservationLayout, choice: str, normalize: bool, normalize_images: bool
+) -> Preprocessor:
+    """It gives what the encoder `choice` takes. A user's takes every leaf in its own shape."""
+    plain = layout.plain
+    images = convolved_leaves(plain, choice)
+    if normalize_images and not images:
+        raise InputError(
+            f"algo.normalize_images has no effect, since algo.encoder={choice} takes nothing in "
+            f"{plain.space} as an image. Use algo.normalize_observations."
+        )
+    shaped = images if choice in SHIPPED_ENCODERS else plain.leaves
+    standardized = [
+        leaf
+        for leaf in shaped
+        if (normalize_images if leaf in images else normalize and not leaf.is_categorical)
+    ]
+    preprocessor = Preprocessor(plain, normalize, shaped, standardized)
     preprocessor.is_masked = layout.is_masked
     return preprocessor
 

@@ -40,8 +40,10 @@ class RunningMoments(nn.Module):
     def scale(self, values: Tensor) -> Tensor:
         return (values / (self.variance + 1e-8).sqrt()).clamp(-_CLIP, _CLIP).float()
 
-    def standardize(self, values: Tensor) -> Tensor:
-        return self.scale(values - self.mean)
+    def standardize(self, rows: Tensor, learn: bool = False) -> Tensor:
+        if learn:
+            self.update(rows)
+        return self.scale(rows - self.mean)
 
 
 class OneHot(nn.Module):
@@ -74,26 +76,37 @@ class Flatten(nn.Module):
 
 
 class Preprocessor(nn.Module):
-    """Images pass through as they are, so that rollouts keep them as bytes."""
+    """`shaped` leaves keep their shape, and the others become one vector after them.
+
+    Those that are not also `standardized` pass through, so that rollouts keep images as bytes.
+    """
 
     is_masked = False
     """A mask is the last leaf, before and after."""
 
     def __init__(
-        self, layout: ObservationLayout, normalize: bool, images: Sequence[Leaf] | None = None
+        self,
+        layout: ObservationLayout,
+        normalize: bool,
+        shaped: Sequence[Leaf] | None = None,
+        standardized: Sequence[Leaf] = (),
     ) -> None:
         super().__init__()
-        images, leaves = layout.images if images is None else images, layout.leaves
-        self.image_positions = [index for index, leaf in enumerate(leaves) if leaf in images]
-        self.vector_positions = [index for index, leaf in enumerate(leaves) if leaf not in images]
+        shaped, leaves = layout.images if shaped is None else shaped, layout.leaves
+        self.shaped_positions = [index for index, leaf in enumerate(leaves) if leaf in shaped]
+        self.vector_positions = [index for index, leaf in enumerate(leaves) if leaf not in shaped]
         flat = [leaves[index] for index in self.vector_positions]
         self.vectorizers = nn.ModuleList(
             OneHot(leaf) if leaf.is_categorical else Flatten(leaf) for leaf in flat
         )
         size = sum(leaf.vector_size for leaf in flat)
         self.moments = RunningMoments(size) if normalize and flat else None
+        self.leaf_moments = nn.ModuleDict(
+            {str(leaves.index(leaf)): RunningMoments(leaf.vector_size) for leaf in standardized}
+        )
         is_plain_vector = len(layout.shape) == 1 and layout.dtype == np.float32
-        self.is_identity = self.moments is None and (is_plain_vector or not flat)
+        has_moments = self.moments is not None or bool(standardized)
+        self.is_identity = not has_moments and (is_plain_vector or not flat)
 
     def forward(self, observations: Observations, learn: bool = False) -> Observations:
         """With `learn`, the observations also move the running statistics."""
@@ -105,38 +118,19 @@ class Preprocessor(nn.Module):
         return *self._prepared(leaves[:-1], learn), leaves[-1]
 
     def _prepared(self, leaves: Sequence[Tensor], learn: bool) -> list[Tensor]:
-        parts = [
-            vectorize(leaves[index])
-            for index, vectorize in zip(self.vector_positions, self.vectorizers, strict=True)
-        ]
-        vector = parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
-        if self.moments is not None:
-            if learn:
-                self.moments.update(vector)
-            vector = self.moments.standardize(vector)
-        return [*(leaves[index] for index in self.image_positions), vector]
-
-
-class ShapeKeepingPreprocessor(Preprocessor):
-    """For a user's encoder: every leaf stays as it is, unless it is normalised."""
-
-    def __init__(self, layout: ObservationLayout, normalize: bool) -> None:
-        super().__init__(layout, False, layout.leaves)
-        self.leaf_moments = nn.ModuleDict(
-            {
-                str(index): RunningMoments(leaf.vector_size)
-                for index, leaf in enumerate(layout.leaves)
-                if normalize and not (leaf.image_axes or leaf.is_categorical)
-            }
-        )
-        self.is_identity = not self.leaf_moments
-
-    def _prepared(self, leaves: Sequence[Tensor], learn: bool) -> list[Tensor]:
         leaves = list(leaves)
         for index, moments in cast(Any, self.leaf_moments).items():
             leaf = leaves[int(index)]
             rows = leaf.reshape(-1, len(moments.mean))
-            if learn:
-                moments.update(rows)
-            leaves[int(index)] = moments.standardize(rows).reshape(leaf.shape)
-        return leaves
+            leaves[int(index)] = moments.standardize(rows, learn).reshape(leaf.shape)
+        shaped = [leaves[index] for index in self.shaped_positions]
+        parts = [
+            vectorize(leaves[index])
+            for index, vectorize in zip(self.vector_positions, self.vectorizers, strict=True)
+        ]
+        if not parts:
+            return shaped
+        vector = parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
+        if self.moments is not None:
+            vector = self.moments.standardize(vector, learn)
+        return [*shaped, vector]

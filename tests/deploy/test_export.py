@@ -65,6 +65,8 @@ def make_agent(tmp_path):
             weight.data.normal_(0, min(spread, 0.3), generator=generator)
         if (moments := policy.preprocessor.moments) is not None:
             moments.update(torch.randn(50, len(moments.mean), generator=generator) * 3 + 1)
+        for moments in policy.preprocessor.leaf_moments.values():
+            moments.update(torch.rand(50, len(moments.mean), generator=generator) * 255)
         return agent
 
     yield make
@@ -155,7 +157,7 @@ def test_onnx_runtime_gives_the_actions_of_every_algorithm(make_agent, tmp_path,
 @pytest.mark.quick_one_in(3)
 def test_any_space_is_inside_the_file(make_agent, tmp_path, algo, name, export_format):
     settings = {"activation": "relu", "normalize_observations": name in ("dict", "cells")}
-    agent = make_agent(algo, name, **settings)
+    agent = make_agent(algo, name, normalize_images=name == "dict", **settings)
     path = export_policy(agent.algorithm, tmp_path, export_format)
     assert_gives_the_actions_of(agent, path, name)
 
