@@ -1,5 +1,5 @@
 # @package _global_
-total_timesteps: 60_000
+total_timesteps: 100_000
 num_envs: 8
 algo:
   activation: silu
@@ -7,7 +7,8 @@ algo:
   learning_rate_schedule: linear
   normalize_observations: true
   batch_size: 128
-  buffer_capacity: 50_000
+  gamma: 0.98
+  train_frequency: 2
   target_update_interval: 200
   loss: mse
   n_step: 3

@@ -10,6 +10,8 @@ algo:
   batch_size: 128
   target_update_interval: 200
   loss: mse
-  n_step: 3
+  gamma: 0.995
+  n_step: 5
   double: true
   dueling: true
+  sigma_init: 0.1

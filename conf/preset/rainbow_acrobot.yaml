@@ -9,9 +9,10 @@ algo:
   normalize_observations: true
   batch_size: 128
   buffer_capacity: 50_000
-  train_frequency: 8
+  gamma: 0.98
   target_update_interval: 200
   n_step: 3
-  v_min: -100
+  n_atoms: 25
+  v_min: -50
   v_max: 0
   sigma_init: 0.02

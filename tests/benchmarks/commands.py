@@ -1,6 +1,6 @@
 """Whole commands, timed from outside.
 
-python -m tests.benchmarks.commands {td3,startup,sweep,long}
+python -m tests.benchmarks.commands {td3,halfcheetah,startup,sweep,long}
 python -m tests.benchmarks.commands against ANOTHER_CHECKOUT
 """
 
@@ -13,7 +13,7 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from statistics import median
+from statistics import mean, median
 from typing import NamedTuple
 
 ZOO_TD3 = """
@@ -25,6 +25,13 @@ noise = NormalActionNoise(np.zeros(1), np.full(1, 0.1))
 TD3("MlpPolicy", "Pendulum-v1", learning_rate=1e-3, gamma=0.98, buffer_size=200_000, seed=0,
     learning_starts=10_000, action_noise=noise, policy_kwargs={"net_arch": [400, 300]},
 ).learn(20_000)
+"""
+
+ZOO_SAC = """
+import sys
+from stable_baselines3 import SAC
+
+SAC("MlpPolicy", "HalfCheetah-v5", learning_starts=10_000, seed=0).learn(int(sys.argv[1]))
 """
 
 
@@ -61,6 +68,34 @@ def td3():
     print(f"Stable-Baselines3: {baseline:.1f} CPU-seconds")
     for name, *times in zip(("cold cache", "warm cache"), before, after, strict=True):
         print(f"{name}: {median(times):.1f} CPU-seconds, {baseline / median(times):.1f}x")
+
+
+def halfcheetah():
+    """Our seeds take turns with short runs of the zoo's SAC, whose cost is scaled up from those."""
+
+    def zoo_seconds():
+        random_only, learning = (run("-c", ZOO_SAC, str(n)).cpu for n in (10_000, 12_000))
+        return random_only, (learning - random_only) / 2000
+
+    line = "algo=sac env=halfcheetah preset=sac_halfcheetah_fast eval_interval=0"
+    ours(f"{line} total_timesteps=5200 compile=true")  # fills the cache
+    for zoo_steps, budget in ((100_000, ""), (1_000_000, "total_timesteps=500_000")):
+        costs, scores, zoo = [], [], []
+        for seed in (801, 802, 803):
+            folder = f"{zoo_steps}-{seed}"
+            costs.append(ours(f"{line} {budget} seed={seed} run_dir={folder}").cpu)
+            scores.append(_last_return(folder))
+            start, each_step = zoo_seconds()
+            zoo.append(start + each_step * (zoo_steps - 10_000))
+            print(f"seed {seed}: {scores[-1]:.0f} in {costs[-1]:.1f} s; zoo {zoo[-1]:.0f} s")
+        print(
+            f"{mean(scores):.0f} in {mean(costs):.1f} CPU-seconds, which is "
+            f"1/{mean(zoo) / mean(costs):.0f} of the zoo's time for {zoo_steps:,} steps"
+        )
+
+
+def _last_return(folder):
+    return json.loads(Path(folder, "run.json").read_text())["metrics"]["eval_return_mean"]
 
 
 def startup():
@@ -115,7 +150,7 @@ def against(checkout):
 
 
 def main():
-    benchmarks = {each.__name__: each for each in (td3, startup, sweep, long, against)}
+    benchmarks = {each.__name__: each for each in (td3, halfcheetah, startup, sweep, long, against)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("name", choices=benchmarks)
     parser.add_argument("checkout", nargs="*", type=os.path.abspath)

@@ -16,7 +16,7 @@ DISCRETE = "ppo,a2c,dqn,noisy_dqn,rainbow"
 GOALS = {
     "cartpole": (475, DISCRETE),
     "acrobot": (-90, DISCRETE),
-    "pendulum": (-180, "ppo,sac,td3,ddpg,tqc,crossq,droq"),
+    "pendulum": (-180, "ppo,a2c,sac,td3,ddpg,tqc,crossq,droq"),
     "inverted_pendulum": (950, "sac,td3,tqc,crossq,droq"),
     "mountain_car": (-120, "dqn,rainbow"),
     "mountain_car_continuous": (90, "td3"),

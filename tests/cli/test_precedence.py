@@ -52,6 +52,14 @@ def test_a_preset_applies_by_itself(algo, env):
     assert {key: resolved[key] for key in preset} == preset
 
 
+@pytest.mark.parametrize(("algo", "env"), [("sac", "halfcheetah"), ("ppo", "pong")])
+def test_a_fast_preset_applies_only_when_it_is_named(algo, env):
+    name, words = f"{algo}_{env}_fast", [f"algo={algo}", f"env={env}"]
+    preset, named = preset_values(name), load_config(*words, f"preset={name}")
+    assert flatten(named.to_keys()).items() >= preset.items()
+    assert load_config(*words).total_timesteps > named.total_timesteps
+
+
 def test_without_a_preset_the_defaults_and_the_group_file_remain(cli):
     config = cli.resolve("algo=td3 env=pendulum preset=none")
     assert config == cli.resolve("algo=td3 env.id=Pendulum-v1")
