@@ -1,7 +1,7 @@
 # @package _global_
 defaults: [sac_inverted_pendulum, _self_]
-total_timesteps: 15_000
+total_timesteps: 28_000
 algo:
-  gradient_steps: 4  # for every 2 env steps
-  policy_delay: 4
-  tau: 0.01
+  learning_starts: 3000
+  gradient_steps: 2  # for every 2 env steps, so twice as many as SAC's preset has
+  policy_delay: 2

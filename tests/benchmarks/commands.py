@@ -74,14 +74,14 @@ def halfcheetah():
     """Our seeds take turns with short runs of the zoo's SAC, whose cost is scaled up from those."""
 
     def zoo_seconds():
-        random_only, learning = (run("-c", ZOO_SAC, str(n)).cpu for n in (10_000, 12_000))
-        return random_only, (learning - random_only) / 2000
+        random_only, learning = (run("-c", ZOO_SAC, str(n)).cpu for n in (10_000, 11_000))
+        return random_only, (learning - random_only) / 1000
 
     line = "algo=sac env=halfcheetah preset=sac_halfcheetah_fast eval_interval=0"
-    ours(f"{line} total_timesteps=5200 compile=true")  # fills the cache
-    for zoo_steps, budget in ((100_000, ""), (1_000_000, "total_timesteps=500_000")):
+    ours(f"{line} total_timesteps=10_200 compile=true")  # fills the cache
+    for zoo_steps, budget in ((100_000, ""), (1_000_000, "total_timesteps=400_000")):
         costs, scores, zoo = [], [], []
-        for seed in (801, 802, 803):
+        for seed in (811, 812, 813):
             folder = f"{zoo_steps}-{seed}"
             costs.append(ours(f"{line} {budget} seed={seed} run_dir={folder}").cpu)
             scores.append(_last_return(folder))
