@@ -10,7 +10,7 @@ env:
 algo:
   hidden_sizes: [256]
   activation: relu
-  normalize_images: true
+  normalize_pixels: true
   num_steps: 64
   minibatch_size: 128
   update_epochs: 3

@@ -1,6 +1,6 @@
 # @package _global_
 # For the least CPU time to a good score. A second critic costs more time than it saves here.
-total_timesteps: 88_000
+total_timesteps: 120_000
 num_envs: 8
 algo:
   hidden_sizes: [64, 64]

@@ -72,7 +72,7 @@ class AlgorithmSettings(Settings):
     meaning_of_weights: ClassVar[tuple[str, ...]] = (
         "activation",
         "normalize_observations",
-        "normalize_images",
+        "normalize_pixels",
     )
     """Under other values of these, a network's weights would mean something else."""
 
@@ -85,7 +85,7 @@ class AlgorithmSettings(Settings):
     normalize_observations: bool = setting(
         False, "standardise observations, other than images, by running statistics"
     )
-    normalize_images: bool = setting(False, "standardise each pixel by running statistics")
+    normalize_pixels: bool = setting(False, "standardise each pixel by running statistics")
     encoder: str = setting("auto", "auto: a CNN for images only; mlp; cnn; or module:Class")
     layer_norm: bool = setting(False, "layer norm in the hidden layers; SAC, TD3: the critics'")
     weight_decay: float = setting(0.0, "decoupled weight decay, as in AdamW", at_least=0)
@@ -176,7 +176,7 @@ class Algorithm(Generic[SettingsT]):
             self.observation_layout,
             self.settings.encoder,
             self.settings.normalize_observations,
-            self.settings.normalize_images,
+            self.settings.normalize_pixels,
         )
         with seeded_globals(seed, "initialisation"):
             network = self.build()
@@ -213,7 +213,7 @@ class Algorithm(Generic[SettingsT]):
     def build_encoder(self) -> tuple[nn.Module | None, int]:
         """A new encoder as `algo.encoder` chooses it, if one is needed, and its output's size."""
         settings, layout = self.settings, self.observation_layout.plain
-        encoder, size = make_encoder(layout, settings.encoder, settings.normalize_images)
+        encoder, size = make_encoder(layout, settings.encoder, settings.normalize_pixels)
         return None if encoder is None else encoder.to(self.device), size
 
     def build_mlp(self, outputs: int) -> nn.Module:

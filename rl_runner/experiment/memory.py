@@ -26,7 +26,8 @@ def estimate_memory(config: TrainConfig, settings: AlgorithmSettings, env: Probe
     needs = {"worker processes (env_workers)": config.env_workers * _BYTES_OF_A_WORKER}
     if isinstance(settings, OnPolicySettings):
         steps = settings.num_steps * config.num_envs
-        prepared = 4 * math.prod(observations.shape) if settings.normalize_images else row
+        as_floats = 4 * sum(leaf.vector_size for leaf in observations.leaves)
+        prepared = as_floats if settings.normalize_pixels else row
         needs["the rollout (algo.num_steps, num_envs)"] = (
             2 * steps * (prepared + rest + 4 * settings.carry_size)
         )

@@ -104,31 +104,31 @@ class Encoded(nn.Module):
 
 
 def make_encoder(
-    layout: ObservationLayout, choice: str, normalize_images: bool
+    layout: ObservationLayout, choice: str, normalize_pixels: bool
 ) -> tuple[nn.Module | None, int]:
     """An encoder if one is needed, and the size of the vector that dense layers get."""
     if choice not in SHIPPED_ENCODERS:
         return custom_encoder(choice, layout)
     convolved = convolved_leaves(layout, choice)
-    return Encoder(convolved, normalize_images) if convolved else None, encoded_size(layout, choice)
+    return Encoder(convolved, normalize_pixels) if convolved else None, encoded_size(layout, choice)
 
 
 def make_preprocessor(
-    layout: ObservationLayout, choice: str, normalize: bool, normalize_images: bool
+    layout: ObservationLayout, choice: str, normalize: bool, normalize_pixels: bool
 ) -> Preprocessor:
     """It gives what the encoder `choice` takes. A user's takes every leaf in its own shape."""
     plain = layout.plain
     images = convolved_leaves(plain, choice)
-    if normalize_images and not images:
+    if normalize_pixels and not images:
         raise InputError(
-            f"algo.normalize_images has no effect, since algo.encoder={choice} takes nothing in "
+            f"algo.normalize_pixels has no effect, since algo.encoder={choice} takes nothing in "
             f"{plain.space} as an image. Use algo.normalize_observations."
         )
     shaped = images if choice in SHIPPED_ENCODERS else plain.leaves
     standardized = [
         leaf
         for leaf in shaped
-        if (normalize_images if leaf in images else normalize and not leaf.is_categorical)
+        if (normalize_pixels if leaf in images else normalize and not leaf.is_categorical)
     ]
     preprocessor = Preprocessor(plain, normalize, shaped, standardized)
     preprocessor.is_masked = layout.is_masked

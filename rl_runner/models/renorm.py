@@ -14,7 +14,8 @@ _LARGEST_RATIO, _LARGEST_SHIFT = 3.0, 5.0
 class BatchRenorm(nn.Module):
     """It uses the batch's statistics only while it learns: in training mode, with gradients on.
 
-    For its first `warm_up` such passes it is plain batch norm. `stack` is as for an MLP.
+    Until it has made more than `warm_up` such passes it is plain batch norm.
+    `stack` is as for an MLP.
     """
 
     running_mean: Tensor

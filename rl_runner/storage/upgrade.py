@@ -48,7 +48,7 @@ ADDED_KEYS: list[AddedKey] = [
     AddedKey("algo.recurrent_size", 64, beside="algo.gae_lambda"),
     AddedKey("algo.her", None, beside="algo.n_step"),
     AddedKey("algo.her_goals", 4, beside="algo.n_step"),
-    AddedKey("algo.normalize_images", False, beside="algo.gamma"),
+    AddedKey("algo.normalize_pixels", False, beside="algo.gamma"),
 ]
 
 RETIRED_PARTS = {"epsilon"}

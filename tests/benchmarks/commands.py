@@ -87,10 +87,10 @@ def halfcheetah():
             scores.append(_last_return(folder))
             start, each_step = zoo_seconds()
             zoo.append(start + each_step * (zoo_steps - 10_000))
-            print(f"seed {seed}: {scores[-1]:.0f} in {costs[-1]:.1f} s; zoo {zoo[-1]:.0f} s")
+            print(f"seed {seed}: {scores[-1]:.0f} in {costs[-1]:.1f} s, zoo about {zoo[-1]:.0f} s")
         print(
-            f"{mean(scores):.0f} in {mean(costs):.1f} CPU-seconds, which is "
-            f"1/{mean(zoo) / mean(costs):.0f} of the zoo's time for {zoo_steps:,} steps"
+            f"{mean(scores):.0f} in {mean(costs):.1f} CPU-seconds with a warm cache, which is "
+            f"1/{mean(zoo) / mean(costs):.0f} of the zoo's estimated time for {zoo_steps:,} steps"
         )
 
 

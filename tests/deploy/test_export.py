@@ -157,7 +157,7 @@ def test_onnx_runtime_gives_the_actions_of_every_algorithm(make_agent, tmp_path,
 @pytest.mark.quick_one_in(3)
 def test_any_space_is_inside_the_file(make_agent, tmp_path, algo, name, export_format):
     settings = {"activation": "relu", "normalize_observations": name in ("dict", "cells")}
-    agent = make_agent(algo, name, normalize_images=name == "dict", **settings)
+    agent = make_agent(algo, name, normalize_pixels=name == "dict", **settings)
     path = export_policy(agent.algorithm, tmp_path, export_format)
     assert_gives_the_actions_of(agent, path, name)
 

@@ -39,6 +39,31 @@ def test_a_rollout_that_cannot_fit_in_memory(workdir):
     assert list(workdir.iterdir()) == []
 
 
+def test_standardized_pixels_in_a_dict_count_as_floats(cli, module):
+    module(
+        "camera_env",
+        """
+import gymnasium as gym
+from gymnasium.spaces import Box, Dict, Discrete
+
+class Camera(gym.Env):
+    observation_space = Dict(camera=Box(0, 255, (40, 40, 3), "uint8"), speed=Box(0, 1, (1,)))
+    action_space = Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.observation_space.seed(0)
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        return self.reset()[0], 0.0, True, False, {}
+""",
+    )
+    line = "algo=ppo env.id=camera_env:Camera algo.num_steps=1e9 algo.normalize_pixels=true"
+    # Two copies of 4,801 floats, an action of 8 bytes and 16 bytes more, for each step.
+    assert "38,456.0 GB is for the rollout" in cli.refusal(line)
+
+
 def test_replay_is_counted_only_as_far_as_the_run_fills_it(cli):
     run = train_through(walk_config("dqn", "run", {"buffer_capacity": 10**12}))
     assert "GB" in refusal_of(cli, run, "resume run_dir=run total_timesteps=1e12")

@@ -104,6 +104,26 @@ def test_the_start_names_the_encoder_and_counts_the_parameters(cli):
     assert f"Encoder: mlp. {5 * 8 + 9 * 2} parameters learn." in said
 
 
+@pytest.mark.parametrize("encoder", ["cnn", "mlp"])
+def test_normalizing_only_an_image_points_to_normalize_pixels(cli, module, encoder):
+    module(
+        "grids",
+        """
+import gymnasium as gym
+import numpy as np
+
+def make() -> gym.Env:
+    space = gym.spaces.Box(-np.inf, np.inf, (4, 4))
+    return gym.wrappers.TransformObservation(
+        gym.make("CartPole-v1"), lambda seen: np.outer(seen, seen), space
+    )
+""",
+    )
+    line = f"algo=dqn env.id=grids:make algo.encoder={encoder} algo.normalize_observations=true"
+    outcome = cli.small(line)
+    assert (outcome.status, "Use algo.normalize_pixels" in outcome.stderr) == (0, encoder == "cnn")
+
+
 class Recording(nn.Module):
     def __init__(self, observation_space):
         super().__init__()

@@ -64,7 +64,7 @@ def two_pictures():
 @pytest.mark.parametrize("encoder", ["auto", "cnn", f"{__name__}:Flat"])
 def test_each_pixel_has_its_own_statistics_and_other_leaves_stay(encoder):
     space = Dict(camera=IMAGE, speed=Box(-9, 9, (1,)))
-    ppo = PPO(space, Discrete(2), normalize_images=True, encoder=encoder)
+    ppo = PPO(space, Discrete(2), normalize_pixels=True, encoder=encoder)
     (pictures, standardized), speeds = two_pictures(), tensor([[2.0], [6.0]])
     found = ppo.observe((pictures, speeds))
     torch.testing.assert_close(found, (standardized, speeds), atol=0.01, rtol=0)
@@ -73,7 +73,7 @@ def test_each_pixel_has_its_own_statistics_and_other_leaves_stay(encoder):
 @pytest.mark.parametrize("side", [16, 7])
 def test_convolutions_get_standardized_pixels_without_more_scaling(side):
     space = Box(0, 255, (side, side), np.uint8)
-    ppo = PPO(space, Discrete(2), normalize_images=True, encoder="cnn")
+    ppo = PPO(space, Discrete(2), normalize_pixels=True, encoder="cnn")
     pictures, standardized = (each[:, :side, :side] for each in two_pictures())
     seen = []
     first = next(each for each in ppo.model.modules() if isinstance(each, nn.Conv2d))
@@ -83,9 +83,9 @@ def test_convolutions_get_standardized_pixels_without_more_scaling(side):
 
 
 @pytest.mark.parametrize(("space", "encoder"), [(Box(-1, 1, (3,)), "auto"), (IMAGE, "mlp")])
-def test_normalize_images_is_refused_without_an_image(space, encoder):
-    with pytest.raises(InputError, match=r"normalize_images has no effect.*normalize_observations"):
-        PPO(space, Discrete(2), normalize_images=True, encoder=encoder)
+def test_normalize_pixels_is_refused_without_an_image(space, encoder):
+    with pytest.raises(InputError, match=r"normalize_pixels has no effect.*normalize_observations"):
+        PPO(space, Discrete(2), normalize_pixels=True, encoder=encoder)
 
 
 @pytest.mark.parametrize(
@@ -98,7 +98,7 @@ def test_normalize_images_is_refused_without_an_image(space, encoder):
 )
 def test_a_run_with_normalized_images_resumes_exactly(cli, algo, compile):
     def config(folder):
-        settings = {"normalize_images": True, "normalize_observations": False}
+        settings = {"normalize_pixels": True, "normalize_observations": False}
         return walk_config(
             algo, folder, settings, env_id="tests.resume.envs:Screen", compile=compile
         )
