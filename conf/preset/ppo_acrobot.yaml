@@ -2,12 +2,11 @@
 total_timesteps: 400_000
 num_envs: 16
 algo:
-  activation: silu
   num_steps: 128
-  minibatch_size: 512
+  minibatch_size: 256
   update_epochs: 8
   gae_lambda: 0.94
-  learning_rate: 2e-3
+  learning_rate: 1e-3
   learning_rate_schedule: linear
   normalize_observations: true
   normalize_rewards: true

@@ -1,10 +1,11 @@
 """How often each main preset meets its goal, on seeds that no preset was tuned on.
 
-    python -m tests.benchmarks.presets FOLDER [ENV | ENV:ALGO,ALGO ...]
+    python -m tests.benchmarks.presets FOLDER [ENV | ENV:ALGO,ALGO ...] [--first-seed N]
 
 The runs are kept in FOLDER, so a stopped benchmark goes on where it was.
 """
 
+import argparse
 import subprocess
 import sys
 from pathlib import Path
@@ -23,14 +24,27 @@ GOALS = {
     "lunar_lander": (200, "ppo"),
     "lunar_lander_continuous": (200, "sac,tqc,crossq,droq"),
 }
-PROTOCOL = ["seed=range(2001,2021)", "eval_interval=0", "eval_episodes=50"]
+PROTOCOL = ["eval_interval=0", "eval_episodes=50"]
 
 
-def main(folder, *envs):
-    for asked in envs or GOALS:
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("envs", nargs="*", default=GOALS)
+    parser.add_argument("--first-seed", type=int, default=2001)
+    arguments = parser.parse_args()
+    seeds = f"seed=range({arguments.first_seed},{arguments.first_seed + 20})"
+    for asked in arguments.envs:
         env, _, chosen = asked.partition(":")
-        (goal, algos), place = GOALS[env], Path(folder) / env
-        words = ["-m", f"algo={chosen or algos}", f"env={env}", *PROTOCOL, f"run_dir={place}"]
+        (goal, algos), place = GOALS[env], arguments.folder / env
+        words = [
+            "-m",
+            f"algo={chosen or algos}",
+            f"env={env}",
+            seeds,
+            *PROTOCOL,
+            f"run_dir={place}",
+        ]
         subprocess.run(
             [sys.executable, "-m", "rl_runner", *words], stdout=subprocess.DEVNULL, check=True
         )
@@ -43,4 +57,4 @@ def main(folder, *envs):
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()

@@ -9,7 +9,6 @@ import torch
 from stable_baselines3 import A2C
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
-from stable_baselines3.common.vec_env import VecNormalize
 
 
 def a2c_lunar_lander(seed):
@@ -18,21 +17,13 @@ def a2c_lunar_lander(seed):
     return A2C("MlpPolicy", env, seed=seed, **settings).learn(200_000)
 
 
-def a2c_mountain_car(seed):
-    env = VecNormalize(make_vec_env("MountainCar-v0", 16, seed))
-    return A2C("MlpPolicy", env, seed=seed).learn(1_000_000)
-
-
 def score(model, seed):
     env = make_vec_env(model.env.get_attr("spec")[0].id, 10, seed + 10_000)
-    if statistics := model.get_vec_normalize_env():
-        env = VecNormalize(env, training=False, norm_reward=False)
-        env.obs_rms = statistics.obs_rms
     return evaluate_policy(model, env, n_eval_episodes=50)[0]
 
 
 def main():
-    cases = {each.__name__: each for each in (a2c_lunar_lander, a2c_mountain_car)}
+    cases = {each.__name__: each for each in (a2c_lunar_lander,)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("case", choices=cases)
     parser.add_argument("seeds", nargs="+", type=int)
