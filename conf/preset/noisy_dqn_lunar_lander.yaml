@@ -10,8 +10,6 @@ algo:
   batch_size: 128
   target_update_interval: 200
   loss: mse
-  gamma: 0.995
-  n_step: 5
+  n_step: 3
   double: true
   dueling: true
-  sigma_init: 0.1
