@@ -1,37 +1,25 @@
-"""What Stable-Baselines3 scores on today's envs, with the settings of the RL Baselines3 Zoo.
+"""What Stable-Baselines3's A2C scores on today's LunarLander, with the Zoo's settings.
 
-python -m tests.benchmarks.zoo_scores CASE SEED [SEED ...]
+python -m tests.benchmarks.zoo_scores SEED [SEED ...]
 """
 
-import argparse
+import sys
 
 import torch
 from stable_baselines3 import A2C
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 
-
-def a2c_lunar_lander(seed):
-    env = make_vec_env("LunarLander-v3", 8, seed)
-    settings = {"gamma": 0.995, "ent_coef": 1e-5, "learning_rate": lambda left: 8.3e-4 * left}
-    return A2C("MlpPolicy", env, seed=seed, **settings).learn(200_000)
+ENV = "LunarLander-v3"
+SETTINGS = {"gamma": 0.995, "ent_coef": 1e-5, "learning_rate": lambda left: 8.3e-4 * left}
 
 
-def score(model, seed):
-    env = make_vec_env(model.env.get_attr("spec")[0].id, 10, seed + 10_000)
-    return evaluate_policy(model, env, n_eval_episodes=50)[0]
-
-
-def main():
-    cases = {each.__name__: each for each in (a2c_lunar_lander,)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("case", choices=cases)
-    parser.add_argument("seeds", nargs="+", type=int)
-    arguments = parser.parse_args()
-    torch.set_num_threads(1)
-    for seed in arguments.seeds:
-        print(f"seed {seed}: {score(cases[arguments.case](seed), seed):.1f}", flush=True)
+def score(seed, steps=200_000):
+    model = A2C("MlpPolicy", make_vec_env(ENV, 8, seed), seed=seed, **SETTINGS).learn(steps)
+    return evaluate_policy(model, make_vec_env(ENV, 10, seed + 10_000), n_eval_episodes=50)[0]
 
 
 if __name__ == "__main__":
-    main()
+    torch.set_num_threads(1)
+    for seed in map(int, sys.argv[1:]):
+        print(f"seed {seed}: {score(seed):.1f}", flush=True)
