@@ -18,10 +18,16 @@ from rl_runner.config.settings import Settings, setting
 from rl_runner.core.randomness import Stream, seeded_globals
 from rl_runner.core.tensors import CPU, Observations
 from rl_runner.errors import InputError, RunError
-from rl_runner.models.encoders import SHIPPED_ENCODERS, behind, make_encoder, make_preprocessor
+from rl_runner.models.encoders import (
+    SHIPPED_ENCODERS,
+    behind,
+    convolved_leaves,
+    make_encoder,
+    make_preprocessor,
+)
 from rl_runner.models.mlp import MLP, Activation
 from rl_runner.models.policy import ActingNetwork, Policy
-from rl_runner.spaces import ActionKind, ActionLayout, layout_for
+from rl_runner.spaces import ActionKind, ActionLayout, ObservationLayout, layout_for
 
 Metrics = dict[str, Tensor]
 Schedule = Literal["constant", "linear"]
@@ -136,6 +142,16 @@ class AlgorithmSettings(Settings):
 
     def require_fit(self, num_envs: int) -> None:
         """Refuse what cannot work with that many envs."""
+
+    def warnings_of_idle_settings(self, observations: ObservationLayout) -> list[str]:
+        """They are not refused, since presets and released configs hold them."""
+        images = convolved_leaves(observations, self.encoder)
+        if self.normalize_observations and len(images) == len(observations.leaves):
+            return [
+                "algo.normalize_observations has no effect, since the encoder takes the whole "
+                "observation as an image. Use algo.normalize_pixels."
+            ]
+        return []
 
 
 SettingsT = TypeVar("SettingsT", bound=AlgorithmSettings)

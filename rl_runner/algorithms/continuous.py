@@ -14,6 +14,7 @@ from rl_runner.models.critics import StackedCritics
 from rl_runner.models.custom import custom_actor, custom_critics
 from rl_runner.models.encoders import behind
 from rl_runner.models.mlp import MLP
+from rl_runner.spaces import ObservationLayout
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,9 +39,23 @@ class ContinuousSettings(OffPolicySettings):
 
     def search_space(self) -> SearchSpace:
         space = super().search_space() | {"tau": Range(0.002, 0.05, is_log=True)}
-        if self.actor_arch and (self.critic_arch or self.critic_hidden_sizes is not None):
-            del space["hidden_sizes"]  # it shapes no network
+        if self._replaces_hidden_sizes:
+            del space["hidden_sizes"]
         return space
+
+    def warnings_of_idle_settings(self, observations: ObservationLayout) -> list[str]:
+        warnings = super().warnings_of_idle_settings(observations)
+        if self._replaces_hidden_sizes and self.hidden_sizes != type(self).hidden_sizes:
+            critics = "critic_arch" if self.critic_arch else "critic_hidden_sizes"
+            warnings.append(
+                "algo.hidden_sizes shapes neither the actor nor the critics, since "
+                f"algo.actor_arch and algo.{critics} do."
+            )
+        return warnings
+
+    @property
+    def _replaces_hidden_sizes(self) -> bool:
+        return bool(self.actor_arch and (self.critic_arch or self.critic_hidden_sizes is not None))
 
     @property
     def critic_layers(self) -> tuple[int, ...]:

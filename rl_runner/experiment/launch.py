@@ -27,7 +27,7 @@ from rl_runner.experiment.parents import count_parameters
 from rl_runner.experiment.planning import Plan
 from rl_runner.experiment.probing import require_room_for_evaluation, require_spaces_unchanged
 from rl_runner.experiment.resuming import allowed_changes, changes_since, stored_config
-from rl_runner.models.encoders import convolved_leaves, describe_encoder
+from rl_runner.models.encoders import describe_encoder
 from rl_runner.storage.checkpoints import read_checkpoint
 from rl_runner.storage.folder import RunFolder
 from rl_runner.storage.metrics import MetricWriter
@@ -186,14 +186,8 @@ def _announce(
         run.note(
             "A GPU does not repeat its sums bit for bit, so a seed fixes this run only roughly."
         )
-    layout, settings = plan.env.observations.plain, plan.settings
-    only_images = len(convolved_leaves(layout, settings.encoder)) == len(layout.leaves)
-    if settings.normalize_observations and only_images:
-        run.warn(
-            "algo.normalize_observations has no effect, since the encoder takes the whole "
-            "observation as an image. Use algo.normalize_pixels."
-        )
-    for warning in plan.env.warnings:
+    idle = plan.settings.warnings_of_idle_settings(plan.env.observations.plain)
+    for warning in (*idle, *plan.env.warnings):
         run.warn(warning)
     if left := plan.compilation.left_to_torch:
         run.note(

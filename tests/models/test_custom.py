@@ -28,6 +28,20 @@ def test_own_networks_are_trained_and_loaded(cli, algo, outputs):
     assert moved == [True] * 4
 
 
+@pytest.mark.parametrize(
+    ("critics", "is_warned"),
+    [
+        (f"algo.critic_arch={MINE}:Critic", True),
+        ("algo.critic_hidden_sizes=[8]", True),
+        ("algo.critic_hidden_sizes=[8] algo.hidden_sizes=[256,256]", False),
+        ("", False),
+    ],
+)
+def test_sizes_that_shape_no_network_are_warned_of(cli, critics, is_warned):
+    outcome = cli(f"algo=td3 {TRAIN} algo.actor_arch={MINE}:Network {critics} total_timesteps=1")
+    assert (outcome.status, "hidden_sizes shapes neither" in outcome.stderr) == (0, is_warned)
+
+
 def test_own_classes_give_the_loss_and_the_target(cli):
     classes = f"algo.actor_type={MINE}:Pushy algo.critic_type={MINE}:Optimist"
     run = cli.train(f"algo=td3 {TRAIN} {classes} algo.learning_rate=0.3")
