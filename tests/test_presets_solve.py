@@ -14,9 +14,10 @@ DISCRETE = ["ppo", "a2c", "dqn", "noisy_dqn", "rainbow"]
 PUBLISHED_STEPS = [
     *zip(DISCRETE, ["cartpole"] * 5, [1e5, 5e5, 5e4, 5e4, 5e4], strict=True),
     *zip(DISCRETE, ["acrobot"] * 5, [1e6, 5e5, 1e5, 1e5, 1e5], strict=True),
-    *((algo, "mountain_car", 120_000) for algo in ("dqn", "rainbow")),
+    *((algo, "mountain_car", 120_000) for algo in ("dqn", "noisy_dqn", "rainbow")),
     *((algo, "pendulum", 20_000) for algo in ("sac", "td3", "ddpg")),
     ("ppo", "pendulum", 100_000),
+    ("a2c", "pendulum", 1_000_000),
     ("td3", "mountain_car_continuous", 300_000),
     ("ppo", "lunar_lander", 1_000_000),
     ("sac", "lunar_lander_continuous", 500_000),
