@@ -32,6 +32,7 @@ ACTIONS = {
     "multi_discrete": MultiDiscrete([2, 3]),
     "bounded": Box(-1, 3, (2,)),
     "unbounded": Box(-np.inf, np.inf, (2,)),
+    "mixed": Dict(gear=Discrete(3, start=1), push=Box(-1, 3, (2,))),
 }
 VECTOR = Box(-9, 9, (3,))
 MIXED = Dict(level=Discrete(4), place=Box(-9, 9, (1, 3), np.float64))
