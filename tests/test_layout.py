@@ -13,7 +13,8 @@ FOLDERS = {file.parent.name for file in (ROOT / "rl_runner").glob("*/__init__.py
 
 def test_few_modules_stand_loose_and_no_two_files_share_a_name():
     assert len(list((ROOT / "rl_runner").glob("[!_]*.py"))) <= 4
-    names = Counter(file.name for file in [*SOURCES, *(ROOT / "tests").rglob("*.py")])
+    tests = [file for file in (ROOT / "tests").rglob("*.py") if "/format_" not in file.as_posix()]
+    names = Counter(file.name for file in [*SOURCES, *tests])
     assert {name for name in names if names[name] > 1} == {"__init__.py", "conftest.py"}
 
 

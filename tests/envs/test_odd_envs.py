@@ -125,7 +125,7 @@ def test_a_seed_that_the_env_drops_still_fixes_the_run_or_is_named():
     one, other = (train_through(config("Unseeded", name)) for name in ("one", "other"))
     assert outcome_of(one) == outcome_of(other)
     with pytest.warns(UserWarning, match="Two resets of .* with one seed gave different"):
-        train(walk_config("dqn", "run", env_id="tests.resume.envs:Unrepeatable"))
+        train(walk_config("dqn", "run", env_id="tests.experiment.stateful_envs:Unrepeatable"))
 
 
 def test_a_simulator_that_allows_one_instance(cli):

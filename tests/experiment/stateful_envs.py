@@ -1,6 +1,7 @@
 """Envs that keep their randomness, or other state, where it is easy to miss."""
 
 import random
+from itertools import count
 
 import gymnasium as gym
 import numpy as np
@@ -82,3 +83,14 @@ def cartpole_balance(**arguments):
 
 gym.register("Stateful/Breakout-v0", minatar_breakout, disable_env_checker=True)
 gym.register("Stateful/Balance-v0", cartpole_balance, disable_env_checker=True)
+
+
+class Unrepeatable(Walk):
+    """Starts each episode where none has started before, whatever its seed."""
+
+    starts = count()
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place += next(self.starts) % 1000 / 1000
+        return self.observe(), {}

@@ -155,7 +155,9 @@ def test_a_compiled_run_that_moves_to_a_gpu_goes_on_eagerly(stopped):
 
 @pytest.mark.parametrize("algo", ["ppo", "dqn"])
 def test_an_env_that_cannot_be_replayed_goes_on_from_a_fresh_episode(cli, algo):
-    run = train_until(walk_config(algo, "run", env_id="tests.resume.envs:Unrepeatable"), 52)
+    run = train_until(
+        walk_config(algo, "run", env_id="tests.experiment.stateful_envs:Unrepeatable"), 52
+    )
     assert run.record["exact"] is True
     outcome = cli("resume run_dir=run")
     assert outcome.result["metrics"]["global_step"] == 96

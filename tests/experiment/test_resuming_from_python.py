@@ -87,6 +87,6 @@ def test_callbacks_draw_from_the_global_generators_as_if_there_had_been_no_stop(
 
 
 def test_an_inexact_resume_warns(workdir):
-    train_until(walk_config("dqn", "run", env_id="tests.resume.envs:Unrepeatable"), 52)
+    train_until(walk_config("dqn", "run", env_id="tests.experiment.stateful_envs:Unrepeatable"), 52)
     with pytest.warns(UserWarning, match="not exact"):
         load("run").learn()

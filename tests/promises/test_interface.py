@@ -11,7 +11,10 @@ from rl_runner import algorithms
 from rl_runner.storage.upgrade import ADDED_KEYS
 from tests.promises import interface
 
-RELEASED = json.loads(Path(__file__).with_name("interface_643f352.json").read_text())
+
+@pytest.fixture(params=["643f352", "6c986f3"])
+def release(request):
+    return json.loads(Path(__file__).with_name(f"interface_{request.param}.json").read_text())
 
 
 def breaks_in(released, today):
@@ -44,44 +47,46 @@ def test_a_break_is_noticed(today, breaks):
     assert breaks_in(released, interface.parameters_of(today)) == breaks
 
 
-def test_every_name_takes_the_parameters_that_it_took():
-    released, today = RELEASED["signatures"], interface.signatures()
+def test_every_name_takes_the_parameters_that_it_took(release):
+    released, today = release["signatures"], interface.signatures()
     assert released.keys() - today.keys() == set()
     breaks = {name: breaks_in(parameters, today[name]) for name, parameters in released.items()}
     assert {name: found for name, found in breaks.items() if found} == {}
 
 
 @pytest.mark.parametrize("name", ["ReplayBatch", "RolloutBatch", "UpdateResult"])
-def test_a_tuple_that_users_unpack_gains_no_field(name):
-    released = RELEASED["signatures"][f"rl_runner.algorithms.{name}"]
+def test_a_tuple_that_users_unpack_gains_no_field(release, name):
+    released = release["signatures"][f"rl_runner.algorithms.{name}"]
     assert list(getattr(algorithms, name)._fields) == [field for field, _, _ in released]
 
 
-def test_every_key_has_the_default_that_it_had():
+def test_every_key_has_the_default_that_it_had(release):
     today = interface.keys()
     required = ("algo", "env_id")  # which may gain a default
-    assert {key: today.get(key) for key in RELEASED["keys"] if key not in required} == {
-        key: default for key, default in RELEASED["keys"].items() if key not in required
+    assert {key: today.get(key) for key in release["keys"] if key not in required} == {
+        key: default for key, default in release["keys"].items() if key not in required
     }
 
 
-def test_every_newer_key_of_a_released_algorithm_says_what_old_runs_did():
-    released = {key.partition(": ")[0] for key in RELEASED["keys"] if ": " in key}
-    for entry in interface.keys().keys() - RELEASED["keys"].keys():
+def test_every_newer_key_of_a_released_algorithm_says_what_old_runs_did(release):
+    released = {key.partition(": ")[0] for key in release["keys"] if ": " in key}
+    for entry in interface.keys().keys() - release["keys"].keys():
         algo, _, key = entry.rpartition(": ")
         if algo in ("", *released):
             markers = [added.beside for added in ADDED_KEYS if added.key == key]
             assert any(
-                {marker, f"{algo}: {marker}"} & RELEASED["keys"].keys() for marker in markers
+                {marker, f"{algo}: {marker}"} & release["keys"].keys() for marker in markers
             ), f"{entry} needs a row in ADDED_KEYS"
 
 
-def test_the_command_line_has_its_flags_groups_and_scripts():
-    assert set(RELEASED["command_line"]) - set(interface.command_line()) == set()
+def test_the_command_line_has_its_flags_groups_and_scripts(release):
+    assert set(release["command_line"]) - set(interface.command_line()) == set()
 
 
-def test_the_files_of_a_run_and_a_report_keep_their_keys(cli, run_files, pytestconfig):
-    released = run_files(pytestconfig.rootpath / "tests/resume/format_1/sweep/dqn-walk-seed1")
+@pytest.mark.parametrize("version", [1, 2])
+def test_the_files_of_a_run_and_a_report_keep_their_keys(cli, run_files, pytestconfig, version):
+    stored = pytestconfig.rootpath / "tests" / "resume" / f"format_{version}"
+    released = run_files(stored / "sweep" / "dqn-walk-seed1")
     run = cli(f"--config {released.path / 'config.yaml'}").run
     assert run.record.keys() >= released.record.keys()
     assert run.checkpoint().keys() >= released.checkpoint().keys()

@@ -1,10 +1,8 @@
 """Envs whose episodes hang on their own randomness and on every action.
 
-The folders in format_1/ were trained on Walk and Screen, so how those two play must not change.
+The folders in format_*/ were trained on them and hold this file's checksum, so it must not change.
 They use plain arithmetic only, which is the same on every machine.
 """
-
-from itertools import count
 
 import gymnasium as gym
 import numpy as np
@@ -46,14 +44,3 @@ class Screen(Walk):
         picture = np.zeros((16, 16), np.uint8)
         picture[self.left, min(max(int(8 + 4 * self.place), 0), 15)] = 255
         return picture
-
-
-class Unrepeatable(Walk):
-    """Starts each episode where none has started before, whatever its seed."""
-
-    starts = count()
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.place += next(self.starts) % 1000 / 1000
-        return self.observe(), {}

@@ -1,0 +1,56 @@
+algo:
+  name: ppo
+  learning_rate: 0.01
+  learning_rate_schedule: linear
+  gamma: 0.99
+  hidden_sizes:
+  - 8
+  activation: tanh
+  max_grad_norm: 0.5
+  normalize_observations: true
+  normalize_pixels: false
+  encoder: auto
+  layer_norm: false
+  weight_decay: 0.0
+  num_steps: 6
+  gae_lambda: 0.95
+  ent_coef: 0.0
+  vf_coef: 0.5
+  normalize_rewards: true
+  log_std_init: 0.0
+  orthogonal_init: true
+  action_mask: false
+  recurrent: lstm
+  recurrent_size: 4
+  update_epochs: 2
+  minibatch_size: 6
+  clip_coef: 0.2
+  clip_coef_schedule: linear
+env:
+  id: tests.resume.envs:Walk
+  continuous: true
+  evaluation:
+    role: evaluation
+seed: 0
+total_timesteps: 96
+num_envs: 2
+env_workers: 0
+vectorized: false
+eval_interval: 30
+eval_episodes: 2
+eval_deterministic: true
+eval_epsilon: 0.0
+eval_max_steps: 10
+stop_at: {}
+best_by: eval_return_mean
+success_key: is_success
+log_interval: 18
+log_info: []
+checkpoint_interval: 0
+device: cpu
+threads: 1
+compile: false
+init_from: null
+callbacks: []
+logger: null
+label: null

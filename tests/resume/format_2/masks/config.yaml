@@ -1,0 +1,62 @@
+algo:
+  name: dqn
+  learning_rate: 0.01
+  learning_rate_schedule: linear
+  gamma: 0.99
+  hidden_sizes:
+  - 8
+  activation: relu
+  max_grad_norm: 10.0
+  normalize_observations: true
+  normalize_pixels: false
+  encoder: auto
+  layer_norm: false
+  weight_decay: 0.0
+  batch_size: 8
+  buffer_capacity: 36
+  learning_starts: 12
+  train_frequency: 5
+  gradient_steps: 1
+  tau: 1.0
+  loss: huber
+  n_step: 1
+  her: null
+  her_goals: 4
+  target_update_interval: 14
+  action_mask: true
+  double: false
+  dueling: false
+  prioritized: false
+  priority_exponent: 0.6
+  importance_exponent: 0.3
+  epsilon_start: 1.0
+  epsilon_end: 0.05
+  exploration_fraction: 0.9
+env:
+  id: tests.resume.features:Fenced
+  continuous: false
+  evaluation:
+    role: evaluation
+seed: 0
+total_timesteps: 96
+num_envs: 2
+env_workers: 0
+vectorized: false
+eval_interval: 30
+eval_episodes: 2
+eval_deterministic: true
+eval_epsilon: 0.0
+eval_max_steps: 10
+stop_at: {}
+best_by: eval_return_mean
+success_key: is_success
+log_interval: 18
+log_info: []
+checkpoint_interval: 0
+device: cpu
+threads: 1
+compile: false
+init_from: null
+callbacks: []
+logger: null
+label: null

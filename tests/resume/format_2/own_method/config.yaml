@@ -1,0 +1,60 @@
+algo:
+  name: tests.resume.features:Agreeing
+  learning_rate: 0.01
+  learning_rate_schedule: linear
+  gamma: 0.99
+  hidden_sizes:
+  - 8
+  activation: relu
+  max_grad_norm: null
+  normalize_observations: true
+  normalize_pixels: false
+  encoder: tests.resume.features:Small
+  layer_norm: false
+  weight_decay: 0.0
+  batch_size: 8
+  buffer_capacity: 36
+  learning_starts: 12
+  train_frequency: 5
+  gradient_steps: 1
+  tau: 0.005
+  loss: mse
+  n_step: 1
+  her: null
+  her_goals: 4
+  n_critics: 2
+  actor_arch: null
+  critic_arch: null
+  critic_hidden_sizes: null
+  critic_dropout: 0.0
+  alpha: auto
+  policy_delay: 1
+  penalty: 0.1
+env:
+  id: tests.resume.envs:Walk
+  continuous: true
+  evaluation:
+    role: evaluation
+seed: 0
+total_timesteps: 96
+num_envs: 2
+env_workers: 0
+vectorized: false
+eval_interval: 30
+eval_episodes: 2
+eval_deterministic: true
+eval_epsilon: 0.0
+eval_max_steps: 10
+stop_at: {}
+best_by: eval_return_mean
+success_key: is_success
+log_interval: 18
+log_info: []
+checkpoint_interval: 0
+device: cpu
+threads: 1
+compile: false
+init_from: null
+callbacks: []
+logger: null
+label: null

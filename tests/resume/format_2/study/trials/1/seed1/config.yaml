@@ -1,0 +1,60 @@
+algo:
+  name: dqn
+  learning_rate: 0.0005
+  learning_rate_schedule: constant
+  gamma: 0.7085110023512871
+  hidden_sizes:
+  - 8
+  activation: relu
+  max_grad_norm: 10.0
+  normalize_observations: false
+  normalize_pixels: false
+  encoder: auto
+  layer_norm: false
+  weight_decay: 0.0
+  batch_size: 8
+  buffer_capacity: 36
+  learning_starts: 12
+  train_frequency: 4
+  gradient_steps: 1
+  tau: 1.0
+  loss: huber
+  n_step: 1
+  her: null
+  her_goals: 4
+  target_update_interval: 500
+  action_mask: false
+  double: false
+  dueling: false
+  prioritized: false
+  priority_exponent: 0.6
+  importance_exponent: 0.4
+  epsilon_start: 1.0
+  epsilon_end: 0.05
+  exploration_fraction: 0.1
+env:
+  id: tests.resume.envs:Walk
+seed: 1
+total_timesteps: 96
+num_envs: 1
+env_workers: 0
+vectorized: false
+eval_interval: 48
+eval_episodes: 2
+eval_deterministic: true
+eval_epsilon: 0.0
+eval_max_steps: null
+stop_at: {}
+best_by: eval_return_mean
+success_key: is_success
+log_interval: 1000
+log_info: []
+checkpoint_interval: 0
+device: cpu
+threads: 1
+compile: false
+init_from: null
+callbacks:
+- class: tests.resume.features:StopHalfway
+logger: null
+label: null
