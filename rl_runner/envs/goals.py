@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from gymnasium import Space, spaces
@@ -24,6 +24,18 @@ def require_goals(space: Space, name: str) -> None:
             "algo.her needs a Dict observation whose achieved_goal and desired_goal are arrays of "
             f"one shape, and {name} has {space}."
         )
+
+
+def require_a_goal_env(space: Space, judge: Callable[..., Any], name: str) -> None:
+    require_goals(space, name)
+    goals = cast(Any, space)["achieved_goal"]
+    zeros = np.zeros((2, *goals.shape), goals.dtype)
+    try:
+        if judge("compute_reward", zeros, zeros) is None:
+            raise InputError(f"algo.her needs the method compute_reward, which {name} lacks.")
+        judge("compute_terminated", zeros, zeros)
+    except RunError as error:
+        raise InputError(f"{error}.") from None
 
 
 class Judge:

@@ -1,30 +1,23 @@
 """One look at each env before a run: its spaces, and whether they fit the run's."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
-import numpy as np
 from gymnasium import Env, Space
 
 from rl_runner.core.randomness import seeded_globals
-from rl_runner.core.tensors import to_array, to_tensors
-from rl_runner.envs.batched import BatchedEnvs
 from rl_runner.envs.batching import opened_batch
 from rl_runner.envs.contract import (
     check_contract,
-    doubts_about_masks,
-    doubts_about_seeding,
-    naming_the_fault,
-    require_a_choice,
     require_spaces,
 )
 from rl_runner.envs.factory import Recipe
-from rl_runner.envs.goals import Judge, require_goals
+from rl_runner.envs.goals import Judge, require_a_goal_env
 from rl_runner.envs.wrappers import frame_stack_of
-from rl_runner.errors import InputError, RunError
-from rl_runner.native.nesting import mapped
+from rl_runner.errors import InputError
+from rl_runner.experiment.batch_probing import check_batch
 from rl_runner.spaces import (
     ActionLayout,
     ObservationLayout,
@@ -81,39 +74,17 @@ def _probe(recipe: Recipe, checks: bool, may_raise: bool = False) -> Probe:
     name = recipe.scenario.id
     if recipe.is_batched:
         with seeded_globals(0, "probe"), opened_batch(recipe) as envs:
-            found = [*recipe.slips(), *(_check_batch(envs, name) if checks else ())]
+            found = [*recipe.slips(), *(check_batch(envs, name) if checks else ())]
             if recipe.scenario.has_goals:
-                _require_a_goal_env(envs.layout, envs.judge, name)
+                require_a_goal_env(envs.layout.space, envs.judge, name)
             return Probe(envs.layout, envs.actions, warnings=tuple(found))
     with _opened(recipe) as env:
         actions = ActionLayout(env.action_space)
         layout = layout_for(env.observation_space, actions, recipe.scenario.is_masked)
         found = [*recipe.slips(), *(check_contract(env, name, layout, may_raise) if checks else ())]
         if recipe.scenario.has_goals:
-            _require_a_goal_env(layout, Judge(env), name)
+            require_a_goal_env(layout.space, Judge(env), name)
         return Probe(layout, actions, frame_stack_of(env), tuple(found))
-
-
-def _check_batch(envs: BatchedEnvs, name: str) -> Iterator[str]:
-    with naming_the_fault(envs.env, name):
-        first, again = (envs.reset(range(envs.count)) for _ in range(2))
-        require_a_choice(envs.layout, again)
-        actions = to_tensors(envs.actions.harmless(envs.count, envs.layout.masks_in(again)))
-        envs.step(mapped(to_array, envs.begin_step(actions)))
-    yield from doubts_about_masks(envs.offers_masks, envs.layout, name)
-    yield from doubts_about_seeding(first, again, name)
-
-
-def _require_a_goal_env(layout: ObservationLayout, judge: Callable[..., Any], name: str) -> None:
-    require_goals(layout.space, name)
-    goals = cast(Any, layout.space)["achieved_goal"]
-    zeros = np.zeros((2, *goals.shape), goals.dtype)
-    try:
-        if judge("compute_reward", zeros, zeros) is None:
-            raise InputError(f"algo.her needs the method compute_reward, which {name} lacks.")
-        judge("compute_terminated", zeros, zeros)
-    except RunError as error:
-        raise InputError(f"{error}.") from None
 
 
 def require_room_for_evaluation(recipe: Recipe) -> None:

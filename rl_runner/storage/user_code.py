@@ -1,14 +1,12 @@
-"""The user's own files that a run uses: a copy of each in the run's folder, and its checksum."""
+"""The user's own files that a run uses."""
 
 import ast
-import hashlib
 import re
 import sys
 import sysconfig
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from importlib.util import resolve_name
-from itertools import count
 from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
@@ -47,26 +45,6 @@ def _imported_by(file: Path, package: str | None) -> Iterator[str]:
         for node in ast.walk(ast.parse(file.read_bytes())):
             if isinstance(node, ast.ImportFrom):
                 yield resolve_name("." * node.level + (node.module or ""), package)
-
-
-def keep_copies(files: Mapping[str, Path], run: Path) -> dict[str, str]:
-    """Into code/, or if that holds another version, into code-2/ and so on. Gives checksums."""
-    contents = {}
-    for place, file in files.items():
-        with suppress(OSError):  # it was deleted after its import
-            contents[place] = file.read_bytes()
-    for number in count(1):
-        folder = run / ("code" if number == 1 else f"code-{number}")
-        if all(
-            not (folder / p).exists() or (folder / p).read_bytes() == text
-            for p, text in contents.items()
-        ):
-            break
-    for place, text in contents.items():
-        (folder / place).parent.mkdir(parents=True, exist_ok=True)
-        if not (folder / place).exists():
-            (folder / place).write_bytes(text)
-    return {place: hashlib.sha256(text).hexdigest() for place, text in contents.items()}
 
 
 def _named_modules(value: Any) -> Iterator[str]:

@@ -1,0 +1,23 @@
+"""One look at a vector or tensor env before a run."""
+
+from collections.abc import Iterator
+
+from rl_runner.core.tensors import to_array, to_tensors
+from rl_runner.envs.batched import BatchedEnvs
+from rl_runner.envs.contract import (
+    doubts_about_masks,
+    doubts_about_seeding,
+    naming_the_fault,
+    require_a_choice,
+)
+from rl_runner.native.nesting import mapped
+
+
+def check_batch(envs: BatchedEnvs, name: str) -> Iterator[str]:
+    with naming_the_fault(envs.env, name):
+        first, again = (envs.reset(range(envs.count)) for _ in range(2))
+        require_a_choice(envs.layout, again)
+        actions = to_tensors(envs.actions.harmless(envs.count, envs.layout.masks_in(again)))
+        envs.step(mapped(to_array, envs.begin_step(actions)))
+    yield from doubts_about_masks(envs.offers_masks, envs.layout, name)
+    yield from doubts_about_seeding(first, again, name)
