@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from rl_runner.errors import InputError, RunError
     from rl_runner.training.callbacks import Callback, TrainResult
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "A2C",

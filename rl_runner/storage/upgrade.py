@@ -13,7 +13,7 @@ from rl_runner.config.limits import require_small_data
 from rl_runner.config.values import plain_data
 from rl_runner.errors import InputError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 Kind = Literal["run", "sweep", "study", "checkpoint"]
 Stored = dict[str, Any]

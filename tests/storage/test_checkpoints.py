@@ -34,7 +34,7 @@ def test_both_checkpoints_open_with_weights_only(cli, line):
     run = cli.train(f"{line} preset=none algo.normalize_observations=true")
     for name in ("last", "best"):
         checkpoint = torch.load(run.path / "checkpoints" / f"{name}.pt", weights_only=True)
-        assert (checkpoint["format_version"], checkpoint["global_step"]) == (2, 40)
+        assert (checkpoint["format_version"], checkpoint["global_step"]) == (3, 40)
         assert checkpoint["config"] == run.config
 
 

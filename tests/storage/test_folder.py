@@ -39,7 +39,7 @@ def test_config_yaml_holds_the_values_used_and_not_the_place(run):
 
 def test_run_json(run):
     record = run.record
-    assert (record["format_version"], record["status"]) == (2, "finished")
+    assert (record["format_version"], record["status"]) == (3, "finished")
     assert record["global_step"] == 40
     assert record["metrics"]["eval_return_mean"] == run.values("eval_return_mean")[-1]
     assert datetime.fromisoformat(record["started_at"]) <= datetime.fromisoformat(
