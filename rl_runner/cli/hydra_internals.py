@@ -4,6 +4,7 @@
 takes no flag or file of ours.
 """
 
+from argparse import ArgumentParser
 from typing import Any
 
 # A launcher runs the user's hydra.callbacks only if it is handed this.
@@ -19,7 +20,8 @@ from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra._internal.hydra import Hydra
 
 # Hydra's own flags, and the search path in which its plugins' configs are found.
-from hydra._internal.utils import create_config_search_path, get_args_parser
+from hydra._internal.utils import create_config_search_path
+from hydra._internal.utils import get_args_parser as hydras_parser
 
 __all__ = [
     "BasicSweeper",
@@ -30,6 +32,18 @@ __all__ = [
     "get_args_parser",
     "give_backend",
 ]
+
+
+def get_args_parser() -> ArgumentParser:
+    """One of Hydra's help texts is an object that makes its text on demand. From Python 3.14 on,
+    argparse checks each as it is added, and refuses that one, so the check is hidden meanwhile.
+    """
+    parsers: Any = ArgumentParser  # it inherits the check
+    parsers._check_help = lambda *_: None
+    try:
+        return hydras_parser()
+    finally:
+        del parsers._check_help
 
 
 def give_backend(joblib_launcher: Any, backend: Any) -> None:
