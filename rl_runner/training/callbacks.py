@@ -1,18 +1,21 @@
 """What a run tells the program that started it."""
 
-from collections.abc import Callable, Sequence
+import inspect
+from collections.abc import Callable, Iterable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import CodeType
 from typing import Any, cast
 
 from rl_runner.algorithms.base import Algorithm, UpdateResult
 from rl_runner.algorithms.saved_state import is_plain
 from rl_runner.config.train_config import TrainConfig
-from rl_runner.errors import InputError
+from rl_runner.errors import InputError, did_you_mean
 from rl_runner.system.imports import import_listed
 from rl_runner.system.object_graph import fingerprint, walk
 from rl_runner.system.own_state import has_own_state, restored, stored
+from rl_runner.system.signatures import signature_of
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,117 @@ class Callback:
         pass
 
 
+_HOOKS = [name for name in vars(Callback) if name.startswith("on_")]
+_OURS_FOR_SB3S = {
+    "on_training_start": "on_train_start",
+    "on_rollout_start": "on_update_end",
+    "on_step": "on_collect_end",
+    "on_rollout_end": "on_collect_end",
+    "on_training_end": "on_train_end",
+}
+_THE_WAY = f"Subclass rl_runner.Callback, and override any of {', '.join(_HOOKS)}."
+
+
+def checked_callbacks(given: Any) -> list[Callback]:
+    """Refuses what a run would never call, or could call only to fail."""
+    if not isinstance(given, Iterable) or isinstance(given, str) or _has_a_hook(given):
+        raise InputError(
+            f"callbacks must be a list, as in learn([MyCallback()]), not {_name_of(given)}."
+            + " A new run takes its total_timesteps from its config."
+            * isinstance(given, int | float)
+        )
+    for callback in (callbacks := list(given)):
+        name = _name_of(callback)
+        if isinstance(callback, type):
+            raise InputError(f"The callback {name} is a class. Pass an instance: {name}().")
+        _require_known_hooks(type(callback))
+        if hasattr(callback, "state_dict") != hasattr(callback, "load_state_dict"):
+            raise InputError(f"The callback {name} needs both state_dict and load_state_dict.")
+        if not (_has_a_hook(callback) or has_own_state(callback) or _is_blank(callback)):
+            raise InputError(
+                f"{name} is given as a callback, and would never be called. {_THE_WAY}"
+            )
+        for hook in _HOOKS:
+            if (method := _own_hook(callback, hook)) is not None:
+                _require_callable_as(hook, method, name)
+    return callbacks
+
+
+def configured_callbacks(config: TrainConfig) -> list[tuple[type[Callback], dict[str, Any]]]:
+    """Each class of the config's, with its keyword arguments."""
+    listed = import_listed(config.callbacks, Callback, "callbacks")
+    for kind, _ in listed:
+        _require_known_hooks(kind)
+    return listed
+
+
+def _has_a_hook(callback: Any) -> bool:
+    return any(_own_hook(callback, hook) is not None for hook in _HOOKS)
+
+
+def _own_hook(callback: Any, hook: str) -> Any:
+    method = getattr(callback, hook, None)
+    return None if getattr(method, "__func__", method) is getattr(Callback, hook) else method
+
+
+def _is_blank(callback: Any) -> bool:
+    """It has no method that could have been meant to run."""
+    methods = inspect.getmembers(type(callback), inspect.isfunction)
+    own = [name for name, _ in methods if name == "__call__" or not name.startswith("__")]
+    return isinstance(callback, Callback) and {*own} <= {*_HOOKS}
+
+
+def _name_of(callback: Any) -> str:
+    is_a_value = isinstance(callback, str | int | float | None)
+    return repr(callback) if is_a_value else getattr(callback, "__name__", type(callback).__name__)
+
+
+def _require_known_hooks(kind: type) -> None:
+    """A method that looks like a hook must be ours, or a helper that the class calls itself."""
+    methods = dict(inspect.getmembers(kind, inspect.isroutine))
+    strangers = [
+        name
+        for name in methods
+        if (name.startswith("on_") and name not in _HOOKS)
+        or name.removeprefix("_") in _OURS_FOR_SB3S
+    ]
+    used = {
+        name
+        for parent in kind.__mro__
+        for caller, method in vars(parent).items()
+        if caller not in strangers and inspect.isfunction(method)
+        for name in _names_in(getattr(inspect.unwrap(method), "__code__", None))
+    }
+    if never := [name for name in strangers if name not in used]:
+        name = min(never, key=lambda name: not name.endswith("on_step"))
+        ours = _OURS_FOR_SB3S.get(name.removeprefix("_"))
+        hint = f"The nearest of ours is {ours}." if ours else did_you_mean(name, _HOOKS)
+        raise InputError(
+            f"The callback {kind.__name__} has {name}, which no run calls. {hint} {_THE_WAY} "
+            "If it is a helper of your own, rename it."
+        )
+
+
+def _names_in(code: object) -> list[str]:
+    if not isinstance(code, CodeType):
+        return []
+    return [*code.co_names, *(name for inner in code.co_consts for name in _names_in(inner))]
+
+
+def _require_callable_as(hook: str, method: Any, name: str) -> None:
+    """Otherwise a wrong on_train_end would show only after all the training."""
+    arguments = list(signature_of(getattr(Callback, hook)).parameters)
+    try:
+        signature_of(method, follow_wrapped=False).bind(*arguments[1:])
+        fits = not (inspect.iscoroutinefunction(method) or inspect.isgeneratorfunction(method))
+    except ValueError:  # a built-in, which tells no signature
+        fits = True
+    except TypeError:
+        fits = False
+    if not fits:
+        raise InputError(f"{name}.{hook} must be a plain `def {hook}({', '.join(arguments)})`.")
+
+
 class Hooks:
     """A run's callbacks: those that were `given` in Python, then those of its config.
 
@@ -72,21 +186,17 @@ class Hooks:
     """
 
     def __init__(self, config: TrainConfig, given: Sequence[Callback]) -> None:
-        listed = import_listed(config.callbacks, Callback, "callbacks")
+        listed = configured_callbacks(config)
         self._configured = [made(**deepcopy(kwargs)) for made, kwargs in listed]
-        callbacks = [*given, *self._configured]
+        callbacks = checked_callbacks([*given, *self._configured])
         names = [type(callback).__name__ for callback in callbacks]
         self._by_name = {
             name + "'" * names[:index].count(name): callbacks[index]
             for index, name in enumerate(names)
         }
-        for name, callback in self._by_name.items():
-            if hasattr(callback, "state_dict") != hasattr(callback, "load_state_dict"):
-                raise InputError(f"The callback {name} needs both state_dict and load_state_dict.")
 
         def methods(name: str) -> list[Callable[..., None]]:
-            found = [getattr(callback, name) for callback in callbacks if hasattr(callback, name)]
-            return [m for m in found if getattr(m, "__func__", m) is not getattr(Callback, name)]
+            return [own for each in callbacks if (own := _own_hook(each, name)) is not None]
 
         self.on_train_start = methods("on_train_start")
         self.on_collect_end = methods("on_collect_end")
