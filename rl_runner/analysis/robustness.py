@@ -25,7 +25,7 @@ from rl_runner.analysis.grouping import Group, Study
 from rl_runner.analysis.reading import RunRecord
 from rl_runner.analysis.report import write_files
 from rl_runner.analysis.statistics import mean_with_interval
-from rl_runner.analysis.tables import Table, digits_for, shown
+from rl_runner.analysis.tables import Table, shown
 from rl_runner.config.report_settings import ReportSettings
 
 
@@ -66,10 +66,8 @@ def _table(study: Study, evaluations: list[Evaluation], metric: str) -> Table:
             scores[(each.group.label, each.group.env, *each.scenario.values())].append(
                 each.metrics[metric]
             )
-    digits = digits_for(max((abs(score) for own in scores.values() for score in own), default=0))
     rows = [
-        [*texts, str(len(own)), shown(mean_with_interval(own), digits)]
-        for texts, own in scores.items()
+        [*texts, str(len(own)), shown(mean_with_interval(own))] for texts, own in scores.items()
     ]
     fields = ["algo", "env", "seed", *study.varying_keys, *names, *metrics, "label", "run"]
     note = "Means over seeds, with their 95% t intervals."

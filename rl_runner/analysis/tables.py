@@ -19,6 +19,7 @@ from rl_runner.analysis.statistics import (
     probability_of_improvement,
 )
 from rl_runner.config.report_settings import RETURN
+from rl_runner.core.digits import score_text
 
 _MOST_VARIANTS_IN_PAIRS = 10
 _NO_INTERVAL = "One seed gives no interval."
@@ -85,10 +86,6 @@ def _summary_table(study: Study, metric: str) -> Table:
     groups = study.groups
     is_named = any(group.is_named for group in groups)
     keys = ["env", *study.varying_keys]
-    largest = defaultdict[str, float](float)
-    for group in groups:
-        largest[group.env] = max(largest[group.env], *map(abs, group.scores))
-    digits = max(map(digits_for, largest.values()), default=0)
     costs = _differing_costs(groups)
     rows, records, estimates = [], [], []
     for group in groups:
@@ -100,7 +97,7 @@ def _summary_table(study: Study, metric: str) -> Table:
         spent = [_COSTS[name](group) for name in costs]
         counts = [steps, *("" if n is None else f"{n:,.0f}" for n in spent), str(len(scores))]
         name = group.label if group.is_named else group.algo
-        rows.append([name, *texts, *counts, shown(mean, digits), shown(iqm, digits)])
+        rows.append([name, *texts, *counts, shown(mean), shown(iqm)])
         figures = [mean.value, deviation, *mean[1:], float(np.median(scores)), *iqm]
         records.append(
             [group.algo, *texts, len(scores), *figures, *spent, *[group.label] * is_named]
@@ -201,7 +198,7 @@ def _aggregate_table(ranked: Variants) -> Table:
     for label, tasks in ranked.items():
         if len(tasks) == envs > 1:
             runs, iqm = sum(map(len, tasks.values())), iqm_with_interval(*tasks.values())
-            rows.append([label, str(envs), str(runs), shown(iqm, 2)])
+            rows.append([label, str(envs), str(runs), shown(iqm, _share_text)])
             records.append([label, envs, runs, *iqm])
     is_partial = len(rows) < len(ranked)
     return Table(
@@ -228,7 +225,7 @@ def _improvement_table(ranked: Variants) -> Table:
             first, second = ([ranked[label][env] for env in envs] for label in pair)
             counts = [len(envs), sum(map(len, first)), sum(map(len, second))]
             chance = probability_of_improvement(first, second)
-            rows.append([*pair, *map(str, counts), shown(chance, 2)])
+            rows.append([*pair, *map(str, counts), shown(chance, _share_text)])
             records.append([*pair, *counts, *chance])
     is_cut = len(ranked) > _MOST_VARIANTS_IN_PAIRS
     return Table(
@@ -262,14 +259,11 @@ def _bounds(name: str) -> list[str]:
     return [f"{name}_ci_low", f"{name}_ci_high"]
 
 
-def digits_for(size: float) -> int:
-    """Decimals that give about four significant digits."""
-    return min(max(3 - int(np.floor(np.log10(size))), 0), 10) if 0 < size < np.inf else 1
+def _share_text(share: float, *beside: float) -> str:
+    return f"{share:.2f}"
 
 
-def shown(estimate: Estimate, digits: int) -> str:
-    value, low, high = (
-        None if number is None else f"{round(number, digits) + 0.0:.{digits}f}"  # never -0.0
-        for number in estimate
-    )
-    return f"{value}" if low is None else f"{value} [{low}, {high}]"
+def shown(estimate: Estimate, as_text: Callable[..., str] = score_text) -> str:
+    numbers = [number for number in estimate if number is not None]
+    value, *bounds = (as_text(number, *numbers) for number in numbers)
+    return f"{value} [{', '.join(bounds)}]" if bounds else value

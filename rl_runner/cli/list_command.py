@@ -6,14 +6,14 @@ import textwrap
 
 from rl_runner.analysis.grouping import name_of, text_of, varying_keys
 from rl_runner.analysis.reading import RunRecord, read_folders
-from rl_runner.analysis.tables import digits_for
 from rl_runner.cli.compose import Request, folders_in
 from rl_runner.cli.terminal import say
 from rl_runner.config.report_settings import RETURN
 from rl_runner.config.train_config import TrainConfig
+from rl_runner.core.digits import score_text
 from rl_runner.system.streams import result_stream
 
-_BESIDE_A_NAME = 38
+_BESIDE_A_NAME = 39
 
 
 def list_runs(request: Request) -> None:
@@ -22,7 +22,7 @@ def list_runs(request: Request) -> None:
     runs.sort(key=lambda run: str(run.record.get("started_at", "~")))
     varying, width = varying_keys(runs), max(shutil.get_terminal_size().columns, 60)
     room = min(width - _BESIDE_A_NAME, max(len(run.name) for run in runs))
-    say(f"{'run':{room}}  {'status':11} {'started':14} {'return':>9}")
+    say(f"{'run':{room}}  {'status':11} {'started':14} {'return':>10}")
     for run in runs:
         keys = sorted(varying[name_of(run.settings)] & run.settings.keys()) if run.settings else []
         started = str(run.record.get("started_at", ""))
@@ -40,9 +40,11 @@ def _heading(run: RunRecord, started: str, score: object, room: int, width: int)
     """A long name gets lines of its own, so that it can be copied whole."""
     lines = textwrap.wrap(_printable(run.name), width, break_on_hyphens=False)
     beside = lines.pop() if len(lines) == 1 and len(lines[0]) <= room else ""
-    shown = f"{score:.{digits_for(abs(score))}f}" if isinstance(score, int | float) else ""
+    shown = score_text(score) if isinstance(score, int | float) else ""
     date = started[2:16].replace("T", " ")
-    return "\n".join([*lines, f"{beside:{room}}  {run.status:11.11} {date:14} {shown:>9}".rstrip()])
+    return "\n".join(
+        [*lines, f"{beside:{room}}  {run.status:11.11} {date:14} {shown:>10}".rstrip()]
+    )
 
 
 def _printable(text: str) -> str:

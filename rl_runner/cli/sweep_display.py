@@ -13,6 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from rl_runner.cli.terminal import clock, print_result, say
+from rl_runner.core.digits import score_text
 from rl_runner.storage.folder import RunFolder
 from rl_runner.sweeps.following import Observer
 from rl_runner.sweeps.job import JobState
@@ -87,7 +88,8 @@ class SweepDisplay(Observer):
         room = max(self.live.console.width - _WIDTH_BESIDE_A_NAME, 12)
         for name, state in running[:_MOST_BARS]:
             steps = f"{state.step:,}/{state.total:,}" if state.total else "starting"
-            recent = "" if state.recent_return is None else f"return {state.recent_return:.1f}"
+            score = state.recent_return
+            recent = "" if score is None else f"return {score_text(score)}"
             bar = ProgressBar(total=state.total or 1, completed=state.step, width=_WIDTH_OF_A_BAR)
             table.add_row(Text(_shortened(name, room)), bar, steps, recent)
         return table

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rl_runner.cli.arguments import program
+from rl_runner.core.digits import score_text
 from rl_runner.system.streams import result_stream
 from rl_runner.training.reporter import Reporter
 
@@ -89,7 +90,7 @@ class TerminalReporter(Reporter):
         since, step_then = self.marks[max(len(self.marks) - 3, 0)]
         parts = [f"{step:,}/{total:,}"]
         if recent_return is not None:
-            parts.append(f"return {recent_return:.1f}")
+            parts.append(f"return {score_text(recent_return)}")
         if step > step_then and now > since:
             speed = (step - step_then) / (now - since)
             parts += [f"{speed:,.0f} steps/s", f"{clock((total - step) / speed)} left"]

@@ -6,6 +6,7 @@ from statistics import fmean
 import numpy as np
 
 from rl_runner.config.train_config import TrainConfig
+from rl_runner.core.digits import score_text
 from rl_runner.envs.episodes import Episode, success_rate
 
 
@@ -28,12 +29,13 @@ def summarize(episodes: list[Episode]) -> dict[str, float]:
 
 def describe_evaluation(metrics: dict[str, float]) -> str:
     count = metrics["eval_episodes"]
+    mean, deviation = metrics["eval_return_mean"], metrics["eval_return_std"]
     text = (
-        f"evaluation return {metrics['eval_return_mean']:.1f} ± {metrics['eval_return_std']:.1f} "
+        f"evaluation return {score_text(mean, deviation)} ± {score_text(deviation, mean)} "
         f"over {count} episode{'s' * (count != 1)}"
     )
     if "eval_success_rate" in metrics:
-        text += f", success {metrics['eval_success_rate']:.0%}"
+        text += f", success {100 * metrics['eval_success_rate']:.4g}%"
     if "eval_episodes_cut" in metrics:
         text += f", {metrics['eval_episodes_cut']} cut at the step cap (eval_max_steps)"
     return text

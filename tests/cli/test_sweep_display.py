@@ -16,7 +16,7 @@ def test_bars_tell_long_names_apart_and_the_estimate_counts_only_this_sitting(
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     for name, value in {"COLUMNS": "80", "TERM": "xterm", "NO_COLOR": "1"}.items():
         monkeypatch.setenv(name, value)
-    state = JobState(step=6_000_000, total=10**7, first_step=5_000_000, recent_return=-1234.5)
+    state = JobState(step=6_000_000, total=10**7, first_step=5_000_000, recent_return=-1234.6)
     states = {f"td3-pendulum-{'x' * 80}-seed{seed}": state for seed in (1, 2)}
     states["broken"] = JobState("failed", reason="[bold]no")
     with display.SweepDisplay(tmp_path, 3) as shown:
@@ -24,7 +24,7 @@ def test_bars_tell_long_names_apart_and_the_estimate_counts_only_this_sitting(
         shown.refresh(states)
         shown.refresh(states)
     text = capsys.readouterr().err
-    bars = re.findall(r"td3-\S+…x+-seed(\d) .* 6,000,000/10,000,000 +return -1234.5", text)
+    bars = re.findall(r"td3-\S+…x+-seed(\d) .* 6,000,000/10,000,000 +return -1235\b", text)
     assert set(bars) == {"1", "2"}
     assert "0 of 3 jobs finished, 2 running, 1 failed, about 0:04:00 left" in text
     assert text.count("broken: FAILED: [bold]no") == 1
