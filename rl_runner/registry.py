@@ -1,6 +1,6 @@
 """Algorithms by name: all that the dispatcher knows about them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cache
 from typing import Any
 
@@ -87,6 +87,13 @@ def shipped_base_of(name: str) -> str | None:
     """The nearest of our algorithms that it descends from."""
     bases = get_algorithm_spec(name).algorithm.__mro__
     return next((_SHIPPED[base] for base in bases if base in _SHIPPED), None)
+
+
+def own_defaults_of(name: str) -> set[str]:
+    """The settings that a user's class declares itself, anew or again."""
+    declared = fields(get_algorithm_spec(name).settings)
+    inherited = fields(get_algorithm_spec(shipped_base_of(name) or name).settings)
+    return {item.name for item in declared if item not in inherited}  # fields compare by identity
 
 
 def list_algorithm_specs() -> list[AlgorithmSpec]:

@@ -6,7 +6,7 @@ import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -23,9 +23,15 @@ from omegaconf.errors import OmegaConfBaseException
 from rl_runner.cli.arguments import parse_arguments
 from rl_runner.cli.config_groups import CONF_DIR, GROUPS, group_options
 from rl_runner.cli.hydra_internals import ConfigLoaderImpl, create_config_search_path
-from rl_runner.config.keys import merge
+from rl_runner.cli.layering import (
+    advice_on_presets,
+    require_some_effect,
+    shipped_preset,
+    with_both_lists_of_wrappers,
+)
+from rl_runner.config.keys import merge, with_keys_as_meant
 from rl_runner.config.limits import require_no_resolvers
-from rl_runner.config.train_config import TrainConfig
+from rl_runner.config.train_config import Origin, TrainConfig
 from rl_runner.config.values import DEEPEST_NESTING, spelled_out
 from rl_runner.config.yaml_files import read_config_file, read_yaml_text, resolve_interpolations
 from rl_runner.errors import InputError, did_you_mean
@@ -48,12 +54,19 @@ class Request:
 
     mode: str
     keys: dict[str, Any]
-    preset: str | None
+    origin: Origin
     is_literal: bool = False
     """No value is an interpolation, so none follows another key."""
     advice: str = ""
     scenario: Mapping[str, str] = field(default_factory=dict)
     """Under -m: its values of the keys that vary, as they were typed."""
+
+    @property
+    def preset(self) -> str | None:
+        return self.origin.preset
+
+    def config(self) -> TrainConfig:
+        return TrainConfig.from_keys(self.keys, self.origin)
 
     def require_only(self, *names: str) -> None:
         if others := [key for key in self.keys if key not in names]:
@@ -73,6 +86,10 @@ class Request:
     def _folder_has(self, name: str) -> bool:
         folder = self.keys.get("run_dir")
         return isinstance(folder, str) and (user_path(folder) / name).is_file()
+
+
+def key_of(override: str) -> str:
+    return override.lstrip("+~").partition("=")[0]
 
 
 def folders_in(value: object) -> list[Path]:
@@ -108,6 +125,7 @@ class Composer(ConfigLoaderImpl):
         setup_globals()
         self.arguments = (config_dir, config_file, config_name)
         self.config_dir, self.config_name = config_dir, config_name or _PRIMARY
+        self.repeats_a_run = config_file is not None and _is_a_runs(Path(config_file))
         self.file_keys = None if config_file is None else _read_experiment(Path(config_file))
 
     def load_configuration(
@@ -130,14 +148,13 @@ class Composer(ConfigLoaderImpl):
         keys: Any = OmegaConf.to_container(composed)
         hydra = keys.pop("hydra")
         preset = self._preset_of(hydra)
-        if base := self._base_of(keys, hydra):  # its files lie below all that was set so far
-            words = [word for word in overrides if not word.lstrip("+").startswith("algo=")]
-            inherited: Any = OmegaConf.to_container(
-                self.compose([f"algo={base}", *words, *[f"preset={preset}"] * bool(preset)])
-            )
-            preset = preset or self._preset_of(inherited["hydra"])
-            keys = _under(inherited, keys)
-        keys = merge(self.file_keys or {}, keys)
+        typed = [key_of(word) for word in overrides]
+        name = str(section.get("name")) if isinstance(section := keys.get("algo"), dict) else ""
+        if ":" in name and self.file_keys is None and keys.get("mode") == "train":
+            keys, preset = self._under_its_base(name, overrides, keys, hydra)
+        keys = merge(self.file_keys or {}, with_keys_as_meant(keys))
+        shipped = self._shipped_keys(preset)
+        keys = with_both_lists_of_wrappers(keys, shipped)
         is_literal = "${" not in repr([keys, hydra["run"]["dir"]])
         keys = resolve_interpolations(keys)
         for group in ("protocol", "preset"):
@@ -152,50 +169,47 @@ class Composer(ConfigLoaderImpl):
         for key in _PATH_KEYS:
             if type(keys.get(key)) is int:  # a folder named after a job's number
                 keys[key] = str(keys[key])
-        is_open = self.file_keys is None and not any(
-            w.lstrip("+").startswith("preset=") for w in overrides
-        )
-        advice = (
-            self._advice_on_presets(keys)
-            if is_open and not preset and keys.get("mode") == "train"
-            else ""
-        )
-        return Request(keys.pop("mode", "train"), keys, preset, is_literal, advice)
+        mode, advice = keys.pop("mode", "train"), ""
+        if mode == "train":
+            require_some_effect(typed, keys)
+            if self.file_keys is None and not preset and "preset" not in typed:
+                advice = advice_on_presets(keys)
+        passed_down = section_in((self.file_keys or {}) if self.repeats_a_run else shipped, "algo")
+        inherited = {key: value for key, value in passed_down.items() if f"algo.{key}" not in typed}
+        return Request(mode, keys, Origin(preset, inherited), is_literal, advice)
 
-    def _advice_on_presets(self, keys: dict[str, Any]) -> str:
-        """For a run without one: those for its algorithm on an env file with the same id."""
-        algo, env = keys.get("algo"), keys.get("env")
-        if not (isinstance(algo, dict) and isinstance(env, dict)):
-            return ""
-        name = str(algo.get("name"))
-        if ":" in name:
-            from rl_runner.registry import shipped_base_of
+    def _under_its_base(
+        self, name: str, overrides: Sequence[str], keys: dict[str, Any], hydra: dict[str, Any]
+    ) -> tuple[dict[str, Any], str | None]:
+        """A user's class takes its shipped base's files, but for the defaults that it sets."""
+        from rl_runner.registry import own_defaults_of, shipped_base_of
 
-            name = str(shipped_base_of(name))
-        for file in sorted((CONF_DIR / "env").glob("*.yaml"), reverse=True):
-            preset = f"{name}_{file.stem}"
-            if preset in group_options("preset") and yaml.safe_load(file.read_text()).get(
-                "id", ""
-            ) == env.get("id"):
-                return (
-                    f"No preset applies by itself here. preset={preset} has settings for this pair."
-                )
-        return ""
+        base, preset = shipped_base_of(name), self._preset_of(hydra)
+        if base is None:
+            return keys, preset
+        words = [word for word in overrides if key_of(word) != "algo"]
+        is_named = "preset" in map(key_of, words)
+        if base == hydra["runtime"]["choices"].get("algo") and not is_named:
+            keys = self._keys_of([*overrides, "preset=none"])[0]
+        below, hydra = self._keys_of([f"algo={base}", *words, *[f"preset={preset}"] * bool(preset)])
+        own = own_defaults_of(name)
+        algo = {key: value for key, value in below["algo"].items() if key not in own}
+        # Only `algo` differs in what was asked for. For the rest, a preset outranks the env's file.
+        return below | {"algo": merge(algo, keys["algo"])}, self._preset_of(hydra)
+
+    def _keys_of(self, overrides: Sequence[str]) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Ours, and Hydra's own."""
+        keys: Any = OmegaConf.to_container(self.compose(overrides))
+        return keys, keys.pop("hydra")
+
+    def _shipped_keys(self, preset: str | None) -> dict[str, Any]:
+        is_users = self.config_dir and Path(self.config_dir, "preset", f"{preset}.yaml").exists()
+        return {} if preset is None or is_users else shipped_preset(preset)
 
     def _preset_of(self, hydra: dict[str, Any]) -> str | None:
         preset = hydra["runtime"]["choices"].get("preset")
         exists = preset != "none" and preset in group_options("preset", self.config_dir)
         return preset if exists else None
-
-    def _base_of(self, keys: dict[str, Any], hydra: dict[str, Any]) -> str | None:
-        """The shipped algorithm whose group file and preset a user's class has yet to take."""
-        name = keys["algo"].get("name") if isinstance(keys.get("algo"), dict) else None
-        if self.file_keys is not None or keys.get("mode") != "train" or ":" not in str(name):
-            return None
-        from rl_runner.registry import shipped_base_of
-
-        base = shipped_base_of(str(name))
-        return None if base == hydra["runtime"]["choices"].get("algo") else base
 
     def _open(self, override: str) -> str:
         key = override.partition("=")[0].lstrip("+")
@@ -236,15 +250,14 @@ class Composer(ConfigLoaderImpl):
                 raise InputError(f"There is no {group} named {choice!r}. {advice}")
 
 
-def _under(inherited: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
-    """Only `algo` differs in what was asked for. For the rest, a preset outranks the env's file."""
-    inherited = {key: value for key, value in inherited.items() if key != "hydra"}
-    return merge(inherited, {"algo": own["algo"]})
+def _is_a_runs(file: Path) -> bool:
+    folder = RunFolder(file.parent)
+    return file.name == folder.config_path.name and folder.record_path.is_file()
 
 
 def _read_experiment(file: Path) -> dict[str, Any]:
-    keys, folder = read_config_file(file), RunFolder(file.parent)
-    if file.name != folder.config_path.name or not folder.record_path.is_file():
+    keys = read_config_file(file)
+    if not _is_a_runs(file):
         return keys
     require_no_resolvers(keys, file)
     return spelled_out(upgraded_config(keys, file), (str, int, float, bool))
@@ -311,12 +324,10 @@ def hydra_version_base() -> Iterator[None]:
 
 def load_config(*arguments: str) -> TrainConfig:
     """The config that the command line resolves from the same arguments."""
-    from rl_runner.experiment.planning import with_defaults
+    from rl_runner.experiment.planning import with_fixed_defaults
 
     parsed = parse_arguments(arguments)
     with hydra_version_base():
         composer = Composer(parsed.config_dir, parsed.config, parsed.config_name)
         request = composer.request(parsed.overrides)
-    config = TrainConfig.from_keys(request.keys)
-    # eval_interval stays open, so that it follows a total_timesteps that the caller replaces.
-    return replace(with_defaults(config), eval_interval=config.eval_interval)
+    return with_fixed_defaults(request.config())

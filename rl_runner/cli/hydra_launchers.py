@@ -15,11 +15,10 @@ from hydra.core.utils import JobReturn
 from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig
 
-from rl_runner.cli.compose import Composer, hydra_version_base
+from rl_runner.cli.compose import Composer, hydra_version_base, key_of
 from rl_runner.cli.hydra_internals import Callbacks, Hydra, give_backend
 from rl_runner.cli.sweep_expansion import is_tuned
 from rl_runner.cli.terminal import quote_for_hydra
-from rl_runner.config.train_config import TrainConfig
 from rl_runner.errors import InputError
 from rl_runner.storage.paths import run_name
 from rl_runner.sweeps.forks import Forks
@@ -164,7 +163,7 @@ class HydraLauncher:
         trial = f"trial{hydra.job.num}"
         try:
             request = Composer(*self.composer_arguments).request(list(hydra.overrides.task))
-            config = TrainConfig.from_keys(request.keys)
+            config = request.config()
         except InputError as error:
             task.channel.publish(trial, JobState("failed", reason=str(error)))
             return None
@@ -173,10 +172,6 @@ class HydraLauncher:
 
 def _run_job(task: Task, composed: DictConfig) -> float:
     return task.run(task.channel.job(composed.job))
-
-
-def key_of(override: str) -> str:
-    return override.lstrip("+~").partition("=")[0]
 
 
 def launcher_words(overrides: Sequence[str]) -> list[str]:

@@ -4,7 +4,6 @@ from argparse import Namespace
 
 from rl_runner.cli.compose import Composer, hydra_errors_as_input_errors
 from rl_runner.cli.hydra_internals import Hydra, get_args_parser
-from rl_runner.config.train_config import TrainConfig
 from rl_runner.config.yaml_files import config_to_yaml
 from rl_runner.errors import InputError
 
@@ -19,7 +18,7 @@ def inspect(composer: Composer, arguments: Namespace) -> None:
             from rl_runner.experiment.planning import with_defaults
 
             # With the algorithm's defaults, which live in its class and which Hydra never sees.
-            keys = with_defaults(TrainConfig.from_keys(request.keys)).to_keys()
+            keys = with_defaults(request.config()).to_keys()
             print(config_to_yaml(keys), end="")
             return
     hydra = Hydra("rl_runner", composer)

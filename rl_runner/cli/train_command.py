@@ -30,7 +30,7 @@ def training_config(request: Request) -> TrainConfig:
     for key, mode in _KEYS_OF_OTHER_MODES.items():
         if key in request.keys:
             raise InputError(f"{key} is not read by mode=train. Did you mean to add mode={mode}?")
-    return TrainConfig.from_keys(request.keys)
+    return request.config()
 
 
 def train(request: Request) -> None:

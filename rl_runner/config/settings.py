@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import KW_ONLY, MISSING, dataclass, field, fields
+from dataclasses import KW_ONLY, MISSING, InitVar, dataclass, field, fields
 from functools import cache
 from typing import Any, ClassVar, TypeVar, cast, get_origin, get_type_hints
 
@@ -83,6 +83,7 @@ def _checked_hints(settings: Any) -> dict[str, Any]:
         if (
             ClassVar not in (hint, get_origin(hint))
             and hint is not KW_ONLY
+            and not isinstance(hint, InitVar)
             and not is_checkable(hint)
         ):
             raise InputError(

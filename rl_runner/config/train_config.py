@@ -1,8 +1,8 @@
 """TrainConfig, and its other shape: the command line's keys, as in config.yaml."""
 
 from collections.abc import Mapping
-from dataclasses import MISSING, dataclass, fields
-from typing import Any, Literal
+from dataclasses import MISSING, InitVar, dataclass, fields
+from typing import Any, Literal, NamedTuple
 
 from rl_runner.config.keys import flatten, merge
 from rl_runner.config.sb3_names import advice_from_sb3
@@ -15,6 +15,14 @@ GIVEN_IN_PYTHON = "<env>"
 LOCATION_KEYS = ("output_dir", "run_dir")
 _EVALUATION_METRICS = ("return_mean", "return_std", "length_mean", "success_rate")
 _SECTION_FIELDS = ("algo", "env_id", "algo_kwargs", "env_kwargs")
+
+
+class Origin(NamedTuple):
+    """Where a config came from. `replace` keeps it, and it is neither stored nor compared."""
+
+    preset: str | None = None
+    inherited: Mapping[str, Any] = {}
+    """The algo.* values that the user did not choose: a shipped preset's, or a stored run's."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,9 +79,11 @@ class TrainConfig(Settings):
     label: str | None = setting(None, "the run's name in reports and lists")
     output_dir: str = setting("outputs", "where new run folders go")
     run_dir: str | None = setting(None, "the exact run folder; null: a new one in output_dir")
+    origin: InitVar[Origin] = Origin()  # noqa: RUF009 (a tuple)
 
-    def __post_init__(self) -> None:
+    def __post_init__(self, origin: Origin) -> None:  # type: ignore[override]
         super().__post_init__()
+        object.__setattr__(self, "origin", origin)
         if self.env_workers > self.num_envs:
             raise InputError(
                 f"env_workers={self.env_workers} needs at least as many envs, "
@@ -104,8 +114,11 @@ class TrainConfig(Settings):
             )
 
     @classmethod
-    def from_keys(cls, keys: Mapping[str, Any]) -> "TrainConfig":
-        """Read the command line's shape, in which `algo` and `env` are sections."""
+    def from_keys(cls, keys: Mapping[str, Any], origin: Origin | None = None) -> "TrainConfig":
+        """Read the command line's shape, in which `algo` and `env` are sections.
+
+        Without an `origin`, they are taken to be a stored run's.
+        """
         rest = dict(keys)
         algo, env = _pop_section(rest, "algo"), _pop_section(rest, "env")
         for key in rest:
@@ -127,6 +140,7 @@ class TrainConfig(Settings):
         name, env_id = algo.pop("name"), env.pop("id")
         if not isinstance(env_id, str):
             raise InputError(f"env.id must be text, such as CartPole-v1, not {env_id!r}.")
+        rest["origin"] = origin or Origin(inherited=algo)
         return cls(algo=name, env_id=env_id, algo_kwargs=algo, env_kwargs=env, **rest)
 
     def with_overrides(self, overrides: Mapping[str, Any]) -> "TrainConfig":

@@ -19,8 +19,8 @@ from rl_runner.experiment.parents import Parent, read_parent
 from rl_runner.experiment.probing import Probe, probe_training_env, require_evaluation_fits
 from rl_runner.registry import AlgorithmSpec, get_algorithm_spec, list_algorithm_specs
 from rl_runner.spaces import ActionLayout
-from rl_runner.system.imports import import_listed, require_extra
-from rl_runner.training.callbacks import Callback
+from rl_runner.system.imports import require_extra
+from rl_runner.training.callbacks import configured_callbacks
 
 
 class UnfitPairError(InputError):
@@ -57,11 +57,20 @@ def with_defaults(config: TrainConfig) -> TrainConfig:
     return _resolved(config, _settings_of(config))
 
 
+def with_fixed_defaults(config: TrainConfig) -> TrainConfig:
+    """Defaults that follow other keys stay open, for a caller who replaces those keys."""
+    filled = with_defaults(config)
+    following = _settings_of(config).defaults_from_a_parent().keys() - config.algo_kwargs.keys()
+    fixed = {key: value for key, value in filled.algo_kwargs.items() if key not in following}
+    return replace(filled, algo_kwargs=fixed, eval_interval=config.eval_interval)
+
+
 def make_plan(config: TrainConfig, runs_here: bool = True, given: GivenEnvs = NONE_GIVEN) -> Plan:
     """Without `runs_here`, as on a login node, this machine's device and memory are no obstacle."""
     spec, settings = get_algorithm_spec(config.algo), _settings_of(config)
+    config = _resolved(config, settings)  # all that follows reads the values that the run uses
     settings.require_fit(config.num_envs)
-    import_listed(config.callbacks, Callback, "callbacks")
+    configured_callbacks(config)
     if config.logger is not None:
         require_extra(config.logger, f"logger={config.logger}", config.logger)
     recipes = [recipe_for(scenario_for(config, phase), given) for phase in PHASES]
@@ -82,7 +91,7 @@ def make_plan(config: TrainConfig, runs_here: bool = True, given: GivenEnvs = NO
         build = partial(_build, spec, settings, env, config.seed, device)
         compilation = prepare(config, spec.trainer, device, build, recipes)
     is_native = compilation.compiler is not None
-    config = _resolved(config, settings, device=device, threads=threads, compile=is_native)
+    config = replace(config, device=device, threads=threads, compile=is_native)
     return Plan(config, spec, settings, env, sum(needs.values()), compilation, parent, given)
 
 

@@ -58,7 +58,9 @@ def keys():
         for spec in list_algorithm_specs()
         for field in dataclasses.fields(spec.settings)
     }
-    found |= {name: repr(default) for name, _, default in parameters_of(TrainConfig)}
+    found |= {
+        name: repr(default) for name, _, default in parameters_of(TrainConfig) if name != "origin"
+    }
     config = load_config("algo=dqn", "env.id=ALE/Pong-v5", "env.wrappers.atari={}")
     atari = config.env_kwargs["wrappers"]["atari"]
     return found | {f"env.wrappers.atari.{name}": repr(value) for name, value in atari.items()}
