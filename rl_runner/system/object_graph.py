@@ -64,8 +64,13 @@ def attributes_of(value: Any) -> dict[str, Any] | None:
     return attributes if type(attributes) is dict else None
 
 
-def walk(attributes: Mapping[str, Any], skipped: Collection[Any] = ()) -> Iterator[Held]:
-    """The values at the ends of the graph, nearest first. `attributes` are by their path."""
+def walk(
+    attributes: Mapping[str, Any], skipped: Collection[Any] = (), ends: tuple[type, ...] = ()
+) -> Iterator[Held]:
+    """The values at the ends of the graph, nearest first. `attributes` are by their path.
+
+    An instance of one of `ends` is given whole.
+    """
     seen, pending = set(map(id, skipped)), deque((n, n, v) for n, v in attributes.items())
     while pending:
         attribute, path, value = pending.popleft()
@@ -84,7 +89,7 @@ def walk(attributes: Mapping[str, Any], skipped: Collection[Any] = ()) -> Iterat
                 seen.add(id(value))
             parts = None
             with suppress(Exception):  # a strange object, or one that a thread is changing
-                if _is_whole_value(value):
+                if issubclass(kind, ends) or _is_whole_value(value):
                     yield Held(attribute, path, value)
                     continue
                 parts = _parts_of(value)
