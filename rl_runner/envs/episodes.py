@@ -1,10 +1,9 @@
-"""An episode's rewards, its score, and the numbers in its last info."""
+"""An episode's rewards, its score, and the numbers in its infos."""
 
 import math
 import reprlib
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
@@ -64,21 +63,50 @@ def as_reward(reward: Any) -> float:
         ) from None
 
 
+class InfoReader(NamedTuple):
+    """An episode's metrics from its infos. Each env has `totals` of its own, a dict."""
+
+    names: Sequence[str] = ()
+    success_key: str = "is_success"
+
+    def __call__(self, info: Mapping[str, Any]) -> Episode:
+        return info_numbers(info, self.names, self.success_key)
+
+    def add(self, totals: Episode, info: Mapping[str, Any]) -> None:
+        """At every step, the last one too."""
+        for name in self.names:
+            if (number := _number_in(info, name)) is not None:
+                total, most = f"info_{name}_sum", f"info_{name}_max"
+                totals[total] = totals.get(total, 0.0) + number
+                totals[most] = max(totals.get(most, number), number)
+
+    def finish(self, totals: Episode, last_info: Mapping[str, Any]) -> Episode:
+        """It empties `totals`. An env may name a cost only when it falls due, so no cost is 0."""
+        found = {f"info_{name}_sum": 0.0 for name in self.names} | totals
+        totals.clear()
+        known = {metric: number for metric, number in found.items() if math.isfinite(number)}
+        return known | info_numbers(last_info, self.names, self.success_key)
+
+
 def info_numbers(
     info: Mapping[str, Any], names: Sequence[str], success_key: str = "is_success"
-) -> dict[str, float]:
-    """`is_success` and the named numbers in an episode's last info. a.b names info["a"]["b"]."""
-    numbers = {}
-    for metric, name in (
-        [("is_success", success_key), *((f"info_{n}", n) for n in names)] if info else ()
-    ):
-        value: Any = info
-        with suppress(KeyError, IndexError, TypeError, ValueError):
-            for key in [name] if name in info else name.split("."):
-                value = value[key]
-            if math.isfinite(number := np.asarray(value).item()):
-                numbers[metric] = float(number)
-    return numbers
+) -> Episode:
+    """`is_success` and the named numbers in an episode's last info."""
+    keys = {"is_success": success_key, **{f"info_{name}": name for name in names}} if info else {}
+    found = {metric: _number_in(info, name) for metric, name in keys.items()}
+    return {metric: number for metric, number in found.items() if number is not None}
+
+
+def _number_in(info: Mapping[str, Any], name: str) -> float | None:
+    """a.b names info["a"]["b"]."""
+    value: Any = info
+    try:
+        for key in [name] if name in info else name.split("."):
+            value = value[key]
+        number = value if type(value) is float else np.asarray(value).item()
+        return float(number) if math.isfinite(number) else None
+    except (KeyError, IndexError, TypeError, ValueError):
+        return None
 
 
 def success_rate(episodes: Sequence[Mapping[str, float]]) -> float | None:
