@@ -7,7 +7,7 @@ import signal
 import sys
 import threading
 import time
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -23,12 +23,11 @@ _SECONDS_BETWEEN_TRIES = 30
 class Forwarder:
     """Its files stay open, so it follows a folder that is renamed."""
 
-    def __init__(self, logger: str, folder: str, sweep: str | None, config: dict[str, Any]) -> None:
-        self.logger, self.folder, self.sweep = logger, Path(folder), sweep and Path(sweep)
-        self.run = TrackedRun(self.folder.name, self.sweep.name if self.sweep else None, config)
-        self.rows = (self.folder / "metrics.jsonl").open(
-            "rb", buffering=0
-        )  # a resume cuts it short
+    def __init__(self, logger: str, folder: str, config: dict[str, Any]) -> None:
+        self.logger, self.folder = logger, Path(folder)
+        self.run = TrackedRun.at(self.folder, config)
+        # Unbuffered, since a resume cuts it short.
+        self.rows = (self.folder / "metrics.jsonl").open("rb", buffering=0)
         (path := self.folder / f"{logger}.json").touch()
         self.bookmark = path.open("r+")
         self.client: Client | None = None
@@ -72,9 +71,7 @@ class Forwarder:
 
     def _connect(self, place: dict[str, Any]) -> Client:
         self._write_bookmark(place)
-        # Jobs that start together would each set up MLflow's local database.
-        with locked(self.sweep / ".tracker.lock", 600) if self.sweep else nullcontext():
-            client = CLIENTS[self.logger](self.run, place)
+        client = CLIENTS[self.logger](self.run, place)
         self._write_bookmark(place)
         return client
 

@@ -13,7 +13,6 @@ from typing import Any
 
 from rl_runner.config.train_config import TrainConfig
 from rl_runner.storage.folder import RunFolder
-from rl_runner.storage.manifest import MANIFEST_NAME
 from rl_runner.system.processes import kill_with_descendants, python_command
 
 SECONDS_TO_FINISH = 90
@@ -22,7 +21,7 @@ _SECONDS_IN_A_HURRY = 10
 
 class Tracker:
     def __init__(self, folder: RunFolder, config: TrainConfig) -> None:
-        self.logger, path = config.logger, folder.path
+        self.logger = config.logger
         command = python_command("rl_runner.storage.forwarding", "forward")
         pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         with folder.log_path.open("ab") as log:
@@ -32,13 +31,7 @@ class Tracker:
         self._news: queue.SimpleQueue[tuple[bool, str]] = queue.SimpleQueue()
         self._listener = threading.Thread(target=self._listen, daemon=True)
         self._listener.start()
-        sweep = path.parent if (path.parent / MANIFEST_NAME).is_file() else None
-        self._tell(
-            logger=config.logger,
-            folder=str(path),
-            sweep=sweep and str(sweep),
-            config=config.to_keys(),
-        )
+        self._tell(logger=config.logger, folder=str(folder.path), config=config.to_keys())
 
     def send_up_to(self, size: int) -> None:
         self._tell(size=size)

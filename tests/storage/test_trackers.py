@@ -1,10 +1,14 @@
 """What each tracker reads back equals metrics.jsonl. Nothing here leaves this machine."""
 
 import json
+import math
 import shutil
 import socket
 import struct
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest.mock import MagicMock
 
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -12,7 +16,7 @@ from tensorboard.plugins.hparams import metadata
 
 from rl_runner.storage import tracker
 from rl_runner.storage.forwarding import Forwarder
-from rl_runner.storage.tracker_clients import CLIENTS, _merged
+from rl_runner.storage.tracker_clients import CLIENTS, TrackedRun, _merged, _plain_name
 from tests.conftest import RunFiles
 from tests.experiment.interruptions import (
     at_step,
@@ -150,12 +154,113 @@ def test_only_rows_behind_a_checkpoint_are_sent_and_a_failed_batch_is_sent_again
     with at_step(60, lambda: shutil.copytree("run", "killed")):
         run = train_through(walk_config("dqn", "run", checkpoint_interval=40))
     monkeypatch.setitem(CLIENTS, "wandb", lambda *given: client)
-    client, said, forwarder = Flaky(), [], Forwarder("wandb", "run", None, {})
+    client, said, forwarder = Flaky(), [], Forwarder("wandb", "run", {})
     forwarder.size = RunFiles("killed").checkpoint()["writer"]["rows"]
     assert forwarder.serve(lambda *news: said.append(news))
     rows = [{k: v for k, v in row.items() if k != "wall_time"} for row in run.rows()]
     assert client == [*(row for row in rows if row["global_step"] <= 40), "failed"]
     assert [text[-8:] for is_warning, text in said if is_warning] == ["no route"]
+
+
+def names_in_mlflow():
+    runs = pytest.importorskip("mlflow").MlflowClient().search_runs(["0"])
+    return [(r.info.run_name, r.data.tags["sweep"], r.data.tags["variant"]) for r in runs]
+
+
+def wandb_sittings(kind):
+    files = sorted(Path("wandb").glob("offline-run-*/*.wandb"))
+    return [next(getattr(r, kind) for r in records_in(f) if r.HasField(kind)) for f in files]
+
+
+def names_in_wandb():
+    return [(run.display_name, run.run_group, run.job_type) for run in wandb_sittings("run")]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("logger", "names_in"), [("mlflow", names_in_mlflow), ("wandb", names_in_wandb)]
+)
+def test_a_studys_trials_all_arrive_under_their_names(cli, logger, names_in):
+    done = cli.small(
+        f"mode=tune algo=dqn env=cartpole algo.gamma=0.5,0.9 seed=1 logger={logger} run_dir=study "
+        "tune.trials=2 tune.test_seeds=[7] hydra.launcher.n_jobs=2"
+    )
+    assert done.status == 0
+    winner = json.loads(Path("study/study.json").read_text())["winner"]
+    variants = {"trial0": 1, "trial1": 1, f"test-trial{winner}": 7, "test-untuned": 7}
+    assert sorted(names_in()) == sorted(
+        (f"study/{name}-seed{seed}", "study", name) for name, seed in variants.items()
+    )
+    runs = [RunFiles(file.parent) for file in Path("study").rglob("run.json")]
+    assert sorted(READERS[logger]()) == sorted(
+        (entries_of(run.rows()), run.config["seed"], "study") for run in runs
+    )
+
+
+@pytest.mark.parametrize(
+    ("folder", "name", "sweep", "variant"),
+    [
+        ("study/trials/12/seed3", "study/trial12-seed3", "study", "trial12"),
+        ("study/test/untuned-seed7", "study/test-untuned-seed7", "study", "test-untuned"),
+        ("sweep/sac-seed1", "sac-seed1", "sweep", "sac"),
+    ],
+)
+def test_a_run_is_named_by_its_place(workdir, folder, name, sweep, variant):
+    for file in ("study/study.json", "study/test/sweep.json", "sweep/sweep.json"):
+        Path(file).parent.mkdir(exist_ok=True)
+        Path(file).touch()
+    run = TrackedRun.at(workdir / folder, {})
+    assert (run.name, run.sweep, run.variant) == (name, workdir / sweep, variant)
+
+
+@pytest.mark.slow
+def test_separate_runs_that_start_together_share_a_new_database(process):
+    program = (
+        "from rl_runner.storage.tracker_clients import *;"
+        "MlflowClient(TrackedRun('run', {'seed': 1}), {}).send([{'global_step': 1, 'a': 2}])"
+    )
+    with ThreadPoolExecutor() as pool:
+        ended = pool.map(lambda _: process(sys.executable, "-c", program), range(3))
+    assert [each.status for each in ended] == [0, 0, 0]
+    assert in_mlflow() == [([(1, "a", 2)], 1, None)] * 3
+
+
+ODD_NAMES = ["a//b", "a/b", "a/./b", "/a", "a/", "..", ".", "", "a+b", "a*b", "x" * 300, "x" * 301]
+
+
+def test_names_that_mlflow_would_refuse_stay_apart():
+    names = {name: _plain_name(name) for name in ODD_NAMES}
+    assert len(set(names.values())) == len(ODD_NAMES)
+    assert (names["a/b"], names["a//b"][:5]) == ("a/b", "a__b-")
+
+
+@pytest.mark.slow
+def test_no_name_or_value_holds_up_other_rows_in_mlflow():
+    client = CLIENTS["mlflow"](TrackedRun("run", {"seed": 1, "env": {"a//b": 2}}), {})
+    odd = {name: number for number, name in enumerate(ODD_NAMES)}
+    client.send([{"global_step": 1, **odd}, {"global_step": 2, "lost": math.nan, "none": None}])
+    client.send([{"global_step": 3, "later": 5}])
+    ((entries, *_),) = in_mlflow()
+    assert sorted(value for step, _, value in entries if step == 1) == list(odd.values())
+    assert [entry[:2] for entry in entries[-3:]] == [(2, "lost"), (2, "none"), (3, "later")]
+
+
+@pytest.mark.parametrize(("status", "code"), [("finished", 0), ("interrupted", 255), ("failed", 1)])
+def test_wandb_is_told_how_a_run_ended(monkeypatch, status, code):
+    monkeypatch.setitem(sys.modules, "wandb", wandb := MagicMock())
+    CLIENTS["wandb"](TrackedRun("run", {}), {"token": "a"}).finish(status)
+    wandb.init.return_value.finish.assert_called_once_with(exit_code=code)
+
+
+@pytest.mark.slow
+def test_offline_a_stopped_run_says_so_and_its_resume_continues_it():
+    config = walk_config("dqn", "run", logger="wandb")
+    train_until(config, 52)
+    train_through(config)
+    assert [end.exit_code for end in wandb_sittings("exit")] == [255, 0]
+    first, second = wandb_sittings("run")
+    assert first.run_id == second.run_id
+    assert second.resume
 
 
 def test_rows_of_one_step_join_unless_they_share_a_metric():
