@@ -5,6 +5,7 @@ import io
 import math
 import re
 from collections.abc import Collection
+from itertools import product
 from typing import Any
 
 from rl_runner.analysis.reading import RunRecord
@@ -14,6 +15,7 @@ from rl_runner.storage.paths import user_path
 
 Rows = dict[int, dict[str, Any]]
 """By their line in the file."""
+_DELIMITERS = ",;\t|"
 
 
 def read_extra(settings: ReportSettings, envs: Collection[str]) -> list[RunRecord]:
@@ -43,18 +45,16 @@ def read_extra(settings: ReportSettings, envs: Collection[str]) -> list[RunRecor
 
 def _cells_in(file: str, columns: list[str]) -> tuple[Rows, str]:
     try:
-        text = re.sub(r"\Asep=.", "", user_path(file).read_text(encoding="utf-8-sig"))  # Excel's
-        delimiter = max(",;\t", key=text.lstrip().partition("\n")[0].count)
-        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-        numbered = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
+        texts = user_path(file).read_text(encoding="utf-8-sig").split("\n")
+        start, delimiter, header = _header_in(file, texts, columns)
+        reader = _reader("\n".join(texts[start:]), delimiter)
+        numbered = [(start + reader.line_num, [cell.strip() for cell in row]) for row in reader]
     except UnicodeDecodeError:
         raise InputError(f'{file} is not UTF-8 text. Save it as "CSV UTF-8".') from None
     except (OSError, csv.Error) as error:
         raise InputError(f"report.extra: {file} cannot be read: {error}") from None
-    lines = {line: cells for line, cells in numbered if any(cells)}
-    header = [name.lower() for name in lines.pop(min(lines))] if lines else []
-    if wrong := [name for name in columns if header.count(name) != 1]:
-        raise InputError(f"{file} needs one column {wrong[0]}. Its header is {','.join(columns)}.")
+    # Files that were joined repeat their header.
+    lines = {line: cells for line, cells in numbered if any(cells) and _names(cells) != header}
     if not lines:
         raise InputError(f"{file} has no rows below its header.")
     rows = {}
@@ -65,6 +65,33 @@ def _cells_in(file: str, columns: list[str]) -> tuple[Rows, str]:
         if empty := [name for name in columns if not rows[line].get(name)]:
             raise InputError(f"{file}, line {line}: it has no {empty[0]}.")
     return rows, delimiter
+
+
+def _header_in(file: str, lines: list[str], columns: list[str]) -> tuple[int, str, list[str]]:
+    """Its line's number, its separator and its names. It is the first line that has the columns,
+    so a title or a note may stand above it.
+    """
+    nearest: tuple[int, int, list[str]] = (0, 0, [])
+    for (number, line), delimiter in product(enumerate(lines, start=1), _DELIMITERS):
+        names = _names(next(_reader(line, delimiter), []))
+        if (count := sum(names.count(name) == 1 for name in columns)) == len(columns):
+            return number, delimiter, names
+        nearest = max(nearest, (count, -number, names))
+    count, number, names = nearest[0], -nearest[1], nearest[2]
+    wrong = next(name for name in columns if names.count(name) != 1)
+    found = f"Line {number} is nearest, with {', '.join(names)}." if count else "No line has any."
+    raise InputError(
+        f"{file} needs one column {wrong}, in a header such as {','.join(columns)}, with commas, "
+        f"semicolons, tabs or bars between the cells. {found}"
+    )
+
+
+def _reader(text: str, delimiter: str) -> Any:
+    return csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+
+
+def _names(cells: list[str]) -> list[str]:
+    return ["_".join(cell.lower().split()) for cell in cells]
 
 
 def _with_numbers(file: str, rows: Rows, names: list[str], delimiter: str) -> Rows:
