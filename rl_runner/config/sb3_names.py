@@ -27,6 +27,7 @@ OUR_KEYS = {
     "noise_std": ["exploration_noise"],
     "target_noise_clip": ["target_policy_noise_clip"],
     "top_quantiles_to_drop_per_net": ["dropped_quantiles"],
+    "renorm_warmup_steps": ["renorm_warm_up"],
     "dropout_rate": ["critic_dropout"],
     "normalize": ["normalize_observations"],
     "n_timesteps": ["total_timesteps"],
@@ -36,9 +37,19 @@ OUR_KEYS = {
     "save_freq": ["checkpoint_interval"],
     "callback": ["callbacks"],
 }
+_WITHOUT_A_KEY = """
+    normalize_advantage target_kl clip_range_vf use_rms_prop rms_prop_eps optimizer_class
+    optimizer_kwargs target_entropy use_sde sde_sample_freq use_sde_at_warmup full_std use_expln
+    squash_output clip_mean features_extractor_kwargs share_features_extractor normalize_images
+    batch_norm batch_norm_momentum batch_norm_eps n_lstm_layers shared_lstm enable_critic_lstm
+    lstm_kwargs replay_buffer_class replay_buffer_kwargs rollout_buffer_class rollout_buffer_kwargs
+    optimize_memory_usage verbose tensorboard_log stats_window_size
+"""
 
 
 def advice_from_sb3(key: str, known: Collection[str], prefix: str = "") -> str:
+    if key in _WITHOUT_A_KEY.split():
+        return f"Stable-Baselines3's {key} has no counterpart here. {SEE_THE_MANUAL}"
     ours = next((name for name in OUR_KEYS.get(key, ()) if name in known), None)
     if ours is None:
         return ""
