@@ -1,15 +1,16 @@
 """The outermost wrappers: a mask goes beside its observation, and mixed actions come flat."""
 
 from collections.abc import Mapping
+from copy import deepcopy
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
 from rl_runner.envs.inner_state import layers_of
 from rl_runner.errors import RunError
-from rl_runner.spaces import MASK_KEY, ActionLayout
+from rl_runner.spaces import MASK_KEY, ActionLayout, joined_mask
 
 OF_PLAIN_ENVS = (SyncVectorEnv, AsyncVectorEnv)
 
@@ -18,17 +19,19 @@ class Masks:
     """Reads the masks of an env, or of a batch of them, from wherever it offers them."""
 
     def __init__(self, env: Any) -> None:
+        is_vector = isinstance(env, VectorEnv)
+        self.space: Any = getattr(env, "single_action_space" if is_vector else "action_space", None)
         layers = [layer for _, layer in layers_of(env)]
         owner: Any = next((each for each in layers if hasattr(each, "action_masks")), None)
         self.method = None if owner is None else owner.action_masks
         if owner is not None and not callable(self.method):
-            self.method = lambda: np.array(owner.action_masks)
+            self.method = lambda: deepcopy(owner.action_masks)
         base = layers[-1]
         is_inside = isinstance(base, OF_PLAIN_ENVS) and all(
             base.call("has_wrapper_attr", "action_masks")
         )
         if self.method is None and is_inside:
-            self.method = lambda: list(map(flat_mask, base.call("action_masks")))
+            self.method = lambda: list(base.call("action_masks"))
 
     def is_offered(self, observation: Any, info: Any) -> bool:
         """Without calling the env, whose method of this name may mean something else."""
@@ -41,13 +44,14 @@ class Masks:
         holders = (each for each in (info, observation) if isinstance(each, Mapping))
         return next((holder[MASK_KEY] for holder in holders if MASK_KEY in holder), None)
 
-    def read(self, observation: Any, info: Any) -> Any:
+    def read(self, observation: Any, info: Any, count: int | None = None) -> Any:
+        """As one flat array, or with `count` as a row for each of so many envs."""
         if (mask := self.find(observation, info)) is None:
             raise RunError(
                 "algo.action_mask=true, but the env gave no mask. It needs the method "
                 'action_masks(), or "action_mask" in every info or in its observation'
             )
-        return mask
+        return joined_mask(self.space, mask, count)
 
 
 class MaskReader(gym.Wrapper):
@@ -59,14 +63,14 @@ class MaskReader(gym.Wrapper):
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         observation, info = self.env.reset(seed=seed, options=options)
-        return (observation, flat_mask(self.masks.read(observation, info))), info
+        return (observation, self.masks.read(observation, info)), info
 
     def step(self, action: Any) -> Any:
         observation, reward, terminated, truncated, info = self.env.step(action)
         if terminated:  # nothing is chosen here, and the env may have no mask to give
             mask = np.ones(sum(ActionLayout(self.action_space).counts), bool)
         else:
-            mask = flat_mask(self.masks.read(observation, info))
+            mask = self.masks.read(observation, info)
         return (observation, mask), reward, terminated, truncated, info
 
 

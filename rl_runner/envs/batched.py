@@ -9,12 +9,11 @@ from gymnasium.vector import VectorEnv
 
 from rl_runner.envs.adapters import Masks
 from rl_runner.envs.contract import require_spaces
-from rl_runner.envs.episodes import Episode, RewardKeeper
+from rl_runner.envs.episodes import Episode, InfoReader, RewardKeeper
 from rl_runner.envs.factory import Recipe
 from rl_runner.envs.inner_state import describe, set_in_layers
 from rl_runner.envs.restoring import Restored, direct_state, load_directly
 from rl_runner.envs.stepping import EnvGroup
-from rl_runner.envs.tracking import InfoReader
 from rl_runner.errors import RunError
 from rl_runner.spaces import ActionLayout, UnfitObservationError, layout_for
 from rl_runner.system.object_graph import differing
@@ -54,6 +53,10 @@ class BatchedEnvs(EnvGroup):
         observations, infos = self._start(seeds)
         self.offers_masks = self.masks.is_offered(observations, infos)
         return self._rows(observations, infos)
+
+    def info_so_far(self, index: int) -> Episode:
+        """The metrics from the infos of an episode that is cut short."""
+        return {}
 
     def set_attribute(self, name: str, value: Any) -> None:
         self._set(name, restored(value))
@@ -96,7 +99,7 @@ class BatchedEnvs(EnvGroup):
 
     def _rows(self, observations: Any, infos: Any = None) -> np.ndarray:
         if self.layout.is_masked:
-            observations = observations, self.masks.read(observations, infos)
+            observations = observations, self.masks.read(observations, infos, self.count)
         try:
             return self.layout.from_batch(observations, self.count)
         except UnfitObservationError as error:

@@ -2,20 +2,20 @@
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from functools import partial
 
 from rl_runner.config.train_config import TrainConfig
 from rl_runner.envs.batched import BatchedEnvs
-from rl_runner.envs.episodes import info_numbers
+from rl_runner.envs.episodes import InfoReader
 from rl_runner.envs.factory import Recipe
 from rl_runner.envs.tensor_env import TensorEnv
 from rl_runner.envs.tensor_group import TensorEnvs
-from rl_runner.envs.tracking import InfoReader
 from rl_runner.envs.vector_group import VectorEnvs
+
+NO_INFO = InfoReader()
 
 
 def info_reader(config: TrainConfig) -> InfoReader:
-    return partial(info_numbers, names=config.log_info, success_key=config.success_key)
+    return InfoReader(config.log_info, config.success_key)
 
 
 def batched_envs(recipe: Recipe, read_info: InfoReader) -> BatchedEnvs:
@@ -23,7 +23,7 @@ def batched_envs(recipe: Recipe, read_info: InfoReader) -> BatchedEnvs:
 
 
 @contextmanager
-def opened_batch(recipe: Recipe, read_info: InfoReader = lambda info: {}) -> Iterator[BatchedEnvs]:
+def opened_batch(recipe: Recipe, read_info: InfoReader = NO_INFO) -> Iterator[BatchedEnvs]:
     with closing(batched_envs(recipe, read_info)) as envs:
         envs.open()
         yield envs

@@ -4,90 +4,131 @@ from collections.abc import Sequence
 from typing import Any, cast
 
 import numpy as np
-from gymnasium.vector import AutoresetMode
+from gymnasium.vector import (
+    AutoresetMode,
+    SyncVectorEnv,
+    VectorObservationWrapper,
+    VectorRewardWrapper,
+)
 
 from rl_runner.envs.adapters import OF_PLAIN_ENVS
+from rl_runner.envs.atari_vector import AtariGames
 from rl_runner.envs.batched import BatchedEnvs
-from rl_runner.envs.contract import unpacked
-from rl_runner.envs.episodes import RewardKeeper
+from rl_runner.envs.episodes import Episode, RewardKeeper
 from rl_runner.envs.goals import Judge
 from rl_runner.envs.inner_state import layers_of
+from rl_runner.envs.restoring import Restored
 from rl_runner.envs.stepping import Step
+from rl_runner.envs.vector_infos import InfoTotals, final_observations, last_infos, with_one_info
 from rl_runner.errors import InputError, RunError
-from rl_runner.spaces import UnfitObservationError
+from rl_runner.spaces import UnfitObservationError, as_arrays, joined_mask
+
+_MOST_ECHOES = 5
+_LATE_MASKS = (
+    "algo.action_mask: in the mode SAME_STEP, action_masks() cannot give the mask of an episode's "
+    "last observation. Put the mask into the info or the observation"
+)
 
 
 class VectorEnvs(BatchedEnvs):
     """In the mode NEXT_STEP, an env whose episode has ended spends its next step on a reset.
 
     Gymnasium's own two classes can reset such an env at once. With others that step is skipped.
+    An env that gives an episode's last observation in its info is in the mode SAME_STEP, whatever
+    it says.
     """
 
     def open(self) -> None:
         super().open()
         env, base = self.env, self.env.unwrapped
+        layers = [layer for _, layer in layers_of(env)]
         self._judge = Judge(env)
+        self.is_trusted = type(base).__module__.startswith(("gymnasium.", "ale_py."))
+        """To reset as it says."""
         # The attribute first: vector envs of one plain class may share their metadata.
         said = getattr(base, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
         self.mode = _mode_named(said or AutoresetMode.NEXT_STEP)
         if self.mode == AutoresetMode.NEXT_STEP and type(env) in OF_PLAIN_ENVS:
             self.mode = AutoresetMode.DISABLED
-        self.keeper = next((w for _, w in layers_of(env) if isinstance(w, RewardKeeper)), None)
+        if self.mode == AutoresetMode.SAME_STEP and type(env) is SyncVectorEnv:
+            # It does not copy a last observation, over which its env's reset may write.
+            self._opened.callback(setattr, env, "autoreset_mode", self.mode)
+            self.mode = env.autoreset_mode = AutoresetMode.DISABLED
+        self.games = next((w for w in layers if isinstance(w, AtariGames)), None)
+        self.keeper = self._below = next((w for w in layers if isinstance(w, RewardKeeper)), None)
+        inner = layers[layers.index(self.keeper) :] if self.keeper else layers
+        self.checks_reset_rewards = not (
+            self.is_trusted or any(isinstance(w, VectorRewardWrapper) for w in inner)
+        )
         self.skipped: np.ndarray | None = None
-        if self.layout.is_masked and self.masks.method and self.mode == AutoresetMode.SAME_STEP:
-            raise InputError(
-                "algo.action_mask: in the mode SAME_STEP, action_masks() cannot give the mask of "
-                "an episode's last observation. Put the mask into the info or the observation."
-            )
+        self.totals, self._echoes = InfoTotals(self.read_info, self.count), 0
+        self._has_late_masks = self.layout.is_masked and self.masks.method is not None
+        if self.mode == AutoresetMode.SAME_STEP and self._has_late_masks:
+            raise InputError(f"{_LATE_MASKS}.")
 
     def step(self, actions: np.ndarray) -> Step:
         own = self.actions.structured(self.actions.split(actions.copy()))  # it may write to them
-        observations, rewards, terminated, truncated, infos = _checked(self.env.step(own), 5)
+        observations, rewards, terminated, truncated, infos = with_one_info(self.env.step(own), 5)
         rows, rewards = self._rows(observations, infos), self._each(rewards, np.float64, "rewards")
         terminated = self._each(terminated, bool, "terminations")
         truncated = self._each(truncated, bool, "truncations")
-        self.scores += rewards if self.keeper is None else self.keeper.rewards
+        self.raw_rewards = rewards if self._below is None else self._below.rewards
+        if self.games is not None:
+            self.scores += self.games.points
+        else:
+            self.scores += rewards if self.keeper is None else self.keeper.rewards
         self.lengths += 1
         ended, rewards = terminated | truncated, rewards.astype(np.float32)
-        skipped, self.skipped = self.skipped, None
+        skipped, self.skipped, self._infos = self.skipped, None, infos
+        envs = ended.nonzero()[0].tolist()
+        lasts = last_infos(infos, envs, self.count) if envs else []
+        if self.read_info.names:
+            self.totals.add(infos, dict(zip(envs, lasts, strict=True)))
+        if self.games is not None and self.games.lost_lives.any():
+            terminated |= self.games.lost_lives
+        elif skipped is None and not envs:
+            return Step(rows, rewards, terminated, truncated, rows)
         if skipped is not None:
-            if (ended & skipped).any():
-                raise RunError(_wrong_mode("ended an episode in the very step that resets it"))
+            self._require_a_reset(skipped, ended)
             self._finish(skipped)
             rewards[skipped], terminated[skipped] = 0, True
-        elif not ended.any():
-            return Step(rows, rewards, terminated, truncated, rows)
-        if self.mode != AutoresetMode.SAME_STEP and "final_obs" in infos:
-            raise RunError(_wrong_mode("gave `final_obs`, as SAME_STEP does"))
-        envs, episodes = np.flatnonzero(ended).tolist(), self._finish(ended)
-        for index, episode in zip(envs, episodes, strict=True) if infos else ():
-            episode |= self.read_info(self._last_info(infos, index))
+        episodes = self._finish(ended)
+        for index, episode, info in zip(envs, episodes, lasts, strict=True):
+            episode |= self.totals.metrics(index, info)
+        self.totals.forget(ended if skipped is None else ended | skipped)
         after = rows.copy()
-        if self.mode == AutoresetMode.SAME_STEP:
-            after[ended] = self._final_rows(infos, envs)
-        elif self.mode == AutoresetMode.DISABLED:
-            fresh = self._rows(*_checked(self.env.reset(options={"reset_mask": ended.copy()}), 2))
-            if (masks := self.layout.masks_in(fresh)) is not None:  # an info is only of those reset
-                masks[~ended] = cast(np.ndarray, self.layout.masks_in(rows))[~ended]
-            if fresh[~ended].tobytes() != rows[~ended].tobytes():
-                raise RunError(
-                    'the vector env changed envs that options["reset_mask"] left out. Its reset '
-                    "must give their observations as they were"
-                )
-            rows = fresh
+        if envs and (final := self._final_observations(infos)) is not None:
+            after[ended] = self._final_rows(final, infos, envs, lasts)
+            self._require_true_ends(final, observations, truncated, after[ended], rows[ended])
+        elif envs and self.mode == AutoresetMode.DISABLED:
+            rows = self._reset_only(ended, rows)
         elif envs:
             self.skipped = ended
             if (masks := self.layout.masks_in(rows)) is not None:
                 masks[ended] = True  # whatever is chosen there is ignored
         return Step(after, rewards, terminated, truncated, rows, episodes, skipped)
 
+    def reset(self, seeds: Sequence[Any]) -> np.ndarray:
+        self.totals.forget(slice(None))
+        self._first_rows = super().reset(seeds)
+        return self._first_rows
+
+    def info_so_far(self, index: int) -> Episode:
+        return self.totals.metrics(index, last_infos(self._infos, [index], self.count)[0])
+
+    def load_state_dict(self, state: dict[str, Any], rows: np.ndarray) -> list[Restored]:
+        found = super().load_state_dict(state, rows)
+        saved = vars(self).pop("saved_totals", {})
+        self.totals.totals |= {name: saved[name] for name in self.totals.totals if name in saved}
+        return found
+
     def _start(self, seeds: Sequence[int]) -> Any:
         self.skipped = None
         takes_a_list = isinstance(self.env.unwrapped, OF_PLAIN_ENVS)
-        return _checked(self.env.reset(seed=list(seeds) if takes_a_list else seeds[0]), 2)
+        return with_one_info(self.env.reset(seed=list(seeds) if takes_a_list else seeds[0]), 2)
 
     def _progress(self) -> dict[str, Any]:
-        return {"skipped": self.skipped}
+        return {"skipped": self.skipped, "saved_totals": self.totals.totals}
 
     def _set(self, name: str, value: Any) -> None:
         base = self.env.unwrapped
@@ -100,39 +141,100 @@ class VectorEnvs(BatchedEnvs):
         base.set_attr(name, [value] * self.count)
 
     def _each(self, values: Any, dtype: type, name: str) -> np.ndarray:
-        array: np.ndarray = np.asarray(values).astype(dtype)
-        if array.shape != (self.count,):
+        given = values if type(values) is np.ndarray else np.asarray(as_arrays(values))
+        if given.shape != (self.count,):
             raise RunError(
-                f"the vector env gave {name} of the shape {array.shape}, not one for each of its "
+                f"the vector env gave {name} of the shape {given.shape}, not one for each of its "
                 f"{self.count} envs"
             )
-        return array
+        return given.astype(dtype)
 
-    def _last_info(self, infos: dict[str, Any], index: int) -> dict[str, Any]:
-        info = _info_of(infos, index, self.count)
-        return info | (info.get("final_info") or {})
+    def _reset_only(self, ended: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        fresh = self._rows(*with_one_info(self.env.reset(options={"reset_mask": ended.copy()}), 2))
+        if (masks := self.layout.masks_in(fresh)) is not None:  # an info is only of those reset
+            masks[~ended] = cast(np.ndarray, self.layout.masks_in(rows))[~ended]
+        if fresh[~ended].tobytes() != rows[~ended].tobytes():
+            raise RunError(
+                'the vector env changed envs that options["reset_mask"] left out. Its reset '
+                "must give their observations as they were"
+            )
+        return fresh
 
-    def _final_rows(self, infos: dict[str, Any], envs: list[int]) -> np.ndarray:
-        if "final_obs" not in infos:
-            raise RunError(_wrong_mode("ended an episode without `final_obs` in its info"))
-        final, last_infos = infos["final_obs"], infos.get("final_info", {})
+    def _require_a_reset(self, skipped: np.ndarray, ended: np.ndarray) -> None:
+        if (ended & skipped).any():
+            raise RunError(no_reset("ended an episode in it"))
+        if self.checks_reset_rewards and (paid := self.raw_rewards[skipped]).any():
+            raise RunError(no_reset(f"paid {paid[paid != 0][0]:g} for it"))
+
+    def _final_observations(self, infos: dict[str, Any]) -> Any:
+        """Of a step in which episodes ended. None if the env has not reset them."""
+        is_known = self.mode == AutoresetMode.SAME_STEP
+        final = final_observations(infos) if is_known or not self.is_trusted else None
+        if final is None and is_known:
+            raise RunError(
+                'the vector env ended an episode without info["final_obs"], which the mode '
+                "SAME_STEP needs. Give the last observations there, or mend its "
+                'metadata["autoreset_mode"]'
+            )
+        if final is None or (is_known and "final_obs" in infos):
+            return final
+        if self._has_late_masks:
+            raise RunError(_LATE_MASKS)
+        for name, layer in layers_of(self.env):
+            # A subclass with a step of its own may see to the last observations.
+            is_gymnasiums = type(layer).step.__module__.startswith("gymnasium.")
+            if is_gymnasiums and isinstance(layer, VectorObservationWrapper):
+                raise RunError(
+                    f"the vector env gives an episode's last observation in its info, where {name} "
+                    "does not change it. Do without that wrapper, or change observations in the env"
+                )
+        return final
+
+    def _final_rows(
+        self, final: Any, infos: dict[str, Any], envs: list[int], lasts: list[dict[str, Any]]
+    ) -> np.ndarray:
         if not (isinstance(final, list) or getattr(final, "dtype", None) == np.object_):
-            return self._rows(final, infos | (last_infos if isinstance(last_infos, dict) else {}))[
-                envs
-            ]
+            own = infos.get("final_info")
+            return self._rows(final, infos | (own if isinstance(own, dict) else {}))[envs]
         seen = [final[index] for index in envs]
         if self.layout.is_masked:
-            masks = (self.masks.find(final[n], self._last_info(infos, n)) for n in envs)
-            anything = np.ones(sum(self.actions.counts), bool)
-            seen = [(o, anything if m is None else m) for o, m in zip(seen, masks, strict=True)]
+            masks = map(self.masks.find, seen, lasts)
+            space = self.actions.space
+            seen = [(o, joined_mask(space, mask)) for o, mask in zip(seen, masks, strict=True)]
         try:
             return self.layout.stack(seen)
         except UnfitObservationError as error:
             raise RunError(f"env {envs[error.index]} ended an episode with {error}") from None
 
+    def _require_true_ends(
+        self, final: Any, given: Any, truncated: np.ndarray, last: np.ndarray, first: np.ndarray
+    ) -> None:
+        """That the last observations of the episodes are not just the first ones of the next."""
+        if last.tobytes() != first.tobytes():
+            self.mode = AutoresetMode.SAME_STEP
+        elif truncated.any() and _share_memory(final, as_arrays(given)):
+            raise RunError(
+                "the vector env gave one array as its observations and as the last observations "
+                "in its info, so the reset has written over those. Give a copy from before it"
+            )
+        elif self.mode != AutoresetMode.SAME_STEP:
+            starts = {row.tobytes() for row in self._first_rows}
+            self._echoes += sum(row.tobytes() not in starts for row in first)
+            if self._echoes >= _MOST_ECHOES:
+                raise RunError(
+                    "the vector env gives an episode's last observation in its info, as if it had "
+                    "begun the next, and as its observation too. If it has, set its "
+                    'metadata["autoreset_mode"] to SAME_STEP. If not, leave that out of the info'
+                )
 
-def _wrong_mode(sign: str) -> str:
-    return f'the vector env {sign}. Its metadata["autoreset_mode"] must say how it resets'
+
+def no_reset(sign: str) -> str:
+    return (
+        "in the mode NEXT_STEP, the step after an episode's end is only a reset, and the vector "
+        f"env {sign}. If it resets in the step that ends an episode, give the last observations "
+        'in info["final_obs"]. If it does not reset itself, set its metadata["autoreset_mode"] to '
+        "DISABLED. If that step is its reset, let it ignore the action, pay 0 and end nothing"
+    )
 
 
 def _mode_named(said: Any) -> AutoresetMode:
@@ -142,24 +244,7 @@ def _mode_named(said: Any) -> AutoresetMode:
     raise InputError(f"The vector env's autoreset_mode is {said!r}, which is no AutoresetMode.")
 
 
-def _checked(result: Any, count: int) -> tuple[Any, ...]:
-    """With its infos as a dict, also where they come as a list with a dict for each env."""
-    if isinstance(result, tuple) and isinstance(infos := result[-1], list):
-        names = {name for info in infos for name in info}
-        result = *result[:-1], {name: [info.get(name) for info in infos] for name in names}
-    *values, infos = unpacked(result, count)
-    return *values, infos or {}
-
-
-def _info_of(infos: dict[str, Any], index: int, count: int) -> dict[str, Any]:
-    """`_NAME` says which envs have given NAME. What is not one for each env is left out."""
-    return {
-        name: _info_of(values, index, count) if isinstance(values, dict) else values[index]
-        for name, values in infos.items()
-        if (isinstance(values, dict) or _length(values) == count)
-        and (f"_{name}" not in infos or infos[f"_{name}"][index])
-    }
-
-
-def _length(values: Any) -> int | None:
-    return len(values) if getattr(values, "ndim", isinstance(values, list)) else None
+def _share_memory(one: Any, other: Any) -> bool:
+    if isinstance(one, dict) and isinstance(other, dict):
+        return all(_share_memory(part, other.get(key)) for key, part in one.items())
+    return isinstance(one, np.ndarray) and np.may_share_memory(one, other)

@@ -10,6 +10,8 @@ from rl_runner.envs.contract import (
     naming_the_fault,
     require_a_choice,
 )
+from rl_runner.envs.vector_group import VectorEnvs
+from rl_runner.experiment.reset_probing import require_true_resets
 from rl_runner.native.nesting import mapped
 
 
@@ -19,5 +21,7 @@ def check_batch(envs: BatchedEnvs, name: str) -> Iterator[str]:
         require_a_choice(envs.layout, again)
         actions = to_tensors(envs.actions.harmless(envs.count, envs.layout.masks_in(again)))
         envs.step(mapped(to_array, envs.begin_step(actions)))
+        if isinstance(envs, VectorEnvs):
+            require_true_resets(envs)
     yield from doubts_about_masks(envs.offers_masks, envs.layout, name)
     yield from doubts_about_seeding(first, again, name)

@@ -1,7 +1,9 @@
 """All that the package knows about Gymnasium's spaces."""
 
 from rl_runner.spaces.actions import ActionKind, ActionLayout
+from rl_runner.spaces.host_arrays import as_arrays
 from rl_runner.spaces.leaves import Leaf, UnfitObservationError
+from rl_runner.spaces.mask_forms import UnfitMaskError, joined_mask
 from rl_runner.spaces.masked import MASK_KEY, layout_for
 from rl_runner.spaces.observations import ObservationLayout
 from rl_runner.spaces.serialization import space_from_data, space_to_data
@@ -12,7 +14,10 @@ __all__ = [
     "ActionLayout",
     "Leaf",
     "ObservationLayout",
+    "UnfitMaskError",
     "UnfitObservationError",
+    "as_arrays",
+    "joined_mask",
     "layout_for",
     "space_from_data",
     "space_to_data",

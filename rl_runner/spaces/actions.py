@@ -89,6 +89,19 @@ class ActionLayout:
             actions[:, is_discrete] = allowed[:, is_discrete] + self.low[is_discrete]
         return actions.astype(self.env_dtype).reshape(count, *self.env_shape)
 
+    def trial(
+        self, generator: np.random.Generator, count: int, masks: np.ndarray | None = None
+    ) -> np.ndarray:
+        """The env's actions for trial episodes: random ones, within its bounds and `masks`."""
+        drawn = self.random(generator, count, masks).reshape(count, -1)
+        parts = self.parts or [self]
+        is_discrete = [bool(part.counts) for part in parts for _ in range(part.size)]
+        is_bounded = [part.kind == "bounded" for part in parts for _ in range(part.size)]
+        low, high = np.where(is_bounded, self.low, -1.0), np.where(is_bounded, self.high, 1.0)
+        actions = np.where(is_discrete, self.low + drawn, low + (drawn + 1) / 2 * (high - low))
+        actions = np.clip(actions, self.low, self.high)
+        return actions.astype(self.env_dtype).reshape(count, *self.env_shape)
+
     def split(self, actions: Any, cast: Callable[[Any, Any], Any] = np.ndarray.astype) -> list[Any]:
         """A batch of the env's actions for each part. `cast` gives an array or a tensor a dtype."""
         starts = accumulate((part.size for part in self.parts), initial=0)

@@ -13,6 +13,7 @@ from gymnasium import spaces
 
 from rl_runner.errors import RunError
 from rl_runner.spaces.actions import discrete_ranges
+from rl_runner.spaces.host_arrays import as_arrays
 
 _SMALLEST_IMAGE_SIDE = 16
 
@@ -115,6 +116,8 @@ class Leaf:
         """A new array with a row for each value. Nothing is broadcast, and nothing cut off."""
         if (rows := self._fitted(values)) is not None:
             return rows
+        if (rows := self._fitted(values := as_arrays(values))) is not None:
+            return rows
         index = next((n for n, value in enumerate(values) if self._fitted([value]) is None), 0)
         why = "It must hold numbers"
         with suppress(TypeError, ValueError):
@@ -132,7 +135,7 @@ class Leaf:
                     given, rows = rows, rows.astype(self.dtype)
                 if not (given == rows).all():
                     return None
-        except (TypeError, ValueError):
+        except (TypeError, ValueError, RuntimeError):  # the last is of a tensor with gradients
             return None
         if rows.shape[1:] != self.space.shape:
             return None

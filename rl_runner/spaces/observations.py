@@ -11,6 +11,7 @@ from gymnasium import spaces
 
 from rl_runner.errors import InputError
 from rl_runner.spaces.actions import joined
+from rl_runner.spaces.host_arrays import as_arrays
 from rl_runner.spaces.leaves import Leaf, UnfitObservationError
 
 
@@ -81,7 +82,7 @@ class ObservationLayout:
         """As `stack`, for observations that come with a first axis on each leaf."""
         try:
             parts = self.split(batch) if self.is_nested else [batch]
-            parts = [part if type(part) is np.ndarray else np.asarray(part) for part in parts]
+            parts = [part if type(part) is np.ndarray else _array_of(part) for part in parts]
             is_whole = all(part.shape[:1] == (count,) for part in parts)
         except (KeyError, IndexError, TypeError, ValueError):
             is_whole = False
@@ -126,7 +127,7 @@ class ObservationLayout:
     def to_batch(self, observation: Any) -> tuple[np.ndarray, bool]:
         """One observation, or a batch with a first axis on each leaf; and whether it was one."""
         try:
-            parts = [np.asarray(part) for part in self.split(observation)]
+            parts = [_array_of(part) for part in self.split(observation)]
         except (KeyError, IndexError, TypeError):
             raise InputError(f"The observation does not have the parts of {self.space}.") from None
         single = parts[0].ndim <= len(self.leaves[0].space.shape)
@@ -142,6 +143,10 @@ class ObservationLayout:
                 raise InputError(f"{leaf.name} holds a value that is not in {leaf.space}.")
             (batch[f"f{index}"] if self.dtype.names else batch)[...] = part
         return batch, single
+
+
+def _array_of(part: Any) -> np.ndarray:
+    return np.asarray(as_arrays(part))
 
 
 def _find_leaves(space: spaces.Space, path: tuple[str | int, ...]) -> Iterator[Leaf]:

@@ -1,7 +1,6 @@
 """`wrappers.atari` and the two protocols, on the real emulator."""
 
 from contextlib import closing
-from functools import partial
 
 import ale_py
 import gymnasium as gym
@@ -9,7 +8,7 @@ import numpy as np
 import pytest
 
 from rl_runner import load_config
-from rl_runner.envs.episodes import info_numbers
+from rl_runner.envs.episodes import InfoReader
 from rl_runner.envs.factory import make_env
 from rl_runner.envs.scenario import scenario_for
 from rl_runner.envs.tracking import TrackedEnv
@@ -112,7 +111,7 @@ def test_a_lost_life_goes_on_with_the_game_and_its_raw_score_is_logged():
             return observation, raw[-1], *rest
 
         game.step = generous
-        tracked = TrackedEnv(env, partial(info_numbers, names=["lives"]))
+        tracked = TrackedEnv(env, InfoReader(["lives"]))
         tracked.reset(0)
         actions, rewards, lives, episode = np.random.default_rng(3), [], [], None
         while episode is None:
@@ -132,7 +131,7 @@ def test_a_policy_that_never_fires_plays_all_its_lives_in_either_phase():
     def frames_and_lives(phase):
         tracked = TrackedEnv(
             make(f"env=breakout {GAME}.noop_max=0", phase),
-            partial(info_numbers, names=["episode_frame_number", "lives"]),
+            InfoReader(["episode_frame_number", "lives"]),
         )
         tracked.reset(0)
         restarts = (tracked.step(np.int64(NOOP))[-1] for _ in range(300))
@@ -168,7 +167,7 @@ def test_a_game_that_ends_during_the_no_ops_is_really_reset():
 def test_a_game_that_ends_during_the_fire_after_a_lost_life_is_logged_and_really_reset():
     def lose_a_life(line):
         env = make(f"env=breakout {GAME}.noop_max=0 {line}")
-        tracked = TrackedEnv(env, partial(info_numbers, names=[]))
+        tracked = TrackedEnv(env, InfoReader([]))
         tracked.reset(0)
         steps = 1
         while (outcome := tracked.step(np.int64(NOOP)))[-1] is None:

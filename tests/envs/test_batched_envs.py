@@ -24,6 +24,7 @@ MODES = ["NextStep", "SameStep", "Disabled"]
 FORMS = {
     "tensors": ("TensorLadder", {}),
     "wrapped NextStep": ("synced", {"wrapped": True}),
+    "misdeclared": ("Ladders", {"mode": "SameStep", "says": "NextStep"}),
     **{f"own {mode}": ("Ladders", {"mode": mode}) for mode in MODES},
 }
 
@@ -178,10 +179,9 @@ def test_a_batched_env_can_be_passed_in_python(given):
     )
 
 
-@pytest.mark.parametrize(("mode", "says"), [("SameStep", "NextStep"), ("NextStep", "SameStep")])
-def test_an_autoreset_mode_that_is_wrongly_declared_is_named(mode, says):
+def test_an_autoreset_mode_that_is_wrongly_declared_is_named():
     with pytest.raises(RunError, match="autoreset_mode"):
-        train(config("Ladders", {"mode": mode, "says": says}))
+        train(config("Ladders", {"mode": "NextStep", "says": "SameStep"}))
 
 
 @pytest.mark.parametrize(

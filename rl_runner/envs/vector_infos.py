@@ -1,0 +1,93 @@
+"""A vector env's infos, in the forms of several versions of Gymnasium and of other libraries."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from rl_runner.envs.contract import unpacked
+from rl_runner.envs.episodes import Episode, InfoReader, info_numbers
+from rl_runner.spaces import as_arrays
+
+
+class InfoTotals:
+    """The sums and maxima of the numbers that `log_info` names, for all open episodes at once."""
+
+    def __init__(self, reader: InfoReader, count: int) -> None:
+        self.reader, self.count = reader, count
+        self.totals = {name: np.full((2, count), np.nan) for name in reader.names}
+        """A row of sums and one of maxima. NaN where there has been no such number."""
+
+    def add(self, infos: dict[str, Any], lasts: dict[int, dict[str, Any]]) -> None:
+        """`lasts` are the infos with which episodes end, by env."""
+        for name, (sums, maxima) in self.totals.items():
+            numbers = self._numbers(infos, name)
+            numbers[list(lasts)] = [_number(info, name) for info in lasts.values()]
+            np.copyto(sums, np.nan_to_num(sums) + numbers, where=np.isfinite(numbers))
+            np.fmax(maxima, numbers, out=maxima, where=np.isfinite(numbers))
+
+    def metrics(self, index: int, last_info: dict[str, Any]) -> Episode:
+        totals = {
+            f"info_{name}_{kind}": number
+            for name, both in self.totals.items()
+            for kind, number in zip(("sum", "max"), both[:, index].tolist(), strict=True)
+            if not math.isnan(number)
+        }
+        return self.reader.finish(totals, last_info)
+
+    def forget(self, envs: Any) -> None:
+        for both in self.totals.values():
+            both[:, envs] = np.nan
+
+    def _numbers(self, infos: dict[str, Any], name: str) -> np.ndarray:
+        key = name if name in infos else name.partition(".")[0]
+        needed = as_arrays({each: infos[each] for each in (key, f"_{key}") if each in infos})
+        values = needed.get(name)
+        if not needed:
+            return np.full(self.count, np.nan)
+        is_numeric = type(values) is np.ndarray and values.dtype.kind in "biuf"
+        if is_numeric and values.shape == (self.count,):
+            return np.where(needed.get(f"_{name}", True), values.astype(float), np.nan)
+        return np.array([_number(_info_of(needed, n, self.count), name) for n in range(self.count)])
+
+
+def _number(info: dict[str, Any], name: str) -> float:
+    return info_numbers(info, [name]).get(f"info_{name}", math.nan)
+
+
+def with_one_info(result: Any, count: int) -> tuple[Any, ...]:
+    """What `reset` or `step` gave, with its infos as a dict, also where they come as a list."""
+    if isinstance(result, tuple) and isinstance(infos := result[-1], list):
+        names = {name for info in infos for name in info}
+        result = *result[:-1], {name: [info.get(name) for info in infos] for name in names}
+    *values, infos = unpacked(result, count)
+    return *values, infos or {}
+
+
+def final_observations(infos: dict[str, Any]) -> Any:
+    """A batch, or an item for each env, or None if there are none."""
+    names = ("final_obs", "final_observation", "terminal_observation")
+    return as_arrays(next((infos[name] for name in names if name in infos), None))
+
+
+def last_infos(infos: dict[str, Any], envs: list[int], count: int) -> list[dict[str, Any]]:
+    """Those with which the episodes of `envs` ended."""
+    if not infos:
+        return [{}] * len(envs)
+    infos = as_arrays(infos)
+    each = (_info_of(infos, index, count) for index in envs)
+    return [info | as_arrays(info.get("final_info") or {}) for info in each]
+
+
+def _info_of(infos: dict[str, Any], index: int, count: int) -> dict[str, Any]:
+    """`_NAME` says which envs have given NAME. What is not one for each env is left out."""
+    return {
+        name: _info_of(values, index, count) if isinstance(values, dict) else values[index]
+        for name, values in infos.items()
+        if (isinstance(values, dict) or _length(values) == count)
+        and (f"_{name}" not in infos or infos[f"_{name}"][index])
+    }
+
+
+def _length(values: Any) -> int | None:
+    return len(values) if getattr(values, "ndim", isinstance(values, list)) else None

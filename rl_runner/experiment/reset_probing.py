@@ -1,0 +1,92 @@
+"""Whether the steps that a vector env is taken to spend on resets are resets.
+
+The group notices a reward or an end in such a step. Where first steps pay nothing, it takes the
+two experiments here.
+"""
+
+from collections.abc import Iterator
+from itertools import islice
+
+import numpy as np
+from gymnasium.vector import AutoresetMode
+from numpy.lib.recfunctions import structured_to_unstructured
+
+from rl_runner.envs.stepping import Step
+from rl_runner.envs.vector_group import VectorEnvs, no_reset
+from rl_runner.errors import RunError
+
+_STEPS, _STEPS_WHERE_REWARDS_TELL = 1100, 32
+_ENOUGH_RESETS = 3
+_STARTS = 64
+
+
+def require_true_resets(envs: VectorEnvs) -> None:
+    if envs.is_trusted or envs.mode != AutoresetMode.NEXT_STEP:
+        return
+    ends, following, first_reset = list[np.ndarray](), list[np.ndarray](), 0
+    before, rewards_tell = None, False
+    for age, step in enumerate(islice(_play(envs), _STEPS)):
+        if age == 0:
+            rewards_tell = envs.checks_reset_rewards and bool(envs.raw_rewards.any())
+        if step.skipped is not None and before is not None:
+            first_reset = first_reset or age
+            ends += list(before[step.skipped])
+            following += list(step.next_observations[step.skipped])
+        before = step.next_observations
+        is_settled = rewards_tell and age >= _STEPS_WHERE_REWARDS_TELL
+        if is_settled or len(ends) >= _ENOUGH_RESETS or envs.mode != AutoresetMode.NEXT_STEP:
+            break
+    if rewards_tell or not ends:
+        return
+    if _heeds_the_action(envs, first_reset):
+        raise RunError(no_reset("gave an observation that depends on that step's action"))
+    if len(ends) >= _ENOUGH_RESETS and _had_begun(envs, np.array(ends), np.array(following)):
+        raise RunError(no_reset("had begun the next episode one step before"))
+
+
+def _play(envs: VectorEnvs, differs: bool = False) -> Iterator[Step]:
+    """The same random actions each time. With `differs`, the envs that reset get others."""
+    generator, rows = np.random.default_rng(0), envs.reset(range(envs.count))
+    while True:
+        actions = envs.actions.trial(generator, envs.count, envs.layout.masks_in(rows))
+        if differs and (resetting := envs.skipped) is not None:
+            others = (envs.actions.trial(generator, envs.count)[resetting] for _ in range(20))
+            usual = actions[resetting]
+            actions[resetting] = next((each for each in others if (each != usual).any()), usual)
+        step = envs.step(actions)
+        rows = step.observations
+        yield step
+
+
+def _heeds_the_action(envs: VectorEnvs, age: int) -> bool:
+    def outcome(differs: bool) -> bytes:
+        step = next(islice(_play(envs, differs), age, None))
+        return step.next_observations[step.skipped].tobytes()
+
+    usual, other = outcome(False), outcome(True)
+    # Unless they come again, the difference may be an unseeded generator's.
+    return usual != other and all(
+        (outcome(False), outcome(True)) == (usual, other) for _ in range(3)
+    )
+
+
+def _had_begun(envs: VectorEnvs, ends: np.ndarray, following: np.ndarray) -> bool:
+    """Whether the supposed last observations look like starts, and the supposed starts do not."""
+    seeds = range(0, max(_STARTS, 2 * envs.count), envs.count)
+    starts = _numbers(np.concatenate([envs.reset(range(n, n + envs.count)) for n in seeds]))
+    sample, held_out = np.array_split(starts, 2)
+    low, high = sample.min(0), sample.max(0)
+
+    def look_like_starts(rows: np.ndarray) -> np.ndarray:
+        return np.asarray(((rows >= 2 * low - high) & (rows <= 2 * high - low)).all(1))
+
+    return bool(
+        look_like_starts(held_out).all()
+        and look_like_starts(_numbers(ends)).all()
+        and not look_like_starts(_numbers(following)).any()
+    )
+
+
+def _numbers(rows: np.ndarray) -> np.ndarray:
+    plain = structured_to_unstructured(rows) if rows.dtype.names else rows
+    return plain.reshape(len(rows), -1).astype(np.float32)
