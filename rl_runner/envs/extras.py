@@ -2,12 +2,17 @@
 
 import re
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
+from importlib.metadata import version
 from importlib.util import find_spec
+from traceback import extract_tb
 from typing import Any
 
 from gymnasium.envs.registration import EnvSpec
 
+from rl_runner.errors import InputError
 from rl_runner.system.imports import require_extra
 
 _MODULES = {
@@ -47,6 +52,22 @@ def prepare_extra(spec: EnvSpec) -> None:
     if extra == "mujoco" and library.get_mju_user_warning() is None:
         # Without a handler, MuJoCo writes MUJOCO_LOG.TXT into the current folder.
         library.set_mju_user_warning(_pass_on_warning)
+
+
+@contextmanager
+def naming_clashes_of_versions(name: str) -> Iterator[None]:
+    """Round the making of an env. Only some of Gymnasium-Robotics' envs need the older MuJoCo."""
+    try:
+        yield
+    except AssertionError as error:
+        place = extract_tb(error.__traceback__)[-1]
+        if "gymnasium_robotics" not in place.filename or "mjtJoint" not in (place.line or ""):
+            raise
+        raise InputError(
+            f"{name} needs mujoco below 3.12 with gymnasium-robotics "
+            f"{version('gymnasium-robotics')}, and mujoco {version('mujoco')} is installed. "
+            'Run: pip install "mujoco<3.12"'
+        ) from None
 
 
 def _pass_on_warning(text: str) -> None:
