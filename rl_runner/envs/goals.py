@@ -1,5 +1,6 @@
 """Asks a goal env what a step would have given under another goal."""
 
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, cast
@@ -12,6 +13,7 @@ from rl_runner.envs.inner_state import layers_of
 from rl_runner.errors import InputError, RunError
 
 GOAL_KEYS = ("achieved_goal", "desired_goal")
+_FEWEST_ROWS_TO_TELL = 8
 
 
 def require_goals(space: Space, name: str) -> None:
@@ -39,7 +41,7 @@ def require_a_goal_env(space: Space, judge: Callable[..., Any], name: str) -> No
 
 
 class Judge:
-    """Calls a method with a whole batch, if that once gave what it gives a row at a time."""
+    """Calls a method with a whole batch, while that gives what it gives a row at a time."""
 
     def __init__(self, env: Any, convert: Callable[[np.ndarray], Any] | None = None) -> None:
         """`convert` is for an env that takes only batches."""
@@ -48,12 +50,16 @@ class Judge:
         }
         self.convert = convert
         self.takes_batches: dict[str, bool] = {}
+        self.batches: Counter[str] = Counter()
 
     def __call__(self, name: str, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray | None:
         """None if the env has no such method."""
         if (method := self.methods[name]) is None:
             return None
-        infos = np.full(len(achieved), {})
+        infos, can_tell = np.full(len(achieved), {}), len(achieved) >= _FEWEST_ROWS_TO_TELL
+        self.batches[name] += can_tell
+        if can_tell and self.batches[name].bit_count() == 1 and self.takes_batches.get(name):
+            del self.takes_batches[name]  # to be shown again, ever more seldom
         try:
             if self.convert is not None:
                 found = method(self.convert(achieved), self.convert(desired), {})
@@ -62,7 +68,7 @@ class Judge:
             else:
                 found = list(map(method, achieved, desired, infos))
                 # Rows that all agree could not tell one result for all from one for each.
-                if name not in self.takes_batches and len(np.unique(found)) > 1:
+                if can_tell and name not in self.takes_batches and len(np.unique(found)) > 1:
                     self.takes_batches[name] = False
                     with suppress(Exception):
                         together = np.asarray(method(achieved, desired, infos), np.float32)

@@ -1,0 +1,113 @@
+"""What hindsight rests on, tried on real steps before a run."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from typing import Any
+
+import numpy as np
+
+from rl_runner.core.randomness import seeded_globals
+from rl_runner.core.tensors import to_array, to_tensors
+from rl_runner.data.goal_rules import GoalRules, Judge
+from rl_runner.data.transitions import Transitions
+from rl_runner.envs.batching import NO_INFO, batched_envs
+from rl_runner.envs.factory import Recipe
+from rl_runner.envs.inner_state import held_by
+from rl_runner.envs.stepping import EnvGroup, PlainEnvs
+from rl_runner.errors import InputError, RunError
+from rl_runner.native.nesting import mapped
+from rl_runner.spaces import ActionLayout, ObservationLayout
+from rl_runner.system.object_graph import fingerprint
+
+_STEPS = 12
+
+
+def needs_a_spare_judge(recipe: Recipe, layout: ObservationLayout, actions: ActionLayout) -> bool:
+    """Whether asking the env about goals changes it. Refuses an env whose answers are wrong."""
+    name = recipe.scenario.id
+    with seeded_globals(0, "probe"), _opened(recipe, layout) as (envs, env, count):
+        try:
+            steps, again = (_play(envs, count, layout, actions) for _ in range(2))
+            rules, held = GoalRules(envs.judge, layout), _checksums(env)
+            _ask_about(steps, rules)
+            # An attribute that is new may be a cache. The env may also lie in another process.
+            is_changed = not held.items() <= _checksums(env).items() or (
+                _bytes_of(steps) == _bytes_of(again)
+                and _bytes_of(steps) != _bytes_of(_play(envs, count, layout, actions, rules))
+            )
+            for step in steps:
+                rules.observe(step)
+        except RunError as error:
+            raise InputError(f"{name}: {error}.") from None
+        if is_changed:
+            _require_a_spare(recipe, layout)
+        return is_changed
+
+
+@contextmanager
+def spare_judge(recipe: Recipe, layout: ObservationLayout) -> Iterator[Judge]:
+    """Of one more env, which plays no episode."""
+    with ExitStack() as stack:
+        with seeded_globals(0, "probe"):
+            envs, _, count = stack.enter_context(_opened(recipe, layout))
+            envs.reset(range(count))
+        yield envs.judge
+
+
+def _require_a_spare(recipe: Recipe, layout: ObservationLayout) -> None:
+    with suppress(Exception), spare_judge(recipe, layout):
+        return
+    raise InputError(
+        f"algo.her: compute_reward or compute_terminated changes {recipe.scenario.id}, and no "
+        "second one can be made to ask in its place. Let those methods change nothing, or pass a "
+        "function that makes a new env at each call."
+    )
+
+
+@contextmanager
+def _opened(recipe: Recipe, layout: ObservationLayout) -> Iterator[tuple[EnvGroup, Any, int]]:
+    """A group, the env in it, and how many episodes that plays at once."""
+    envs: Any = (
+        batched_envs(recipe, NO_INFO)
+        if recipe.is_batched
+        else PlainEnvs(recipe, layout, NO_INFO, range(1))
+    )
+    with closing(envs):
+        envs.open()
+        yield (envs, envs.env, envs.count) if recipe.is_batched else (envs, envs.envs[0].env, 1)
+
+
+def _play(
+    envs: EnvGroup,
+    count: int,
+    layout: ObservationLayout,
+    actions: ActionLayout,
+    rules: GoalRules | None = None,
+) -> list[Transitions]:
+    """The same steps each time. With `rules`, it asks about goals between them."""
+    generator, rows, steps = np.random.default_rng(0), envs.reset(range(count)), []
+    for _ in range(_STEPS):
+        chosen = to_tensors(actions.trial(generator, count, layout.masks_in(rows)))
+        step = envs.step(mapped(to_array, envs.begin_step(chosen)))
+        after, rewards, terminated, truncated, following, _, skipped = step
+        steps.append(Transitions(rows, rewards, after, terminated, truncated, True, skipped))
+        rows = following
+        if rules is not None:
+            _ask_about(steps[-1:], rules)
+    return steps
+
+
+def _ask_about(steps: list[Transitions], rules: GoalRules) -> None:
+    """Goals that are missed, and then goals that are reached."""
+    rows = np.concatenate([step.next_observations for step in steps])
+    nothing = np.zeros(len(rows), np.float32)
+    for field in (rules.desired, rules.achieved):
+        rules.outcomes(rules.real(rows, rows, nothing, nothing != 0, ...), rows[field])
+
+
+def _checksums(env: Any) -> dict[str, int]:
+    return fingerprint(held_by(env))
+
+
+def _bytes_of(steps: list[Transitions]) -> list[bytes]:
+    return [step.next_observations.tobytes() + step.rewards.tobytes() for step in steps]
