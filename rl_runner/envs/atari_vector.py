@@ -40,9 +40,9 @@ class AtariGames(VectorWrapper):
 
 
 def with_whole_scores(
-    make: Callable[..., Any], creator: Any, kwargs: dict[str, Any], scenario: Scenario
+    make: Callable[..., Any], creator: Any, source: Any, kwargs: dict[str, Any], scenario: Scenario
 ) -> Any:
-    """The vector env that `make(**kwargs)` gives. `creator` is the class or function behind it."""
+    """The vector env that `make(**kwargs)` gives. `creator` is the class behind `source`."""
     if not _is_ales(creator):
         env = make(**kwargs)
         _require_whole_scores(getattr(env, "unwrapped", None), scenario.id)
@@ -50,7 +50,7 @@ def with_whole_scores(
     neither = dict.fromkeys(_DEFAULTS, False)
     if scenario.phase == "evaluation":  # which is changed only by what is said of it alone
         return make(**kwargs | {n: False for n in _DEFAULTS if n not in scenario.own_keys})
-    asked = _DEFAULTS | kwargs
+    asked = _DEFAULTS | getattr(source, "kwargs", {}) | kwargs
     counts_lives = asked["episodic_life"] or asked["life_loss_info"]
     return AtariGames(make(**kwargs | neither), asked["reward_clipping"], bool(counts_lives))
 
