@@ -1,6 +1,5 @@
 """A short check, before training, that an env keeps Gymnasium's contract."""
 
-import inspect
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +13,7 @@ from rl_runner.envs.episodes import as_reward
 from rl_runner.envs.inner_state import own_states
 from rl_runner.errors import InputError, RunError
 from rl_runner.spaces import ActionLayout, ObservationLayout, UnfitObservationError
+from rl_runner.system.signatures import signature_of
 
 _OLD_API = re.compile(
     r"reset\(\) got an unexpected keyword argument '(seed|options)'"
@@ -111,7 +111,7 @@ def naming_the_fault(env: Any, name: str) -> Iterator[None]:
             raise
         if not hasattr(env, "unwrapped"):  # a tensor env
             raise
-        own = inspect.signature(type(env.unwrapped).reset)
+        own = signature_of(type(env.unwrapped).reset)
         raise InputError(
             f"{name} does not have Gymnasium's methods: {error}.\n"
             f"Its own is reset{own}. {_SIGNATURES}"

@@ -1,6 +1,5 @@
 """From a scenario to an env, or to an error that names the key at fault."""
 
-import inspect
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -29,6 +28,7 @@ from rl_runner.system.imports import (
     current_folder_importable,
     staying_in_this_folder,
 )
+from rl_runner.system.signatures import signature_of
 
 _MAKE_ARGUMENTS = ("max_episode_steps", "disable_env_checker")
 _OPEN_ENVS: set[int] = set()
@@ -216,7 +216,7 @@ class Recipe:
     def _explain(self, error: TypeError) -> str | None:
         """What is wrong with the arguments, or None if the error is the env's own."""
         scenario = self.scenario
-        parameters = inspect.signature(self._creator()).parameters.values()
+        parameters = signature_of(self._creator()).parameters.values()
         named = [p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
         unknown = re.search(r"unexpected keyword argument '(.+?)'", str(error))
         strays = [name for name in scenario.kwargs if name not in _MAKE_ARGUMENTS]

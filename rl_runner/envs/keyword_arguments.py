@@ -9,11 +9,16 @@ from pathlib import Path
 from types import UnionType
 from typing import Any, Union, get_args, get_origin
 
+from rl_runner.system.signatures import signature_of
+
 _MEANINGS = {"none": "null", "no": "false", "off": "false", "yes": "true", "on": "true"}
 
 
 def as_declared(function: Callable[..., Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-    """A copy. YAML has no tuples or paths, so they are made where the signature asks for one."""
+    """A copy, with tuples, paths and whole numbers as keys where the signature asks for them.
+
+    YAML has no tuples or paths, and every key on a command line is text.
+    """
     declared, made = parameters_of(function), deepcopy(dict(kwargs))
     for name in made.keys() & declared.keys():
         kinds = _kinds_of(declared[name])
@@ -21,6 +26,8 @@ def as_declared(function: Callable[..., Any], kwargs: Mapping[str, Any]) -> dict
             made[name] = tuple(made[name])
         elif isinstance(made[name], str) and "path" in kinds and "str" not in kinds:
             made[name] = Path(made[name])
+        elif isinstance(made[name], dict) and _has_int_keys(declared[name]):
+            made[name] = {_as_int(key): item for key, item in made[name].items()}
     return made
 
 
@@ -40,13 +47,23 @@ def slips_in(
 
 def parameters_of(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
     with suppress(TypeError, ValueError):  # an extension's may have no signature
-        return inspect.signature(function).parameters
+        return signature_of(function).parameters
     return {}
+
+
+def _has_int_keys(parameter: inspect.Parameter) -> bool:
+    if re.search(r"^[^\[]*(Optional\[[^\[]*)?([dD]ict|Mapping)\[int,", str(parameter.annotation)):
+        return True
+    return isinstance(parameter.default, Mapping) and set(map(type, parameter.default)) == {int}
+
+
+def _as_int(key: Any) -> Any:
+    return int(key) if isinstance(key, str) and re.fullmatch(r"-?[0-9]+", key) else key
 
 
 def _kinds_of(parameter: inspect.Parameter) -> set[str]:
     """The outermost types of its annotation, or else of its default, by name in lower case."""
-    hint = parameter.annotation
+    hint = getattr(parameter.annotation, "__forward_arg__", parameter.annotation)
     if hint is parameter.empty:
         hint = "any" if parameter.default is parameter.empty else type(parameter.default)
     if isinstance(hint, str):

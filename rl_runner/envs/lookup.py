@@ -17,6 +17,7 @@ from rl_runner.envs.scenario import Scenario
 from rl_runner.envs.tensor_env import TensorEnv
 from rl_runner.errors import InputError, did_you_mean
 from rl_runner.system.imports import import_class, import_user_module
+from rl_runner.system.signatures import signature_of
 
 _KINDS = (gym.Env, VectorEnv, TensorEnv)
 # The ids that other packages register when they are imported.
@@ -74,9 +75,10 @@ def _annotated_result(function: Any) -> type | None:
     inner, made = inspect.unwrap(getattr(function, "func", function)), None
     if isinstance(inner, type):  # with some of its arguments given
         return inner
-    with suppress(AttributeError, KeyError, NameError):
-        only_return = SimpleNamespace(__annotations__={"return": inner.__annotations__["return"]})
-        made = get_type_hints(only_return, inner.__globals__)["return"]
+    with suppress(AttributeError, NameError, TypeError, ValueError):
+        if (hint := signature_of(inner).return_annotation) is not inspect.Signature.empty:
+            only_return = SimpleNamespace(__annotations__={"return": hint})
+            made = get_type_hints(only_return, inner.__globals__)["return"]
     made = get_origin(made) or made
     return made if isinstance(made, type) else None
 

@@ -4,11 +4,13 @@ import json
 import re
 import sys
 from pathlib import Path
+from types import MappingProxyType
 
 import numpy as np
 import pytest
 
 from rl_runner import InputError, RunError, TrainConfig, load, train
+from rl_runner.envs.keyword_arguments import as_declared
 from rl_runner.storage.manifest import Manifest, read_manifest
 from tests.conftest import RunFiles
 from tests.envs.odd_envs import Licensed, Picky
@@ -35,6 +37,14 @@ def test_tuples_and_keys_reach_the_env_as_they_were_given_also_after_a_resume(cl
     keys = config("Picky", **given).to_keys()
     Manifest({"a-seed0": {"config": keys, "preset": None}}).write(Path())
     assert read_manifest(Path()).jobs["a-seed0"]["config"]["env"] == keys["env"]
+
+
+def test_keys_that_were_typed_as_text_become_the_whole_numbers_that_the_env_declares():
+    def make(hinted: dict[int, float] | None, usual=MappingProxyType({0: 1}), other=None): ...
+
+    given = {"1": 9, "-2": 8, "x": 7}
+    made = as_declared(make, dict.fromkeys(("hinted", "usual", "other"), given))
+    assert made == dict.fromkeys(("hinted", "usual"), {1: 9, -2: 8, "x": 7}) | {"other": given}
 
 
 def test_gymnasiums_resize_wrapper_takes_its_shape_from_a_list(cli):
