@@ -21,6 +21,7 @@ class ReportSettings(Settings):
     band: Band = setting("ci", "the spread over seeds: ci, stderr, std, range or seeds")
     smooth: int = setting(1, "each point is the mean of so many, up to it", at_least=1)
     labels: dict[str, Any] = setting({}, "names in the report, as report.labels.OLD=NEW")
+    pool_code: bool = setting(False, "average seeds that ran different versions of your code")
     extra: str | tuple[str, ...] = setting((), "CSV files of other tools' results")
 
     @property
