@@ -4,6 +4,7 @@ It works on plain mappings in memory, needs no torch, and never writes a file.
 """
 
 import json
+import math
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -128,7 +129,17 @@ def _checkpoint_from_format_1(checkpoint: Stored) -> None:
         env |= {"attributes": [], "direct": None}
 
 
+def _checkpoint_from_format_2(checkpoint: Stored) -> None:
+    buffer = checkpoint.get("trainer", {}).get("buffer", {})
+    if "first_steps" in buffer:  # hindsight, whose rules are read off the steps that it holds
+        live = buffer["rewards"][buffer["discounts"] > 0].tolist()
+        lowest, highest = min(live, default=math.inf), max(live, default=-math.inf)
+        buffer["rules"] = {"live_steps": len(live), "lowest": lowest, "highest": highest}
+        buffer["rules"]["best_ends"] = []
+
+
 _MIGRATIONS: dict[tuple[Kind, int], Callable[[Stored], None]] = {
     ("checkpoint", 1): _checkpoint_from_format_1,
+    ("checkpoint", 2): _checkpoint_from_format_2,
 }
 """By the format that each one leaves."""
