@@ -11,13 +11,16 @@ from rl_runner.deploy.export import CHECKED_OBSERVATIONS, export_policy, ports_o
 from rl_runner.deploy.video import Studio, prepare_rendering
 from rl_runner.errors import InputError
 from rl_runner.experiment.compilation import evaluator_for
-from rl_runner.experiment.evaluating import plan_to_evaluate
+from rl_runner.experiment.evaluating import plan_to_evaluate, was_chosen_by_its_score
 from rl_runner.experiment.planning import plan_from_checkpoint
 from rl_runner.storage.checkpoints import find_checkpoint, read_checkpoint
 from rl_runner.storage.folder import RunFolder
 from rl_runner.storage.paths import slug
 from rl_runner.training.scores import describe_evaluation
 from rl_runner.training.snapshots import config_of, load_policy
+
+_ON_FRESH_EPISODES = "These are fresh episodes, since those that chose this policy flatter it."
+_ON_ITS_OWN_EPISODES = "This seed repeats the episodes that chose this policy, which flatter it."
 
 
 def evaluate_checkpoint(request: Request) -> None:
@@ -34,6 +37,9 @@ def evaluate_checkpoint(request: Request) -> None:
     algorithm = plan.build_algorithm()
     load_policy(algorithm, checkpoint)
     say(f"Evaluating {path} ({plan.config.algo}, step {checkpoint['global_step']:,})")
+    if was_chosen_by_its_score(checkpoint):
+        is_replay = plan.config.seed == checkpoint["config"]["seed"]
+        say(_ON_ITS_OWN_EPISODES if is_replay else _ON_FRESH_EPISODES)
     stem = f"{slug(path.stem)}-{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
     studio = Studio(plan.config, (run_dir or path.parent) / "videos", stem) if video else None
     recipe = plan.recipe("evaluation")

@@ -5,6 +5,7 @@ from typing import Any
 
 from rl_runner.config.keys import differences, merge
 from rl_runner.config.train_config import TrainConfig
+from rl_runner.core.randomness import stream_seed
 from rl_runner.envs.scenario import PHASES, section_of
 from rl_runner.errors import InputError
 from rl_runner.experiment.planning import Plan, plan_from_checkpoint
@@ -24,10 +25,21 @@ _EVALUATION_KEYS = (
 )
 
 
+def was_chosen_by_its_score(checkpoint: Mapping[str, Any]) -> bool:
+    return "metrics" in checkpoint
+
+
+def evaluation_seed(checkpoint: Mapping[str, Any]) -> int:
+    """The best of many evaluations was partly luck, which its own episodes would repeat."""
+    seed = checkpoint["config"]["seed"]
+    return stream_seed(seed, "fresh episodes") if was_chosen_by_its_score(checkpoint) else seed
+
+
 def plan_to_evaluate(checkpoint: Mapping[str, Any], overrides: Mapping[str, Any]) -> Plan:
     trained = config_of(
         checkpoint, device="cpu", env_workers=0, stop_at={}, best_by=TrainConfig.best_by
     )
+    overrides = {"seed": evaluation_seed(checkpoint), **overrides}
     config = trained.with_overrides(_aimed_at_evaluation(overrides))
     for key, change in differences(trained.to_keys(), config.to_keys()).items():
         if not key.startswith(_EVALUATION_KEYS) or key.startswith("env.training."):

@@ -77,7 +77,19 @@ def test_best_is_the_best_evaluation_and_any_checkpoint_may_be_named_as_a_file(c
         f"run_dir={run.path.relative_to(workdir)} checkpoint=checkpoints/best.pt": max(scores),
         "checkpoint=champion.pt": max(scores),
     }
-    assert {line: cli.evaluate(line)["eval_return_mean"] for line in expected} == expected
+    seed = f"seed={run.config['seed']}"
+    assert {line: cli.evaluate(line, seed)["eval_return_mean"] for line in expected} == expected
+
+
+def test_the_best_policy_meets_fresh_episodes(cli):
+    run = cli.train("algo=td3 env=pendulum eval_interval=10 run_dir=run")
+    chosen_by = max(run.values("eval_return_mean"))
+    fresh, repeated = (cli(f"eval run_dir=run checkpoint=best {seed}") for seed in ("", "seed=0"))
+    assert "fresh episodes" in fresh.stderr
+    assert "repeats the episodes" in repeated.stderr
+    assert repeated.result["metrics"]["eval_return_mean"] == chosen_by
+    assert fresh.result["metrics"]["eval_return_mean"] != chosen_by
+    assert cli.evaluate("run_dir=run checkpoint=best") == fresh.result["metrics"]
 
 
 def test_it_changes_no_byte(cli, corridor, workdir):
