@@ -29,6 +29,7 @@ from rl_runner.cli.layering import (
     shipped_preset,
     with_both_lists_of_wrappers,
 )
+from rl_runner.config.hidden_settings import hand_on, secrets_in
 from rl_runner.config.keys import merge, with_keys_as_meant
 from rl_runner.config.limits import require_no_resolvers
 from rl_runner.config.train_config import Origin, TrainConfig
@@ -155,8 +156,9 @@ class Composer(ConfigLoaderImpl):
         keys = merge(self.file_keys or {}, with_keys_as_meant(keys))
         shipped = self._shipped_keys(preset)
         keys = with_both_lists_of_wrappers(keys, shipped)
-        is_literal = "${" not in repr([keys, hydra["run"]["dir"]])
+        is_literal = not re.search(r"\$\{(?!oc\.env:)", repr([keys, hydra["run"]["dir"]]))
         keys = resolve_interpolations(keys)
+        hand_on(secrets_in(keys))
         for group in ("protocol", "preset"):
             if group in keys:
                 raise InputError(

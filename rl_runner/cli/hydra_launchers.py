@@ -13,7 +13,7 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.core.plugins import Plugins
 from hydra.core.utils import JobReturn
 from hydra.types import HydraContext, RunMode
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from rl_runner.cli.compose import Composer, hydra_version_base, key_of
 from rl_runner.cli.hydra_internals import Callbacks, Hydra, give_backend
@@ -25,6 +25,7 @@ from rl_runner.sweeps.forks import Forks
 from rl_runner.sweeps.job import Job, JobState
 from rl_runner.sweeps.launcher import Needs, Task
 from rl_runner.sweeps.slurm import LARGEST_ARRAY, submitit_folder
+from rl_runner.system.credentials import without_secrets
 
 _MOST_TIMEOUTS = 1000
 
@@ -55,6 +56,11 @@ class HydraLauncher:
             )
         trials = sweeper.get("n_trials", 0) if is_tuned(master) else None
         words = [w for w in overrides if trials is not None or key_of(w).startswith("hydra")]
+        if trials is not None and (text := OmegaConf.to_yaml(master)) != without_secrets(text):
+            raise InputError(
+                "Hydra's sweepers write the config into the sweep's folder, and it holds a secret. "
+                "Put that in an environment variable, and write 'KEY=${oc.env:NAME}'."
+            )
         is_optuna = sweeper["_target_"].endswith("OptunaSweeper")
         return cls(composer.arguments, words, name, settings, trials, is_optuna)
 

@@ -8,6 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from rl_runner.cli.usage import settings_table, usage
+from rl_runner.config.hidden_settings import in_one_command
 from rl_runner.errors import InputError
 from rl_runner.system.imports import import_for_good, require_extra
 from rl_runner.system.streams import forgiving_streams, stdout_kept_for_results
@@ -28,7 +29,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     from rl_runner.cli.compose import hydra_version_base
     from rl_runner.cli.outcomes import exit_status_of
 
-    with forgiving_streams(), hydra_version_base():
+    with forgiving_streams(), hydra_version_base(), in_one_command():
         return exit_status_of(lambda: _dispatch(parse_arguments(words)))
 
 

@@ -13,6 +13,7 @@ from omegaconf import DictConfig
 
 from rl_runner.cli.compose import Composer, Request, hydra_errors_as_input_errors
 from rl_runner.cli.hydra_internals import BasicSweeper
+from rl_runner.config.hidden_settings import secrets_in
 from rl_runner.config.keys import flatten, merge, nest
 from rl_runner.config.search_space import Range, SearchSpace
 from rl_runner.errors import InputError
@@ -122,7 +123,14 @@ def _values(override: Override) -> list[str]:
     if isinstance(value, IntervalSweep):
         return [str(value.start), str(value.end)]
     values = override.sweep_iterator(transformer=Transformer.str)
-    return [str(item) for item, _ in zip(values, range(_MOST_JOBS + 1), strict=False)]
+    texts = [str(item) for item, _ in zip(values, range(_MOST_JOBS + 1), strict=False)]
+    key = override.key_or_group
+    if any(secrets_in(nest(key, text)) for text in texts if "." in key):
+        raise InputError(
+            f"{key} looks like a secret, which no file or folder name may hold, so it cannot "
+            "vary. If it is none, give it another name."
+        )
+    return texts
 
 
 def varied_in(overrides: Sequence[str], swept_keys: set[str]) -> dict[str, str]:

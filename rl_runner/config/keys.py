@@ -7,6 +7,7 @@ from typing import Any
 
 from rl_runner.config.values import as_lists
 from rl_runner.errors import InputError
+from rl_runner.system.credentials import HIDDEN
 
 
 def merge(base: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
@@ -85,5 +86,6 @@ def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, str
         key: [repr(side[key]) if key in side else "unset" for side in (before, after)]
         for key in {**before, **after}
         if before.get(key, MISSING) != after.get(key, MISSING)
+        and not (before.get(key) == HIDDEN and key in after)
     }
     return {key: f"{was} -> {now}" for key, (was, now) in shown.items() if was != now}  # NaN

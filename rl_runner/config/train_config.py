@@ -1,9 +1,17 @@
 """TrainConfig, and its other shape: the command line's keys, as in config.yaml."""
 
 from collections.abc import Mapping
-from dataclasses import MISSING, InitVar, dataclass, fields
+from dataclasses import MISSING, InitVar, dataclass, fields, replace
 from typing import Any, Literal, NamedTuple
 
+from rl_runner.config.hidden_settings import (
+    handed_on,
+    require_secrets,
+    secrets_in,
+    values_by_place,
+    with_secrets_hidden,
+    with_secrets_of,
+)
 from rl_runner.config.keys import flatten, merge
 from rl_runner.config.sb3_names import advice_from_sb3
 from rl_runner.config.settings import Settings, setting
@@ -119,7 +127,7 @@ class TrainConfig(Settings):
 
         Without an `origin`, they are taken to be a stored run's.
         """
-        rest = dict(keys)
+        rest = with_secrets_of(dict(handed_on()), keys)
         algo, env = _pop_section(rest, "algo"), _pop_section(rest, "env")
         for key in rest:
             if key not in top_level_keys():
@@ -145,10 +153,25 @@ class TrainConfig(Settings):
 
     def with_overrides(self, overrides: Mapping[str, Any]) -> "TrainConfig":
         """`overrides` are in the command line's shape. Where the run is written is not kept."""
-        return self.from_keys(merge(self.to_keys(), overrides))
+        keys = with_secrets_of(values_by_place(overrides), self._keys())
+        return self.from_keys(merge(keys, overrides))
+
+    def with_secrets_of(self, other: "TrainConfig") -> "TrainConfig":
+        """For a stored config, which has none, and the `other` that it was stored from."""
+        keys = with_secrets_of(values_by_place(other._keys()), self._keys())
+        return replace(self.from_keys(keys, self.origin), run_dir=self.run_dir)
+
+    def require_secrets(self) -> None:
+        require_secrets(self._keys())
 
     def to_keys(self) -> dict[str, Any]:
-        """What config.yaml holds: everything but where the run is written."""
+        """What config.yaml holds: everything but secrets, and where the run is written."""
+        return with_secrets_hidden(self._keys())
+
+    def hidden_keys(self) -> list[str]:
+        return [".".join(place) for place in secrets_in(self._keys())]
+
+    def _keys(self) -> dict[str, Any]:
         values = self.to_mapping()
         return sections_from_fields({k: v for k, v in values.items() if k not in LOCATION_KEYS})
 

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from rl_runner.algorithms.base import Algorithm, AlgorithmSettings
+from rl_runner.config.hidden_settings import require_secrets
 from rl_runner.config.train_config import TrainConfig
 from rl_runner.core.devices import choose_device, torch_threads
 from rl_runner.envs.factory import NONE_GIVEN, GivenEnvs, Recipe, recipe_for
@@ -42,7 +43,10 @@ class Plan:
     given: GivenEnvs = field(default_factory=GivenEnvs)
 
     def recipe(self, phase: Phase) -> Recipe:
-        return recipe_for(scenario_for(self.config, phase), self.given)
+        scenario = scenario_for(self.config, phase)
+        if not any(env is not None for env in self.given):
+            require_secrets({"env": {**scenario.kwargs, "wrappers": scenario.wrappers}})
+        return recipe_for(scenario, self.given)
 
     def build_algorithm(self, device: str | None = None) -> Algorithm:
         device = device or self.config.device
@@ -69,6 +73,7 @@ def make_plan(config: TrainConfig, runs_here: bool = True, given: GivenEnvs = NO
     """Without `runs_here`, as on a login node, this machine's device and memory are no obstacle."""
     spec, settings = get_algorithm_spec(config.algo), _settings_of(config)
     config = _resolved(config, settings)  # all that follows reads the values that the run uses
+    config.require_secrets()
     settings.require_fit(config.num_envs)
     configured_callbacks(config)
     if config.logger is not None:

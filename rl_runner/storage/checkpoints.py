@@ -12,6 +12,7 @@ from rl_runner.storage.atomic import atomic_writer
 from rl_runner.storage.folder import RunFolder
 from rl_runner.storage.paths import user_path
 from rl_runner.storage.upgrade import FORMAT_VERSION, upgraded
+from rl_runner.system.credentials import with_settings_filled, with_settings_named
 
 _FORMAT = "rl_runner checkpoint"
 _ALWAYS_HELD = ("config", "global_step", "observation_space", "action_space", "policy")
@@ -20,6 +21,9 @@ _ADVICE = "Use another checkpoint, or a copy of this one from a backup."
 
 def write_checkpoint(path: Path, contents: dict[str, Any]) -> None:
     path.parent.mkdir(exist_ok=True)
+    contents = contents | {
+        key: with_settings_named(contents[key]) for key in _users_parts(contents)
+    }
     with atomic_writer(path) as file:
         try:
             torch.save({"format": _FORMAT, "format_version": FORMAT_VERSION, **contents}, file)
@@ -60,7 +64,12 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
         missing = [error.args[0]]
     if missing:
         raise InputError(f"{path} is damaged: it lacks {', '.join(missing)}. {_ADVICE}")
-    return contents
+    return contents | {key: with_settings_filled(contents[key]) for key in _users_parts(contents)}
+
+
+def _users_parts(contents: dict[str, Any]) -> set[str]:
+    """An env or a callback may save all of its attributes, and a secret among them."""
+    return contents.keys() & {"trainer", "callbacks"}
 
 
 def find_checkpoint(run_dir: str | Path | None, checkpoint: str = "last") -> Path:

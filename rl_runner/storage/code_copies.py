@@ -1,10 +1,21 @@
-"""A copy of each of the user's files in the run's folder."""
+"""A copy of each of the user's files in the run's folder, without the secrets that it holds."""
 
+import ast
 import hashlib
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from importlib.util import decode_source
 from itertools import count
 from pathlib import Path
+from typing import Any
+
+from rl_runner.system.credentials import (
+    HIDDEN,
+    is_secret,
+    remember,
+    without_secrets,
+)
 
 
 def keep_copies(files: Mapping[str, Path], run: Path) -> dict[str, str]:
@@ -13,15 +24,78 @@ def keep_copies(files: Mapping[str, Path], run: Path) -> dict[str, str]:
     for place, file in files.items():
         with suppress(OSError):  # it was deleted after its import
             contents[place] = file.read_bytes()
+    copies = {place: source_without_secrets(text) for place, text in contents.items()}
     for number in count(1):
         folder = run / ("code" if number == 1 else f"code-{number}")
         if all(
             not (folder / p).exists() or (folder / p).read_bytes() == text
-            for p, text in contents.items()
+            for p, text in copies.items()
         ):
             break
-    for place, text in contents.items():
+    for place, text in copies.items():
         (folder / place).parent.mkdir(parents=True, exist_ok=True)
         if not (folder / place).exists():
             (folder / place).write_bytes(text)
     return {place: hashlib.sha256(text).hexdigest() for place, text in contents.items()}
+
+
+def source_without_secrets(source: bytes) -> bytes:
+    """A file that holds none comes back byte for byte."""
+    try:
+        text = decode_source(source)
+        tree = ast.parse(text)
+    except (SyntaxError, ValueError):  # it was edited after its import, so it is not what ran
+        return b"# This file had a syntax error, so it could not be searched for secrets.\n"
+    hidden = text
+    for name, node in _named_texts(tree):
+        value = str(node.value)
+        if is_secret(name, value):
+            remember(value)
+            if value not in text:  # it has escapes, or parts
+                hidden = hidden.replace(ast.get_source_segment(text, node) or value, repr(HIDDEN))
+    for word in re.findall(r"[^\s'\"]{6,}", hidden):  # in comments too
+        if is_secret("", word):
+            remember(word)
+    hidden = without_secrets(hidden)
+    return source if hidden == text else hidden.encode()
+
+
+def _named_texts(tree: ast.AST) -> Iterator[tuple[str, ast.Constant]]:
+    """Each text with the variable, argument or key that it is given to, and with no name."""
+    for node in ast.walk(tree):
+        for target, value in _givings(node):
+            for part in _alternatives(value):
+                if isinstance(part, ast.Constant) and isinstance(part.value, str):
+                    yield _name_of(target), part
+
+
+def _givings(node: ast.AST) -> Iterator[tuple[Any, Any]]:
+    match node:
+        case ast.Assign(targets=[ast.Tuple(elts=targets)], value=ast.Tuple(elts=values)):
+            yield from zip(targets, values, strict=False)
+        case ast.Assign(targets=targets, value=value):
+            yield from ((target, value) for target in targets)
+        case ast.AnnAssign(target=target, value=value):
+            yield target, value
+        case ast.keyword(value=value):
+            yield node, value
+        case ast.Dict(keys=keys, values=values):
+            yield from zip(keys, values, strict=True)
+        case ast.arguments():
+            yield from zip(node.args[::-1], node.defaults[::-1], strict=False)
+            yield from zip(node.kwonlyargs, node.kw_defaults, strict=True)
+        case ast.Call(func=ast.Attribute(attr="get" | "getenv" | "setdefault"), args=[key, value]):
+            yield key, value
+        case ast.Constant():
+            yield None, node
+
+
+def _alternatives(value: Any) -> list[Any]:
+    """As in `token = given or "..."`, and `tokens = ["...", "..."]`."""
+    return getattr(value, "elts", value.values if isinstance(value, ast.BoolOp) else [value])
+
+
+def _name_of(target: Any) -> str:
+    target = getattr(target, "slice", target)
+    found = (getattr(target, field, None) for field in ("id", "attr", "arg", "value"))
+    return next((name for name in found if isinstance(name, str)), "")

@@ -26,6 +26,7 @@ from rl_runner.storage.paths import (
 )
 from rl_runner.storage.provenance import provenance
 from rl_runner.storage.upgrade import FORMAT_VERSION, upgraded, upgraded_config
+from rl_runner.system.credentials import without_secrets
 from rl_runner.system.locks import HeldError, locked
 
 _SECONDS_TO_LOCK = 1
@@ -168,11 +169,8 @@ class RunFolder:
         `facts` go into run.json, and the files of `code` are copied.
         """
         try:
-            self._start(
-                config,
-                changes,
-                {**provenance(code.values()), **facts, "code": keep_copies(code, self.path)},
-            )
+            checksums = keep_copies(code, self.path)  # first, for the secrets that it finds
+            self._start(config, changes, {**provenance(code.values()), **facts, "code": checksums})
         except OSError as error:
             raise RunError(f"{self.path} cannot be written: {error.strerror}.") from None
 
@@ -217,7 +215,7 @@ class RunFolder:
     ) -> None:
         self.record |= {
             "status": status,
-            "reason": reason,
+            "reason": reason and without_secrets(reason),
             "global_step": step,
             "metrics": dict(metrics),
             "updated_at": _now(),
@@ -240,7 +238,7 @@ class RunFolder:
             suppress(OSError),  # the log must not hide the error that it is told of
             self.log_path.open("a", encoding="utf-8", errors="backslashreplace") as file,
         ):
-            file.write(f"{_now()} {text}\n")
+            file.write(f"{_now()} {without_secrets(text)}\n")
 
 
 def _is_at(path: Path, folder: os.stat_result) -> bool:

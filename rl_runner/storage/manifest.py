@@ -10,6 +10,7 @@ from rl_runner.config.values import spelled_out
 from rl_runner.errors import InputError
 from rl_runner.storage.atomic import write_text
 from rl_runner.storage.upgrade import FORMAT_VERSION, upgraded
+from rl_runner.system.credentials import command_without_secrets
 
 MANIFEST_NAME = "sweep.json"
 
@@ -23,6 +24,7 @@ class Manifest:
 
     def write(self, folder: Path) -> None:
         contents = {"format_version": FORMAT_VERSION, **spelled_out(asdict(self), (str,))}
+        contents["launcher"] = command_without_secrets(self.launcher)
         write_text(folder / MANIFEST_NAME, json.dumps(contents, indent=1) + "\n")
 
 

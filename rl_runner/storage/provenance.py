@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from rl_runner import __version__
+from rl_runner.system.credentials import command_without_secrets
 
 _LIBRARIES = ("torch", "gymnasium", "numpy", "hydra-core", "omegaconf")
 _SIMULATORS = {
@@ -32,7 +33,7 @@ def provenance(files: Iterable[Path] = ()) -> dict[str, Any]:
             versions[name] = metadata.version(name)
     commit = _git("rev-parse", "HEAD")
     return {
-        "command": shlex.join(sys.orig_argv),
+        "command": shlex.join(command_without_secrets(sys.orig_argv)),
         "versions": versions,
         "git_commit": commit,
         "git_dirty": None if commit is None else _is_dirty(files),

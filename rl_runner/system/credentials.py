@@ -1,0 +1,129 @@
+"""Passwords, tokens and keys: how one is told from other text, and kept out of what is written."""
+
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+HIDDEN = "<secret>"
+_SHORTEST_IN_TEXT = 6  # a shorter one would be found inside ordinary words
+
+_ALWAYS = re.compile(
+    r"(.*_)?(passw(or)?d|passphrase|credential|authorization|client_secret"
+    r"|(api|access|private|secret|licen[cs]e|auth|subscription)_?key"
+    r"|(api|access|auth|bearer|refresh)_?token)s?(_\d+)?"
+)
+# These are also words of games and language models, so the value has to look the part.
+_OFTEN = re.compile(r"(.*_)?(token|secret|auth|pass|webhook|dsn)s?(_\d+)?")
+_LIKE_A_PASSWORD = re.compile(r"(?![<\[/])(?=.*[\d-]|.{12})\S{6,}")
+_IN_A_VARIABLES_NAME = {"key", "apikey", "token", "secret", "password", "passwd", "pass", "auth"}
+_RANDOM = re.compile(r"(?<![A-Za-z\d])(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z\d]{16,}")
+_KNOWN_FORMS = re.compile(
+    r"(?<![\w-])(sk-|[sr]k_live_|gh[pousr]_|github_pat_|glpat-|hf_|xox[abp]-|AKIA|AIza|eyJ)"
+    r"(?=[\w.-]*[\dA-Z])[\w.-]{16,}"
+    r"|://[^\s/:@{}]+:[^\s/@{}]+@"
+    r"|[?&;](\w*token|api_?key|key|passw(or)?d|secret|sig)=[^\s&{}]{6,}"
+    r"|\bBearer [\w.~+/=-]{8,}"
+    r"|-----BEGIN [A-Z ]*PRIVATE KEY"
+)
+
+_met: dict[str, str] = {}
+"""The secrets that this process has met, latest last, each with the setting that held it."""
+
+
+def is_secret(name: str, value: object) -> bool:
+    """Whether `value` is one, or holds one. `name` is that of its setting or variable."""
+    if type(value) not in (str, int) or value in ("", HIDDEN):
+        return False
+    name = _in_snake_case(name)
+    if _ALWAYS.fullmatch(name):
+        return type(value) is str or len(str(value)) > 3
+    if not isinstance(value, str):
+        return False
+    return bool(
+        (_OFTEN.fullmatch(name) and _LIKE_A_PASSWORD.fullmatch(value))
+        or (name.rpartition("_")[2] == "key" and _RANDOM.search(value))
+        or _KNOWN_FORMS.search(value)
+        or _met.get(value)
+    )
+
+
+def holds_a_secret_of_this_process(text: str) -> bool:
+    """One that it has met, or that one of its environment variables holds."""
+    return len(text) >= _SHORTEST_IN_TEXT and any(
+        len(secret) >= _SHORTEST_IN_TEXT and secret in text
+        for secret in (*_met, *_in_the_environment(text))
+    )
+
+
+def _in_the_environment(text: str) -> Iterator[str]:
+    for name, value in os.environ.items():
+        if value in text and not value.startswith("/"):
+            is_named_so = _IN_A_VARIABLES_NAME & {*_in_snake_case(name).split("_")}
+            looks_so = value == text or _LIKE_A_PASSWORD.fullmatch(value)
+            if (is_named_so and looks_so) or is_secret(name, value) or _RANDOM.search(value):
+                yield value
+
+
+def _in_snake_case(name: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|[^A-Za-z\d]+", "_", name).strip("_").lower()
+
+
+def remember(secret: object, setting: str = "") -> None:
+    """From now on it is hidden wherever it turns up."""
+    earlier = _met.pop(str(secret), "")
+    _met[str(secret)] = setting or earlier
+
+
+def without_secrets(text: str) -> str:
+    for secret in sorted(_met, key=len, reverse=True):
+        if len(secret) >= _SHORTEST_IN_TEXT:
+            text = text.replace(secret, HIDDEN)
+        else:
+            text = re.sub(rf"""(?<=[='"]){re.escape(secret)}(?![\w.-])""", HIDDEN, text)
+    return text
+
+
+def command_without_secrets(words: Sequence[str]) -> list[str]:
+    """Also those that it gives as `NAME=VALUE` or `--NAME VALUE`, and no config holds."""
+    for before, word in zip(["", *words], words, strict=False):
+        name, _, value = word.rpartition("=")
+        name = name or before * before.startswith("--")
+        if "${" not in value and value not in ("null", "true", "false") and is_secret(name, value):
+            remember(value)
+    return [without_secrets(word) for word in words]
+
+
+def with_settings_named(state: Any) -> Any:
+    """Saved state that has a setting's name wherever it had that setting's secret."""
+    return _replacing(state, [(secret, mark) for mark, secret in _marks()])
+
+
+def with_settings_filled(state: Any) -> Any:
+    """Undoes `with_settings_named`, with the secrets that those settings hold now."""
+    return _replacing(state, list(dict(_marks()).items()))
+
+
+def _marks() -> list[tuple[str, str]]:
+    return [
+        (f"<secret {setting}>", secret)
+        for secret, setting in _met.items()
+        if setting and len(secret) >= _SHORTEST_IN_TEXT
+    ]
+
+
+def _replacing(state: Any, pairs: list[tuple[str, str]]) -> Any:
+    def replaced(text: str) -> str:
+        for old, new in pairs:
+            text = text.replace(old, new)
+        return text
+
+    return _with_texts(state, replaced) if pairs else state
+
+
+def _with_texts(value: Any, change: Callable[[str], str]) -> Any:
+    if type(value) is dict:
+        return {key: _with_texts(item, change) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(_with_texts(item, change) for item in value)
+    return change(value) if type(value) is str else value
