@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from copy import copy
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -15,8 +16,9 @@ from gymnasium.vector import VectorEnv, VectorWrapper
 from rl_runner.config.keys import merge
 from rl_runner.config.train_config import GIVEN_IN_PYTHON, TrainConfig, top_level_keys
 from rl_runner.envs.adapters import adapted
+from rl_runner.envs.atari_vector import with_whole_scores
 from rl_runner.envs.episodes import RewardKeeper, ScoreKeeper
-from rl_runner.envs.extras import extra_of, prepare_extra
+from rl_runner.envs.extras import extra_of, naming_clashes_of_versions, prepare_extra
 from rl_runner.envs.keyword_arguments import as_declared, parameters_of, slips_in
 from rl_runner.envs.lookup import find_source, kind_of
 from rl_runner.envs.scenario import SECTION_KEYS, Scenario
@@ -118,7 +120,7 @@ class Recipe:
         kwargs["max_episode_steps"] = limit
         if self.wrappers.atari is not None:
             kwargs = self.wrappers.atari.emulator_arguments(kwargs)
-        with current_folder_importable():
+        with current_folder_importable(), naming_clashes_of_versions(self.scenario.id):
             try:
                 makers = {VectorEnv: self._make_vector, TensorEnv: self._make_of_tensors}
                 env = makers.get(self.kind, self._make_base)(kwargs)
@@ -187,13 +189,13 @@ class Recipe:
                 "keeps its own time limit, and only one that has this argument gets a number."
             )
         creator, kwargs = self._creator(), as_declared(self._creator(), kwargs)
+        make: Callable[..., Any]
         if isinstance(self.source, EnvSpec):
             prepare_extra(self.source)
-            env = gym.make_vec(self.source, self.count, "vector_entry_point", **kwargs)
+            make = partial(gym.make_vec, self.source, self.count, "vector_entry_point")
         else:
-            env = (
-                creator(**kwargs) if self.is_one_object else creator(num_envs=self.count, **kwargs)
-            )
+            make = creator if self.is_one_object else partial(creator, num_envs=self.count)
+        env = with_whole_scores(make, creator, self.source, kwargs, self.scenario)
         if not isinstance(env, VectorEnv) or getattr(env, "num_envs", None) != self.count:
             raise InputError(
                 f"{self.scenario.id} must give a VectorEnv with num_envs={self.count}, and it gave "

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from gymnasium import Env, Space
@@ -18,6 +18,7 @@ from rl_runner.envs.goals import Judge, require_a_goal_env
 from rl_runner.envs.wrappers import frame_stack_of
 from rl_runner.errors import InputError
 from rl_runner.experiment.batch_probing import check_batch
+from rl_runner.experiment.goal_probing import needs_a_spare_judge
 from rl_runner.spaces import (
     ActionLayout,
     ObservationLayout,
@@ -33,6 +34,8 @@ class Probe:
     actions: ActionLayout
     frame_stack: int = 1
     warnings: tuple[str, ...] = ()
+    needs_a_spare_judge: bool = False
+    """Asking the env about goals changes it."""
 
     @classmethod
     def from_checkpoint(cls, checkpoint: Mapping[str, Any]) -> "Probe":
@@ -45,7 +48,11 @@ class Probe:
 
 
 def probe_training_env(recipe: Recipe) -> Probe:
-    return _probe(recipe, checks=True, may_raise=True)
+    found = _probe(recipe, checks=True, may_raise=True)
+    if not recipe.scenario.has_goals:
+        return found
+    is_changed = needs_a_spare_judge(recipe, found.observations, found.actions)
+    return replace(found, needs_a_spare_judge=is_changed)
 
 
 def require_evaluation_fits(

@@ -44,7 +44,8 @@ def test_keys_that_were_typed_as_text_become_the_whole_numbers_that_the_env_decl
 
     given = {"1": 9, "-2": 8, "x": 7}
     made = as_declared(make, dict.fromkeys(("hinted", "usual", "other"), given))
-    assert made == dict.fromkeys(("hinted", "usual"), {1: 9, -2: 8, "x": 7}) | {"other": given}
+    assert made["hinted"] == made["usual"] == {1: 9, -2: 8, "x": 7}
+    assert made["other"] == given
 
 
 def test_gymnasiums_resize_wrapper_takes_its_shape_from_a_list(cli):
