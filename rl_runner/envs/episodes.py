@@ -9,6 +9,7 @@ import gymnasium as gym
 import numpy as np
 
 from rl_runner.errors import RunError
+from rl_runner.spaces import as_arrays
 
 Episode = dict[str, float]
 """An episode's metrics."""
@@ -47,7 +48,7 @@ class RewardKeeper(gym.vector.VectorWrapper):
 
     def step(self, actions: Any) -> Any:
         outcome = self.env.step(actions)
-        self.rewards = np.asarray(outcome[1]).copy()
+        self.rewards = np.array(as_arrays(outcome[1]))
         return outcome
 
 
@@ -68,9 +69,6 @@ class InfoReader(NamedTuple):
 
     names: Sequence[str] = ()
     success_key: str = "is_success"
-
-    def __call__(self, info: Mapping[str, Any]) -> Episode:
-        return info_numbers(info, self.names, self.success_key)
 
     def add(self, totals: Episode, info: Mapping[str, Any]) -> None:
         """At every step, the last one too."""
@@ -103,7 +101,7 @@ def _number_in(info: Mapping[str, Any], name: str) -> float | None:
     try:
         for key in [name] if name in info else name.split("."):
             value = value[key]
-        number = value if type(value) is float else np.asarray(value).item()
+        number = value if type(value) is float else np.asarray(as_arrays(value)).item()
         return float(number) if math.isfinite(number) else None
     except (KeyError, IndexError, TypeError, ValueError):
         return None

@@ -59,6 +59,7 @@ def state_of(tracked: TrackedEnv) -> dict[str, Any]:
         else [(-1, *pair) for pair in tracked.attributes.items()],
         "check": _scores_of(tracked),
         "fingerprint": checksums,
+        "info_totals": dict(tracked.info_totals),
         "hidden": [] if first.is_seeded else hidden,
         "direct": direct and direct | {"game": [tracked.length, tracked.wrapped_score]},
     }
@@ -83,6 +84,7 @@ def bring_back(
     tracked.reset(state["seed"])
     load_directly(tracked.env, state["direct"])
     tracked.length, tracked.wrapped_score = state["direct"]["game"]
+    tracked.info_totals = dict(state.get("info_totals", {}))
     # A wrapper may save the env below it too. Whether it does shows in that env.
     return Restored(was_replayable and bool(changed()), changed(), state["direct"]["hidden"])
 

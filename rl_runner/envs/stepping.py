@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rl_runner.envs.episodes import Episode
+from rl_runner.envs.episodes import Episode, InfoReader
 from rl_runner.envs.factory import Recipe
 from rl_runner.envs.goals import Judge
 from rl_runner.envs.restoring import Restored, bring_back, state_of
-from rl_runner.envs.tracking import InfoReader, TrackedEnv
+from rl_runner.envs.tracking import TrackedEnv
 from rl_runner.errors import RunError
 from rl_runner.spaces import ObservationLayout, UnfitObservationError
 from rl_runner.system.generators import generator_state, global_generators, set_generator_state

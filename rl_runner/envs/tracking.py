@@ -3,14 +3,14 @@
 import math
 import struct
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import gymnasium as gym
 
-from rl_runner.envs.episodes import Episode, ScoreKeeper, as_reward
+from rl_runner.envs.episodes import Episode, InfoReader, ScoreKeeper, as_reward
 from rl_runner.envs.inner_state import (
     Start,
     emulator_state,
@@ -26,8 +26,6 @@ from rl_runner.system.own_state import has_own_state, restored
 
 # Resuming plays two stretches of whole games again. Starting one takes a look through the env.
 _LEAST_STEPS_IN_A_STRETCH = 500
-
-InfoReader = Callable[[Mapping[str, Any]], dict[str, float]]
 
 
 class Restart(NamedTuple):
@@ -88,6 +86,8 @@ class TrackedEnv:
         observation, reward, terminated, truncated, info = self.env.step(action)
         reward = reward if type(reward) is float else as_reward(reward)
         self.wrapped_score += reward
+        if self.read_info.names:
+            self.read_info.add(self.info_totals, info)
         if not (terminated or truncated):
             return observation, reward, False, False, None
         # An env may write the next episode's first observation into the same array.
@@ -105,6 +105,7 @@ class TrackedEnv:
         stretch.attributes += [(-1, name, value) for name, value in self.attributes.items()]
         self.stretches, self.actions = [*after, stretch], stretch.actions
         self.length, self.wrapped_score = 0, 0.0
+        self.info_totals: Episode = {}
 
     @property
     def score(self) -> float:
@@ -113,7 +114,7 @@ class TrackedEnv:
 
     def _restart(self, info: dict[str, Any]) -> Restart:
         episode = {"episode_return": self.score, "episode_length": self.length}
-        episode |= self.read_info(info)
+        episode |= self.read_info.finish(dict(self.info_totals), info)  # the game may go on
         stretch, following = self.stretches[-1], list[Stretch]()
         is_full = self.needs_replay and stretch.steps + self.length >= _LEAST_STEPS_IN_A_STRETCH
         # A wrapper may draw before it passes the reset on, and step the env too.
@@ -133,7 +134,7 @@ class TrackedEnv:
         stretch.scores = zlib.crc32(
             struct.pack("dq", self.wrapped_score, self.length), stretch.scores
         )
-        self.length, self.wrapped_score = 0, 0.0
+        self.length, self.wrapped_score, self.info_totals = 0, 0.0, {}
         if following:
             self.begin(following[0], after=[stretch])
         return Restart(observation, episode)

@@ -15,7 +15,7 @@ from rl_runner.core.randomness import Stream, seeded_globals, stream_seed
 from rl_runner.envs.batched import BatchedEnvs
 from rl_runner.envs.batching import info_reader, opened_batch
 from rl_runner.envs.contract import require_a_choice
-from rl_runner.envs.episodes import Episode, as_reward, info_numbers
+from rl_runner.envs.episodes import Episode, as_reward
 from rl_runner.envs.factory import Recipe, time_limit_of
 from rl_runner.envs.stepping import EnvGroup
 from rl_runner.errors import RunError
@@ -160,6 +160,7 @@ def _play(
 ) -> Generator[Any, Any, None]:
     """Yields each observation with its step, and is sent actions. None says that it is done."""
     max_steps = config.eval_max_steps or time_limit_of(env) or DEFAULT_MAX_STEPS
+    reader, of_infos = info_reader(config), Episode()
     for number in numbers:
         observation, info = env.reset(seed=stream_seed(config.seed, "evaluation", number))
         total, length, ended = 0.0, 0, False
@@ -168,8 +169,9 @@ def _play(
             total, length, ended = total + as_reward(reward), length + 1, terminated or truncated
             if not math.isfinite(total):
                 raise RunError(f"the evaluation env gave a reward of {reward}")
+            reader.add(of_infos, info)
         outcome = {"return": total, "length": length, "cut": not ended}
-        episodes[number] = outcome | info_numbers(info, config.log_info, config.success_key)
+        episodes[number] = outcome | reader.finish(of_infos, info)
     yield None, 0
 
 
@@ -199,6 +201,7 @@ def _play_together(envs: BatchedEnvs, act: _Actor, config: TrainConfig) -> list[
                 "return": envs.scores[index],
                 "length": max_steps,
                 "cut": True,
+                **envs.info_so_far(index),
             }
     if not all(math.isfinite(episode["return"]) for episode in episodes.values()):
         raise RunError("the evaluation env gave a reward that is not finite")

@@ -68,7 +68,7 @@ class Supervisor:
         self._run_dir = folder.path  # looked up now and then: it costs a call of the system
         self._collected_at = 0
         self._collected_episodes: list[Episode] = []
-        self._unseen_info = set(self.config.log_info)
+        self._unseen_info = list(self.config.log_info)
         self._unseen_metrics = metrics_relied_on(self.config)
         self.backend = backend
         self._last_comparison_at = 0.95 * trainer.total_steps if backend else math.inf
@@ -218,10 +218,14 @@ class Supervisor:
         self.journal.add_episodes(episodes)
         if self.hooks.on_collect_end:
             self._collected_episodes += episodes
-        while self._unseen_info:
-            if f"info_{(name := self._unseen_info.pop())}" not in episodes[0]:
-                self.warn(f"log_info: the first episode's last info has no number named {name}.")
+        if self._unseen_info:
+            self._note_info_in(episodes, "info_{}_max")
         episodes.clear()
+
+    def _note_info_in(self, rows: list[Episode], metric: str) -> None:
+        self._unseen_info = [
+            name for name in self._unseen_info if not any(metric.format(name) in r for r in rows)
+        ]
 
     def _do_what_is_due(self) -> None:
         """Each is due by when it was last done, so what a stop cut short is done on resuming."""
@@ -263,8 +267,11 @@ class Supervisor:
         self.evaluated_at = self.step
         self.journal.add_evaluation(self.step, row)
         for name in self._unseen_metrics - row.keys():
-            self.warn(f"The evaluation has no {name}, since no episode's last info had that key.")
+            self.warn(f"The evaluation has no {name}, since no episode's info had that key.")
         self._unseen_metrics.clear()
+        self._note_info_in([row], "eval_info_{}_max_mean")
+        while self._unseen_info:
+            self.warn(f"log_info: so far, infos had no number named {self._unseen_info.pop()}.")
         # Of equally good policies the later has had more training, so it takes the place.
         if self.best is None or merit(row, self.config) >= merit(self.best["metrics"], self.config):
             self.best = deepcopy(policy_snapshot(self.algorithm, self.config, self.step))

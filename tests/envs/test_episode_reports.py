@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from rl_runner.envs.episodes import info_numbers
+from tests.experiment.interruptions import train_through, train_until, walk_config
 from tests.tiny_envs import Clock
 
 ENDLESS = "algo=a2c env.id=tests.tiny_envs:Clock env.length=-1 env.disable_env_checker=true"
@@ -30,6 +31,52 @@ def test_named_numbers_and_success_are_logged_for_training_and_evaluation(cli):
     assert (metrics["eval_info_steps_mean"], metrics["eval_info_costs.fuel_mean"]) == (5, 1.5)
     assert (metrics["success_rate"], metrics["eval_success_rate"]) == (0.25, 0.25)
     assert outcome.stderr.count("no number named") == outcome.stderr.count("named text") == 1
+
+
+class Costly(Clock):
+    """Episodes of 5 steps. Steps 2 and 3 cost 2,000 and 350. `sparse` names no other cost."""
+
+    def __init__(self, sparse=False, free_every=0):
+        super().__init__(length=5)
+        self.sparse, self.free_every = sparse, free_every
+
+    def step(self, action):
+        *outcome, _ = super().step(action)
+        is_free = self.free_every and len(self.draws) % self.free_every == 0
+        cost = 0 if is_free else {2: 2000, 3: 350.0}.get(int(self.observation[0]), 0)
+        return *outcome, {"cost": cost} if cost or not self.sparse else {}
+
+
+class SavedCostly(Costly):
+    def state_dict(self):
+        return {"observation": self.observation}
+
+    def load_state_dict(self, state):
+        self.observation[:] = state["observation"]
+
+
+def test_a_cost_that_falls_due_on_some_steps_is_summed(cli):
+    outcome = cli.small(f"algo=a2c env.id={__name__}:Costly log_info=[cost]")
+    names = ("info_cost", "info_cost_sum", "info_cost_max")
+    assert [outcome.run.values(name) for name in names] == [[0] * 8, [2350] * 8, [2000] * 8]
+    assert [outcome.result["metrics"][f"eval_{name}_mean"] for name in names] == [0, 2350, 2000]
+
+
+def test_an_episode_that_names_no_cost_counts_as_free(cli):
+    line = f"algo=a2c env.id={__name__}:Costly env.sparse=true env.free_every=2 log_info=[cost]"
+    outcome = cli.small(f"{line} eval_episodes=4")
+    assert outcome.run.values("info_cost_sum") == [2350, 0] * 4
+    assert outcome.result["metrics"]["eval_info_cost_sum_mean"] == 1175
+    assert "warning" not in outcome.stderr
+
+
+@pytest.mark.parametrize("env", ["SavedCostly", "Costly"])
+@pytest.mark.quick_one_in(2)
+def test_an_episodes_sum_goes_on_across_a_resume(workdir, env):
+    fields = {"env_id": f"{__name__}:{env}", "env_kwargs": {}, "log_info": ["cost"], "num_envs": 1}
+    config = walk_config("a2c", "run", total_timesteps=24, **fields)
+    train_until(config, 7)
+    assert train_through(config).values("info_cost_sum") == [2350] * 4
 
 
 def test_an_env_that_never_says_has_no_success_rate(cli):
