@@ -1,12 +1,13 @@
 """One look at each env before a run: its spaces, and whether they fit the run's."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
 from gymnasium import Env, Space
 
+from rl_runner.config.train_config import TrainConfig
 from rl_runner.core.randomness import seeded_globals
 from rl_runner.envs.batching import opened_batch
 from rl_runner.envs.contract import (
@@ -15,6 +16,7 @@ from rl_runner.envs.contract import (
 )
 from rl_runner.envs.factory import Recipe
 from rl_runner.envs.goals import Judge, require_a_goal_env
+from rl_runner.envs.scenario import scenarios_are_alike
 from rl_runner.envs.wrappers import frame_stack_of
 from rl_runner.errors import InputError
 from rl_runner.experiment.batch_probing import check_batch
@@ -37,6 +39,9 @@ class Probe:
     needs_a_spare_judge: bool = False
     """Asking the env about goals changes it."""
 
+    def informed(self, recipe: Recipe) -> Recipe:
+        return recipe
+
     @classmethod
     def from_checkpoint(cls, checkpoint: Mapping[str, Any]) -> "Probe":
         actions = ActionLayout(space_from_data(checkpoint["action_space"]))
@@ -53,6 +58,13 @@ def probe_training_env(recipe: Recipe) -> Probe:
         return found
     is_changed = needs_a_spare_judge(recipe, found.observations, found.actions)
     return replace(found, needs_a_spare_judge=is_changed)
+
+
+def probe_both_envs(config: TrainConfig, recipes: Sequence[Recipe], trained: Probe) -> Probe:
+    if scenarios_are_alike(config):
+        return trained
+    found = require_evaluation_fits(recipes[1], trained, takes_a_step=True)
+    return replace(trained, warnings=tuple(dict.fromkeys([*trained.warnings, *found])))
 
 
 def require_evaluation_fits(
