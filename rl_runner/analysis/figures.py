@@ -1,9 +1,9 @@
 """What the figures share: a panel for each env, lines with a band over seeds, and legends."""
 
 import io
+import logging
 import math
 import textwrap
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -12,8 +12,11 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 from matplotlib.transforms import ScaledTranslation
+from rich.cells import cell_len
 
+from rl_runner.analysis.letters import advice_for_figure, drawable, families_for
 from rl_runner.analysis.statistics import t_margin
 from rl_runner.config.report_settings import RETURN, Band
 
@@ -59,6 +62,8 @@ class Picture(NamedTuple):
     pdf: bytes
     caption: str
     inches_wide: float
+    advice: str = ""
+    """On letters that could not be drawn."""
 
 
 class Entry(NamedTuple):
@@ -72,17 +77,27 @@ def axis_name(metric: str) -> str:
 
 @contextmanager
 def styled_figure() -> Iterator[Figure]:
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        yield Figure(layout="constrained")
+    log = logging.getLogger("matplotlib.font_manager")
+    level = log.level
+    log.setLevel(logging.ERROR)  # it remarks on each font whose weight is not quite normal
+    try:
+        with matplotlib.rc_context(_STYLE):
+            yield Figure(layout="constrained")
+    finally:
+        log.setLevel(level)
 
 
 def saved(figure: Figure, name: str, caption: str) -> Picture:
     png, pdf = io.BytesIO(), io.BytesIO()
+    texts = {text: drawable(text.get_text()) for text in figure.findobj(Text)}
+    families = families_for(texts.values())
+    for text, letters in texts.items():
+        text.set(text=letters, fontfamily=families)
     figure.savefig(png, format="png", dpi=250 if len(figure.axes) <= 12 else 120)
     figure.set_layout_engine("none")  # laying out is most of the work, and it is done
     figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
-    return Picture(name, png.getvalue(), pdf.getvalue(), caption, figure.get_figwidth())
+    advice = advice_for_figure(texts.values())
+    return Picture(name, png.getvalue(), pdf.getvalue(), caption, figure.get_figwidth(), advice)
 
 
 def draw_panels(
@@ -98,7 +113,9 @@ def draw_panels(
     with styled_figure() as figure:
         for place, title in enumerate(titles):
             axes = figure.add_subplot(rows, columns, place + 1)
-            axes.set_title(textwrap.fill(title, 30, max_lines=3, placeholder="..."), fontsize=10)
+            axes.set_title(
+                "\n".join(_lines(title, 30, max_lines=3, placeholder="...")), fontsize=10
+            )
             lines = _add_legend(axes, *draw(axes, title))
             legend_lines[place // columns] = max(legend_lines[place // columns], lines)
         if not titles:
@@ -157,7 +174,7 @@ def _bounds(values: np.ndarray, band: Band) -> tuple[np.ndarray, np.ndarray]:
 def _add_legend(axes: Axes, entries: list[Entry], title: str) -> int:
     """Below the panel. Returns its height in lines."""
     labels = [_wrapped(entry.label) for entry in entries]
-    columns = 2 if max(map(len, labels)) <= _LEGEND_CHARACTERS * 0.4 else 1
+    columns = 2 if max(map(cell_len, labels)) <= _LEGEND_CHARACTERS * 0.4 else 1
     below_the_labels = ScaledTranslation(0, -0.39, axes.figure.dpi_scale_trans)
     legend = axes.legend(
         [entry.line for entry in entries],
@@ -175,7 +192,13 @@ def _add_legend(axes: Axes, entries: list[Entry], title: str) -> int:
     )
 
 
+def _lines(text: str, width: int, **options: Any) -> list[str]:
+    """A Chinese letter is as wide as two of ours."""
+    text = drawable(" ".join(text.splitlines()).expandtabs(1))
+    return textwrap.wrap(text, width * max(len(text), 1) // max(cell_len(text), 1), **options)
+
+
 def _wrapped(label: str) -> str:
     """A very long label loses its middle: the number of seeds is at its end."""
-    lines = textwrap.wrap(label, _LEGEND_CHARACTERS, break_on_hyphens=False)
+    lines = _lines(label, _LEGEND_CHARACTERS, break_on_hyphens=False)
     return "\n".join(lines if len(lines) <= 5 else [*lines[:3], "...", lines[-1]])

@@ -4,9 +4,11 @@ import base64
 import csv
 import io
 import re
+import unicodedata
 from html import escape
 from typing import TYPE_CHECKING, Any
 
+from rl_runner.analysis.letters import LATEX_MATH
 from rl_runner.analysis.tables import Table
 
 if TYPE_CHECKING:  # a study writes its table without Matplotlib
@@ -15,6 +17,7 @@ if TYPE_CHECKING:  # a study writes its table without Matplotlib
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _LATEX = str.maketrans(
     {
+        **LATEX_MATH,
         **{character: "\\" + character for character in "&%$#_{}"},
         "\\": r"\textbackslash{}",
         "~": r"\textasciitilde{}",
@@ -65,10 +68,11 @@ def csv_text(rows: list[list[Any]]) -> str:
 
 
 def to_markdown(tables: list[Table]) -> str:
+    def text(cell: str) -> str:
+        return re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", _one_line(cell))
+
     def line(cells: list[str], text_columns: int) -> str:
-        names = [
-            re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", _one_line(c)) for c in cells[:text_columns]
-        ]
+        names = map(text, cells[:text_columns])
         return f"| {' | '.join([*names, *cells[text_columns:]])} |"
 
     parts = []
@@ -76,13 +80,14 @@ def to_markdown(tables: list[Table]) -> str:
         rule = ["---" if n < table.text_columns else "---:" for n in range(len(table.header))]
         lines = [line(row, table.text_columns) for row in [table.header, *_marked(table, "**{}**")]]
         lines.insert(1, line(rule, 0))
-        parts += [f"## {table.title}", "\n".join(lines), table.note]
+        parts += [f"## {text(table.title)}", "\n".join(lines), text(table.note)]
     return "\n\n".join(parts) + "\n"
 
 
 def to_latex(tables: list[Table]) -> str:
     def text(cell: str) -> str:
-        return re.sub("-(?=-)", "-{}", _one_line(cell).translate(_LATEX))
+        composed = unicodedata.normalize("NFC", _one_line(cell))
+        return re.sub("-(?=-)", "-{}", composed.translate(_LATEX))
 
     lines = [r"% Needs \usepackage{booktabs}, and \usepackage{graphicx} to fit wide tables."]
     for table in tables:
@@ -125,7 +130,7 @@ def to_html(title: str, tables: list[Table], pictures: list["Picture"]) -> str:
         width = round(picture.inches_wide * _PIXELS_PER_INCH)
         lines += [
             f'<img alt="{picture.name}" width="{width}" src="{source}">',
-            f"<p>{escape(picture.caption)}</p>",
+            f"<p>{escape(f'{picture.caption} {picture.advice}'.rstrip())}</p>",
         ]
     for table in tables:
         lines += [

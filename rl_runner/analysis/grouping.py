@@ -9,9 +9,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from rl_runner.analysis.reading import RunRecord
+from rl_runner.analysis.versions import differences_among, versions_among
 from rl_runner.errors import InputError, did_you_mean
 
 _UNSET = "unset"
+_CODE = "code"
 
 
 @dataclass
@@ -44,16 +46,6 @@ class Group:
     def stopped_early(self) -> int:
         return sum(run.stopped_early for run in self.runs)
 
-    @property
-    def has_mixed_code(self) -> bool:
-        """Whether a file of the user's differs between its runs. A script often holds the seed."""
-        sittings = [
-            each for run in self.runs for each in [run.record, *run.record.get("resumes", [])]
-        ]
-        versions = {pair for each in sittings for pair in (each.get("code") or {}).items()}
-        names = [name for name, _ in versions if name != "__main__.py"]
-        return len(set(names)) < len(names)
-
     def text(self, key: str) -> str:
         return text_of(self.settings, key)
 
@@ -66,6 +58,15 @@ class Study:
     from the algorithm and the env, as a preset's do."""
     left_out: list[RunRecord]
 
+    def notes_on_code(self) -> list[str]:
+        notes = list(differences_among({(g.label, g.env): g.runs for g in self.groups}))
+        if _CODE in self.varying_keys:
+            notes.append(
+                "Versions are numbered from the oldest, and not averaged together. "
+                "If the change was harmless, report.pool_code=true averages them."
+            )
+        return notes
+
 
 def text_of(settings: dict[str, Any], key: str) -> str:
     value = settings.get(key, _UNSET)
@@ -74,14 +75,17 @@ def text_of(settings: dict[str, Any], key: str) -> str:
     return json.dumps(value, ensure_ascii=False, default=str)
 
 
-def group_runs(runs: list[RunRecord], new_names: Mapping[str, str] = {}) -> Study:
+def group_runs(
+    runs: list[RunRecord], new_names: Mapping[str, str] = {}, pool_code: bool = False
+) -> Study:
+    runs = runs if pool_code else _with_versions(runs)
     by_settings: dict[str, dict[int, RunRecord]] = defaultdict(dict)
     left_out = []
     for run in runs:
         if run.status != "finished":
             left_out.append(run)
             continue
-        seeds = by_settings[repr(sorted(_without_seed(run).items()))]
+        seeds = by_settings[_config_key(run)]
         first = seeds.setdefault(run.settings["seed"], run)
         if first is not run:  # counted twice, it would narrow the interval for nothing
             reason = f"the same settings and seed as {first.name}"
@@ -100,6 +104,27 @@ def group_runs(runs: list[RunRecord], new_names: Mapping[str, str] = {}) -> Stud
         )
     )
     return Study(groups, varying, left_out)
+
+
+def _config_key(run: RunRecord) -> str:
+    return repr(sorted(_without_seed(run).items()))
+
+
+def _with_versions(runs: list[RunRecord]) -> list[RunRecord]:
+    """Where one config ran on different code, the version counts as one more setting."""
+    by_config, numbers = defaultdict(list), {}
+    for run in runs:
+        if run.status == "finished":
+            by_config[_config_key(run)].append(run)
+    for versions in map(versions_among, by_config.values()):
+        if len(versions) > 1:
+            numbers |= {id(run): n for n, own in enumerate(versions, start=1) for run in own}
+    return [
+        replace(run, settings=run.settings | {_CODE: numbers[id(run)]})
+        if id(run) in numbers
+        else run
+        for run in runs
+    ]
 
 
 def _label(

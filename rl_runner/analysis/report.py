@@ -8,6 +8,7 @@ from rl_runner.analysis.curves import draw_curves
 from rl_runner.analysis.figures import Picture
 from rl_runner.analysis.formats import to_csv, to_html, to_latex, to_markdown
 from rl_runner.analysis.grouping import group_runs, text_of
+from rl_runner.analysis.letters import advice_for_latex
 from rl_runner.analysis.other_tools import read_extra
 from rl_runner.analysis.reading import RunRecord, read_folders, rows_of
 from rl_runner.analysis.search import describe_search
@@ -26,6 +27,7 @@ _DEFAULTS = ReportSettings()
 class Report(NamedTuple):
     folder: Path
     tables: list[Table]
+    warnings: list[str]
 
 
 def write_report(
@@ -48,7 +50,7 @@ def write_report(
         runs = read_folders(places or roots, settings)
         _require_logged(runs, settings)
         extra = read_extra(settings, {run.settings["env.id"] for run in runs if run.settings})
-        grouped = group_runs([*runs, *extra], settings.new_names)
+        grouped = group_runs([*runs, *extra], settings.new_names, settings.pool_code)
         tables, pictures = (
             [*build_tables(grouped, settings.score), *tables],
             [draw_curves(grouped, settings), *pictures],
@@ -59,11 +61,15 @@ def write_report(
         "summary.tex": to_latex(tables),
         "index.html": to_html(", ".join(root.name for root in roots), tables, pictures),
     }
+    warnings = [f"{picture.name}.png: {picture.advice}" for picture in pictures if picture.advice]
+    if advice := advice_for_latex(texts["summary.tex"]):
+        warnings.append(f"summary.tex: {advice}")
+        texts["summary.tex"] = f"% {advice}\n{texts['summary.tex']}"
     folder = make_folder(folder or roots[0] / "report", "output_dir" if folder else "run_dir")
     for name in _OPTIONAL_FILES:  # an earlier report's would pass for this one's
         (folder / name).unlink(missing_ok=True)
     write_files(folder, texts, pictures)
-    return Report(folder, tables)
+    return Report(folder, tables, warnings)
 
 
 def write_files(folder: Path, texts: dict[str, str], pictures: Sequence[Picture]) -> None:

@@ -44,11 +44,12 @@ def load_results(*folders: str | Path) -> Results:
     records = [run for run in read_folders(list(map(user_path, folders))) if run.settings]
     study = group_runs(records)
     labels = {run.name: group.label for group in study.groups for run in group.runs}
+    grouped = {run.name: run.settings for group in study.groups for run in group.runs}
     statuses = {run.name: run.status for run in study.left_out}
     results = Results()
     results.runs = []
     for run in records:
-        settings = run.settings
+        settings = grouped.get(run.name, run.settings)
         identity = {
             "run": run.name,
             "status": statuses.get(run.name, run.status),

@@ -22,6 +22,7 @@ from rl_runner.analysis.figures import (
 )
 from rl_runner.analysis.formats import to_csv
 from rl_runner.analysis.grouping import Group, Study
+from rl_runner.analysis.letters import drawable
 from rl_runner.analysis.reading import RunRecord
 from rl_runner.analysis.report import write_files
 from rl_runner.analysis.statistics import mean_with_interval
@@ -44,7 +45,9 @@ def write_evaluations(
 ) -> Table:
     table = _table(study, evaluations, settings.y)
     scored = [each for each in evaluations if settings.y in each.metrics]
-    write_files(folder, {"evaluations.csv": to_csv(table)}, [_draw(scored, settings)])
+    picture = _draw(scored, settings)
+    write_files(folder, {"evaluations.csv": to_csv(table)}, [picture])
+    table.note = f"{table.note} {picture.advice}".rstrip()
     return table
 
 
@@ -67,10 +70,11 @@ def _table(study: Study, evaluations: list[Evaluation], metric: str) -> Table:
                 each.metrics[metric]
             )
     rows = [
-        [*texts, str(len(own)), shown(mean_with_interval(own))] for texts, own in scores.items()
+        [*texts, str(len(own)), shown(mean_with_interval(own), own)]
+        for texts, own in scores.items()
     ]
     fields = ["algo", "env", "seed", *study.varying_keys, *names, *metrics, "label", "run"]
-    note = "Means over seeds, with their 95% t intervals."
+    note = " ".join(["Means over seeds, with their 95% t intervals.", *study.notes_on_code()])
     header = ["variant", "env", *names, "seeds", "mean"]
     return Table(
         "evaluations", axis_name(metric), note, header, rows, 2 + len(names), fields, records
@@ -127,7 +131,7 @@ def _draw(evaluations: list[Evaluation], settings: ReportSettings) -> Picture:
             ylabel=axis_name(settings.y),
         )
         if not is_scale:
-            axes.set_xticks(list(places.values()), [text[:14] for text in places])
+            axes.set_xticks(list(places.values()), [drawable(text[:14]) for text in places])
             axes.set_xlim(-0.5, len(places) - 0.5)
         return entries, BANDS[settings.band] * any(len(own) > 1 for own in measured)
 

@@ -8,7 +8,9 @@ import numpy as np
 from matplotlib.ticker import MaxNLocator
 
 from rl_runner.analysis.figures import COLOURS, Picture, saved, styled_figure
+from rl_runner.analysis.letters import drawable
 from rl_runner.analysis.tables import Table
+from rl_runner.errors import InputError
 from rl_runner.storage.study_file import TRIAL_COLUMNS, TRIALS_NAME
 
 _MOST_BINS = 4
@@ -18,7 +20,11 @@ Trials = list[dict[str, str]]
 
 def describe_search(folder: Path, untuned: dict[str, str]) -> tuple[Table, Picture]:
     with (folder / TRIALS_NAME).open(encoding="utf-8-sig", newline="") as file:
-        trials = [row for row in csv.DictReader(file) if row["rank"]]
+        trials = [row for row in csv.DictReader(file) if row.get("rank")]
+    if not trials:
+        raise InputError(
+            f"{folder / TRIALS_NAME} is not as the study wrote it. mode=resume writes it again."
+        )
     ranks = np.array([float(row["rank"]) for row in trials])
     keys = [key for key in trials[0] if key not in TRIAL_COLUMNS]
     shares = {key: explained_share([row[key] for row in trials], ranks) for key in keys}
@@ -89,7 +95,7 @@ def _draw(trials: Trials, shares: dict[str, float]) -> Picture:
         progress.legend(ncols=4, loc="lower center", bbox_to_anchor=(0.5, 1), columnspacing=1)
         importance.barh(range(len(shares)), list(shares.values()), color=COLOURS[0], height=0.6)
         importance.set_yticks(
-            range(len(shares)), [key.removeprefix("algo.")[:30] for key in shares]
+            range(len(shares)), [drawable(key.removeprefix("algo.")[:30]) for key in shares]
         )
         importance.set(xlabel="Importance", xlim=(0, None), ylim=(len(shares) - 0.5, -0.5))
         importance.grid(False, axis="y")

@@ -1,7 +1,7 @@
 """What the report's tables hold, before any format."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import combinations, product
 from typing import Any
@@ -97,7 +97,7 @@ def _summary_table(study: Study, metric: str) -> Table:
         spent = [_COSTS[name](group) for name in costs]
         counts = [steps, *("" if n is None else f"{n:,.0f}" for n in spent), str(len(scores))]
         name = group.label if group.is_named else group.algo
-        rows.append([name, *texts, *counts, shown(mean), shown(iqm)])
+        rows.append([name, *texts, *counts, shown(mean, scores), shown(iqm, scores)])
         figures = [mean.value, deviation, *mean[1:], float(np.median(scores)), *iqm]
         records.append(
             [group.algo, *texts, len(scores), *figures, *spent, *[group.label] * is_named]
@@ -108,7 +108,7 @@ def _summary_table(study: Study, metric: str) -> Table:
     return Table(
         "summary",
         f"{'Return' if metric == RETURN else metric} in the last evaluation",
-        _summary_note(groups, costs, bool(bold)),
+        " ".join([_summary_note(groups, costs, bool(bold)), *study.notes_on_code()]),
         ["variant" if is_named else "algo", *keys, "steps", *costs, "seeds", "mean", "IQM"],
         rows,
         1 + len(keys),
@@ -135,7 +135,6 @@ def _best_cells(
 
 def _summary_note(groups: list[Group], costs: list[str], has_bold: bool) -> str:
     seeds = [len(group.runs) for group in groups]
-    mixed = dict.fromkeys(group.label for group in groups if group.has_mixed_code)
     intervals = "Student's t for the mean, and a bootstrap for the interquartile mean (IQM)"
     applies = {
         "Each seed counts once.": True,
@@ -144,7 +143,6 @@ def _summary_note(groups: list[Group], costs: list[str], has_bold: bool) -> str:
         _NO_INTERVAL: 1 in seeds,
         "The highest on each env is bold.": has_bold,
         f"The variants differ in {' and '.join(costs)}, shown as medians.": costs,
-        f"The seeds of {', '.join(mixed)} ran different versions of your code.": mixed,
     }
     return " ".join(sentence for sentence, holds in applies.items() if holds)
 
@@ -198,7 +196,7 @@ def _aggregate_table(ranked: Variants) -> Table:
     for label, tasks in ranked.items():
         if len(tasks) == envs > 1:
             runs, iqm = sum(map(len, tasks.values())), iqm_with_interval(*tasks.values())
-            rows.append([label, str(envs), str(runs), shown(iqm, _share_text)])
+            rows.append([label, str(envs), str(runs), shown(iqm)])
             records.append([label, envs, runs, *iqm])
     is_partial = len(rows) < len(ranked)
     return Table(
@@ -225,7 +223,7 @@ def _improvement_table(ranked: Variants) -> Table:
             first, second = ([ranked[label][env] for env in envs] for label in pair)
             counts = [len(envs), sum(map(len, first)), sum(map(len, second))]
             chance = probability_of_improvement(first, second)
-            rows.append([*pair, *map(str, counts), shown(chance, _share_text)])
+            rows.append([*pair, *map(str, counts), shown(chance)])
             records.append([*pair, *counts, *chance])
     is_cut = len(ranked) > _MOST_VARIANTS_IN_PAIRS
     return Table(
@@ -259,11 +257,8 @@ def _bounds(name: str) -> list[str]:
     return [f"{name}_ci_low", f"{name}_ci_high"]
 
 
-def _share_text(share: float, *beside: float) -> str:
-    return f"{share:.2f}"
-
-
-def shown(estimate: Estimate, as_text: Callable[..., str] = score_text) -> str:
+def shown(estimate: Estimate, scores: Sequence[float] | None = None) -> str:
+    """With the decimals that suit the `scores` from which it was estimated. A share gets two."""
     numbers = [number for number in estimate if number is not None]
-    value, *bounds = (as_text(number, *numbers) for number in numbers)
+    value, *bounds = (score_text(n, scores) if scores else f"{n:.2f}" for n in numbers)
     return f"{value} [{', '.join(bounds)}]" if bounds else value

@@ -48,6 +48,8 @@ def report_on(*roots: Path, **options: Any) -> Path:
     for table in written.tables:
         if table.rows and table.name != "improvement":
             show(table)
+    for warning in written.warnings:
+        say(f"warning: {warning}")
     say(f"\nReport: {written.folder / 'index.html'}")
     return written.folder
 

@@ -1,16 +1,15 @@
 """A score as people read it, whatever its unit."""
 
 import math
+from collections.abc import Iterable
 
 _SIGNIFICANT = 4
 _PLAIN_SIZES = (1e-4, 1e7)
 
 
-def score_text(score: float, *beside: float) -> str:
-    """About four significant digits. Numbers that stand together, as a mean `beside` its
-    deviation, all get the decimals of the largest.
-    """
-    size = max((abs(each) for each in (score, *beside) if math.isfinite(each)), default=0)
+def score_text(score: float, like: Iterable[float] = ()) -> str:
+    """About four significant digits, or as many decimals as the largest of `like` would get."""
+    size = max((abs(each) for each in list(like) or [score] if math.isfinite(each)), default=0)
     if size == 0:
         return f"{score + 0.0:.1f}"
     if not _PLAIN_SIZES[0] <= size < _PLAIN_SIZES[1]:

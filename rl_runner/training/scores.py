@@ -29,15 +29,19 @@ def summarize(episodes: list[Episode]) -> dict[str, float]:
 
 def describe_evaluation(metrics: dict[str, float]) -> str:
     count = metrics["eval_episodes"]
-    mean, deviation = metrics["eval_return_mean"], metrics["eval_return_std"]
+    both = metrics["eval_return_mean"], metrics["eval_return_std"]
     text = (
-        f"evaluation return {score_text(mean, deviation)} ± {score_text(deviation, mean)} "
+        f"evaluation return {' ± '.join(score_text(each, both) for each in both)} "
         f"over {count} episode{'s' * (count != 1)}"
     )
     if "eval_success_rate" in metrics:
         text += f", success {100 * metrics['eval_success_rate']:.4g}%"
     if "eval_episodes_cut" in metrics:
         text += f", {metrics['eval_episodes_cut']} cut at the step cap (eval_max_steps)"
+    for name in metrics:  # a misspelt name must not pass for a cost of 0
+        stem = name.removesuffix("_sum_mean")
+        if stem != name and not {f"{stem}_max_mean", f"{stem}_sum_max_mean"} & metrics.keys():
+            text += f", {stem.removeprefix('eval_info_')} was in no info"
     return text
 
 

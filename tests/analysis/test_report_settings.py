@@ -89,7 +89,9 @@ def test_unequal_updates_and_time_are_shown(tmp_path, tabulate):
 def test_seeds_from_different_code_are_named(tmp_path, tabulate, second, is_said):
     write_run(tmp_path / "a", 1, 0, code={"mine.py": "abc"})
     write_run(tmp_path / "b", 2, 1, code={"mine.py": second})
-    assert ("ppo ran different versions" in tabulate().tables[0].note) == is_said
+    note = tabulate(pool_code=True).tables[0].note
+    assert ("the seeds of ppo ran different versions of mine.py" in note) == is_said
+    assert [row["seeds"] for row in read_table(tmp_path)] == ["2"]
 
 
 def test_names_come_from_label_and_from_report_labels(tmp_path, plot):

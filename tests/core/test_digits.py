@@ -20,8 +20,8 @@ from rl_runner.training.scores import describe_evaluation
         ([-4.2e12], "-4.200e+12"),
         ([math.nan], "nan"),
         ([-math.inf], "-inf"),
-        ([-0.001, 250], "0.0"),
-        ([1.23456, math.nan], "1.235"),
+        ([-0.001, [250]], "0.0"),
+        ([1.23456, [math.nan, 1]], "1.235"),
     ],
 )
 def test_a_score_of_any_size(numbers, text):
@@ -33,3 +33,9 @@ def test_an_evaluations_line():
     assert describe_evaluation(metrics | {"eval_success_rate": 0.996}) == (
         "evaluation return -0.1350 ± 0.0123 over 1000 episodes, success 99.6%"
     )
+
+
+def test_the_line_names_an_info_that_never_came():
+    metrics = {"eval_return_mean": 1, "eval_return_std": 0, "eval_episodes": 1}
+    metrics |= {f"eval_info_{name}_mean": 0 for name in ("cots_sum", "cost_sum", "cost_max")}
+    assert describe_evaluation(metrics).endswith("over 1 episode, cots was in no info")
