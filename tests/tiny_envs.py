@@ -9,6 +9,7 @@ from gymnasium.spaces import Box, Discrete
 
 from rl_runner import TrainConfig
 from rl_runner.algorithms.on_policy import OnPolicyAlgorithm
+from rl_runner.config.train_config import Origin
 from rl_runner.registry import get_algorithm_spec, list_algorithm_specs
 
 
@@ -166,4 +167,4 @@ def tiny_config(algo, output_dir, kind=None, algo_kwargs=(), **overrides):
     own = where_known(algo, WHERE_KNOWN)
     fields = {"env_id": TASKS[kind], "eval_interval": 0, **family, **overrides}
     fields["algo_kwargs"] = {**family["algo_kwargs"], **own, **dict(algo_kwargs)}
-    return TrainConfig(algo=algo, output_dir=output_dir, **fields)
+    return TrainConfig(algo=algo, output_dir=output_dir, origin=Origin(inherited=own), **fields)

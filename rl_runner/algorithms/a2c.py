@@ -46,6 +46,7 @@ def a2c_loss(
 
 class A2C(OnPolicyAlgorithm[A2CSettings]):
     settings_class = A2CSettings
+    left_to_the_update = ()
 
     def build_optimizer(self) -> RMSprop:
         return RMSprop(
@@ -58,6 +59,7 @@ class A2C(OnPolicyAlgorithm[A2CSettings]):
 
     def update(self, batch: RolloutBatch) -> UpdateResult:
         """One gradient step on the whole rollout."""
+        self.require_observed()
         self.gradient_steps += 1
         return UpdateResult(self.update_model(batch), 1)
 

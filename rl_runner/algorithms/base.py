@@ -16,7 +16,7 @@ from rl_runner.algorithms.saved_state import has_state, is_plain, loaded, refill
 from rl_runner.config.search_space import Range, SearchSpace
 from rl_runner.config.settings import Settings, setting
 from rl_runner.core.randomness import Stream, seeded_globals
-from rl_runner.core.tensors import CPU, Observations
+from rl_runner.core.tensors import CPU, Observations, to_tensors
 from rl_runner.errors import InputError, RunError
 from rl_runner.models.encoders import (
     SHIPPED_ENCODERS,
@@ -30,8 +30,12 @@ from rl_runner.models.policy import ActingNetwork, Policy
 from rl_runner.spaces import ActionKind, ActionLayout, ObservationLayout, layout_for
 
 Metrics = dict[str, Tensor]
+Reasons = dict[str, str]
+"""By a setting's name."""
 Schedule = Literal["constant", "linear"]
 MASK_MEANING = "choose only among the actions that the env's mask allows"
+CLASHING = "clashing_"
+"""Goes before the name of a user's metric where one of ours has that name too."""
 
 Kernel = TypeVar("Kernel", bound=Callable[..., Any])
 
@@ -144,14 +148,21 @@ class AlgorithmSettings(Settings):
         """Refuse what cannot work with that many envs."""
 
     def warnings_of_idle_settings(self, observations: ObservationLayout) -> list[str]:
-        """They are not refused, since presets and released configs hold them."""
-        images = convolved_leaves(observations, self.encoder)
-        if self.normalize_observations and len(images) == len(observations.leaves):
-            return [
-                "algo.normalize_observations has no effect, since the encoder takes the whole "
-                "observation as an image. Use algo.normalize_pixels."
-            ]
         return []
+
+    def idle_settings(self, observations: ObservationLayout, actions: ActionLayout) -> Reasons:
+        """Those that would do nothing beside the others, or in these spaces."""
+        idle, images = {}, convolved_leaves(observations, self.encoder)
+        others = [leaf for leaf in observations.leaves if leaf not in images]
+        if not others:
+            idle["normalize_observations"] = (
+                "the encoder takes the whole observation as an image. Use algo.normalize_pixels"
+            )
+        elif self.encoder not in SHIPPED_ENCODERS and all(leaf.is_categorical for leaf in others):
+            idle["normalize_observations"] = "your encoder gets categories as they are"
+        if not self.hidden_sizes:
+            idle |= dict.fromkeys(("activation", "layer_norm"), "there is no hidden layer")
+        return idle
 
 
 SettingsT = TypeVar("SettingsT", bound=AlgorithmSettings)
@@ -162,6 +173,8 @@ class Algorithm(Generic[SettingsT]):
 
     settings_class: type[SettingsT]
     action_kinds: ClassVar[tuple[ActionKind, ...]]
+    left_to_the_update: ClassVar[tuple[str, ...]] = ()
+    """Shared settings that no code of ours applies for this class."""
     backend: Callable[..., Any] | None = None
     """Runs the `@kernel` methods. None runs them eagerly."""
 
@@ -203,14 +216,16 @@ class Algorithm(Generic[SettingsT]):
             )
         self._policy = Policy(self.preprocessor, network, self.action_layout).to(self.device)
         self._decoder = self._policy.decoder
-        self._acting_attribute = next((n for n, v in vars(self).items() if v is network), "")
+        self._acting_parts = _attributes_within(network, "network", vars(self))
 
     @property
     def policy(self) -> Policy:
-        """With the network that acts now, which a subclass may have replaced."""
-        network = getattr(self, self._acting_attribute, None)
-        if network is not None and network is not self._policy.network:
-            self._policy.network = network
+        """With the networks that act now, which a subclass may have replaced."""
+        for path, name in self._acting_parts.items():
+            part = getattr(self, name, None)
+            if isinstance(part, nn.Module) and part is not self._policy.get_submodule(path):
+                holder, _, place = path.rpartition(".")
+                setattr(self._policy.get_submodule(holder), place, part)
         return self._policy
 
     @property
@@ -265,15 +280,34 @@ class Algorithm(Generic[SettingsT]):
 
     def observe(self, observations: Observations) -> Observations:
         """`prepare`, for fresh observations: they also move the running statistics."""
+        if not isinstance(observations, Tensor):
+            observations = self._as_tensors(observations)
         return observations if self.preprocessor.is_identity else self._observe(observations)
 
     def prepare(self, observations: Observations) -> Observations:
-        """The env's observations as the networks take them."""
+        """The env's observation, or a batch of them, as the batch that the networks take."""
+        if not isinstance(observations, Tensor):
+            observations = self._as_tensors(observations)
         return observations if self.preprocessor.is_identity else self._prepare(observations)
 
     def to_env(self, actions: Tensor) -> Tensor:
         """Actions in the env's own unit, shape and dtype."""
         return actions if self._decoder.is_identity else self._to_env(actions)
+
+    def require_observed(self) -> None:
+        """Before a first update. In a loop of the user's, nothing else moves the statistics."""
+        is_first = self.backend is None and not self.gradient_steps and self.device.type != "meta"
+        if is_first and self.preprocessor.has_seen_nothing():
+            raise InputError(
+                "Observations are to be normalised, and their statistics have never moved. Pass "
+                "each fresh observation to `algorithm.observe`, and fill batches with what "
+                "`algorithm.prepare` gives."
+            )
+
+    def _as_tensors(self, observations: Any) -> Observations:
+        if isinstance(observations, tuple) and all(isinstance(x, Tensor) for x in observations):
+            return observations
+        return to_tensors(self.observation_layout.to_batch(observations)[0], self.device)
 
     @kernel
     def _observe(self, observations: Observations) -> Observations:
@@ -307,6 +341,16 @@ class Algorithm(Generic[SettingsT]):
                     setattr(self, name, part)
 
 
+def _attributes_within(module: nn.Module, path: str, attributes: dict[str, Any]) -> dict[str, str]:
+    """The names of the outermost parts of `module` that are also attributes, by their path."""
+    if name := next((name for name, part in attributes.items() if part is module), None):
+        return {path: name}
+    found: dict[str, str] = {}
+    for place, child in module.named_children():
+        found |= _attributes_within(child, f"{path}.{place}", attributes)
+    return found
+
+
 def crossings(interval: int, before: int, after: int) -> int:
     """How many multiples of `interval` lie in (before, after]. An interval of 0 has none."""
     return after // interval - before // interval if interval else 0
@@ -325,6 +369,11 @@ def loss_in(metrics: Metrics, name: str) -> Tensor:
         found = f"only {', '.join(metrics)}" if isinstance(metrics, dict) else "no dict"
         raise RunError(f"a loss method must give a dict of tensors with {name!r}, and gave {found}")
     return metrics[name]
+
+
+def merged(first: Metrics, second: Metrics) -> Metrics:
+    """Neither overwrites the other's."""
+    return {CLASHING * (name in second) + name: value for name, value in first.items()} | second
 
 
 def detached(metrics: Metrics) -> Metrics:

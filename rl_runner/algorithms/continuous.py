@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from torch import nn
 
-from rl_runner.algorithms.base import NetworkSize
+from rl_runner.algorithms.base import NetworkSize, Reasons
 from rl_runner.algorithms.off_policy import OffPolicySettings, OneStepAlgorithm
 from rl_runner.config.search_space import Range, SearchSpace
 from rl_runner.config.settings import setting
@@ -14,7 +14,9 @@ from rl_runner.models.critics import StackedCritics
 from rl_runner.models.custom import custom_actor, custom_critics
 from rl_runner.models.encoders import behind
 from rl_runner.models.mlp import MLP
-from rl_runner.spaces import ObservationLayout
+from rl_runner.spaces import ActionLayout, ObservationLayout
+
+_OF_HIDDEN_LAYERS = ("activation", "layer_norm")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,15 +45,17 @@ class ContinuousSettings(OffPolicySettings):
             del space["hidden_sizes"]
         return space
 
-    def warnings_of_idle_settings(self, observations: ObservationLayout) -> list[str]:
-        warnings = super().warnings_of_idle_settings(observations)
-        if self._replaces_hidden_sizes and self.hidden_sizes != type(self).hidden_sizes:
+    def idle_settings(self, observations: ObservationLayout, actions: ActionLayout) -> Reasons:
+        idle = super().idle_settings(observations, actions)
+        if self._replaces_hidden_sizes:
             critics = "critic_arch" if self.critic_arch else "critic_hidden_sizes"
-            warnings.append(
-                "algo.hidden_sizes shapes neither the actor nor the critics, since "
-                f"algo.actor_arch and algo.{critics} do."
-            )
-        return warnings
+            idle["hidden_sizes"] = f"algo.actor_arch and algo.{critics} shape the networks"
+        if self.critic_layers and not self.critic_arch:
+            return {name: why for name, why in idle.items() if name not in _OF_HIDDEN_LAYERS}
+        if self.actor_arch:
+            idle["activation"] = "no hidden layer is one of ours"
+        why = "the critics have no hidden layer"
+        return idle | dict.fromkeys(("layer_norm", "critic_dropout"), why)
 
     @property
     def _replaces_hidden_sizes(self) -> bool:

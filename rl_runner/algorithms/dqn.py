@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from rl_runner.algorithms.base import Metrics, kernel
+from rl_runner.algorithms.base import Metrics, Reasons, kernel
 from rl_runner.algorithms.off_policy import LossKind, td_loss
 from rl_runner.algorithms.q_learning import QLearning, QLearningSettings, q_learning_metrics
 from rl_runner.config.search_space import Range, SearchSpace
@@ -15,6 +15,7 @@ from rl_runner.core.batches import ReplayBatch
 from rl_runner.core.tensors import Observations, batch_size_of
 from rl_runner.models.masking import any_allowed
 from rl_runner.models.q_networks import MLPQNetwork
+from rl_runner.spaces import ActionLayout, ObservationLayout
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +29,14 @@ class DQNSettings(QLearningSettings):
     def search_space(self) -> SearchSpace:
         exploring = {"exploration_fraction": Range(0.05, 0.5), "epsilon_end": Range(0.01, 0.15)}
         return {**super().search_space(), **exploring, "loss": ["huber", "mse"]}
+
+    def idle_settings(self, observations: ObservationLayout, actions: ActionLayout) -> Reasons:
+        idle = super().idle_settings(observations, actions)
+        if self.epsilon_start == self.epsilon_end:
+            idle["exploration_fraction"] = "algo.epsilon_start equals algo.epsilon_end"
+        elif not self.exploration_fraction:
+            idle["epsilon_start"] = "algo.exploration_fraction is 0"
+        return idle
 
     def defaults_from_a_parent(self) -> dict[str, Any]:
         return {"epsilon_start": self.epsilon_end}

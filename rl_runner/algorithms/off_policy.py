@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal, TypeVar
+from typing import ClassVar, Literal, TypeVar
 
 import numpy as np
 from torch import Tensor
@@ -84,6 +84,7 @@ class OffPolicyAlgorithm(Algorithm[SettingsT]):
     """Learns from replay. A subclass has `action_kinds`, `build`, `explore` and `update`."""
 
     settings_class: type = OffPolicySettings
+    left_to_the_update: ClassVar[tuple[str, ...]] = ("tau", "loss")
 
     def explore(self, observations: Observations) -> Tensor:
         """The actions to take while training."""
@@ -101,7 +102,10 @@ class OffPolicyAlgorithm(Algorithm[SettingsT]):
 class OneStepAlgorithm(OffPolicyAlgorithm[SettingsT]):
     """Its update is a function of tensors, which the trainer can compile with all around it."""
 
+    left_to_the_update = ()
+
     def update(self, batch: ReplayBatch) -> UpdateResult:
+        self.require_observed()
         metrics, priorities = self.gradient_step(batch, self.is_actor_due())
         self.gradient_steps += 1
         return UpdateResult(metrics, 1, priorities)

@@ -1,8 +1,9 @@
 """What PPO and A2C share: their settings, their model, how they act, and the loss's other terms."""
 
 import math
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import ClassVar, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -14,6 +15,7 @@ from rl_runner.algorithms.base import (
     AlgorithmSettings,
     Metrics,
     NetworkSize,
+    Reasons,
     kernel,
     require_shape,
 )
@@ -22,10 +24,16 @@ from rl_runner.config.search_space import Range, SearchSpace
 from rl_runner.config.settings import setting
 from rl_runner.core.batches import RolloutBatch
 from rl_runner.core.tensors import Observations, batch_size_of
+from rl_runner.core.torch_internals import tensors_of
 from rl_runner.models.actor_critic import ActorCritic
 from rl_runner.models.distributions import distribution_for
+from rl_runner.models.encoders import SHIPPED_ENCODERS
 from rl_runner.models.mlp import Activation
+from rl_runner.models.modules import evaluating, is_shipped
 from rl_runner.models.recurrent import GATES, STATES, Cell
+from rl_runner.spaces import ActionLayout, ObservationLayout
+
+_ROWS_IN_A_PASS = 256
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,6 +76,12 @@ class OnPolicySettings(AlgorithmSettings):
             "normalize_rewards": [False, True],
         }
 
+    def idle_settings(self, observations: ObservationLayout, actions: ActionLayout) -> Reasons:
+        idle = super().idle_settings(observations, actions)
+        if all(part.counts for part in actions.parts or [actions]):
+            idle["log_std_init"] = f"no action in {actions.space} is continuous"
+        return idle
+
     def network_size(self, inputs: int, outputs: int) -> NetworkSize:
         size = self.recurrent_size
         if self.recurrent is None:
@@ -100,6 +114,7 @@ class OnPolicyAlgorithm(Algorithm[SettingsT]):
 
     settings_class: type = OnPolicySettings
     action_kinds = ("discrete", "multi_discrete", "bounded", "unbounded", "mixed")
+    left_to_the_update: ClassVar[tuple[str, ...]] = ("ent_coef", "vf_coef")
 
     def build(self) -> ActorCritic:
         settings = self.settings
@@ -138,7 +153,8 @@ class OnPolicyAlgorithm(Algorithm[SettingsT]):
     @kernel
     @torch.no_grad()
     def value(self, observations: Observations) -> Tensor:
-        return self.model.value(observations)
+        with self._as_when_acting():
+            return self.model.value(observations)
 
     def evaluate(self, batch: RolloutBatch) -> tuple[Tensor, Tensor, Tensor]:
         """The current log-probabilities of the batch's actions, the values and the entropies."""
@@ -150,10 +166,27 @@ class OnPolicyAlgorithm(Algorithm[SettingsT]):
     def _unroll(
         self, observations: Observations, steps: int = 1
     ) -> tuple[Tensor, Tensor, Tensor | None]:
-        if self.settings.recurrent:
-            return self.model.unroll(observations, steps)
-        outputs, values = self.model(observations)  # which a subclass may have replaced or hooked
+        with self._as_when_acting():
+            if self.settings.recurrent:
+                return self.model.unroll(observations, steps)
+            outputs, values = self.model(observations)  # a subclass may have replaced or hooked it
         return outputs, values, None
+
+    def _as_when_acting(self) -> AbstractContextManager[None]:
+        """A policy gradient is right only if it scores actions by the function that chose them."""
+        return evaluating(self.model) if self._may_have_modes() else nullcontext()
+
+    def _may_have_modes(self) -> bool:
+        return self.settings.encoder not in SHIPPED_ENCODERS or not is_shipped(type(self))
+
+    def move_statistics(self, rollout: RolloutBatch) -> None:
+        """Those of batch norm and the like, which stand still from acting to the update's end."""
+        size, parts = len(rollout.actions), self.model.modules() if self._may_have_modes() else ()
+        if size > 1 and any(part.training and tensors_of(part)[1] for part in parts):
+            count = math.ceil(size / _ROWS_IN_A_PASS)
+            for first in range(count):
+                rows = torch.arange(first, size, count, device=self.device)
+                self.model(rollout.select(rows).observations)
 
 
 def actor_critic_loss(

@@ -57,6 +57,14 @@ class Optimizer:
                 self._decay()
             self._apply(gradients)
 
+    def current_parameters(self) -> list[Tensor]:
+        """Those that its next step moves: whichever now have the names of its own."""
+        if self.module is None:
+            return self.parameters
+        named, ours = dict(self.module.named_parameters()), set(map(id, self.parameters))
+        pairs = zip(self.parameters, map(named.get, self.names, self.parameters), strict=True)
+        return [old if id(new) in ours else new for old, new in pairs]
+
     def split(self, vector: Tensor) -> list[Tensor]:
         """Views of `vector` in the parameters' shapes."""
         return [
@@ -118,18 +126,14 @@ class Optimizer:
         return [next(found) if p.requires_grad else None for p in self.parameters]
 
     def _follow(self, module: nn.Module) -> None:
-        """Take up each parameter that now has the name of one of ours."""
         held = parameters_in(module)
         if len(held) == len(self._held) and all(map(is_, held, self._held)):
             return
-        named = dict(module.named_parameters())
-        ours = set(map(id, self.parameters))
-        for index, (name, old) in enumerate(zip(self.names, self.parameters, strict=True)):
-            new = named.get(name, old)
+        current = self.current_parameters()
+        for name, old, new in zip(self.names, self.parameters, current, strict=True):
             if new.shape != old.shape:
                 raise RunError(f"{name} has changed its shape, so it needs a new optimiser")
-            self.parameters[index] = old if id(new) in ours else new
-        self._held = held
+        self.parameters[:], self._held = current, held
 
 
 class Adam(Optimizer):

@@ -85,6 +85,7 @@ def ppo_loss(
 
 class PPO(OnPolicyAlgorithm[PPOSettings]):
     settings_class = PPOSettings
+    left_to_the_update = ()
 
     def build(self) -> ActorCritic:
         self.clip_coef = self.scalar(self.settings.clip_coef)
@@ -100,6 +101,7 @@ class PPO(OnPolicyAlgorithm[PPOSettings]):
 
     def update(self, batch: RolloutBatch) -> UpdateResult:
         """Epochs of shuffled minibatches. The metrics are their means."""
+        self.require_observed()
         steps = []
         for indices in self.minibatches(len(batch.actions)):
             ((names, values),) = self.update_minibatch(

@@ -9,6 +9,7 @@ from rl_runner.algorithms.base import (
     MASK_MEANING,
     Metrics,
     NetworkSize,
+    Reasons,
     crossings,
     detached,
     kernel,
@@ -23,6 +24,7 @@ from rl_runner.errors import InputError
 from rl_runner.models.masking import any_allowed, best_allowed, split_mask
 from rl_runner.models.q_networks import MLPQNetwork
 from rl_runner.models.targets import frozen_copy, move_toward
+from rl_runner.spaces import ActionLayout, ObservationLayout
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,6 +56,13 @@ class QLearningSettings(OffPolicySettings):
             "double": [False, True],
             **({} if self.her else {"n_step": [1, 3, 5, 10]}),
         }
+
+    def idle_settings(self, observations: ObservationLayout, actions: ActionLayout) -> Reasons:
+        idle = super().idle_settings(observations, actions)
+        if not self.prioritized:
+            exponents = ("priority_exponent", "importance_exponent")
+            idle |= dict.fromkeys(exponents, "algo.prioritized is false")
+        return idle
 
     def prioritization(self) -> Prioritization | None:
         exponents = Prioritization(self.priority_exponent, self.importance_exponent)

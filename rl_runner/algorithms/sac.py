@@ -7,7 +7,7 @@ from typing import Literal, TypeVar
 import torch
 from torch import Tensor, nn
 
-from rl_runner.algorithms.base import Metrics, detached, kernel, loss_in
+from rl_runner.algorithms.base import Metrics, detached, kernel, loss_in, merged
 from rl_runner.algorithms.continuous import ContinuousAlgorithm, ContinuousSettings
 from rl_runner.algorithms.off_policy import LossKind, td_loss
 from rl_runner.algorithms.optimizers import Adam
@@ -138,7 +138,7 @@ class SAC(ContinuousAlgorithm[SettingsT]):
             with self.learning(self.actor):
                 of_actor = self.compute_actor_loss(batch, noise, alpha)
             self.actor_optimizer.minimize(loss_in(of_actor, "actor_loss"))
-            metrics = metrics | of_actor
+            metrics = merged(metrics, of_actor)
 
             if learns_alpha:
                 target_entropy = -self.action_layout.size
@@ -146,7 +146,7 @@ class SAC(ContinuousAlgorithm[SettingsT]):
                 self.alpha_optimizer.minimize(self.log_alpha * surplus)
 
         self.critic.update_target(self.settings.tau)
-        return detached({**metrics, "alpha": alpha})
+        return detached(merged(metrics, {"alpha": alpha}))
 
     def learning(self, network: nn.Module) -> AbstractContextManager[None]:
         """Surrounds the loss of the actor or of the critics."""

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from rl_runner.algorithms.action_noise import GaussianNoise, OrnsteinUhlenbeckNoise
-from rl_runner.algorithms.base import Metrics, detached, kernel, loss_in
+from rl_runner.algorithms.base import Metrics, Reasons, detached, kernel, loss_in, merged
 from rl_runner.algorithms.continuous import ContinuousAlgorithm, ContinuousSettings
 from rl_runner.algorithms.off_policy import LossKind, td_loss
 from rl_runner.config.search_space import Range, SearchSpace
@@ -19,6 +19,7 @@ from rl_runner.errors import InputError
 from rl_runner.models.actors import Actor
 from rl_runner.models.critics import CriticEnsemble
 from rl_runner.models.custom import custom_subclass
+from rl_runner.spaces import ActionLayout, ObservationLayout
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +51,16 @@ class TD3Settings(ContinuousSettings):
         super().__post_init__()
         if self.noise_type == "ou" and self.exploration_noise == 0:
             raise InputError("algo.noise_type=ou adds no noise while algo.exploration_noise is 0.")
+
+    def idle_settings(self, observations: ObservationLayout, actions: ActionLayout) -> Reasons:
+        idle = super().idle_settings(observations, actions)
+        if self.noise_type != "ou":
+            idle |= dict.fromkeys(("ou_theta", "ou_dt"), "algo.noise_type is not ou")
+        if self.actor_type is None and not self.target_policy_noise:
+            idle["target_policy_noise_clip"] = "algo.target_policy_noise is 0"
+        elif self.actor_type is None and not self.target_policy_noise_clip:
+            idle["target_policy_noise"] = "algo.target_policy_noise_clip is 0"
+        return idle
 
     def search_space(self) -> SearchSpace:
         return super().search_space() | {"exploration_noise": Range(0.02, 0.4)}
@@ -98,7 +109,7 @@ class TD3(ContinuousAlgorithm[TD3Settings]):
     def gradient_step(self, batch: ReplayBatch, moves_actor: bool) -> tuple[Metrics, None]:
         metrics = self.update_critic(batch, self.update_noise.normal(*batch.actions.shape))
         if moves_actor:
-            metrics |= self.update_actor_and_targets(batch)
+            metrics = merged(metrics, self.update_actor_and_targets(batch))
         return metrics, None
 
     @kernel

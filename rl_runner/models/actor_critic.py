@@ -8,7 +8,8 @@ from typing import Any, cast
 from torch import Tensor, nn
 
 from rl_runner.core.randomness import Stream
-from rl_runner.core.tensors import Observations, from_leaves
+from rl_runner.core.tensors import Observations, from_leaves, leaves_of
+from rl_runner.errors import InputError
 from rl_runner.models.distributions import Distribution
 from rl_runner.models.encoders import Encoder
 from rl_runner.models.masking import split_mask
@@ -74,7 +75,8 @@ class ActorCritic(ActingNetwork):
         return self._outputs(for_actor, mask), self.critic(for_critic).squeeze(-1), carry
 
     def act(self, observations: Observations, noise: Tensor | None = None) -> Tensor:
-        return self.distribution.choose(self._outputs(*self._shared(observations)), noise)
+        (features, _), mask, _ = self._features(observations, 1)
+        return self.distribution.choose(self._outputs(features, mask), noise)
 
     def act_and_remember(
         self, observations: Observations, state: Tensor, noise: Tensor | None
@@ -96,6 +98,12 @@ class ActorCritic(ActingNetwork):
         if self.memory is None:
             features, mask = self._shared(observations)
             return (features, features), mask, None
+        leaves = leaves_of(observations)
+        if len(leaves) < 3 or leaves[-2].shape[1:] != (2 * self.remembered,):
+            raise InputError(
+                "This network has memory, and these observations come without its state. Use "
+                "`action, state = agent.act(observation, state)`, starting from state=None."
+            )
         features, mask = self._shared(from_leaves(observations[:-2]))
         recalled, carry = self.memory(features, *observations[-2:], steps)
         return recalled.unbind(0), mask, carry

@@ -1,6 +1,5 @@
 """The user's own networks, named in the config, and checked against what will call them."""
 
-import inspect
 from collections.abc import Collection
 from copy import deepcopy
 from typing import Any, TypeVar
@@ -13,6 +12,7 @@ from rl_runner.errors import InputError
 from rl_runner.models.modules import evaluating, parameters_in
 from rl_runner.spaces import ObservationLayout
 from rl_runner.system.imports import import_class
+from rl_runner.system.signatures import signature_of
 
 M = TypeVar("M", bound=nn.Module)
 
@@ -89,7 +89,7 @@ def custom_subclass(key: str, reference: str | None, base: type[M]) -> type[M]:
     if reference is None:
         return base
     subclass = import_class(reference, base, key)
-    _, *names = inspect.signature(base.__init__).parameters
+    _, *names = signature_of(base.__init__).parameters
     _require_parameters(key, reference, subclass.__init__, names)
     return subclass
 
@@ -120,7 +120,7 @@ def _build(
 
 def _require_parameters(key: str, reference: str, method: Any, names: Collection[str]) -> None:
     try:
-        inspect.signature(method).bind("self", *names)
+        signature_of(method).bind("self", *names)
     except TypeError:
         expected = f"{method.__name__}(self, {', '.join(names)})"
         raise InputError(f"{key}: {reference} must have the method {expected}.") from None

@@ -10,11 +10,15 @@ from rl_runner.core.torch_internals import children_of, tensors_of
 _PLAIN_LAYERS = (nn.ModuleList, nn.Conv2d)
 
 
+def is_shipped(code: object) -> bool:
+    """Of a class or a function."""
+    return str(getattr(code, "__module__", "")).startswith("rl_runner.")
+
+
 def holds_foreign_code(network: nn.Module) -> bool:
     """Such a network may read `self.training`, or care where in memory its weights lie."""
     return not all(
-        type(module) in _PLAIN_LAYERS or type(module).__module__.startswith("rl_runner.")
-        for module in network.modules()
+        type(module) in _PLAIN_LAYERS or is_shipped(type(module)) for module in network.modules()
     )
 
 
@@ -32,6 +36,9 @@ def evaluating(network: nn.Module) -> Iterator[None]:
     """Evaluation mode, and afterwards each module's own mode again."""
     modes = [(module, module.training) for module in network.modules()]
     network.eval()
+    for module, training in modes:
+        if isinstance(module, nn.RNNBase) and not module.dropout:
+            module.training = training  # cuDNN gives it no gradient in evaluation mode
     try:
         yield
     finally:

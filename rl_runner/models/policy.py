@@ -1,7 +1,8 @@
 """The whole policy: the env's observation in, the env's action out."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from types import SimpleNamespace
 from typing import Any
 
@@ -11,20 +12,25 @@ from torch import Tensor, nn
 
 from rl_runner.core.randomness import Stream
 from rl_runner.core.tensors import Observations, cast_tensor, to_array, to_tensors
-from rl_runner.models.modules import evaluating
+from rl_runner.models.modules import evaluating, is_shipped
 from rl_runner.models.preprocessing import Preprocessor
 from rl_runner.spaces import ActionLayout
+from rl_runner.system.signatures import signature_of
 
 
 class ActingNetwork(nn.Module):
     """A network that chooses actions, in the algorithms' units, from prepared observations."""
 
     def act(self, observations: Observations, noise: Tensor | None = None) -> Tensor:
-        """The greedy actions, or with the noise of `draw_noise` sampled ones."""
+        """The greedy actions, or with noise sampled ones.
+
+        Unless `draw_noise` gives another kind, it is Gumbel noise for each discrete choice, and
+        standard normal for each continuous number.
+        """
         raise NotImplementedError
 
     def draw_noise(self, stream: Stream, batch_size: int) -> Tensor | None:
-        """None if the network has no distribution to sample from."""
+        """For a network that takes noise of its own kind."""
         return None
 
     remembered = 0
@@ -103,6 +109,11 @@ def split_parts(actions: Tensor, layouts: list[ActionLayout]) -> list[Tensor]:
     return [cast_tensor(own.reshape(-1, *layout.shape), layout.dtype) for own, layout in each]
 
 
+@cache
+def _takes_noise(act: Callable[..., Any]) -> bool:
+    return len(signature_of(act).parameters) > 2  # beside self and the observations
+
+
 class Policy(nn.Module):
     """All that evaluation and `predict` use."""
 
@@ -130,7 +141,7 @@ class Policy(nn.Module):
         """The env's actions, with what `draws` gave, and the next state."""
         observations = self.preprocessor(observations)
         if state is None:
-            actions = self.network.act(observations, *(() if explores is None else (noise,)))
+            actions = self.network.act(observations, *(() if noise is None else (noise,)))
         else:
             actions, state = self.network.act_and_remember(observations, state, noise)
         if explores is not None and random_actions is not None:
@@ -151,13 +162,23 @@ class Policy(nn.Module):
     ) -> tuple[np.ndarray | None, ...]:
         if deterministic and epsilon == 0:
             return ()
-        noise = None if deterministic else self.network.draw_noise(stream, count)
+        noise = None if deterministic else self._draw_noise(stream, count)
         layout, explores = self.action_layout, stream.generator.random(count) < epsilon
         allowed = None if masks is None else masks[explores]
         random_actions = np.zeros((count, *layout.shape), layout.dtype)
         random_actions[explores] = layout.random(stream.generator, int(explores.sum()), allowed)
         explores = explores.reshape(count, *[1] * len(layout.shape))
         return None if noise is None else to_array(noise), explores, random_actions
+
+    def _draw_noise(self, stream: Stream, count: int) -> Tensor | None:
+        network = self.network  # a user's may be any module
+        noise = network.draw_noise(stream, count) if hasattr(network, "draw_noise") else None
+        act = network.act_and_remember if getattr(network, "remembered", 0) else network.act
+        if noise is not None or is_shipped(act) or not _takes_noise(getattr(act, "__func__", act)):
+            return noise
+        parts = self.action_layout.parts or [self.action_layout]
+        drawn = [(stream.gumbel if p.counts else stream.normal)(count, p.outputs) for p in parts]
+        return torch.cat(drawn, dim=1)
 
     def choose(
         self, rows: np.ndarray, state: np.ndarray | None, stream: Stream, deterministic: bool = True

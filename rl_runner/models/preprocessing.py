@@ -117,6 +117,9 @@ class Preprocessor(nn.Module):
             return from_leaves(self._prepared(leaves, learn))
         return *self._prepared(leaves[:-1], learn), leaves[-1]
 
+    def has_seen_nothing(self) -> bool:
+        return any(isinstance(part, RunningMoments) and part.count < 1 for part in self.modules())
+
     def _prepared(self, leaves: Sequence[Tensor], learn: bool) -> list[Tensor]:
         leaves = list(leaves)
         for index, moments in cast(Any, self.leaf_moments).items():

@@ -7,10 +7,16 @@ from collections.abc import Callable
 from statistics import fmean
 from typing import Any
 
+from rl_runner.algorithms.base import CLASHING
 from rl_runner.envs.episodes import Episode, success_rate
 from rl_runner.errors import RunError
 
 _RECENT_EPISODES = 100
+_MINIMIZED = ("loss", "critic_loss", "actor_loss")
+_OF_EVERY_RUN = (
+    *("global_step", "wall_time", "total_gradient_steps", "steps_per_second"),
+    *("episode_return", "episode_length", "is_success", "success_rate"),
+)
 
 Row = dict[str, float]
 
@@ -22,6 +28,8 @@ class Journal:
         """The latest value of each, other than the episodes'."""
         self.unlogged_losses: dict[str, Any] = {}
         self.recent_episodes: deque[Episode] = deque(maxlen=_RECENT_EPISODES)
+        self._harmless: set[str] = set()
+        """Those that were not finite since the last row, while the weights were."""
         self.logged_at = 0
         self.earlier_seconds = 0.0
         self.start(0)
@@ -39,25 +47,34 @@ class Journal:
             self.write(episode)
         self.recent_episodes.extend(episodes)
 
-    def require_finite_losses(self) -> None:
+    def require_finite_losses(self, are_weights_broken: Callable[[], object] = bool) -> None:
+        """A metric that is only logged may be NaN, as a mean of no rows is."""
         for name, value in self.unlogged_losses.items():
             self.unlogged_losses[name] = number = _number(name, value)
-            if not math.isfinite(number):
+            if math.isfinite(number) or name in self._harmless:
+                continue
+            if name in _MINIMIZED or are_weights_broken():
                 raise RunError(
                     f"{name} is {number}: training diverged. A lower algo.learning_rate, "
                     "or smaller rewards and observations, may help"
                 )
+            self._harmless.add(name)
 
     def log(self, step: int, gradient_steps: int, scheduled: Row) -> None:
         row = {
             "total_gradient_steps": gradient_steps,
             "steps_per_second": speed_since(self._last_row, step),
             **scheduled,
-            **{name: _number(name, value) for name, value in self.unlogged_losses.items()},
         }
+        for name, value in self.unlogged_losses.items():
+            name = CLASHING * is_ours(name, scheduled) + name
+            if math.isfinite(number := _number(name, value)):  # JSON has no other numbers
+                row[name] = number
+            else:
+                self.metrics.pop(name, None)
         if (rate := success_rate(self.recent_episodes)) is not None:
             row["success_rate"] = rate
-        self.unlogged_losses = {}
+        self.unlogged_losses, self._harmless = {}, set()
         self.logged_at, self._last_row = step, (step, time.monotonic())
         self._add(step, row)
 
@@ -81,6 +98,11 @@ class Journal:
     def _add(self, step: int, row: Row) -> None:
         self.metrics |= {"global_step": step, **row}
         self.write(row)
+
+
+def is_ours(name: str, scheduled: Row) -> bool:
+    """Whether an algorithm's metric of this name would be mixed with what the run itself logs."""
+    return name in _OF_EVERY_RUN or name in scheduled or name.startswith("eval_")
 
 
 def speed_since(mark: tuple[int, float], step: int) -> float:

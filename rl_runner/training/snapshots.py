@@ -1,20 +1,28 @@
 """The part that every checkpoint has: enough to rebuild the policy without its env."""
 
+import re
 import secrets
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 from rl_runner.algorithms.base import Algorithm
-from rl_runner.algorithms.optimizers import Optimizer
 from rl_runner.config.train_config import TrainConfig
 from rl_runner.errors import InputError, RunError
 from rl_runner.spaces import space_to_data
 from rl_runner.storage.upgrade import RETIRED_PARTS
 from rl_runner.system.object_graph import fingerprint, opened, walk
+from rl_runner.training.weights import WeightWatch
+
+_NO_STATE = ("backend", "_acting_parts")
+# An encoder's copy of a space has a generator that nobody seeds, and nobody draws from.
+_GENERATOR_OF_A_SPACE = re.compile(r"space.*\._np_random$")
 
 
 def policy_snapshot(algorithm: Algorithm, config: TrainConfig, global_step: int) -> dict[str, Any]:
+    for name, weight in algorithm.policy.named_parameters():
+        if weight.isnan().any():
+            raise RunError(f"the weights in policy.{name} hold NaN: training diverged")
     return {
         "config": config.to_keys(),
         "global_step": global_step,
@@ -38,6 +46,7 @@ def load_algorithm(algorithm: Algorithm, checkpoint: dict[str, Any]) -> None:
     load_policy(algorithm, checkpoint)
     if "trainer" not in checkpoint:
         return
+    checkpoint["fingerprint"].pop("_acting_attribute", None)
     saved = checkpoint["trainer"]["algorithm"]
     built, added = algorithm.state_dict(), parts_added_since(checkpoint, algorithm)
     gone = saved.keys() - built.keys() - RETIRED_PARTS
@@ -53,11 +62,12 @@ def load_algorithm(algorithm: Algorithm, checkpoint: dict[str, Any]) -> None:
 def algorithm_fingerprint(algorithm: Algorithm) -> dict[str, int]:
     """Of all that it holds, saved or not, so that a resume can tell if it has it all back."""
     algorithm.policy  # noqa: B018 (brings it up to date)
-    attributes = {name: part for name, part in sorted(vars(algorithm).items()) if name != "backend"}
+    attributes = {n: part for n, part in sorted(vars(algorithm).items()) if n not in _NO_STATE}
     # The layouts hold only the spaces, and caches of what follows from those.
     skipped: list[Any] = [algorithm, algorithm.observation_layout, algorithm.action_layout]
     skipped += [algorithm.observation_space, algorithm.action_space]
     held = [opened(item) for item in walk(attributes, skipped)]
+    held = [i._replace(value=None) if _GENERATOR_OF_A_SPACE.search(i.path) else i for i in held]
     unknown = {item.attribute: secrets.randbits(32) for item in held if item.is_opaque}
     return fingerprint(held) | unknown
 
@@ -79,7 +89,4 @@ def _refusing_unfit_weights() -> Iterator[None]:
 
 
 def require_finite_weights(algorithm: Algorithm) -> None:
-    """A broken gradient shows in a loss only one update later: too late for a checkpoint."""
-    for name, part in vars(algorithm).items():
-        if isinstance(part, Optimizer) and not all(p.isfinite().all() for p in part.parameters):
-            raise RunError(f"the weights of the {name} hold NaN or infinity: training diverged")
+    WeightWatch(algorithm).require_sound()

@@ -1,6 +1,5 @@
 """The two training loops. Neither asks which algorithm it runs."""
 
-import math
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -28,6 +27,7 @@ from rl_runner.training.steps import (
     on_policy_routines,
     update_from_replay,
 )
+from rl_runner.training.weights import WeightWatch
 
 # Enough to reach what happens only now and then. A kernel that is missed compiles when it is met.
 _REHEARSED_TURNS = 40
@@ -51,10 +51,13 @@ class Trainer:
         self.algorithm, self.collector, self.config = algorithm, collector, config
         self.routines = self.routines_for(algorithm, collector.envs)
         self.carry = Carry(config.num_envs, algorithm.settings.carry_size)
+        self.weights = WeightWatch(algorithm)
 
     @classmethod
-    def rehearse(cls, algorithm: Any, config: TrainConfig, envs: EnvGroup) -> Iterator[None]:
-        """Make every call that training makes of the algorithm, on blank data, a turn at a time."""
+    def rehearse(
+        cls, algorithm: Any, config: TrainConfig, envs: EnvGroup, start: int = 0
+    ) -> Iterator[UpdateResult]:
+        """Make every call that training makes from step `start` on, on blank data, turn by turn."""
         raise NotImplementedError
 
     def collect(self) -> bool:
@@ -117,25 +120,26 @@ class OnPolicyTrainer(Trainer):
 
     @classmethod
     def rehearse(
-        cls, algorithm: OnPolicyAlgorithm, config: TrainConfig, envs: EnvGroup
-    ) -> Iterator[None]:
+        cls, algorithm: OnPolicyAlgorithm, config: TrainConfig, envs: EnvGroup, start: int = 0
+    ) -> Iterator[UpdateResult]:
         routines = cls.routines_for(algorithm, envs)
         size = algorithm.settings.num_steps * config.num_envs
         carry, blank = (
             Carry(n, algorithm.settings.carry_size).leaves for n in (config.num_envs, size)
         )
-        observations = algorithm.preprocessor(to_tensors(algorithm.observation_layout.lowest(size)))
-        observations = beside(observations, tuple(map(to_tensors, blank)))
+        tensors = partial(to_tensors, device=algorithm.device)
+        observations = algorithm.preprocessor(tensors(algorithm.observation_layout.lowest(size)))
+        observations = beside(observations, tuple(map(tensors, blank)))
         actions = algorithm.action_layout.random(algorithm.acting_noise.generator, size)
-        numbers = torch.zeros(3, size)
-        batch = RolloutBatch(observations, to_tensors(actions), *numbers)
-        for turn in range(min(_REHEARSED_TURNS, math.ceil(config.total_timesteps / size))):
+        numbers = torch.zeros(3, size, device=algorithm.device)
+        batch, updates = RolloutBatch(observations, tensors(actions), *numbers), 0
+        for step in range(start, config.total_timesteps, size)[:_REHEARSED_TURNS]:
             for routine in routines.values():
                 routine(algorithm.observation_layout.lowest(config.num_envs), *carry)
-            algorithm.advance((turn + 1) * size, turn * size / config.total_timesteps)
-            algorithm.update(batch)
-            yield
-            if algorithm.gradient_steps >= _REHEARSED_TURNS:
+            algorithm.advance(step + size, step / config.total_timesteps)
+            before = algorithm.gradient_steps
+            yield algorithm.update(batch)
+            if (updates := updates + algorithm.gradient_steps - before) >= _REHEARSED_TURNS:
                 return
 
     def collect(self) -> bool:
@@ -154,7 +158,10 @@ class OnPolicyTrainer(Trainer):
         # Schedules read the rollout's start, so that the last update has a learning rate too.
         now = self.collector.global_step
         self.algorithm.advance(now, (now - self.rollout_size) / self.total_steps)
-        yield self.algorithm.update(self.buffer.finish(self._value(self.collector.observations)))
+        rollout = self.buffer.finish(self._value(self.collector.observations))
+        result = self.algorithm.update(rollout)
+        self.algorithm.move_statistics(rollout)
+        yield result
 
     def inherit(self, buffer: dict[str, Any]) -> None:
         if self.buffer.scaler is not None and buffer["scaler"]:
@@ -197,8 +204,8 @@ class OffPolicyTrainer(Trainer):
 
     @classmethod
     def rehearse(
-        cls, algorithm: OffPolicyAlgorithm, config: TrainConfig, envs: EnvGroup
-    ) -> Iterator[None]:
+        cls, algorithm: OffPolicyAlgorithm, config: TrainConfig, envs: EnvGroup, start: int = 0
+    ) -> Iterator[UpdateResult]:
         rows, routines = (
             algorithm.observation_layout.lowest(config.num_envs),
             cls.routines_for(algorithm, envs),
@@ -209,15 +216,14 @@ class OffPolicyTrainer(Trainer):
         observations, zeros = algorithm.observation_layout.lowest(size), np.zeros(size, np.float32)
         actions = algorithm.action_layout.random(algorithm.acting_noise.generator, size)
         weights = None if algorithm.settings.prioritization() is None else zeros + 1
-        last_step = min(config.total_timesteps, _REHEARSED_ENV_STEPS)
+        span = min(config.total_timesteps - start, _REHEARSED_ENV_STEPS)
         for turn in range(1, _REHEARSED_TURNS + 1):
             routines["explore"](rows)
-            step = last_step * turn // _REHEARSED_TURNS
+            step = start + span * turn // _REHEARSED_TURNS
             algorithm.advance(step, step / config.total_timesteps)
-            update_from_replay(
+            yield update_from_replay(
                 algorithm, routines, (observations, actions, zeros, observations, zeros, weights)
             )
-            yield
 
     def collect(self) -> bool:
         algorithm, collector = self.algorithm, self.collector

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from rl_runner import TrainConfig, train
+from rl_runner.config.train_config import Origin
 from rl_runner.registry import get_algorithm_spec
 from rl_runner.system.signals import Stopped
 from rl_runner.training.collector import Collector
@@ -42,6 +43,8 @@ WHERE_KNOWN = {
 def walk_config(algo, run_dir, algo_kwargs=(), **overrides):
     spec = get_algorithm_spec(algo)
     known = where_known(algo, WHERE_KNOWN)
+    if not dict(algo_kwargs).get("prioritized", algo == "rainbow"):
+        known.pop("importance_exponent", None)
     continuous = algo == "ppo" or "discrete" not in spec.action_kinds
     fields = {
         "env_id": "tests.resume.envs:Walk",
@@ -55,6 +58,7 @@ def walk_config(algo, run_dir, algo_kwargs=(), **overrides):
         "device": "cpu",
         "threads": 1,
         "compile": False,
+        "origin": Origin(inherited=known),  # as a preset's, they may fall idle
         **overrides,
     }
     return TrainConfig(algo=algo, run_dir=run_dir, algo_kwargs=known | dict(algo_kwargs), **fields)

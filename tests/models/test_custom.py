@@ -15,7 +15,7 @@ NETWORKS = f"algo.actor_arch={MINE}:Network algo.critic_arch={MINE}:Critic"
 
 @pytest.mark.parametrize(("algo", "outputs"), [("td3", 1), ("sac", 2)])
 def test_own_networks_are_trained_and_loaded(cli, algo, outputs):
-    line = f"algo={algo} {TRAIN} {NETWORKS} algo.n_critics=3"
+    line = f"algo={algo} {TRAIN} {NETWORKS} algo.n_critics=3 algo.hidden_sizes=[256,256]"
     untrained, trained = (
         load(cli.train(f"{line} total_timesteps={steps}").path).algorithm for steps in (1, 40)
     )
@@ -29,7 +29,7 @@ def test_own_networks_are_trained_and_loaded(cli, algo, outputs):
 
 
 @pytest.mark.parametrize(
-    ("critics", "is_warned"),
+    ("critics", "is_refused"),
     [
         (f"algo.critic_arch={MINE}:Critic", True),
         ("algo.critic_hidden_sizes=[8]", True),
@@ -37,9 +37,10 @@ def test_own_networks_are_trained_and_loaded(cli, algo, outputs):
         ("", False),
     ],
 )
-def test_sizes_that_shape_no_network_are_warned_of(cli, critics, is_warned):
+def test_sizes_that_shape_no_network_are_refused(cli, critics, is_refused):
     outcome = cli(f"algo=td3 {TRAIN} algo.actor_arch={MINE}:Network {critics} total_timesteps=1")
-    assert (outcome.status, "hidden_sizes shapes neither" in outcome.stderr) == (0, is_warned)
+    is_named = "algo.hidden_sizes has no effect" in outcome.stderr
+    assert (outcome.status, is_named) == (2 * is_refused, is_refused)
 
 
 def test_own_classes_give_the_loss_and_the_target(cli):

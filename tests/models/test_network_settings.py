@@ -121,7 +121,8 @@ def make() -> gym.Env:
     )
     line = f"algo=dqn env.id=grids:make algo.encoder={encoder} algo.normalize_observations=true"
     outcome = cli.small(line)
-    assert (outcome.status, "Use algo.normalize_pixels" in outcome.stderr) == (0, encoder == "cnn")
+    expected = (2, True) if encoder == "cnn" else (0, False)
+    assert (outcome.status, "Use algo.normalize_pixels" in outcome.stderr) == expected
 
 
 class Recording(nn.Module):

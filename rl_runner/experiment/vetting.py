@@ -1,0 +1,137 @@
+"""Before a new run: the user's settings must take effect, and their own code must really learn."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import fields
+from itertools import count
+
+from rl_runner.algorithms.base import CLASHING, Algorithm, AlgorithmSettings, UpdateResult
+from rl_runner.algorithms.off_policy import OffPolicySettings
+from rl_runner.algorithms.subclasses import attributes_read_by, require_declared
+from rl_runner.config.train_config import TrainConfig
+from rl_runner.core.devices import torch_threads
+from rl_runner.core.randomness import seeded_globals
+from rl_runner.envs.stepping import EnvGroup
+from rl_runner.errors import InputError
+from rl_runner.experiment.probing import Probe
+from rl_runner.experiment.weight_audit import WeightAudit
+from rl_runner.models.modules import is_shipped
+from rl_runner.native.python_reads import leaving_no_trace
+from rl_runner.registry import AlgorithmSpec
+from rl_runner.storage.folder import RunFolder
+from rl_runner.training.journal import is_ours
+from rl_runner.training.weights import WeightWatch
+
+# Under these a rehearsal is over sooner, and reaches the same code.
+_HASTE = {"update_epochs": 1, "policy_delay": 1}
+
+
+def require_settings_that_work(
+    config: TrainConfig, spec: AlgorithmSpec, settings: AlgorithmSettings, env: Probe
+) -> None:
+    """An inherited value is a preset's or a stored run's, and so no wish of the user's."""
+    if _has_begun(config):
+        return
+    inherited = config.origin.inherited
+    idle = settings.idle_settings(env.observations.plain, env.actions)
+    for name in spec.algorithm.left_to_the_update:
+        idle[name] = f"your update never reads self.settings.{name}"
+    values, defaults = settings.to_mapping(), {item.name: item.default for item in fields(settings)}
+    for name, reason in idle.items():
+        is_chosen = getattr(settings, name) != defaults[name] and (
+            name not in inherited or values[name] != inherited[name]
+        )
+        if is_chosen and name not in attributes_read_by(spec.algorithm):
+            raise InputError(f"algo.{name} has no effect, since {reason}. Leave it out.")
+
+
+def require_sound_code(
+    config: TrainConfig, spec: AlgorithmSpec, settings: AlgorithmSettings, env: Probe, device: str
+) -> None:
+    """Rehearse a user's algorithm or network on blank data. A run that has begun may go on."""
+    values = settings.to_mapping()
+    names_a_class = any(isinstance(value, str) and ":" in value for value in values.values())
+    if _has_begun(config) or (is_shipped(spec.algorithm) and not names_a_class):
+        return
+    require_declared(spec.settings)
+    values |= {name: value for name, value in _HASTE.items() if name in values}
+
+    def build(seed: int) -> Algorithm:
+        spaces = env.observations.space, env.actions.space
+        return spec.algorithm(*spaces, seed=seed, device=device, **values)
+
+    with leaving_no_trace(), seeded_globals(config.seed, "rehearsal"), torch_threads(1):
+        fault = _find_fault(config, spec, build)
+    if fault:
+        raise InputError(f"{fault.removesuffix('.')}.")
+
+
+def _has_begun(config: TrainConfig) -> bool:
+    return config.run_dir is not None and RunFolder(config.run_dir).checkpoint("last").exists()
+
+
+def _find_fault(
+    config: TrainConfig, spec: AlgorithmSpec, build: Callable[[int], Algorithm]
+) -> str | None:
+    stand_in, is_complete = build(config.seed), False
+    audit, watch = WeightAudit(stand_in), WeightWatch(stand_in)
+    try:
+        # Blank data may be to blame for an error. If not, the run will meet it too.
+        with suppress(Exception):
+            for result in _turns(config, spec, audit):
+                if fault := _fault_in(result, stand_in, config) or watch.find_fault(audit.now):
+                    return fault
+            is_complete = True
+        if fault := audit.find_untrained(is_complete):
+            return fault
+        with suppress(Exception):
+            return audit.find_unsaved(lambda: build(config.seed + 1))
+    finally:
+        audit.put_back()
+    return None
+
+
+def _turns(config: TrainConfig, spec: AlgorithmSpec, audit: WeightAudit) -> Iterator[UpdateResult]:
+    """A few from the run's start, and a few from its end, for what is switched on late."""
+    algorithm, last = audit.algorithm, config.total_timesteps
+    updates = int(algorithm.settings.count_gradient_steps(last, config.num_envs))
+    for start in (0, last - last // 10):
+        if start:
+            algorithm.env_steps = start
+            algorithm.gradient_steps = _round_number_near(updates) - 1
+        turns = spec.trainer.rehearse(algorithm, config, EnvGroup(), start)
+        for turn in count(1):
+            with audit:
+                result = next(turns, None)
+            audit.take_stock()
+            if result is None:
+                break
+            yield result
+            if turn > 1 and audit.has_seen_every_optimizer():
+                break
+
+
+def _round_number_near(number: int) -> int:
+    """What is done every so many updates is likely to be due at it."""
+    return max(number - number % 10 ** (len(str(number)) - 1), 1)
+
+
+def _fault_in(result: UpdateResult, algorithm: Algorithm, config: TrainConfig) -> str | None:
+    for name in result.metrics:
+        is_of_info = name.startswith(tuple(f"info_{key}" for key in config.log_info))
+        if is_of_info or name.startswith(CLASHING) or is_ours(name, algorithm.scheduled_values()):
+            return (
+                f"The run logs {name.removeprefix(CLASHING)} already, or keeps that name for "
+                "itself. Give your metric another name"
+            )
+    settings, priorities = algorithm.settings, result.priorities
+    is_prioritized = isinstance(settings, OffPolicySettings) and settings.prioritization()
+    if priorities is not None and not is_prioritized:
+        way = "Set algo.prioritized=true, or give" if hasattr(settings, "prioritized") else "Give"
+        return f"The update gives priorities, and this run does not draw by priority. {way} none"
+    if is_prioritized and getattr(priorities, "shape", None) != (settings.batch_size,):
+        return (
+            "algo.prioritized needs `priorities` from the update, one for each transition of the "
+            "batch. Keep that key in the loss's dict, or set algo.prioritized=false"
+        )
+    return None
