@@ -7,9 +7,8 @@ import numpy as np
 
 from rl_runner.algorithms.base import Algorithm
 from rl_runner.core.randomness import Stream
-from rl_runner.envs.adapters import flat_mask
 from rl_runner.errors import InputError
-from rl_runner.spaces import MASK_KEY, ObservationLayout
+from rl_runner.spaces import MASK_KEY, UnfitMaskError, joined_mask
 
 
 def act_on(
@@ -22,7 +21,7 @@ def act_on(
 ) -> tuple[Any, Any]:
     """One observation gives one action and one state, and a batch gives batches."""
     policy, actions = algorithm.policy, algorithm.action_layout
-    rows, single = _rows_of(algorithm.observation_layout, observation, mask)
+    rows, single = _rows_of(algorithm, observation, mask)
     first = policy.first_state(len(rows))
     if state is not None:
         expected = None if first is None else first.shape[single:]
@@ -36,7 +35,8 @@ def act_on(
     return action, state[0] if single and state is not None else state
 
 
-def _rows_of(layout: ObservationLayout, observation: Any, mask: Any) -> tuple[np.ndarray, bool]:
+def _rows_of(algorithm: Algorithm, observation: Any, mask: Any) -> tuple[np.ndarray, bool]:
+    layout = algorithm.observation_layout
     if not layout.is_masked:
         if mask is not None:
             raise InputError("action_mask is for an agent that has algo.action_mask=true.")
@@ -45,8 +45,11 @@ def _rows_of(layout: ObservationLayout, observation: Any, mask: Any) -> tuple[np
         mask = observation.get(MASK_KEY)
     if mask is None:
         raise InputError("This agent has algo.action_mask=true, so pass action_mask=...")
-    is_single = layout.plain.to_batch(observation)[1]
-    mask = flat_mask(mask) if is_single else mask
+    plain, is_single = layout.plain.to_batch(observation)
+    try:
+        mask = joined_mask(algorithm.action_space, mask, None if is_single else len(plain))
+    except UnfitMaskError as error:
+        raise InputError(f"action_mask: {error}.") from None
     if not np.isin(mask, (0, 1)).all():
         raise InputError("action_mask must hold only True or 1 for allowed, and False or 0.")
     rows, single = layout.to_batch((observation, mask))
