@@ -11,13 +11,14 @@ from rl_runner.config.hidden_settings import require_secrets
 from rl_runner.config.train_config import TrainConfig
 from rl_runner.core.devices import choose_device, torch_threads
 from rl_runner.envs.factory import NONE_GIVEN, GivenEnvs, Recipe, recipe_for
-from rl_runner.envs.scenario import PHASES, Phase, scenario_for, scenarios_are_alike
+from rl_runner.envs.scenario import PHASES, Phase, scenario_for
 from rl_runner.envs.wrappers import with_wrapper_defaults
 from rl_runner.errors import InputError
 from rl_runner.experiment.compilation import Compilation, is_wanted, prepare
 from rl_runner.experiment.memory import estimate_memory, memory_of_networks, require_memory
 from rl_runner.experiment.parents import Parent, read_parent
-from rl_runner.experiment.probing import Probe, probe_training_env, require_evaluation_fits
+from rl_runner.experiment.probing import Probe, probe_both_envs, probe_training_env
+from rl_runner.experiment.vetting import require_settings_that_work, require_sound_code
 from rl_runner.registry import AlgorithmSpec, get_algorithm_spec, list_algorithm_specs
 from rl_runner.spaces import ActionLayout
 from rl_runner.system.imports import require_extra
@@ -46,7 +47,7 @@ class Plan:
         scenario = scenario_for(self.config, phase)
         if not any(env is not None for env in self.given):
             require_secrets({"env": {**scenario.kwargs, "wrappers": scenario.wrappers}})
-        return recipe_for(scenario, self.given)
+        return self.env.informed(recipe_for(scenario, self.given))
 
     def build_algorithm(self, device: str | None = None) -> Algorithm:
         device = device or self.config.device
@@ -83,14 +84,15 @@ def make_plan(config: TrainConfig, runs_here: bool = True, given: GivenEnvs = NO
     parent = read_parent(config)
     env = probe_training_env(recipes[0])
     _require_fit(spec, env.actions, config.env_id)
+    require_settings_that_work(config, spec, settings, env)
     needs = estimate_memory(config, settings, env)
     if runs_here:
         require_memory(needs)
     is_for_another_gpu = not runs_here and re.fullmatch(r"cuda(:\d+)?", config.device)
     device, threads = _on_this_machine(config, env, "cpu" if is_for_another_gpu else config.device)
-    if not scenarios_are_alike(config):
-        found = require_evaluation_fits(recipes[1], env, takes_a_step=True)
-        env = replace(env, warnings=tuple(dict.fromkeys([*env.warnings, *found])))
+    env = probe_both_envs(config, recipes, env)
+    if runs_here:
+        require_sound_code(config, spec, settings, env, device)
     compilation = Compilation()
     if runs_here and is_wanted(config, settings, env, device):
         build = partial(_build, spec, settings, env, config.seed, device)
