@@ -130,7 +130,15 @@ def _checkpoint_from_format_1(checkpoint: Stored) -> None:
 
 
 def _checkpoint_from_format_2(checkpoint: Stored) -> None:
-    buffer = checkpoint.get("trainer", {}).get("buffer", {})
+    if "trainer" not in checkpoint:
+        return
+    checkpoint["fingerprint"].pop("_acting_attribute", None)
+    # What an open episode has summed so far is unknown, and NaN keeps it out of the log.
+    names = checkpoint["config"].get("log_info", ())
+    unknown = {f"info_{name}_{kind}": math.nan for name in names for kind in ("sum", "max")}
+    for env in checkpoint["trainer"]["collector"]["envs"]:
+        env |= {"info_totals": unknown, "outside": {}}
+    buffer = checkpoint["trainer"]["buffer"]
     if "first_steps" in buffer:  # hindsight, whose rules are read off the steps that it holds
         live = buffer["rewards"][buffer["discounts"] > 0].tolist()
         lowest, highest = min(live, default=math.inf), max(live, default=-math.inf)

@@ -19,7 +19,7 @@ WRITTEN_BY = {1: "0.1.0", 2: "0.2.0"}
 RUNS = [(n, file.stem) for n in WRITTEN_BY for file in sorted(STORED.glob(f"format_{n}/*.json"))]
 KNOWN_DOUBTS = {
     "vector_env": ["the vector env does not save itself"],
-    "own_method": ["critic may not be as it was"],  # its checksum took in the encoder's last mode
+    "own_method": ["critic may not be as it was"],  # its checksum took in an unseeded space
 }
 
 
