@@ -75,6 +75,8 @@ def _train_to_the_end(config: TrainConfig, preset: str | None = None, advice: st
             f"{clock(time.monotonic() - started)} "
             f"({result.metrics['steps_per_second']:,.0f} steps/s)"
         )
+    if not result.metrics.get("total_gradient_steps"):
+        summary += ", but nothing was learned, since the run ended before its first update"
     say(f"{summary}: {describe_evaluation(result.metrics)}.")
     say(f"Evaluate it with:\n  {command_for('eval', result.run_dir)}")
     print_result(result.run_dir, result.checkpoint_path, result.metrics)

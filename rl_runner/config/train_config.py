@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import MISSING, InitVar, dataclass, fields, replace
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from rl_runner.config.hidden_settings import (
     handed_on,
@@ -31,6 +31,9 @@ class Origin(NamedTuple):
     preset: str | None = None
     inherited: Mapping[str, Any] = {}
     """The algo.* values that the user did not choose: a shipped preset's, or a stored run's."""
+
+
+_NO_ORIGIN = Origin()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,7 +68,9 @@ class TrainConfig(Settings):
     )
     success_key: str = setting("is_success", "the key in info that means success")
     log_interval: int = setting(1000, "env steps between rows of losses; 0: last only", at_least=0)
-    log_info: tuple[str, ...] = setting((), "names of numbers to log from an episode's last info")
+    log_info: tuple[str, ...] = setting(
+        (), "numbers in info to log: an episode's last, sum and max"
+    )
     checkpoint_interval: int = setting(
         0, "env steps between checkpoints, besides the timer's; 0: none", at_least=0
     )
@@ -87,7 +92,10 @@ class TrainConfig(Settings):
     label: str | None = setting(None, "the run's name in reports and lists")
     output_dir: str = setting("outputs", "where new run folders go")
     run_dir: str | None = setting(None, "the exact run folder; null: a new one in output_dir")
-    origin: InitVar[Origin] = Origin()  # noqa: RUF009 (a tuple)
+    if TYPE_CHECKING:
+        origin: Origin = _NO_ORIGIN
+    else:  # as an InitVar, it is no key
+        origin: InitVar[Origin] = _NO_ORIGIN
 
     def __post_init__(self, origin: Origin) -> None:  # type: ignore[override]
         super().__post_init__()
@@ -111,9 +119,8 @@ class TrainConfig(Settings):
             raise InputError("stop_at needs evaluations, and eval_interval=0 leaves only the last.")
 
     def _require_metric(self, key: str, name: str) -> None:
-        known = [
-            f"eval_{m}" for m in (*_EVALUATION_METRICS, *(f"info_{n}_mean" for n in self.log_info))
-        ]
+        infos = [f"info_{n}{kind}_mean" for n in self.log_info for kind in ("", "_sum", "_max")]
+        known = [f"eval_{metric}" for metric in (*_EVALUATION_METRICS, *infos)]
         if name not in known:
             advice = did_you_mean(f"{name}_mean" if f"{name}_mean" in known else name, known)
             raise InputError(

@@ -105,3 +105,9 @@ def test_the_users_wrappers_and_the_presets_both_apply():
 def test_a_key_that_both_phases_hide_is_refused(cli):
     message = cli.refusal("algo=ppo env=pong env.wrappers.atari.clip_reward=false")
     assert "env.training.wrappers.atari.clip_reward" in message
+
+
+def test_a_run_without_an_update_says_that_nothing_was_learned(cli):
+    line = "algo=dqn env=cartpole preset=none algo.hidden_sizes=[4] algo.learning_starts="
+    assert "nothing was learned" in cli.small(f"{line}5000").stderr
+    assert "nothing was learned" not in cli.small(f"{line}20").stderr
