@@ -17,11 +17,12 @@ from rl_runner.experiment.planning import Plan, make_plan, plan_from_checkpoint
 from rl_runner.experiment.predicting import act_on
 from rl_runner.experiment.probing import require_evaluation_fits
 from rl_runner.experiment.resuming import config_to_repeat, config_to_resume
+from rl_runner.experiment.sources import Survey
 from rl_runner.registry import shipped_base_of
 from rl_runner.storage.checkpoints import find_checkpoint, read_checkpoint, write_checkpoint
 from rl_runner.storage.folder import RunFolder
 from rl_runner.storage.paths import user_path
-from rl_runner.training.callbacks import Callback, Progress, TrainResult
+from rl_runner.training.callbacks import Callback, Progress, TrainResult, checked_callbacks
 from rl_runner.training.reporter import Reporter
 from rl_runner.training.snapshots import config_of, load_algorithm, policy_snapshot
 
@@ -42,7 +43,9 @@ class Agent:
         """Either env is a function that makes one, or an instance. It takes the place of the id."""
         self._require_own_algorithm(config.algo)
         given = GivenEnvs(env, eval_env)
-        plan = make_plan(config_to_repeat(given.named_in(config)), given=given)
+        config = config_to_repeat(given.named_in(config))
+        Survey(config, given)  # which notes the first values of counters, before any env is made
+        plan = make_plan(config, given=given)
         self._adopt(plan, plan.build_algorithm())
 
     @property
@@ -54,6 +57,7 @@ class Agent:
         self, callbacks: Sequence[Callback] = (), *, total_timesteps: int | None = None
     ) -> TrainResult:
         """Train to the end. A run that was begun goes on in its folder, or is extended."""
+        callbacks = checked_callbacks(callbacks)
         if self._is_only_a_policy:
             raise InputError(
                 "This agent was loaded from a file that holds only a policy. To go on "
@@ -68,7 +72,7 @@ class Agent:
             algorithm = plan.build_algorithm()
         elif total_timesteps is not None:
             raise InputError("total_timesteps extends a run. A new run takes it from its config.")
-        result = finished_result(plan.config)
+        result = finished_result(plan.config, plan.given, callbacks)
         if result is None:
             handover = _Handover(self, plan, algorithm)
             result = launch(plan, algorithm, [handover, *callbacks], Reporter())

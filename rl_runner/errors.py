@@ -1,5 +1,6 @@
 """The errors that users are meant to read."""
 
+import errno
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -10,6 +11,18 @@ class InputError(ValueError):
 
 class RunError(RuntimeError):
     """A run failed for a reason that the message explains in full."""
+
+
+def lack_of_room(error: BaseException) -> str | None:
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return f"the disk is full, or a quota is used up ({error})"
+    return None
+
+
+def cause_of(error: BaseException) -> str:
+    """In one phrase, for a failure that is recorded and not raised."""
+    kind = "" if isinstance(error, InputError | RunError) else f"{type(error).__name__}: "
+    return lack_of_room(error) or f"{kind}{error}"
 
 
 def did_you_mean(

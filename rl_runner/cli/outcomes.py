@@ -5,7 +5,7 @@ import sys
 import traceback
 from collections.abc import Callable
 
-from rl_runner.errors import InputError, RunError
+from rl_runner.errors import InputError, RunError, lack_of_room
 from rl_runner.system.signals import Hung, Stopped
 
 FAILED, REFUSED = 1, 2
@@ -28,6 +28,9 @@ def exit_status_of(job: Callable[[], int]) -> int:
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         return 128 + signal.SIGINT
-    except Exception:
-        traceback.print_exc()
+    except Exception as error:
+        if cause := lack_of_room(error):
+            print(f"failed: {cause}. Make room, and go on with the same run_dir.", file=sys.stderr)
+        else:
+            traceback.print_exc()
         return FAILED

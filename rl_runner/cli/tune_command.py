@@ -21,6 +21,7 @@ from rl_runner.config.keys import flatten
 from rl_runner.config.search_space import Range, SearchSpace, TuneSettings
 from rl_runner.config.train_config import TrainConfig
 from rl_runner.config.values import plain_data
+from rl_runner.core.digits import score_text
 from rl_runner.errors import InputError
 from rl_runner.experiment.planning import with_defaults
 from rl_runner.registry import get_algorithm_spec
@@ -33,6 +34,7 @@ from rl_runner.sweeps.study import Study
 from rl_runner.sweeps.sweep import Sweep
 
 _DEFAULT_SEEDS = [1, 2, 3]
+_MOST_REASONS = 3
 _NOT_SEARCHED = (*GROUPS, "algo.name", "env.id", "run_dir", "output_dir", "label")
 
 
@@ -49,13 +51,8 @@ def tune(
         return _unfinished(
             outcome, f"{file.trials - outcome.finished} of {file.trials} trials", folder
         )
-    if study.failed:
-        say(
-            f"{study.failed} of {file.trials} trials failed, and {folder / TRIALS_NAME} says why. "
-            f"To try them again:\n  {command_for('resume', folder)}"
-        )
     if file.winner is None:
-        return FAILED
+        return _status_after_failures(study)
     saving = f" Pruning saved {study.saved_share:.0%} of the steps." if study.saved_share else ""
     say(f"Trial {file.winner} won, and {folder / 'best.yaml'} has its config.{saving}")
     if file.test_seeds:
@@ -67,7 +64,22 @@ def tune(
     from rl_runner.cli.report_command import report_on  # no job should wait for Matplotlib
 
     report_on(folder)
-    return FAILED if file.test_seeds and outcome.finished < test.size else 0
+    is_untested = bool(file.test_seeds) and outcome.finished < test.size
+    return _status_after_failures(study) or FAILED * is_untested
+
+
+def _status_after_failures(study: Study) -> int:
+    """It is said last, where it is read: the winner is the best only of the trials that ran."""
+    if not study.failures:
+        return FAILED * (study.file.winner is None)
+    say(f"{study.failures.total()} of {study.file.trials} trials failed:")
+    for reason, count in study.failures.most_common(_MOST_REASONS):
+        say(f"  {count} x {reason}")
+    say(
+        f"{study.folder / TRIALS_NAME} has each one's reason. To try them again:\n"
+        f"  {command_for('resume', study.folder)}"
+    )
+    return FAILED
 
 
 def _unfinished(outcome: Outcome, what: str, folder: Path) -> int:
@@ -168,7 +180,7 @@ class _TrialDisplay(SweepDisplay):
             self.note(f"{name}: warning: {message}")
         if "-seed" not in name:
             score = state.metrics.get("score")
-            outcome = state.reason if score is None else f"mean return {score:.1f}"
+            outcome = state.reason if score is None else f"mean return {score_text(score)}"
             self.note(f"trial {name.removeprefix('trial')}: {outcome}")
 
     def _tally(self) -> str:

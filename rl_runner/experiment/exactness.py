@@ -7,6 +7,7 @@ import numpy as np
 
 from rl_runner.config.keys import differences
 from rl_runner.envs.batched import BatchedEnvs
+from rl_runner.storage.source_record import listed
 from rl_runner.system.object_graph import differing
 from rl_runner.training.snapshots import algorithm_fingerprint, parts_added_since
 from rl_runner.training.supervisor import Supervisor
@@ -16,24 +17,27 @@ _ONLY_READ_CONFIGS = ("hydra-core", "omegaconf")
 
 
 def doubts_about(
-    run: Supervisor, checkpoint: dict[str, Any], changes: Mapping[str, str]
+    run: Supervisor, checkpoint: dict[str, Any], changes: Mapping[str, str], edited: list[str]
 ) -> list[str]:
-    """`run` has just loaded `checkpoint`, under a config that departs from its by `changes`."""
+    """`run` has just loaded `checkpoint`, under a config that departs from its by `changes`.
+
+    `edited` names what has changed in the user's code, or in what that reads.
+    """
     return [
         *_about_the_algorithm(run, checkpoint),
         *_about_the_envs(run, checkpoint, changes),
         *run.hooks.doubts,
-        *_about_the_users_code(run),
+        *[f"{listed(edited)} has been edited"] * bool(edited),
         *_about_rounding(run, changes),
     ]
 
 
 def _about_the_algorithm(run: Supervisor, checkpoint: dict[str, Any]) -> Iterator[str]:
     if added := parts_added_since(checkpoint, run.algorithm):
-        yield f"the checkpoint is older than {_listed(added)}, which starts as in a new run"
+        yield f"the checkpoint is older than {listed(added)}, which starts as in a new run"
     saved = checkpoint["fingerprint"]
     if saved and not added and (lost := differing(saved, algorithm_fingerprint(run.algorithm))):
-        yield f"the algorithm's {_listed(lost)} may not be as it was, since not all of it is saved"
+        yield f"the algorithm's {listed(lost)} may not be as it was, since not all of it is saved"
     native = checkpoint["native"]
     if native["changes"] and not native["obstacle"]:
         yield "native code has had to follow changes that were made in Python"
@@ -53,18 +57,11 @@ def _about_the_envs(
     if collector.changed:
         is_replayed = not isinstance(collector.envs, BatchedEnvs)
         how = "came out otherwise in replaying the last episodes" if is_replayed else "is not saved"
-        yield f"{_listed(collector.changed)} {how}"
+        yield f"{listed(collector.changed)} {how}"
     if collector.hidden:
-        yield f"{_listed(collector.hidden)} lasts across episodes and cannot be compared"
+        yield f"{listed(collector.hidden)} lasts across episodes and cannot be compared"
     if "env_workers" in changes and any(checkpoint["trainer"]["collector"]["globals"]):
         yield "env_workers has changed, and the envs may draw from global generators"
-
-
-def _about_the_users_code(run: Supervisor) -> Iterator[str]:
-    before, now = run.folder.previous_sitting.get("code") or {}, run.folder.sitting["code"]
-    # A script that was run is the program, and resuming is often a line added to it.
-    if edited := [n for n in now if before.get(n, now[n]) != now[n] and n != "__main__.py"]:
-        yield f"{_listed(edited)} has been edited"
 
 
 def _about_rounding(run: Supervisor, changes: Mapping[str, str]) -> Iterator[str]:
@@ -79,9 +76,5 @@ def _about_rounding(run: Supervisor, changes: Mapping[str, str]) -> Iterator[str
         shared = [name for name in new if name in old and name not in _ONLY_READ_CONFIGS]
         changed |= differences({n: old[n] for n in shared}, {n: new[n] for n in shared})
     if changed:
-        listed = ", ".join(f"{key} {change}" for key, change in changed.items())
-        yield f"rounding may differ with {listed}"
-
-
-def _listed(names: list[str]) -> str:
-    return ", ".join(names[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")
+        causes = ", ".join(f"{key} {change}" for key, change in changed.items())
+        yield f"rounding may differ with {causes}"

@@ -1,13 +1,11 @@
 """From a plan to a finished run, new or resumed: the one path of the command line and the API."""
 
-import errno
 import os
 import signal
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
-from inspect import isfunction
 from typing import Any
 
 import numpy as np
@@ -18,20 +16,28 @@ from rl_runner.config.yaml_files import require_recordable
 from rl_runner.core.devices import keep_freed_memory, torch_threads, working_on
 from rl_runner.core.randomness import seeded_globals, stream_seed
 from rl_runner.envs.batching import batched_envs, info_reader
+from rl_runner.envs.factory import NONE_GIVEN, GivenEnvs
 from rl_runner.envs.stepping import EnvGroup, PlainEnvs
 from rl_runner.envs.worker_pool import WorkerEnvs
-from rl_runner.errors import InputError, RunError
+from rl_runner.errors import InputError, RunError, cause_of, lack_of_room
 from rl_runner.experiment.compilation import build_kernels, evaluator_for, running_natively
 from rl_runner.experiment.exactness import doubts_about
 from rl_runner.experiment.parents import count_parameters
 from rl_runner.experiment.planning import Plan
 from rl_runner.experiment.probing import require_room_for_evaluation, require_spaces_unchanged
 from rl_runner.experiment.resuming import allowed_changes, changes_since, stored_config
+from rl_runner.experiment.sources import SourceKeeper, Survey
+from rl_runner.experiment.staleness import (
+    RecordingFolder,
+    require_loaded_as_on_disk,
+    require_same_run,
+)
 from rl_runner.models.encoders import describe_encoder
 from rl_runner.storage.checkpoints import read_checkpoint
 from rl_runner.storage.folder import RunFolder
 from rl_runner.storage.metrics import MetricWriter
-from rl_runner.storage.user_code import user_files
+from rl_runner.storage.reads import forget_traffic
+from rl_runner.storage.source_record import latest_sitting, sources_of
 from rl_runner.system.imports import staying_in_this_folder
 from rl_runner.system.signals import Hung, SignalWatch, stopped_by
 from rl_runner.training.callbacks import Callback, Hooks, TrainResult
@@ -41,10 +47,17 @@ from rl_runner.training.snapshots import load_algorithm
 from rl_runner.training.supervisor import Supervisor
 from rl_runner.training.trainers import Trainer
 
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+def finished_result(
+    config: TrainConfig, given: GivenEnvs = NONE_GIVEN, callbacks: Sequence[Callback] = ()
+) -> TrainResult | None:
+    """As `stored_result`, and refused if what the run rested on has changed since."""
+    if (result := stored_result(config)) is not None:
+        require_same_run(RunFolder(result.run_dir), config, given, callbacks)
+    return result
 
 
-def finished_result(config: TrainConfig) -> TrainResult | None:
+def stored_result(config: TrainConfig) -> TrainResult | None:
     """The result in `run_dir`, if the run there is finished and `config` does not extend it."""
     if config.run_dir is None:
         return None
@@ -69,11 +82,14 @@ def launch(
     keep_freed_memory()
     # The watch ends last: a launcher's handler may requeue the job, and the folder must be free.
     with SignalWatch() as watch, ExitStack() as stack:
+        stack.callback(forget_traffic)
         backend = stack.enter_context(running_natively(algorithm, plan.compilation))
         stack.enter_context(torch_threads(config.threads))
         stack.enter_context(working_on(config.device))
         stack.enter_context(seeded_globals(config.seed, "training globals"))
         home, evaluation, hooks = os.getcwd(), plan.recipe("evaluation"), Hooks(config, callbacks)
+        survey = Survey(config, plan.given, callbacks)
+        unloaded = require_loaded_as_on_disk(survey)
         envs = _training_envs(plan)
         stack.enter_context(watch.with_deadline(envs.process_ids))
         stack.enter_context(closing(envs))
@@ -85,17 +101,19 @@ def launch(
 
         with staying_in_this_folder():  # which may be one that an env has chosen
             os.chdir(home)
-            folder = RunFolder.make(config)
+            folder = RecordingFolder.make(config)
             stack.enter_context(folder.lock())
             checkpoint, changes = _inspect(folder, plan, algorithm)
-            _start(folder, plan, trainer, changes)
+            edited = _start(folder, plan, trainer, changes, survey, checkpoint is not None)
             writer = stack.enter_context(closing(MetricWriter(folder, config)))
         evaluator = evaluator_for(algorithm, config, evaluation)
         run = Supervisor(trainer, evaluator, folder, writer, hooks, reporter, watch, backend)
         stack.callback(run.end_tracking)
         with _recording_failure(run):
             _announce(run, plan, preset, checkpoint, changes)
-            _take_up(run, checkpoint, changes)
+            if unloaded and checkpoint is None:
+                run.warn(unloaded)
+            _take_up(run, checkpoint, changes, edited)
             del checkpoint
             result = run.train()
         if result is None:
@@ -105,6 +123,7 @@ def launch(
             reporter.resumable(folder.path)
         else:
             run.end(result)
+            folder.update_sources()  # a callback may have kept the result, or written a file
             if watch.received:
                 run.note(f"The run is finished, at step {run.step:,}: the signal came too late.")
     if result is None or watch.received:
@@ -123,17 +142,24 @@ def _training_envs(plan: Plan) -> EnvGroup:
     return WorkerEnvs(make, config.num_envs, seeds)
 
 
-def _start(folder: RunFolder, plan: Plan, trainer: Trainer, changes: dict[str, str]) -> None:
-    facts: dict[str, Any] = {"machine": plan.compilation.machine()}
+def _start(
+    folder: RecordingFolder,
+    plan: Plan,
+    trainer: Trainer,
+    changes: dict[str, str],
+    survey: Survey,
+    is_resumed: bool,
+) -> list[str]:
+    """Gives what has been edited since the sitting before."""
+    before = sources_of(latest_sitting(folder.record)) if is_resumed else {}
+    keeper = SourceKeeper(survey, before, plan.parent and plan.parent.path)
+    facts: dict[str, Any] = {"machine": plan.compilation.machine(), "sources": keeper.sources}
     if plan.parent is not None:
         trainer.inherit(plan.parent.buffer)
         facts["parent"] = plan.parent.record()
-    passed = [
-        env if isfunction(env) or isinstance(env, type) else type(getattr(env, "unwrapped", env))
-        for env in plan.given
-    ]
-    files = user_files(plan.config.to_keys(), type(trainer.algorithm), *passed)
-    folder.start(plan.config, changes, facts, files)
+    folder.start(plan.config, changes, facts, survey.files_to_copy())
+    folder.keeper = keeper
+    return keeper.edited
 
 
 def _inspect(
@@ -197,7 +223,9 @@ def _announce(
         run.warn(f"Running eagerly, which is slower: {plan.compilation.obstacle}.")
 
 
-def _take_up(run: Supervisor, checkpoint: dict[str, Any] | None, changes: dict[str, str]) -> None:
+def _take_up(
+    run: Supervisor, checkpoint: dict[str, Any] | None, changes: dict[str, str], edited: list[str]
+) -> None:
     if checkpoint is None:  # an earlier attempt may have left rows, and a best.pt
         run.writer.load_state_dict({})
         run.write_best()
@@ -207,7 +235,7 @@ def _take_up(run: Supervisor, checkpoint: dict[str, Any] | None, changes: dict[s
     if "total_timesteps" in changes:
         run.stop_reason = None
     astray = np.flatnonzero(run.collector.astray).tolist()
-    doubts = doubts_about(run, checkpoint, changes)
+    doubts = doubts_about(run, checkpoint, changes, edited)
     if astray:
         run.trainer.restart_episodes(run.collector.astray)
     run.folder.note_resume(run.step, astray, doubts)
@@ -234,11 +262,8 @@ def _recording_failure(run: Supervisor) -> Iterator[None]:
         run.reporter.resumable(folder.path)
         raise stopped_by(run.signals[0], folder.path) from None
     except (Exception, SystemExit) as error:
-        is_full = isinstance(error, OSError) and error.errno in _NO_ROOM
-        is_explained = is_full or isinstance(error, RunError | InputError)
-        cause = str(error) if is_explained else f"{type(error).__name__}: {error}"
-        if is_full:
-            cause = f"the disk is full, or a quota is used up ({error})"
+        is_explained = bool(lack_of_room(error)) or isinstance(error, RunError | InputError)
+        cause = cause_of(error)
         folder.log(traceback.format_exc())
         reason = f"at step {run.step}: {cause}"
         folder.set_status("failed", run.step, run.metrics, reason, at_any_cost=True)

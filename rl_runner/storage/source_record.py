@@ -10,8 +10,10 @@ Sources = dict[str, dict[str, str]]
 - code: the user's modules, by their path under code/.
 - files: what that code read, by its path from the working folder.
 - definitions: functions, classes and values as the process holds them.
-- state: the first values of the definitions that running changes.
+- state: what running changes. A number that a script sets has its first value's digest.
 - packages, variables: the installed packages and the environment variables that it uses.
+- weights: the checkpoint of `init_from`.
+- python, folder: the interpreter and the working folder, as names without a digest.
 """
 
 DIGEST_LENGTH = 16
@@ -37,8 +39,9 @@ def changed_sources(before: Sources, now: Sources) -> list[str]:
             _LABELS.get(kind, "{}").format(name)
             for kind, digests in before.items()
             for name, digest in digests.items()
-            if {*digest.split()}.isdisjoint(now.get(kind, {}).get(name, digest).split())
-            and not _is_told_by_its_file(name, before, now)
+            if digest
+            and {*digest.split()}.isdisjoint(now.get(kind, {}).get(name, digest).split())
+            and not (kind == "definitions" and _is_told_by_its_file(name, before, now))
         )
     )
 
@@ -61,10 +64,16 @@ def edits_within(record: Mapping[str, Any]) -> list[str]:
     return differing_sources([{**record, "resumes": []}, *record.get("resumes", [])])
 
 
+def listed(names: list[str]) -> str:
+    return ", ".join(names[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")
+
+
 def _is_told_by_its_file(name: str, before: Sources, now: Sources) -> bool:
-    """`my_envs:Maze.step` adds nothing to the news that my_envs.py has changed."""
+    """`my_envs:Maze.step` adds nothing if my_envs.py has changed, or Python's bytecode has."""
     module, is_in_a_module, _ = name.partition(":")
     stem = module.replace(".", "/")
+    if is_in_a_module and before.get("python") != now.get("python"):
+        return True
     return bool(is_in_a_module) and any(
         changed_sources({"code": {place: before["code"][place]}}, now)
         for place in before.get("code", {}).keys() & {f"{stem}.py", f"{stem}/__init__.py"}

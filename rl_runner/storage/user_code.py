@@ -1,64 +1,203 @@
-"""The user's own files that a run uses."""
+"""The user's own modules, found without importing them, and the packages that they stand on."""
 
 import ast
+import hashlib
+import importlib.util
+import os
 import re
 import sys
 import sysconfig
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from importlib.util import resolve_name
+from dataclasses import dataclass, field
+from functools import cache, lru_cache
+from importlib import metadata
 from pathlib import Path
-from types import FunctionType, ModuleType
 from typing import Any
 
-_REFERENCE = re.compile(r"([\w.]+):[\w./-]+")
+import psutil
+
+from rl_runner.storage.source_record import DIGEST_LENGTH
+from rl_runner.system.imports import current_folder_importable
+
+TOOLS = {
+    *("IPython", "matplotlib", "rich", "seaborn", "tqdm", "_pytest", "pytest", "threading"),
+    *("logging", "mlflow", "tensorboard", "tensorboardX", "wandb"),
+}
+"""Packages that only show or record, so that no result rests on them."""
+_LIBRARIES = {
+    *("gymnasium", "numpy", "pandas", "PIL", "rl_runner", "scipy", "torch", "typing_extensions"),
+    *("cloudpickle", "hydra", "joblib", "omegaconf", "optuna", "psutil", "yaml"),
+}
+"""Packages that hold no env, or give a changed env a new id, as Gymnasium does."""
 _NOT_THE_USERS = (Path(__file__).parents[1], Path(sysconfig.get_path("stdlib")))
+SEEN_AT_IMPORT: set[Path] = set()
+_TEXTS_AT_IMPORT: dict[Path, bytes] = {}
+_UNKNOWN_TEXT = b"'an older text, which is no longer on disk'"
 
 
-def user_files(keys: Mapping[str, Any], *used: Any) -> dict[str, Path]:
-    """Of the modules that a config names or that define what is `used`, and what those import.
+@dataclass
+class Outline:
+    """What a module's text says, leaving out what runs only when it is the program."""
 
-    They are by their path under code/. Installed packages are left out.
+    digest: str
+    imports: list[str] = field(default_factory=list)
+    """With leading dots where they are relative. Some name a module's member."""
+    texts: set[str] = field(default_factory=set)
+    texts_at_import: set[str] = field(default_factory=set)
+    variables: set[str] = field(default_factory=set)
+    """The environment variables that it reads."""
+    constants: set[str] = field(default_factory=set)
+    """Names that it gives a value that is written out."""
+    state: set[str] = field(default_factory=set)
+    """Names that start empty, or that its functions assign."""
+
+
+def digest_of(contents: bytes) -> str:
+    return hashlib.sha256(contents).hexdigest()[:DIGEST_LENGTH]
+
+
+@cache
+def is_users(file: str | Path | None) -> bool:
+    """An editable install counts, since its files lie outside site-packages."""
+    path = Path(file or "")
+    is_installed = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
+    return bool(file) and not is_installed and not any(map(path.is_relative_to, _NOT_THE_USERS))
+
+
+def user_modules(names: Iterable[str]) -> tuple[dict[str, Path], set[str]]:
+    """Those of `names` and all that they import, even in a function, by their path under code/.
+
+    Also gives the installed packages that they import.
     """
-    pending, found = [*_named_modules(keys), *(each.__module__ for each in used)], {}
+    pending, seen, found, packages = list(names), set(), {}, set()
     while pending:
-        module = sys.modules.get(name := pending.pop())
-        file = Path(str(getattr(module, "__file__", None)))
-        place = name.replace(".", "/") + ("/__init__.py" if file.name == "__init__.py" else ".py")
-        if place not in found and _is_users(file):
-            found[place] = file
-            for value in list(vars(module).values()):
-                if isinstance(value, ModuleType | type | FunctionType):
-                    pending.append(
-                        value.__name__ if isinstance(value, ModuleType) else str(value.__module__)
-                    )
-            pending += [
-                name.rpartition(".")[0],
-                *_imported_by(file, getattr(module, "__package__", None)),
-            ]
-    return dict(sorted(found.items()))
+        if (name := pending.pop()) in seen or not name:
+            continue
+        seen.add(name)
+        parent = name.rpartition(".")[0]
+        pending.append(parent)
+        if (file := module_file(name)) is None:
+            continue
+        if not is_users(file):
+            packages.add(name.partition(".")[0])
+            continue
+        is_package = file.stem == "__init__"
+        found[name.replace(".", "/") + "/__init__" * is_package + file.suffix] = file
+        for imported in outline_of(text_in_use(name, file)).imports:
+            with suppress(ImportError):
+                package = name if is_package else parent
+                pending.append(importlib.util.resolve_name(imported, package))
+    return dict(sorted(found.items())), packages - TOOLS - _LIBRARIES - sys.stdlib_module_names
 
 
-def _imported_by(file: Path, package: str | None) -> Iterator[str]:
-    """A constant that came by `from x import y` leaves no trace of x in the module."""
-    with suppress(OSError, SyntaxError, ImportError):  # it has changed since its import
-        for node in ast.walk(ast.parse(file.read_bytes())):
-            if isinstance(node, ast.ImportFrom):
-                yield resolve_name("." * node.level + (node.module or ""), package)
+def module_name(place: str) -> str:
+    return os.path.splitext(place)[0].removesuffix("/__init__").replace("/", ".")
 
 
-def _named_modules(value: Any) -> Iterator[str]:
-    if isinstance(value, str) and (match := _REFERENCE.fullmatch(value)):
-        yield match[1]
-    elif isinstance(value, Mapping | list):
-        for item in value.values() if isinstance(value, Mapping) else value:
-            yield from _named_modules(item)
+def module_file(name: str) -> Path | None:
+    if name in sys.modules:
+        file = getattr(sys.modules[name], "__file__", None)
+        return Path(file).absolute() if isinstance(file, str) and os.path.isfile(file) else None
+    top, *rest = name.split(".")
+    with suppress(ImportError, ValueError), current_folder_importable():
+        if spec := importlib.util.find_spec(top):  # with a dot in it, it would import the parents
+            stems = [Path(folder, *rest) for folder in spec.submodule_search_locations or ()]
+            files = [f for stem in stems for f in (stem / "__init__.py", Path(f"{stem}.py"))]
+            candidates = files if rest else [Path(spec.origin or "")]
+            return next((file.absolute() for file in candidates if file.is_file()), None)
+    return None
 
 
-def _is_users(file: Path) -> bool:
-    is_installed = not {"site-packages", "dist-packages"}.isdisjoint(file.parts)
-    return (
-        file.suffix == ".py"
-        and not is_installed
-        and not any(map(file.is_relative_to, _NOT_THE_USERS))
-    )
+def note_import(file: Path) -> None:
+    _TEXTS_AT_IMPORT[file] = file.read_bytes()
+    SEEN_AT_IMPORT.add(file)
+
+
+def text_in_use(name: str, file: Path) -> bytes:
+    """An edit on disk does not reach a module that has been imported."""
+    if name not in sys.modules:
+        return file.read_bytes()
+    if file not in _TEXTS_AT_IMPORT:  # it was imported before rl_runner was
+        is_stale = _was_edited_after_compiling(sys.modules[name], file)
+        _TEXTS_AT_IMPORT[file] = _UNKNOWN_TEXT if is_stale else file.read_bytes()
+    return _TEXTS_AT_IMPORT[file]
+
+
+def _was_edited_after_compiling(module: Any, file: Path) -> bool:
+    """Importing the edited file would have written its bytecode again."""
+    with suppress(OSError, AttributeError, TypeError):
+        compiled = max(os.stat(module.__cached__).st_mtime, psutil.Process().create_time())
+        is_kept_fresh = not sys.dont_write_bytecode and os.access(module.__cached__, os.W_OK)
+        return is_kept_fresh and file.stat().st_mtime > compiled
+    return False
+
+
+@lru_cache(maxsize=1024)
+def outline_of(text: bytes) -> Outline:
+    """Its digest has a word for the text, and one that comments and layout leave alone."""
+    try:
+        tree = ast.parse(text)
+    except (SyntaxError, ValueError):  # an extension module, or an edit that is half done
+        return Outline(digest_of(text))
+    tree.body = [node for node in tree.body if not _is_main_block(node)]
+    outline = Outline("")
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef):
+            node.body = node.body[ast.get_docstring(node) is not None :]
+        _note(node, outline)
+    outline.digest = f"{digest_of(text)} {digest_of(ast.unparse(tree).encode())}"
+    return outline
+
+
+def _is_main_block(node: ast.stmt) -> bool:
+    is_if = isinstance(node, ast.If) and not node.orelse
+    return is_if and ast.unparse(node.test) == "__name__ == '__main__'"  # type: ignore[attr-defined]
+
+
+def _note(node: ast.AST, outline: Outline) -> None:
+    match node:
+        case ast.Import(names):
+            outline.imports += [alias.name for alias in names]
+        case ast.ImportFrom(module, names, level):
+            start = "." * level + (f"{module}." if module else "")
+            outline.imports += [start + alias.name for alias in names]
+        case ast.Constant(str(text)):
+            outline.texts.add(text)
+        case ast.Call(reader, [ast.Constant(str(name)), *_]) | ast.Subscript(
+            reader, ast.Constant(str(name)), ast.Load()
+        ) if re.search(r"\b(environ|environ\.get|getenv)$", ast.unparse(reader)):
+            outline.variables.add(name)
+        case ast.Global(names):
+            outline.state.update(names)
+        case ast.Attribute(_, name, ast.Store()):
+            outline.state.add(name)
+        case ast.Module(body) | ast.ClassDef(body=body):
+            plain = [each for each in body if not isinstance(each, ast.FunctionDef | ast.ClassDef)]
+            constants = [n for each in plain for n in ast.walk(each) if isinstance(n, ast.Constant)]
+            outline.texts_at_import.update(n.value for n in constants if isinstance(n.value, str))
+            for name, value in _written_out(body):
+                is_empty = value is None or value in ([], {}, set())
+                (outline.state if is_empty else outline.constants).add(name)
+
+
+def _written_out(body: list[ast.stmt]) -> Iterator[tuple[str, Any]]:
+    for node in body:
+        match node:
+            case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(ast.Name(name), _, value):
+                with suppress(ValueError, TypeError):
+                    yield name, ast.literal_eval(value)  # type: ignore[arg-type]
+
+
+def package_version(name: str) -> str | None:
+    """One that was installed from a folder or a repository may change and keep its number."""
+    found = next(iter(metadata.distributions(name=name)), None)
+    if found is None and (owners := _distributions().get(name)):
+        found = next(iter(metadata.distributions(name=owners[0])), None)
+    if found is None or not found.read_text("direct_url.json"):
+        return found and found.version
+    files = re.findall(r"^.*\.py,.*$", found.read_text("RECORD") or "", re.MULTILINE)
+    return f"{found.version}+{digest_of(repr(sorted(files)).encode())}"
+
+
+_distributions = cache(metadata.packages_distributions)

@@ -1,4 +1,4 @@
-"""One run's evaluations in some scenarios, as a job. Each result is kept, and computed once."""
+"""One run's evaluations in some scenarios, as a job. A result is kept while its sources last."""
 
 import hashlib
 import json
@@ -9,14 +9,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import gymnasium
+import numpy as np
+import torch
+
 from rl_runner import __version__
 from rl_runner.config.keys import flatten
-from rl_runner.errors import InputError, RunError
+from rl_runner.errors import cause_of
 from rl_runner.experiment.compilation import evaluator_for
 from rl_runner.experiment.evaluating import plan_to_evaluate
+from rl_runner.experiment.sources import SourceKeeper, Survey
 from rl_runner.storage.atomic import write_text
 from rl_runner.storage.checkpoints import find_checkpoint, read_checkpoint
-from rl_runner.storage.user_code import user_files
+from rl_runner.storage.reads import forget_traffic
+from rl_runner.storage.source_record import changed_sources
 from rl_runner.sweeps.job import Channel, JobState
 from rl_runner.training.evaluation import AbandonedError
 from rl_runner.training.snapshots import load_policy
@@ -37,8 +43,9 @@ class EvaluationJob:
             except AbandonedError:
                 break
             except Exception as error:
-                kind = f"{type(error).__name__}: " * (not isinstance(error, InputError | RunError))
-                state = JobState("failed", reason=f"{kind}{error}")
+                state = JobState("failed", reason=cause_of(error))
+            finally:
+                forget_traffic()
             channel.publish(name, state)
         return math.nan
 
@@ -51,22 +58,22 @@ class EvaluationJob:
         plan = plan_to_evaluate(checkpoint, overrides)
         algorithm, keys = plan.build_algorithm(), plan.config.to_keys()
         load_policy(algorithm, checkpoint)
-        # By all that decides the result, so that none outlives its weights or the user's code.
-        digest = hashlib.sha256(
-            repr([__version__, *sorted(map(repr, flatten(keys).items()))]).encode()
-        )
+        versions = [__version__, gymnasium.__version__, np.__version__, torch.__version__]
+        digest = hashlib.sha256(repr([versions, sorted(map(repr, flatten(keys).items()))]).encode())
         for tensor in checkpoint["policy"].values():
             digest.update(tensor.numpy().tobytes())
-        for file in sorted(user_files(keys, type(algorithm)).values()):
-            digest.update(file.read_bytes())
         path = channel.folder / f"{digest.hexdigest()[:32]}.json"
+        survey = Survey(plan.config)
         with suppress(OSError, ValueError, KeyError):
-            return JobState(
-                "finished", reason=KEPT, metrics=json.loads(path.read_bytes())["metrics"]
-            )
+            kept = json.loads(path.read_bytes())
+            if not changed_sources(kept["sources"], survey.sources(kept["sources"])):
+                return JobState("finished", reason=KEPT, metrics=kept["metrics"])
+        keeper = SourceKeeper(survey, {})
         evaluator = evaluator_for(algorithm, plan.config, plan.recipe("evaluation"))
         metrics = evaluator.evaluate(lambda: not _is_told_to_stop(channel))
-        write_text(path, json.dumps({"run": self.run_dir.name, "metrics": metrics}))
+        keeper.update()
+        result = {"run": self.run_dir.name, "metrics": metrics, "sources": keeper.sources}
+        write_text(path, json.dumps(result))
         return JobState("finished", metrics=metrics)
 
 

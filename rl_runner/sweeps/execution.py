@@ -13,10 +13,11 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 
-from rl_runner.errors import InputError, RunError
-from rl_runner.experiment.launch import finished_result, launch
+from rl_runner.errors import InputError, RunError, cause_of
+from rl_runner.experiment.launch import launch, stored_result
 from rl_runner.experiment.planning import make_plan
 from rl_runner.experiment.resuming import config_to_repeat
+from rl_runner.experiment.staleness import has_a_checkpoint, require_code_unchanged
 from rl_runner.storage.folder import RunFolder
 from rl_runner.sweeps.gpus import least_used_gpu
 from rl_runner.sweeps.job import Channel, Job, JobState
@@ -62,7 +63,7 @@ def _train_in_a_fork(job: Job, channel: Channel, signals: list[int]) -> None:
         child.join(_SECONDS_BETWEEN_LOOKS)
     state = channel.read(job.name) or JobState()
     if state.status == "running" and (was_stopped or child.exitcode == -signal.SIGTERM):
-        _publish_end(job, channel, state, finished_result(job.config))
+        _publish_end(job, channel, state, stored_result(job.config))
     elif state.status == "running":
         code = child.exitcode or 0
         names = {-number: number.name for number in signal.Signals}
@@ -89,23 +90,21 @@ def _train(job: Job, channel: Channel) -> None:
     state, parent = reporter.state, os.getppid()
     try:
         config = job.config if job.is_resumed else config_to_repeat(job.config)
-        result = finished_result(config)
+        result = stored_result(config)
         if result is None:
+            if not has_a_checkpoint(config):
+                require_code_unchanged(job.code)
             plan = make_plan(config)
             with _stopping_on_request(channel, parent), least_used_gpu(plan.config.device, channel):
                 result = launch(plan, plan.build_algorithm(), job.callbacks, reporter, job.preset)
     except (KeyboardInterrupt, Stopped, Hung) as stop:
         if isinstance(stop, Stopped) and stop.number == signal.SIGINT:
             channel.stop_file.touch()  # or the next job might start before the main process acts
-        result = finished_result(job.config)  # the signal may have come too late
+        result = stored_result(job.config)  # the signal may have come too late
     except SystemExit as error:
         return _record_failure(job, channel, state, f"it called sys.exit({error.code!r})", False)
     except Exception as error:
-        is_explained = isinstance(error, InputError | RunError)
-        reason = state.reason or (
-            str(error) if is_explained else f"{type(error).__name__}: {error}"
-        )
-        return _record_failure(job, channel, state, reason, is_dead=False)
+        return _record_failure(job, channel, state, state.reason or cause_of(error), is_dead=False)
     _publish_end(job, channel, state, result)
 
 

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from rl_runner.errors import RunError
 from rl_runner.sweeps.driver import Order
 from rl_runner.sweeps.driver_process import DriverProcess
 from rl_runner.sweeps.job import JobState
@@ -71,7 +72,13 @@ def follow(driver: DriverProcess, order: Order, observer: Observer) -> Outcome:
     stop = next(iter(watch.received), None)
     error = None if stop else driver.error()
     may_be_queued = error is not None or (stop is not None and is_hangup(stop))
+    is_full = stop is None and channel.has_met_a_full_disk()
     channel.clear(keeps_jobs=is_on_cluster and may_be_queued)
+    if is_full:
+        raise RunError(
+            f"the disk is full, or a quota is used up, in {channel.folder}. What was done is kept: "
+            "make room, and then resume the sweep or the study, or evaluate again."
+        )
     return Outcome(len(statuses), statuses.count("finished"), stop, error)
 
 

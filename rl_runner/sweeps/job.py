@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from rl_runner.config.train_config import TrainConfig
+from rl_runner.errors import lack_of_room
 
 
 class Work(Protocol):
@@ -26,6 +27,8 @@ class Job:
     listed: TrainConfig | None = None
     """When resuming: the config as asked for, with every `auto` still open."""
     callbacks: tuple[Any, ...] = ()
+    code: dict[str, str] = field(default_factory=dict)
+    """The digests of the user's modules, as the command found them."""
 
     def run(self, channel: "Channel", is_requeued: bool) -> float:
         from rl_runner.sweeps.execution import run_job  # a driver that only submits needs no torch
@@ -64,6 +67,21 @@ class Channel:
     def stop_file(self) -> Path:
         return self.folder / f".stop-{self.token}"
 
+    @property
+    def full_disk_file(self) -> Path:
+        """It is empty, since a full disk may have room for nothing else."""
+        return self.folder / f".full-{self.token}"
+
+    def note_full_disk(self) -> None:
+        with suppress(OSError):
+            self.full_disk_file.touch()
+
+    def has_met_a_full_disk(self) -> bool:
+        if self.full_disk_file.exists():
+            return True
+        self.publish("probe", JobState())  # there may have been no room even for that file
+        return self.read("probe") is None and self.folder.is_dir()
+
     def state_file(self, name: str) -> Path:
         return self.folder / f".job-{self.token}-{name}"
 
@@ -79,9 +97,12 @@ class Channel:
 
     def publish(self, name: str, state: JobState) -> None:
         partial = self.folder / f".partial-{name}"
-        with suppress(OSError):  # a run is not lost for the sake of its progress bar
+        try:
             partial.write_text(json.dumps(asdict(state)))
             partial.replace(self.state_file(name))
+        except OSError as error:  # a run is not lost for the sake of its progress bar
+            if lack_of_room(error) and state.status != "running":
+                self.note_full_disk()
 
     def read(self, name: str) -> JobState | None:
         with suppress(OSError, ValueError):
@@ -98,6 +119,7 @@ class Channel:
             ".job-*",
             ".partial-*",
             ".seat-*",
+            ".full-*",
             *([] if keeps_jobs else [f".order-{self.token}-*"]),
         ):
             for path in self.folder.glob(pattern):

@@ -1,5 +1,6 @@
 """What a sweep asks of whatever starts its jobs."""
 
+import math
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import psutil
 
+from rl_runner.errors import lack_of_room
 from rl_runner.sweeps.job import Channel, Job, Work
 from rl_runner.system.machine import available_cores, memory_limit
 
@@ -52,7 +54,13 @@ class Task:
 
     def run(self, job: Work | None) -> float:
         sys.orig_argv = self.command  # which run.json records
-        return float("nan") if job is None else job.run(self.channel, self.is_requeued)
+        try:
+            return math.nan if job is None else job.run(self.channel, self.is_requeued)
+        except OSError as error:
+            if not lack_of_room(error):
+                raise
+            self.channel.note_full_disk()
+            return math.nan
 
 
 class Launcher(Protocol):

@@ -8,9 +8,10 @@ from typing import Any
 from rl_runner.config.keys import differences, flatten
 from rl_runner.config.train_config import TrainConfig
 from rl_runner.errors import InputError
-from rl_runner.experiment.launch import finished_result
+from rl_runner.experiment.launch import stored_result
 from rl_runner.experiment.planning import Plan, UnfitPairError, make_plan, with_defaults
 from rl_runner.experiment.resuming import allowed_changes, config_to_repeat, config_to_resume
+from rl_runner.experiment.sources import Survey
 from rl_runner.storage.folder import RunFolder
 from rl_runner.storage.manifest import Manifest
 from rl_runner.sweeps.job import Job
@@ -27,22 +28,25 @@ class Roster:
     """For each pair that cannot fit, why, and how many jobs that leaves out."""
     plans: dict[str, Plan] = field(default_factory=dict)
     """One for each variant among the pending jobs."""
+    code: dict[str, dict[str, str]] = field(default_factory=dict)
+    """For each of those, the digests of the user's modules."""
 
     def admit(self, job: Job, runs_here: bool) -> None:
         """Check a job in full. Seeds of one variant share the work."""
-        if (result := finished_result(job.config)) is not None:
+        if (result := stored_result(job.config)) is not None:
             self.finished.append(result)
         else:
             variant = _variant_of(job.config)
             try:
                 if variant not in self.plans:
                     self.plans[variant] = quick_plan(job.config, runs_here)
+                    self.code[variant] = Survey(job.config).code_in_use()
                     if runs_here:  # this checks a user's networks, and takes no room on a GPU
                         self.plans[variant].build_algorithm("cpu")
             except UnfitPairError as error:
                 self.skipped[str(error)] += 1
                 return
-            self.pending.append(job)
+            self.pending.append(replace(job, code=self.code[variant]))
         listed = job.listed or job.config
         self.manifest.jobs[job.name] = {"config": listed.to_keys(), "preset": job.preset}
 

@@ -1,9 +1,10 @@
 """A study: checked, searched through a launcher, and its winner tested on fresh seeds."""
 
 import math
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,8 @@ from rl_runner.config.train_config import TrainConfig
 from rl_runner.config.yaml_files import config_to_yaml
 from rl_runner.errors import InputError
 from rl_runner.experiment.planning import with_defaults
+from rl_runner.experiment.sources import Survey
+from rl_runner.experiment.staleness import require_code_unchanged, require_same_runs
 from rl_runner.storage.atomic import write_text
 from rl_runner.storage.folder import RunFolder
 from rl_runner.storage.manifest import MANIFEST_NAME
@@ -46,7 +49,10 @@ class Study:
     file: StudyFile
     launcher: Launcher
     needs: Needs
-    failed: int = 0
+    code: dict[str, str]
+    """The digests of the user's modules, as the command found them."""
+    failures: Counter[str] = field(default_factory=Counter)
+    """How many trials have failed for each reason."""
     saved_share: float = 0.0
     """What pruning has spared, of the env steps of the trials that did not fail."""
 
@@ -63,9 +69,11 @@ class Study:
             _require_room(folder, file)
         base = config_with(file, {})
         plans = [quick_plan(base, not launcher.is_on_cluster)]
+        code = Survey(base).code_in_use()
         for key, own in file.space.items():
             for value in _samples(own):
                 config = _config_that_has(file, key, value)
+                code |= Survey(config).code_in_use() if isinstance(value, str | dict | list) else {}
                 if not key.startswith("algo."):
                     plans.append(quick_plan(config, not launcher.is_on_cluster))
         needs = Needs.of(plans, [Job("", base, None)])._replace(most_at_once=_MOST_AT_ONCE)
@@ -74,7 +82,7 @@ class Study:
             if folder is None
             else make_folder(folder, "run_dir")
         )
-        return cls(place, file, launcher, needs)
+        return cls(place, file, launcher, needs, code)
 
     def search(self, driver: DriverProcess, observe: Callable[[int], Observer]) -> Outcome:
         """`observe` is told how many trials have ended already."""
@@ -85,9 +93,13 @@ class Study:
             self.file.launcher = self.launcher.record
             self.file.write(self.folder)
             ended, outcome = sum(trial.state.is_finished() for trial in begun), Outcome()
-            observer, work = observe(ended), [NextTrial(self.file)] * (self.file.trials - ended)
+            work = [NextTrial(self.file, self.code)] * (self.file.trials - ended)
+            observer = observe(ended)
             if work:
                 outcome = launch_all(work, self.folder, self.launcher, self.needs, driver, observer)
+            if work and outcome.signal is None:  # before a winner is named and tested
+                require_code_unchanged(self.code)
+                _require_same_code(self.folder)
             trials = self._trials()
             self._write_results(trials)
         ended = sum(status_of(trial)[0] != "interrupted" for trial in trials)
@@ -117,7 +129,7 @@ class Study:
         )
         ranks = {trial.number: rank for rank, trial in enumerate(ranked, start=1)}
         rows: list[list[Any]] = []
-        self.failed = budgets = saved = 0
+        self.failures, budgets, saved = Counter(), 0, 0
         for trial in trials:
             status, reason = status_of(trial)
             steps = sum(run.step for run in read_runs(trial_folder(self.folder, trial.number)))
@@ -125,7 +137,7 @@ class Study:
             score = trial.value if trial.state == TrialState.COMPLETE else None
             rank = ranks.get(trial.number)
             rows.append([trial.number, status, score, *values, rank, steps, reason])
-            self.failed += status == "failed"
+            self.failures.update([reason] * (status == "failed"))
             if status in ("finished", "pruned"):
                 budget = (
                     len(self.file.seeds) * config_with(self.file, values_of(trial)).total_timesteps
@@ -185,3 +197,13 @@ def _require_room(folder: Path, file: StudyFile) -> None:
             f"{key}: {text}".replace(" .", " ") for key, text in list(changes.items())[:4]
         )
         raise InputError(f"{folder} holds another study ({listed}). Choose another run_dir.")
+    _require_same_code(folder)
+
+
+def _require_same_code(folder: Path) -> None:
+    require_same_runs(
+        folder,
+        [*sorted(folder.glob("trials/*/seed*")), *sorted(folder.glob("test/*-seed*"))],
+        "Start a new study with another run_dir, or undo the change: each run's code/ has the "
+        "files that it ran. mode=report still reads this one.",
+    )

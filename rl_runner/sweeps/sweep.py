@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from rl_runner.errors import InputError
+from rl_runner.experiment.staleness import require_same_runs
 from rl_runner.storage.folder import RunFolder
 from rl_runner.storage.manifest import Manifest, read_manifest
 from rl_runner.storage.paths import make_folder, make_unique_folder
@@ -37,7 +38,10 @@ class Sweep:
     ) -> "Sweep":
         """`folder` may hold some of them already. Without one, it is a new one in `output_dir`."""
         manifest = Manifest() if folder is None else _manifest_to_add_to(folder, launcher)
-        roster = _checked(placed_jobs(jobs, folder, manifest), manifest, launcher, progress)
+        placed = placed_jobs(jobs, folder, manifest)
+        if folder is not None:
+            _require_same_code(folder, [*manifest.jobs, *(job.name for job in placed)])
+        roster = _checked(placed, manifest, launcher, progress)
         if folder is None:
             folder = make_unique_folder(jobs[0].config.output_dir, "sweep")
             roster.pending = [job.within(folder) for job in roster.pending]
@@ -49,7 +53,9 @@ class Sweep:
     ) -> "Sweep":
         """The folder's jobs under `changes`, and each of its variants on `seeds` too."""
         manifest = read_manifest(folder) or Manifest()
-        roster = _checked(resumed_jobs(folder, manifest, changes, seeds), manifest, launcher)
+        jobs = resumed_jobs(folder, manifest, changes, seeds)
+        _require_same_code(folder, [job.name for job in jobs])
+        roster = _checked(jobs, manifest, launcher)
         return cls(make_folder(folder, "run_dir"), roster, launcher)
 
     @property
@@ -103,6 +109,16 @@ def _checked(
     if not (roster.pending or roster.finished):
         raise InputError("\n".join(["No job of this sweep can run.", *list(roster.skipped)[:4]]))
     return roster
+
+
+def _require_same_code(folder: Path, names: list[str]) -> None:
+    require_same_runs(
+        folder,
+        [folder / name for name in names],
+        "Choose another run_dir, or delete those jobs' folders to run them again, or undo the "
+        "change: each job's code/ has the files that it ran. A stopped job can also be resumed "
+        "alone, with its own folder as run_dir.",
+    )
 
 
 def _manifest_to_add_to(folder: Path, launcher: Launcher) -> Manifest:

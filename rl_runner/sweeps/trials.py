@@ -19,6 +19,7 @@ from rl_runner.config.keys import merge, nest
 from rl_runner.config.search_space import Range
 from rl_runner.config.train_config import TrainConfig
 from rl_runner.errors import InputError
+from rl_runner.experiment.staleness import require_code_unchanged
 from rl_runner.storage.study_file import StudyFile, trial_folder
 from rl_runner.sweeps.job import Channel, Job, JobState
 from rl_runner.system.locks import HeldError, locked
@@ -88,8 +89,13 @@ class NextTrial:
     """
 
     study: StudyFile
+    code: dict[str, str]
 
     def run(self, channel: Channel, is_requeued: bool) -> float:
+        try:
+            require_code_unchanged(self.code)
+        except InputError:  # no trial is spent on it, and the command says why
+            return math.nan
         with ExitStack() as stack:
             if channel.stop_file.exists() or (trial := self._claim(channel, stack)) is None:
                 return math.nan
@@ -148,9 +154,8 @@ class NextTrial:
             place = trial_folder(channel.folder, trial.number) / f"seed{seed}"
             pruning = [_Pruning(_least(channel.folder, 1))] * (count == 1)
             own = replace(config, seed=seed, run_dir=str(place))
-            job = Job(
-                f"trial{trial.number}-seed{seed}", own, self.study.preset, callbacks=(*pruning,)
-            )
+            name = f"trial{trial.number}-seed{seed}"
+            job = Job(name, own, self.study.preset, callbacks=(*pruning,), code=self.code)
             job.run(channel, is_requeued)
             state = channel.read(job.name) or JobState("interrupted")
             if state.status != "finished":

@@ -2,7 +2,6 @@
 
 import gc
 import importlib
-import inspect
 import os
 import sys
 from collections.abc import Iterator, Mapping
@@ -12,6 +11,7 @@ from types import ModuleType
 from typing import Any, TypeVar
 
 from rl_runner.errors import InputError, did_you_mean
+from rl_runner.system.signatures import signature_of
 
 T = TypeVar("T")
 
@@ -95,7 +95,7 @@ def import_listed(
             raise InputError(f"{place} must be {shape}, not {entry!r}.")
         listed = import_class(entry["class"], base, f"{place}.class")
         is_plain = listed.__init__ is object.__init__
-        signature = inspect.signature((lambda self: None) if is_plain else listed.__init__)
+        signature = signature_of((lambda self: None) if is_plain else listed.__init__)
         try:
             signature.bind("self", *[None] * first_arguments, **kwargs)
         except TypeError as error:

@@ -97,7 +97,7 @@ def test_a_study_that_is_stopped_or_extended_equals_a_straight_one(cli, workdir,
 def test_trials_run_side_by_side_and_a_failed_one_is_not_scored(cli, launcher):
     line = DIAL.replace("hydra.launcher.n_jobs=1", launcher)
     outcome = cli(f"{line} env.fault=none,raise seed=1 tune.trials=5 tune.test_seeds=[] run_dir=s")
-    assert outcome.status == 0, outcome.stderr
+    assert (outcome.status, "the floor gave way" in outcome.stderr) == (1, True)
     assert [trial["trial"] for trial in trials_in("s")] == list("01234")
     found = {(t["env.fault"], t["status"], bool(t["score"])) for t in trials_in("s")}
     assert found == {("none", "finished", True), ("raise", "failed", False)}
