@@ -12,6 +12,7 @@ from rl_runner.core.randomness import Stream
 from rl_runner.envs.factory import GivenEnv, GivenEnvs
 from rl_runner.errors import InputError
 from rl_runner.experiment.compilation import evaluator_for
+from rl_runner.experiment.evaluating import evaluation_seed
 from rl_runner.experiment.launch import finished_result, launch
 from rl_runner.experiment.planning import Plan, make_plan, plan_from_checkpoint
 from rl_runner.experiment.predicting import act_on
@@ -36,6 +37,7 @@ class Agent:
     _global_step = 0
     _run_dir: Path | None = None
     _is_only_a_policy = False
+    _evaluation_seed: int | None = None
 
     def __init__(
         self, config: TrainConfig, *, env: GivenEnv = None, eval_env: GivenEnv = None
@@ -66,9 +68,8 @@ class Agent:
         plan, algorithm = self._plan, self.algorithm
         if (folder := self._folder_of_its_run()) is not None:
             budget = {} if total_timesteps is None else {"total_timesteps": total_timesteps}
-            plan = make_plan(
-                config_to_resume(folder, {"device": self.config.device, **budget}), given=plan.given
-            )
+            resumed = config_to_resume(folder, {"device": self.config.device, **budget})
+            plan = make_plan(resumed.with_secrets_of(self.config), given=plan.given)
             algorithm = plan.build_algorithm()
         elif total_timesteps is not None:
             raise InputError("total_timesteps extends a run. A new run takes it from its config.")
@@ -83,10 +84,14 @@ class Agent:
         return result
 
     def evaluate(
-        self, num_episodes: int | None = None, *, env: GivenEnv = None
+        self, num_episodes: int | None = None, *, env: GivenEnv = None, seed: int | None = None
     ) -> dict[str, float]:
-        """The `eval_*` metrics, on the run's evaluation seeds, and its evaluation env or `env`."""
-        config = self.config
+        """The `eval_*` metrics, on the run's evaluation env or `env`.
+
+        The episodes are those of the run's evaluations, or of `seed`. A best.pt meets fresh ones.
+        """
+        seed = self._evaluation_seed if seed is None else seed
+        config = self.config if seed is None else replace(self.config, seed=seed)
         if num_episodes is not None:
             config = replace(config, eval_episodes=num_episodes)
         given = self._plan.given if env is None else GivenEnvs(None, env)
@@ -149,6 +154,7 @@ class Agent:
         agent._adopt(plan, plan.build_algorithm())
         load_algorithm(agent.algorithm, checkpoint)
         agent._global_step = checkpoint["global_step"]
+        agent._evaluation_seed = evaluation_seed(checkpoint)
         folder = RunFolder(file.parent.parent)
         if "trainer" in checkpoint and file == folder.checkpoint("last"):
             agent._run_dir = folder.path

@@ -12,7 +12,7 @@ from rl_runner.cli.compose import Request, folders_in
 from rl_runner.cli.outcomes import FAILED
 from rl_runner.cli.report_command import report_settings, show
 from rl_runner.cli.terminal import print_result, say
-from rl_runner.config.keys import flatten
+from rl_runner.config.hidden_settings import apart_from_secrets
 from rl_runner.config.report_settings import ReportSettings
 from rl_runner.errors import InputError, did_you_mean
 from rl_runner.experiment.evaluating import plan_to_evaluate
@@ -74,7 +74,7 @@ def evaluate_sweep(driver: DriverProcess, requests: list[Request], launcher: Lau
 
 def _scenarios(requests: list[Request], overrides: list[dict[str, Any]]) -> list[dict[str, str]]:
     """The values that vary, as they were typed, and those that all share."""
-    first, *others = map(flatten, overrides)
+    first, *others = map(apart_from_secrets, overrides)
     shared = [key for key in first if all(other.get(key, ...) == first[key] for other in others)]
     fixed = {key: text_of(first, key) for key in shared if key not in requests[0].scenario}
     return [{**request.scenario, **fixed} for request in requests]

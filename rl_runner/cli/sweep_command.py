@@ -14,6 +14,7 @@ from rl_runner.cli.sweep_display import SweepDisplay
 from rl_runner.cli.sweep_expansion import expand, requests_of
 from rl_runner.cli.terminal import command_for, print_result, say
 from rl_runner.cli.train_command import training_config
+from rl_runner.config.hidden_settings import apart_from_secrets
 from rl_runner.errors import InputError
 from rl_runner.experiment.planning import with_defaults
 from rl_runner.storage.manifest import MANIFEST_NAME, Manifest, read_manifest
@@ -85,7 +86,7 @@ def resume_sweep(
     words = launcher_to_resume(stored, folder / MANIFEST_NAME, launcher_words(overrides))
     launcher = HydraLauncher.chosen_by(composer, words, composer.compose(words, RunMode.MULTIRUN))
     resumed = Sweep.resumed(folder, changes, seeds, launcher)
-    if changes:
+    if changes := apart_from_secrets(changes):
         say(f"For every unfinished job: {', '.join(f'{k}={v}' for k, v in changes.items())}")
     return _run(resumed, driver)
 

@@ -17,6 +17,7 @@ from rl_runner.cli.sweep_display import SweepDisplay
 from rl_runner.cli.sweep_expansion import search_space_in
 from rl_runner.cli.terminal import command_for, say
 from rl_runner.cli.train_command import training_config
+from rl_runner.config.hidden_settings import apart_from_secrets
 from rl_runner.config.keys import flatten
 from rl_runner.config.search_space import Range, SearchSpace, TuneSettings
 from rl_runner.config.train_config import TrainConfig
@@ -104,7 +105,11 @@ def _study_of(composer: Composer, overrides: list[str]) -> Study:
     settings = TuneSettings.from_mapping(given)
     if stored is None or "name" in section_in(keys, "algo"):
         file = _new_file(replace(request, keys=keys), space, seeds, fixed)
-    elif others := [*space, *["seed"] * bool(seeds), *(key for key in keys if key != "run_dir")]:
+    elif others := [
+        *space,
+        *["seed"] * bool(seeds),
+        *(apart_from_secrets(keys).keys() - {"run_dir"}),
+    ]:
         raise InputError(
             f"A study goes on with tune.* keys and a launcher, and not with {others[0]}."
         )

@@ -206,6 +206,8 @@ def _announce(
         run.note(
             f"Encoder: {encoder}. {count_parameters(run.algorithm):,} parameters learn{start}."
         )
+    if hidden := config.hidden_keys():
+        run.note(f"Not stored, as secret, so give it again to resume: {', '.join(hidden)}")
     for key, change in changes.items():
         run.note(f"Changed from here on: {key}: {change}")
     if config.device != "cpu":

@@ -7,10 +7,11 @@ import sys
 import threading
 import time
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import psutil
 
+from rl_runner.config.hidden_settings import Place, in_one_command
 from rl_runner.sweeps.launcher import Launcher, Task
 from rl_runner.system.imports import import_for_good
 from rl_runner.system.signals import STOP_SIGNALS
@@ -23,6 +24,7 @@ class Order(NamedTuple):
     task: Task
     jobs: int
     main_process: int
+    secrets: list[tuple[Place, Any]]
 
 
 def drive() -> None:
@@ -35,7 +37,8 @@ def drive() -> None:
             import_for_good(name)  # or each fork's first collection would copy every page
     order: Order = pickle.load(sys.stdin.buffer)
     threading.Thread(target=_outlive_nobody, args=(order,), daemon=True).start()
-    order.launcher.launch(order.task, order.jobs)
+    with in_one_command(order.secrets):
+        order.launcher.launch(order.task, order.jobs)
 
 
 def _outlive_nobody(order: Order) -> None:

@@ -1,15 +1,16 @@
 """A job, and the files through which it and its sweep talk, even from another machine."""
 
 import json
-import pickle
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Protocol
 
+from rl_runner.config.hidden_settings import pickled_without_secrets, unpickled_with_secrets
 from rl_runner.config.train_config import TrainConfig
 from rl_runner.errors import lack_of_room
+from rl_runner.system.credentials import without_secrets
 
 
 class Work(Protocol):
@@ -87,15 +88,16 @@ class Channel:
 
     def submit(self, jobs: Sequence[Work]) -> None:
         for number, job in enumerate(jobs):
-            self._order_file(number).write_bytes(pickle.dumps(job))
+            self._order_file(number).write_bytes(pickled_without_secrets(job))
 
     def job(self, number: int) -> Work | None:
         """None if the sweep has ended, or its folder has moved."""
         with suppress(FileNotFoundError):
-            return pickle.loads(self._order_file(number).read_bytes())
+            return unpickled_with_secrets(self._order_file(number).read_bytes())
         return None
 
     def publish(self, name: str, state: JobState) -> None:
+        state = replace(state, reason=without_secrets(state.reason))  # a study keeps it
         partial = self.folder / f".partial-{name}"
         try:
             partial.write_text(json.dumps(asdict(state)))

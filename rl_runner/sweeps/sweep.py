@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from rl_runner.config.hidden_settings import handed_on
 from rl_runner.errors import InputError
 from rl_runner.experiment.staleness import require_same_runs
 from rl_runner.storage.folder import RunFolder
@@ -20,6 +21,7 @@ from rl_runner.sweeps.following import Observer, Outcome, follow
 from rl_runner.sweeps.job import Channel, Job, Work
 from rl_runner.sweeps.launcher import Launcher, Needs, Task
 from rl_runner.sweeps.roster import Roster, placed_jobs, resumed_jobs
+from rl_runner.system.credentials import command_without_secrets
 
 
 @dataclass(frozen=True)
@@ -91,8 +93,8 @@ def launch_all(
     channel.clear()
     channel.submit(work if launcher.trials is None else [])
     launcher = launcher.fitted_to(folder, needs)
-    task = Task(channel, launcher.requeues, sys.orig_argv)
-    return follow(driver, Order(launcher, task, len(work), os.getpid()), observer)
+    task = Task(channel, launcher.requeues, command_without_secrets(sys.orig_argv))
+    return follow(driver, Order(launcher, task, len(work), os.getpid(), handed_on()), observer)
 
 
 def _checked(
