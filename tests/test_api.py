@@ -164,3 +164,9 @@ def test_an_agent_whose_run_dir_was_refused_is_not_called_trained(write, workdir
         agent.learn()
     (workdir / "first").unlink()
     assert agent.learn().metrics["global_step"] == 40
+
+
+def test_a_run_from_python_names_its_preset(workdir):
+    small = ("total_timesteps=8", "eval_interval=0", "eval_episodes=1", "eval_max_steps=2")
+    result = rl_runner.train(rl_runner.load_config("algo=dqn", "env=cartpole", *small))
+    assert "preset dqn_cartpole" in (result.run_dir / "run.log").read_text()

@@ -22,6 +22,7 @@ from rl_runner.envs.worker_pool import WorkerEnvs
 from rl_runner.errors import InputError, RunError, cause_of, lack_of_room
 from rl_runner.experiment.compilation import build_kernels, evaluator_for, running_natively
 from rl_runner.experiment.exactness import doubts_about
+from rl_runner.experiment.goal_probing import spare_judge
 from rl_runner.experiment.parents import count_parameters
 from rl_runner.experiment.planning import Plan
 from rl_runner.experiment.probing import require_room_for_evaluation, require_spaces_unchanged
@@ -94,6 +95,9 @@ def launch(
         stack.enter_context(watch.with_deadline(envs.process_ids))
         stack.enter_context(closing(envs))
         envs.open()
+        if plan.env.needs_a_spare_judge:
+            spare = spare_judge(plan.recipe("training"), plan.env.observations)
+            envs.judge = stack.enter_context(spare)  # type: ignore[method-assign,assignment]
         if config.eval_interval and not evaluation.is_gymnasiums:
             require_room_for_evaluation(evaluation)
         collector = Collector(envs, config.num_envs, algorithm.observation_layout, config.seed)
@@ -192,6 +196,7 @@ def _announce(
     config = plan.config
     facts = [f"seed {config.seed}", config.device, "native" if config.compile else "eager"]
     if checkpoint is None:
+        preset = preset or config.origin.preset
         facts.insert(1, f"preset {preset}" if preset else "no preset")
     verb, span = ("Training", "for")
     if checkpoint is not None:

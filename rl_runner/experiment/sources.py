@@ -36,6 +36,7 @@ from rl_runner.storage.user_code import (
     text_in_use,
     user_modules,
 )
+from rl_runner.system.credentials import is_secret
 
 _READ_OUTSIDE_PYTHON = (
     *(".arrow", ".db", ".feather", ".h5", ".hdf5", ".nc", ".parquet", ".sqlite"),
@@ -111,7 +112,8 @@ class Survey:
         """As they are on disk, also for what an earlier run came upon only in its course."""
         outlines = [outline_of(text_in_use(module_name(p), f)) for p, f in self.modules.items()]
         variables = self.definitions.variables.union(*(each.variables for each in outlines))
-        versions = {name: package_version(name) for name in sorted(self.packages)}
+        packages = sorted({*self.packages, *before.get("packages", {})})
+        versions = {name: package_version(name) for name in packages}
         files = {self.name_of(path): file_digest(path) for path in self.named_files()}
         weights = {n: file_digest(self.find(n, before)) for n in before.get("weights", {})}
         return {
@@ -124,7 +126,7 @@ class Survey:
             "variables": {
                 name: digest_of(ascii(os.environ.get(name)).encode())
                 for name in sorted(variables)
-                if not _OF_THE_MACHINE.search(name.upper())
+                if not (_OF_THE_MACHINE.search(name.upper()) or is_secret(name, os.getenv(name)))
             },
             "weights": {name: digest for name, digest in weights.items() if digest != ABSENT},
             "python": {sys.implementation.cache_tag: ""},

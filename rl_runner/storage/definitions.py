@@ -32,6 +32,7 @@ from rl_runner.storage.user_code import (
     outline_of,
     text_in_use,
 )
+from rl_runner.system.credentials import is_secret
 from rl_runner.system.generators import is_generator
 from rl_runner.system.object_graph import attributes_of, slots_of
 
@@ -76,6 +77,8 @@ class Definitions:
             name, value, owner = self._pending.popleft()
             self._name, self._inside, self._room = name, set[int](), _MOST_OBJECTS
             self._hash = hashlib.sha256()
+            if is_secret(re.split(r"[.:\[ ]", name)[-1], value):
+                continue  # a new key changes no result, and a password's digest can be guessed
             with suppress(Exception):  # a strange object counts as far as it can be read
                 self._feed_named(value)
             if name:  # two classes may have one name, as after a cell has been run again
@@ -142,7 +145,8 @@ class Definitions:
         if spec := gym.registry.get(text.rpartition(":")[2]):
             self._follow_spec(spec)
         folder = next((f for f in self._folders if (text + os.sep).startswith(f + os.sep)), "")
-        self._put(text.removeprefix(folder))  # so that a project can be moved
+        within = text.removeprefix(folder)  # so that a project can be moved
+        self._put(None if is_secret("", text) else within)
 
     def _follow_spec(self, spec: EnvSpec) -> None:
         if self._is_new(spec):

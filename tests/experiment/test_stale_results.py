@@ -271,6 +271,11 @@ def test_an_env_object_that_has_been_used_is_the_same_env_until_it_is_changed(ce
         cell(f"env.amount = 4\n{learn}")
 
 
+def test_a_new_key_is_no_change(cell):
+    text = env_that("return len(API_KEY)", "API_KEY = 'first-key'") + GIVEN
+    assert cell(text) == cell(text.replace("first", "other")) == 9
+
+
 def test_a_module_that_was_edited_and_not_reloaded_is_refused_in_a_notebook(cell, write):
     write("envs.py", env_that("return R", "R = 1"))
     assert cell("import envs, importlib\nresult = score(config_for('envs:Pay'))") == 1
