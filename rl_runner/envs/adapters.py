@@ -89,9 +89,3 @@ def adapted(env: gym.Env, is_masked: bool) -> gym.Env:
     if isinstance(getattr(env, "action_space", None), gym.spaces.Dict | gym.spaces.Tuple):
         env = FlatActions(env)
     return MaskReader(env) if is_masked else env
-
-
-def flat_mask(mask: Any) -> Any:
-    """A mask for each part of a MultiDiscrete, as Gymnasium's `sample` takes them, is joined."""
-    is_in_parts = isinstance(mask, tuple | list) and mask and np.ndim(mask[0]) == 1
-    return np.concatenate(mask) if is_in_parts else mask

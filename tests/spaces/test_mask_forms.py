@@ -7,7 +7,8 @@ import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 from gymnasium.vector import SyncVectorEnv
 
-from rl_runner import RunError, TrainConfig, train
+from rl_runner import RunError, TrainConfig
+from rl_runner.api import Agent
 from rl_runner.spaces import joined_mask
 
 BOX = Box(-1, 1, (1,))
@@ -101,4 +102,6 @@ def test_a_run_keeps_to_a_nested_mask(name):
         eval_interval=0,
         eval_deterministic=False,
     )
-    assert train(config).metrics["eval_return_mean"] == 4
+    agent = Agent(config)
+    assert agent.learn().metrics["eval_return_mean"] == 4
+    assert agent.predict([0.0], action_mask=NESTED_MASK)["turn"][0] == 2
