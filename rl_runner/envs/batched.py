@@ -29,6 +29,8 @@ class BatchedEnvs(EnvGroup):
         self.recipe, self.read_info, self.count = recipe, read_info, recipe.count
         self.scores, self.lengths = np.zeros(self.count), np.zeros(self.count, np.int64)
         self.attributes: dict[str, Any] = {}
+        self.seeds: list[int] = list(range(self.count))
+        """Those of the last reset."""
         self._opened = ExitStack()
 
     def open(self) -> None:
@@ -49,7 +51,7 @@ class BatchedEnvs(EnvGroup):
         self._opened.close()
 
     def reset(self, seeds: Sequence[Any]) -> np.ndarray:
-        self.scores[:], self.lengths[:] = 0, 0
+        self.scores[:], self.lengths[:], self.seeds = 0, 0, list(seeds)
         observations, infos = self._start(seeds)
         self.offers_masks = self.masks.is_offered(observations, infos)
         return self._rows(observations, infos)
@@ -63,9 +65,9 @@ class BatchedEnvs(EnvGroup):
         self.attributes[name] = value
 
     def state_dict(self) -> dict[str, Any]:
-        own = {"scores": self.scores, "lengths": self.lengths, **self._progress()}
+        own = {name: getattr(self, name) for name in ("scores", "lengths", "seeds")}
         state = {
-            "progress": stored(own, "the envs' state"),
+            "progress": stored(own | self._progress(), "the envs' state"),
             "attributes": self.attributes,
             "direct": direct_state(self.env, is_needed=self.tensor_env is not None),
             "fingerprint": describe(self.env, [])[0],
@@ -78,9 +80,12 @@ class BatchedEnvs(EnvGroup):
             self.set_attribute(name, value)
         if saved["direct"] is None:
             return [Restored(True)] * self.count
-        self.reset(range(self.count))
+        progress = restored(saved["progress"])
+        self.reset(
+            progress.get("seeds", self.seeds)
+        )  # an env may keep its seed, or what it has built from it
         load_directly(self.env, saved["direct"])
-        vars(self).update(restored(saved["progress"]))
+        vars(self).update(progress)
         changed = differing(saved["fingerprint"], describe(self.env, [])[0])
         # A wrapper may save the env below it too. Whether it does shows in that env.
         is_whole = self.tensor_env is not None or "env" in saved["direct"]["own"] or not changed

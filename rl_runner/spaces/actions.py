@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rl_runner.errors import InputError
+from rl_runner.spaces.serialization import without_generators
 
 ActionKind = Literal["discrete", "multi_discrete", "bounded", "unbounded", "mixed"]
 
@@ -21,7 +22,7 @@ class ActionLayout:
     """
 
     def __init__(self, space: spaces.Space, name: str = "action") -> None:
-        self.space, self.name = space, name
+        self.space, self.name = without_generators(space), name
         self.kind: ActionKind
         self.parts: list[ActionLayout] = []
         if isinstance(space, spaces.Box):

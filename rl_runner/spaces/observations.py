@@ -13,6 +13,7 @@ from rl_runner.errors import InputError
 from rl_runner.spaces.actions import joined
 from rl_runner.spaces.host_arrays import as_arrays
 from rl_runner.spaces.leaves import Leaf, UnfitObservationError
+from rl_runner.spaces.serialization import without_generators
 
 
 class ObservationLayout:
@@ -21,7 +22,7 @@ class ObservationLayout:
     is_masked = False
 
     def __init__(self, space: spaces.Space, leaves: Sequence[Leaf] = ()) -> None:
-        self.space = space
+        self.space = space = without_generators(space)
         self.leaves = list(leaves or _find_leaves(space, ()))
         if not self.leaves:
             raise InputError(f"The observation space {space} is empty.")

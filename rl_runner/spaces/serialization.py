@@ -1,5 +1,6 @@
 """Spaces as plain data, so that a checkpoint opens without its env and without pickles."""
 
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -38,6 +39,21 @@ def space_from_data(data: dict[str, Any]) -> spaces.Space:
         options: dict[str, Any] = {} if dtype is np.int64 else {"dtype": dtype}
         return spaces.Discrete(data["n"], start=data["start"], **options)
     return spaces.MultiDiscrete(data["n"], start=data["start"], dtype=dtype)
+
+
+def without_generators(space: Any) -> Any:
+    """A copy for a policy to hold. The generators that `sample` draws from are the env's own, and
+    Gymnasium gives unseeded ones to the spaces of a vector env.
+    """
+    bare = copy(space)
+    bare._np_random = None
+    if isinstance(space, spaces.Dict):
+        bare.spaces = type(space.spaces)(
+            (key, without_generators(part)) for key, part in space.spaces.items()
+        )
+    elif isinstance(space, spaces.Tuple):
+        bare.spaces = tuple(map(without_generators, space.spaces))
+    return bare
 
 
 def _compact(bounds: np.ndarray) -> Any:

@@ -105,6 +105,37 @@ class SavedLadders(Ladders):
         vars(self).update(state)
 
 
+class DictLadders(SavedLadders):
+    """`batch_space` gives each of its spaces an unseeded generator."""
+
+    def __init__(self, num_envs):
+        super().__init__(num_envs)
+        self.single_observation_space = spaces.Dict(shown=spaces.Box(-99, 99, (2,)))
+        self.single_action_space = spaces.Dict(up=spaces.Discrete(2), idle=spaces.Box(-1, 1, (1,)))
+        self.observation_space = batch_space(self.single_observation_space, num_envs)
+        self.action_space = batch_space(self.single_action_space, num_envs)
+
+    def reset(self, **arguments):
+        shown, info = super().reset(**arguments)
+        return {"shown": shown}, info
+
+    def step(self, actions):
+        shown, *others = super().step(actions["up"])
+        return {"shown": shown}, *others
+
+
+class Saving(gym.vector.VectorWrapper):
+    def state_dict(self):
+        return {"shown": self.env.shown, "ended": self.env.ended}
+
+    def load_state_dict(self, state):
+        vars(self.env).update(state)
+
+
+def saved_by_a_wrapper(num_envs) -> VectorEnv:
+    return Saving(Ladders(num_envs))
+
+
 class TensorLadder(TensorEnv):
     observation_space, action_space, max_episode_steps, noise_size = SPACE, ACTIONS, LIMIT, 1
 

@@ -133,6 +133,16 @@ def test_it_resumes_exactly_with_a_curriculum(name, algo, native):
     assert load("stopped").evaluate().items() <= run.record["metrics"].items()
 
 
+@pytest.mark.parametrize("name", ["DictLadders", "saved_by_a_wrapper"])
+def test_a_resume_that_is_exact_is_called_so(name):
+    straight = config(name, (), "a2c", total_timesteps=72, log_info=["is_success"])
+    train_until(stopped := replace(straight, run_dir="stopped"), 27)
+    run = train_through(stopped)
+    assert run.record["resumes"][0]["inexact_because"] == []
+    whole = RunFiles(train(straight).run_dir)
+    assert (run.weights(), outcome_of(run)["rows"]) == (whole.weights(), outcome_of(whole)["rows"])
+
+
 def test_a_vector_env_that_cannot_save_itself_says_so():
     train_until(unsaved := config("Ladders", run_dir="run"), 51)
     with pytest.warns(UserWarning, match="not exact: the vector env does not save itself"):
