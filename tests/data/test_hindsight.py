@@ -152,8 +152,8 @@ def test_natively_with_workers_it_resumes_exactly_and_exports(workdir):
 
 
 @pytest.mark.usefixtures("workdir")
-def test_rewards_that_compute_reward_does_not_give_get_a_warning():
-    with pytest.warns(UserWarning, match="gave the reward -2, and compute_reward gives -1"):
+def test_rewards_that_compute_reward_does_not_give_are_refused():
+    with pytest.raises(InputError, match="gave the reward -2, and compute_reward gives -1"):
         train(config("dqn", "Bits", {"scale": 2.0}, HER))
 
 
