@@ -41,7 +41,7 @@ def test_a_run_loads_acts_evaluates_and_resumes(cli, stored, version, name):
     assert agent.evaluate()["eval_return_mean"] == pytest.approx(expected["eval_return_mean"], 1e-3)
     if (scores := run.values("eval_return_mean")) and name != "watched":  # which has a best_by
         best = load(f"{name}/checkpoints/best.pt")
-        assert best.evaluate()["eval_return_mean"] == pytest.approx(max(scores), 1e-3)
+        assert best.evaluate(seed=0)["eval_return_mean"] == pytest.approx(max(scores), 1e-3)
 
     metrics = cli(f"resume run_dir={name}").result["metrics"]
     assert metrics["global_step"] == 96

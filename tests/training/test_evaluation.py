@@ -75,7 +75,8 @@ def test_best_is_the_policy_with_the_best_evaluation(tmp_path):
     best, last = (load(seen.result.run_dir / f"checkpoints/{n}.pt") for n in ("best", "last"))
     assert returns[0] < max(returns) > returns[-1]
     assert torch.equal(weights(best.algorithm.policy), spoiler.policies[np.argmax(returns)])
-    assert best.evaluate()["eval_return_mean"] == max(returns)
+    assert best.evaluate(seed=best.config.seed)["eval_return_mean"] == max(returns)
+    assert best.evaluate()["eval_return_mean"] != max(returns)  # on fresh episodes
     assert last.evaluate()["eval_return_mean"] == returns[-1]
 
 
