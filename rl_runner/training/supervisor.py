@@ -28,11 +28,7 @@ from rl_runner.training.scores import (
     merit,
     metrics_relied_on,
 )
-from rl_runner.training.snapshots import (
-    algorithm_fingerprint,
-    policy_snapshot,
-    require_finite_weights,
-)
+from rl_runner.training.snapshots import algorithm_fingerprint, policy_snapshot
 from rl_runner.training.trainers import Trainer
 
 _SECONDS_BETWEEN_TICKS = 0.2
@@ -118,7 +114,7 @@ class Supervisor:
     def save(self) -> None:
         started = time.monotonic()
         self.watch.be_patient(True)
-        require_finite_weights(self.algorithm)
+        self.trainer.weights.require_sound()
         checkpoint = policy_snapshot(self.algorithm, self.config, self.step) | self.state_dict()
         self._write_checkpoint("last", checkpoint)
         self.saved_at = self.folder.record["checkpoint_step"] = self.step
@@ -211,7 +207,7 @@ class Supervisor:
                     self._call("on_update_end", _with_tensors(update))
                     self.watch.be_patient(True)
         self.watch.be_patient(False)
-        self.journal.require_finite_losses()
+        self.journal.require_finite_losses(self.trainer.weights.find_non_finite)
 
     def _record_episodes(self) -> None:
         episodes = self.collector.finished_episodes
@@ -256,7 +252,7 @@ class Supervisor:
         )
 
     def _evaluate(self) -> None:
-        require_finite_weights(self.algorithm)  # NaNs still choose discrete actions, and may score
+        self.trainer.weights.require_sound()  # NaNs still choose discrete actions, and may score
         try:
             row = self.evaluator.evaluate(lambda: not self.signals)
         except AbandonedError:
