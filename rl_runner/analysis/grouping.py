@@ -112,7 +112,7 @@ def _config_key(run: RunRecord) -> str:
 
 def _with_versions(runs: list[RunRecord]) -> list[RunRecord]:
     """Where one config ran on different code, the version counts as one more setting."""
-    by_config, numbers = defaultdict(list), {}
+    by_config, numbers = defaultdict(list), dict[int, int]()
     for run in runs:
         if run.status == "finished":
             by_config[_config_key(run)].append(run)

@@ -69,7 +69,7 @@ class WandbClient:
             id=place["token"],
             resume="allow",
             name=os.environ.get("WANDB_NAME", run.name),
-            group=os.environ.get("WANDB_RUN_GROUP", run.sweep and run.sweep.name),
+            group=os.environ.get("WANDB_RUN_GROUP", run.sweep.name if run.sweep else None),
             job_type=os.environ.get("WANDB_JOB_TYPE", job_type),
             config=run.config,
             allow_val_change=True,
