@@ -5,14 +5,8 @@ from typing import Literal
 
 from torch import Tensor
 
-from rl_runner.algorithms.base import (
-    Metrics,
-    UpdateResult,
-    detached,
-    kernel,
-    loss_in,
-    require_shape,
-)
+from rl_runner.algorithms.base import UpdateResult, kernel
+from rl_runner.algorithms.loss_terms import Metrics, detached, loss_in, require_shape
 from rl_runner.algorithms.on_policy import OnPolicyAlgorithm, OnPolicySettings, actor_critic_loss
 from rl_runner.algorithms.optimizers import RMSprop
 from rl_runner.config.settings import setting

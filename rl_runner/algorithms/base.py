@@ -11,13 +11,14 @@ import torch
 from gymnasium import Space
 from torch import Tensor, nn
 
+from rl_runner.algorithms.loss_terms import Metrics
 from rl_runner.algorithms.optimizers import Adam
 from rl_runner.algorithms.saved_state import has_state, is_plain, loaded, refilled, state_of
 from rl_runner.config.search_space import Range, SearchSpace
 from rl_runner.config.settings import Settings, setting
 from rl_runner.core.randomness import Stream, seeded_globals
 from rl_runner.core.tensors import CPU, Observations, to_tensors
-from rl_runner.errors import InputError, RunError
+from rl_runner.errors import InputError
 from rl_runner.models.encoders import (
     SHIPPED_ENCODERS,
     behind,
@@ -26,16 +27,14 @@ from rl_runner.models.encoders import (
     make_preprocessor,
 )
 from rl_runner.models.mlp import MLP, Activation
+from rl_runner.models.modules import attributes_within
 from rl_runner.models.policy import ActingNetwork, Policy
 from rl_runner.spaces import ActionKind, ActionLayout, ObservationLayout, layout_for
 
-Metrics = dict[str, Tensor]
 Reasons = dict[str, str]
 """By a setting's name."""
 Schedule = Literal["constant", "linear"]
 MASK_MEANING = "choose only among the actions that the env's mask allows"
-CLASHING = "clashing_"
-"""Goes before the name of a user's metric where one of ours has that name too."""
 
 Kernel = TypeVar("Kernel", bound=Callable[..., Any])
 
@@ -216,7 +215,7 @@ class Algorithm(Generic[SettingsT]):
             )
         self._policy = Policy(self.preprocessor, network, self.action_layout).to(self.device)
         self._decoder = self._policy.decoder
-        self._acting_parts = _attributes_within(network, "network", vars(self))
+        self._acting_parts = attributes_within(network, "network", vars(self))
 
     @property
     def policy(self) -> Policy:
@@ -341,40 +340,6 @@ class Algorithm(Generic[SettingsT]):
                     setattr(self, name, part)
 
 
-def _attributes_within(module: nn.Module, path: str, attributes: dict[str, Any]) -> dict[str, str]:
-    """The names of the outermost parts of `module` that are also attributes, by their path."""
-    if name := next((name for name, part in attributes.items() if part is module), None):
-        return {path: name}
-    found: dict[str, str] = {}
-    for place, child in module.named_children():
-        found |= _attributes_within(child, f"{path}.{place}", attributes)
-    return found
-
-
 def crossings(interval: int, before: int, after: int) -> int:
     """How many multiples of `interval` lie in (before, after]. An interval of 0 has none."""
     return after // interval - before // interval if interval else 0
-
-
-def require_shape(shape: torch.Size, **tensors: Tensor) -> None:
-    """Refuse what would broadcast: [batch, 1] against [batch] gives a wrong loss silently."""
-    for name, tensor in tensors.items():
-        if tensor.shape != shape:
-            raise ValueError(f"{name} has the shape {list(tensor.shape)}, not {list(shape)}.")
-
-
-def loss_in(metrics: Metrics, name: str) -> Tensor:
-    """From what a `compute_*` method gave, which may be a user's."""
-    if not isinstance(metrics, dict) or name not in metrics:
-        found = f"only {', '.join(metrics)}" if isinstance(metrics, dict) else "no dict"
-        raise RunError(f"a loss method must give a dict of tensors with {name!r}, and gave {found}")
-    return metrics[name]
-
-
-def merged(first: Metrics, second: Metrics) -> Metrics:
-    """Neither overwrites the other's."""
-    return {CLASHING * (name in second) + name: value for name, value in first.items()} | second
-
-
-def detached(metrics: Metrics) -> Metrics:
-    return {name: value.detach() for name, value in metrics.items()}

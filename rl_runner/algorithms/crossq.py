@@ -9,7 +9,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from rl_runner.algorithms.base import Metrics
+from rl_runner.algorithms.loss_terms import Metrics
 from rl_runner.algorithms.off_policy import td_loss
 from rl_runner.algorithms.optimizers import Adam
 from rl_runner.algorithms.sac import SAC, SACSettings

@@ -8,13 +8,8 @@ import numpy as np
 from torch import Tensor
 from torch.nn import functional
 
-from rl_runner.algorithms.base import (
-    Algorithm,
-    AlgorithmSettings,
-    Metrics,
-    UpdateResult,
-    require_shape,
-)
+from rl_runner.algorithms.base import Algorithm, AlgorithmSettings, UpdateResult
+from rl_runner.algorithms.loss_terms import Metrics, require_shape
 from rl_runner.config.search_space import SearchSpace
 from rl_runner.config.settings import setting
 from rl_runner.core.batches import Prioritization, ReplayBatch

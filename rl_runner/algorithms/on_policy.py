@@ -13,12 +13,11 @@ from rl_runner.algorithms.base import (
     MASK_MEANING,
     Algorithm,
     AlgorithmSettings,
-    Metrics,
     NetworkSize,
     Reasons,
     kernel,
-    require_shape,
 )
+from rl_runner.algorithms.loss_terms import Metrics, require_shape
 from rl_runner.algorithms.optimizers import Optimizer
 from rl_runner.config.search_space import Range, SearchSpace
 from rl_runner.config.settings import setting

@@ -7,14 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rl_runner.algorithms.base import (
-    Metrics,
-    Schedule,
-    UpdateResult,
-    kernel,
-    loss_in,
-    require_shape,
-)
+from rl_runner.algorithms.base import Schedule, UpdateResult, kernel
+from rl_runner.algorithms.loss_terms import Metrics, loss_in, require_shape
 from rl_runner.algorithms.on_policy import OnPolicyAlgorithm, OnPolicySettings, actor_critic_loss
 from rl_runner.config.search_space import SearchSpace
 from rl_runner.config.settings import setting

@@ -5,16 +5,8 @@ from typing import Any, TypeVar
 
 from torch import Tensor
 
-from rl_runner.algorithms.base import (
-    MASK_MEANING,
-    Metrics,
-    NetworkSize,
-    Reasons,
-    crossings,
-    detached,
-    kernel,
-    loss_in,
-)
+from rl_runner.algorithms.base import MASK_MEANING, NetworkSize, Reasons, crossings, kernel
+from rl_runner.algorithms.loss_terms import Metrics, detached, loss_in
 from rl_runner.algorithms.off_policy import LossKind, OffPolicySettings, OneStepAlgorithm
 from rl_runner.config.search_space import SearchSpace
 from rl_runner.config.settings import setting

@@ -6,7 +6,8 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from rl_runner.algorithms.base import Metrics, NetworkSize, require_shape
+from rl_runner.algorithms.base import NetworkSize
+from rl_runner.algorithms.loss_terms import Metrics, require_shape
 from rl_runner.algorithms.noisy_dqn import NoisyDQN, NoisyDQNSettings, WeightNoise
 from rl_runner.algorithms.off_policy import weighted_mean
 from rl_runner.algorithms.q_learning import q_learning_metrics

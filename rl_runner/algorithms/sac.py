@@ -7,8 +7,9 @@ from typing import Literal, TypeVar
 import torch
 from torch import Tensor, nn
 
-from rl_runner.algorithms.base import Metrics, detached, kernel, loss_in, merged
+from rl_runner.algorithms.base import kernel
 from rl_runner.algorithms.continuous import ContinuousAlgorithm, ContinuousSettings
+from rl_runner.algorithms.loss_terms import Metrics, detached, loss_in, merged
 from rl_runner.algorithms.off_policy import LossKind, td_loss
 from rl_runner.algorithms.optimizers import Adam
 from rl_runner.config.search_space import SearchSpace

@@ -50,10 +50,12 @@ class Parent:
         self._require_same_meaning(algorithm, env)
         policy, acting = algorithm.policy, algorithm.policy.network
         parts = dict(_learning_parts(algorithm, self.parts))
-        twins = [part for part, _ in parts.values() if _is_copy_of(part, acting)]
+        within = list(acting.modules())
+        others = [part for part, _ in parts.values() if not any(part is own for own in within)]
+        twins = [(part, own) for part in others for own in within if _is_copy_of(part, own)]
         self._load("policy", policy, self.policy, algorithm)
-        for twin in twins:  # a target network, for which the checkpoint may have nothing
-            twin.load_state_dict(acting.state_dict())
+        for twin, original in twins:  # a target network, for which the checkpoint may have nothing
+            twin.load_state_dict(original.state_dict())
         for name, (part, saved) in parts.items():
             if saved is not None and part is not acting:
                 self._load(name, part, saved, algorithm)
@@ -143,7 +145,7 @@ def count_parameters(algorithm: Algorithm) -> int:
 
 
 def _is_copy_of(part: Any, network: nn.Module) -> bool:
-    if type(part) is not type(network) or part is network:
+    if type(part) is not type(network):
         return False
     one, other = part.state_dict(), network.state_dict()
     return one.keys() == other.keys() and all(one[key].equal(other[key]) for key in one)

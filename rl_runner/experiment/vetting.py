@@ -5,7 +5,8 @@ from contextlib import suppress
 from dataclasses import fields
 from itertools import count
 
-from rl_runner.algorithms.base import CLASHING, Algorithm, AlgorithmSettings, UpdateResult
+from rl_runner.algorithms.base import Algorithm, AlgorithmSettings, UpdateResult
+from rl_runner.algorithms.loss_terms import CLASHING
 from rl_runner.algorithms.off_policy import OffPolicySettings
 from rl_runner.algorithms.subclasses import attributes_read_by, require_declared
 from rl_runner.config.train_config import TrainConfig

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from rl_runner.algorithms.base import Algorithm
-from rl_runner.core.randomness import Stream
+from rl_runner.core.randomness import Stream, seeded_globals
 from rl_runner.training.weights import Inventory, held_by, is_weight
 
 _DIFFERENTIATING = (torch.autograd.grad, torch.autograd.backward, Tensor.backward)
@@ -33,18 +33,17 @@ class WeightAudit(TorchFunctionMode):
         self.stepped: set[int] = set()
         self.originals: dict[int, list[int]] = {}
         """The other weights that one was equal to. A target network starts as such a copy."""
-        self.take_stock()
-        held = self._held().values()
-        self.first = {id(t): (t, t.detach().clone()) for t in held if isinstance(t, Tensor)}
+        held = {name: t for name, t in self._held().items() if isinstance(t, Tensor)}
+        self.first = {id(t): (t, t.detach().clone()) for t in held.values()}
+        self.take_stock(held)
         for weight, _ in self.names.values():
             self._note_originals(weight)
 
-    def take_stock(self) -> Inventory:
+    def take_stock(self, held: dict[str, Tensor] | None = None) -> None:
         self.now = Inventory(self.algorithm)
-        for name, weight in self._held().items():
+        for name, weight in (held or self.now.own | self.now.acting).items():
             if is_weight(weight):
                 self.names.setdefault(id(weight), (weight, name))
-        return self.now
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in _DIFFERENTIATING:
@@ -84,7 +83,7 @@ class WeightAudit(TorchFunctionMode):
             )
         for weight in moving.values():
             weight.detach().fill_(_MARK)
-        acting = deepcopy(_acts_with(algorithm))
+        acting, actions = deepcopy(_acts_with(algorithm))
         policy, state = deepcopy((algorithm.policy.state_dict(), algorithm.state_dict()))
         self.put_back()
         other = build_another()
@@ -95,11 +94,16 @@ class WeightAudit(TorchFunctionMode):
                 "The network that acts gains or reshapes weights in the course of a run, so no "
                 "checkpoint of it would load. Give it its final form in `build`."
             )
-        loaded = _acts_with(other)
+        loaded, actions_after = _acts_with(other)
         if name := next((n for n in acting if not _are_equal(acting[n], loaded.get(n))), None):
             return (
                 f"{name} shapes the actions, and a saved policy would not hold it. {_HOW_TO_HOLD} "
                 "Keep a fixed tensor with `register_buffer`."
+            )
+        if actions is not None and not _are_equal(actions, actions_after):
+            return (
+                "The network that acts gives other actions once it is saved and loaded. Keep each "
+                "value of it that is drawn or changed, such as a scale, with `register_buffer`."
             )
         other.load_state_dict(other.state_dict() | state)
         loaded = _held_by_algorithm(other)
@@ -229,18 +233,19 @@ def _address(value: Any) -> int:
     return 0
 
 
-def _acts_with(algorithm: Algorithm) -> dict[str, Any]:
-    """The lasting tensors and arrays that an evaluation's action is computed from."""
+def _acts_with(algorithm: Algorithm) -> tuple[dict[str, Any], np.ndarray | None]:
+    """The lasting tensors and arrays behind an evaluation's actions, and those if they repeat."""
     policy, rows = algorithm.policy, algorithm.observation_layout.lowest(2)
     stream = Stream(0, "audit", algorithm.device)
-    with policy.frozen():
-        policy.choose(rows, policy.first_state(2), stream)  # which fills any caches
+    with policy.frozen(), seeded_globals(0, "audit"):
+        first, _ = policy.choose(rows, policy.first_state(2), stream)  # which fills any caches
         held = held_by({"policy.network": policy.network})
         with _Operands() as operands:
-            policy.choose(rows, policy.first_state(2), stream)
+            second, _ = policy.choose(rows, policy.first_state(2), stream)
     used = operands.addresses - {0}
     found = {name: value for name, value in held.items() if _address(value) in used}
-    return {n: v.detach() if isinstance(v, Tensor) else v for n, v in found.items()}
+    found = {n: v.detach() if isinstance(v, Tensor) else v for n, v in found.items()}
+    return found, second if _are_equal(first, second) else None
 
 
 def _are_equal(one: Any, other: Any) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from torch import Tensor, nn
 
@@ -28,6 +29,16 @@ def parameters_in(module: nn.Module) -> list[Tensor]:
     for child in children_of(module).values():
         if child is not None:
             found += parameters_in(child)
+    return found
+
+
+def attributes_within(module: nn.Module, path: str, attributes: dict[str, Any]) -> dict[str, str]:
+    """The names of the outermost parts of `module` that are also attributes, by their path."""
+    if name := next((name for name, part in attributes.items() if part is module), None):
+        return {path: name}
+    found: dict[str, str] = {}
+    for place, child in module.named_children():
+        found |= attributes_within(child, f"{path}.{place}", attributes)
     return found
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from statistics import fmean
 from typing import Any
 
-from rl_runner.algorithms.base import CLASHING
+from rl_runner.algorithms.loss_terms import CLASHING
 from rl_runner.envs.episodes import Episode, success_rate
 from rl_runner.errors import RunError
 

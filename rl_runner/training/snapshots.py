@@ -46,7 +46,6 @@ def load_algorithm(algorithm: Algorithm, checkpoint: dict[str, Any]) -> None:
     load_policy(algorithm, checkpoint)
     if "trainer" not in checkpoint:
         return
-    checkpoint["fingerprint"].pop("_acting_attribute", None)
     saved = checkpoint["trainer"]["algorithm"]
     built, added = algorithm.state_dict(), parts_added_since(checkpoint, algorithm)
     gone = saved.keys() - built.keys() - RETIRED_PARTS

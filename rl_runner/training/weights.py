@@ -1,24 +1,37 @@
 """An algorithm's weights wherever it keeps them, and what must hold of them all through a run."""
 
+import math
 import re
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from rl_runner.algorithms.base import Algorithm
 from rl_runner.algorithms.optimizers import Optimizer
 from rl_runner.errors import RunError
+from rl_runner.models.mlp import MLP
 from rl_runner.system.object_graph import walk
 
 _OPTIMIZERS = (Optimizer, torch.optim.Optimizer)
-_TORCHS_DICTS = re.compile(r"\._(?:modules|parameters|buffers)\['(.*?)'\]")
 
 
 def held_by(attributes: dict[str, Any], *skipped: Any) -> dict[str, Any]:
-    """Tensors, optimisers and plain values, each under its shortest path as Python writes it."""
-    found = walk(attributes, skipped, ends=_OPTIMIZERS)
-    return {_TORCHS_DICTS.sub(r".\1", item.path): item.value for item in found}
+    """Tensors, arrays and optimisers, each under its shortest path as Python writes it."""
+    held: dict[str, Any] = {}
+    for _, path, value, _ in walk(attributes, skipped, ends=(*_OPTIMIZERS, MLP)):
+        if type(value) is MLP:  # which hides nothing, and would be most of a walk
+            held |= dict(value.named_parameters(_as_written(path)))
+        elif isinstance(value, MLP):
+            held |= held_by({f"{path}.{n}": v for n, v in vars(value).items()}, value, *skipped)
+        elif isinstance(value, (Tensor, np.ndarray, *_OPTIMIZERS)):
+            held[_as_written(path)] = value
+    return held
+
+
+def _as_written(path: str) -> str:
+    return re.sub(r"\._(?:modules|parameters|buffers)\['(.*?)'\]", r".\1", path)
 
 
 def is_weight(value: Any) -> bool:
@@ -71,6 +84,8 @@ class WeightWatch:
         """A broken gradient shows in a loss only one update later: too late for a checkpoint."""
         now = now or Inventory(self.algorithm)
         for name, weight in (now.own | now.acting).items():
+            if math.isfinite(abs(weight.detach().sum().item())):
+                continue
             # A frozen one may be a mask, with infinities on purpose.
             if (~weight.isfinite() if weight.requires_grad else weight.isnan()).any():
                 return name

@@ -1,5 +1,6 @@
 """Every weight that shapes an action or a loss is trained and saved, or the run is refused."""
 
+from contextlib import nullcontext
 from copy import deepcopy
 from dataclasses import replace
 
@@ -107,11 +108,13 @@ def test_an_encoder_whose_weights_would_be_lost_is_refused(workdir, algo, encode
 
 
 @pytest.mark.parametrize("encoder", [FixedRandom, PretrainedInAList, WithoutGradient])
+@pytest.mark.quick_one_in(3)
 def test_what_is_fixed_on_purpose_scores_the_same_after_loading(encoder):
     result = train(with_encoder("td3", encoder))
     assert load("run").evaluate()["eval_return_mean"] == result.metrics["eval_return_mean"]
 
 
+@pytest.mark.slow
 def test_the_rehearsal_leaves_a_shared_network_as_it_was():
     before = deepcopy(PRETRAINED.state_dict())
     Agent(with_encoder("dqn", Shared))
@@ -194,8 +197,8 @@ class ReplacedAlone(DQN):
     [
         (Headed, r"depends on head\.\w+, and no optimiser trains it"),
         (HeadInTheNetwork, r"depends on head\.\w+, and no optimiser trains it"),
-        (OptimizerNeverUsed, "its optimiser is never given such a loss"),
         (PrivateHead, r"_head\.\w+ changes in training, and a resume would not get it back"),
+        (OptimizerNeverUsed, "its optimiser is never given such a loss"),
         (UsedLate, r"depends on head\."),
         (ZeroScalar, "depends on offset"),
         (AnotherNetworkActs, "No update changes the network that `build` returns"),
@@ -266,8 +269,11 @@ class LateActor(SAC):
 @pytest.mark.parametrize(
     "algorithm",
     [
-        *(Joint, Distilling, PlainTarget, GradientPenalty, LateActor),
-        pytest.param(TorchsOptimizer, marks=pytest.mark.slow),
+        *(Distilling, PlainTarget, GradientPenalty),
+        *(
+            pytest.param(each, marks=pytest.mark.slow)
+            for each in (Joint, LateActor, TorchsOptimizer)
+        ),
     ],
 )
 def test_correct_code_raises_no_alarm(register, algorithm):
@@ -278,10 +284,35 @@ def test_correct_code_raises_no_alarm(register, algorithm):
 
 @pytest.mark.parametrize("algo", ALGORITHMS)
 @pytest.mark.quick_one_in(6)
-def test_the_shipped_algorithms_pass_the_audit_that_they_are_spared(register, algo):
+def test_the_shipped_algorithms_pass_the_audit_that_they_are_spared(register, monkeypatch, algo):
+    monkeypatch.setattr(vetting, "suppress", lambda *errors: nullcontext())
     register(type("Mine", (get_algorithm_spec(algo).algorithm,), {}))
     config = replace(walk_config(algo, "run"), algo="mine")
     assert Agent(config).algorithm.gradient_steps == 0
+
+
+FEATURES = "tests.resume.features"
+
+
+@pytest.mark.parametrize(
+    ("base", "env_id", "settings"),
+    [
+        (PPO, f"{FEATURES}:Geared", {"recurrent": "lstm", "minibatch_size": 6}),
+        (PPO, f"{FEATURES}:Fenced", {"action_mask": True}),
+        (DQN, f"{FEATURES}:Fenced", {"action_mask": True, "prioritized": True}),
+        (DQN, f"{FEATURES}:TensorWalk", {}),
+        (DQN, f"{FEATURES}:Errand", {"her": "future"}),
+        (DQN, "tests.resume.envs:Screen", {"normalize_pixels": True}),
+    ],
+)
+@pytest.mark.slow
+def test_the_rehearsal_runs_to_its_end_with_every_feature(
+    register, monkeypatch, base, env_id, settings
+):
+    monkeypatch.setattr(vetting, "suppress", lambda *errors: nullcontext())
+    register(type("Mine", (base,), {}))
+    agent = Agent(walk_config("mine", "run", settings, env_id=env_id, env_kwargs={}))
+    assert agent.algorithm.gradient_steps == 0
 
 
 def test_a_run_that_began_before_the_audit_goes_on(monkeypatch):
@@ -310,6 +341,33 @@ def test_evaluation_and_checkpoints_follow_a_network_that_is_built_again(module,
     loaded = load("run")
     torch.testing.assert_close(loaded.algorithm.q.state_dict(), agent.algorithm.q.state_dict())
     assert loaded.evaluate()["eval_return_mean"] == result.metrics["eval_return_mean"]
+
+
+def test_a_target_starts_from_the_parents_policy_where_that_is_all_there_is(module):
+    module("soft_q", example("own-method", "class SoftQ("))
+    parent = Agent(walk_config("soft_q:SoftQ", "parent", seed=1))
+    child = Agent(walk_config("soft_q:SoftQ", "run", init_from=str(parent.save("parent.pt"))))
+    torch.testing.assert_close(child.algorithm.target.state_dict(), parent.algorithm.q.state_dict())
+
+
+def test_a_number_of_the_acting_network_that_changes_and_is_not_saved_is_refused(register):
+    class Scaled(nn.Linear):
+        scale = 0.1
+
+        def forward(self, observations):
+            return self.scale * super().forward(observations)
+
+    class Growing(SAC):
+        def build_actor_layers(self, inputs, outputs):
+            return Scaled(inputs, outputs)
+
+        def advance(self, env_steps, progress):
+            super().advance(env_steps, progress)
+            self.actor.network.scale = 0.1 + progress
+
+    register(Growing)
+    with pytest.raises(InputError, match="other actions once it is saved and loaded"):
+        Agent(walk_config("mine", "run"))
 
 
 class Greedy(ActingNetwork):
@@ -361,6 +419,7 @@ def spoil(network):
         (PPO, lambda a: setattr(a.model, "head", nn.Linear(1, 1)), "was added in the course"),
     ],
 )
+@pytest.mark.quick_one_in(3)
 def test_what_goes_wrong_later_stops_the_run_and_spares_its_checkpoint(
     register, algorithm, change, cause
 ):
