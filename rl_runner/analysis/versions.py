@@ -70,7 +70,8 @@ def _alike(runs: Sequence[RunRecord], *kinds: str) -> list[list[RunRecord]]:
 
 def _record_of(run: RunRecord, *kinds: str) -> dict[str, Any]:
     sources = sources_of(latest_sitting(run.record))
-    return {"sources": {kind: sources.get(kind, {}) for kind in kinds or sources}}
+    # The interpreter says whether digests of bytecode can be compared.
+    return {"sources": {kind: sources.get(kind, {}) for kind in (*(kinds or sources), "python")}}
 
 
 def _some(names: Sequence[str]) -> str:

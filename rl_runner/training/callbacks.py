@@ -76,6 +76,7 @@ _OURS_FOR_SB3S = {
     "on_rollout_end": "on_collect_end",
     "on_training_end": "on_train_end",
 }
+_MEANS_TO_STEER = ("algorithm", "set_env_attr", "set_wrapper_attr", "unwrapped")
 _THE_WAY = f"Subclass rl_runner.Callback, and override any of {', '.join(_HOOKS)}."
 
 
@@ -142,13 +143,7 @@ def _require_known_hooks(kind: type) -> None:
         if (name.startswith("on_") and name not in _HOOKS)
         or name.removeprefix("_") in _OURS_FOR_SB3S
     ]
-    used = {
-        name
-        for parent in kind.__mro__
-        for caller, method in vars(parent).items()
-        if caller not in strangers and inspect.isfunction(method)
-        for name in _names_in(getattr(inspect.unwrap(method), "__code__", None))
-    }
+    used = _names_used_by(kind, but_for=strangers)
     if never := [name for name in strangers if name not in used]:
         name = min(never, key=lambda name: not name.endswith("on_step"))
         ours = _OURS_FOR_SB3S.get(name.removeprefix("_"))
@@ -157,6 +152,22 @@ def _require_known_hooks(kind: type) -> None:
             f"The callback {kind.__name__} has {name}, which no run calls. {hint} {_THE_WAY} "
             "If it is a helper of your own, rename it."
         )
+
+
+def _names_used_by(kind: type, but_for: Sequence[str] = ()) -> set[str]:
+    return {
+        name
+        for parent in kind.__mro__
+        for caller, method in vars(parent).items()
+        if caller not in but_for and inspect.isfunction(method)
+        for name in _names_in(getattr(inspect.unwrap(method), "__code__", None))
+    }
+
+
+def _can_steer(callback: Callback) -> bool:
+    """One that only watches may start afresh, or be left out, and the run is the same."""
+    is_ours = type(callback).__module__.startswith("rl_runner.")
+    return not is_ours and not _names_used_by(type(callback)).isdisjoint(_MEANS_TO_STEER)
 
 
 def _names_in(code: object) -> list[str]:
@@ -187,8 +198,9 @@ class Hooks:
 
     def __init__(self, config: TrainConfig, given: Sequence[Callback]) -> None:
         listed = configured_callbacks(config)
-        self._configured = [made(**deepcopy(kwargs)) for made, kwargs in listed]
-        callbacks = checked_callbacks([*given, *self._configured])
+        configured = [made(**deepcopy(kwargs)) for made, kwargs in listed]
+        callbacks = checked_callbacks([*given, *configured])
+        self._watched = set(map(id, [*filter(_can_steer, given), *configured]))
         names = [type(callback).__name__ for callback in callbacks]
         self._by_name = {
             name + "'" * names[:index].count(name): callbacks[index]
@@ -219,7 +231,7 @@ class Hooks:
                 except Exception as error:
                     states[name] = {}
                     warn(f"The callback {name} is not saved: {error}.")
-            elif any(callback is other for other in self._configured):
+            elif id(callback) in self._watched:
                 states[name] = {"fingerprint": _fingerprint(callback)}
         return states
 
@@ -241,4 +253,5 @@ class Hooks:
 
 
 def _fingerprint(callback: Callback) -> dict[str, int]:
-    return fingerprint(walk({n: v for n, v in vars(callback).items() if is_plain(v)}))
+    attributes = getattr(callback, "__dict__", {})
+    return fingerprint(walk({n: v for n, v in attributes.items() if is_plain(v)}))

@@ -74,6 +74,25 @@ def test_one_that_was_passed_in_python_is_saved_too_and_missed():
         load("run").learn(total_timesteps=104)
 
 
+def test_one_that_was_passed_and_has_no_state_dict_counts_if_it_can_steer_the_run():
+    class Watcher(Callback):
+        calls = 0
+
+        def on_update_end(self, progress, result):
+            self.calls += 1
+
+    def doubts():
+        return RunFiles("run").record["resumes"][-1]["inexact_because"]
+
+    train(walk_config("dqn", "run"), [first := Forgetful(0.99), Watcher()])
+    load("run").learn([first], total_timesteps=100)
+    assert not [doubt for doubt in doubts() if "Watcher" in doubt or "afresh" in doubt]
+    with pytest.warns(UserWarning, match=r"Forgetful\.calls starts afresh"):
+        load("run").learn([Forgetful(0.99)], total_timesteps=104)
+    with pytest.warns(UserWarning, match="Forgetful was not given again"):
+        load("run").learn(total_timesteps=108)
+
+
 def test_on_log_gets_every_row_and_progress_has_the_config():
     class Rows(Callback, list):
         def on_log(self, progress, row):
