@@ -1,5 +1,6 @@
 """Every use of torch's private names, each with its reason. Look here when a new torch breaks."""
 
+import ctypes
 from typing import Any
 
 import torch
@@ -58,6 +59,11 @@ def adam_step(
         amsgrad=False,
         maximize=False,
     )
+
+
+def vector_math_function(name: str) -> Any:
+    """One of the MKL that torch is linked with, or None. Nothing public leads there."""
+    return getattr(ctypes.CDLL(torch._C.__file__), name, None)
 
 
 def address_of(subject: Tensor | torch.UntypedStorage) -> int:

@@ -13,8 +13,15 @@ from rl_runner.native.codegen import Code, generate
 from rl_runner.native.compiler import Compiler
 from rl_runner.native.graph import Graph
 from rl_runner.native.guards import Guard, guard_source
-from rl_runner.native.nesting import UntraceableError, builder_like, collect_tensors, mapped
+from rl_runner.native.nesting import (
+    PerhapsOnceError,
+    UntraceableError,
+    builder_like,
+    collect_tensors,
+    mapped,
+)
 from rl_runner.native.places import Generator
+from rl_runner.native.precision import mark_exact
 from rl_runner.native.program import Program
 from rl_runner.native.python_reads import Reading
 from rl_runner.native.readers import is_library
@@ -28,10 +35,6 @@ _FREE_CHANGES = 4
 _MOST_CALLS_BETWEEN_CHECKS = 8192
 
 Method = Callable[..., Any]
-
-
-class _StateInPythonError(UntraceableError):
-    """The kernel changed Python's state, which was undone. It may do so only once, as a cache."""
 
 
 class Kernel:
@@ -86,7 +89,7 @@ class NativeBackend:
             return self.check(kernel, method, owner, arguments, inputs)
         except UntraceableError as error:
             reason = f"{method.__qualname__} cannot be traced: {error}"
-            is_passing = isinstance(error, _StateInPythonError)
+            is_passing = isinstance(error, PerhapsOnceError)
             if not (is_passing and self._can_follow(f"in {method.__qualname__}, {error}")):
                 self.give_way(owner, reason)
         return _eagerly(method, owner, arguments)
@@ -163,8 +166,9 @@ class NativeBackend:
                     "of rl_runner.algorithms, and its `minimize`"
                 )
             if changed:
-                raise _StateInPythonError(f"it changes {changed[0]}, which is state kept in Python")
+                raise PerhapsOnceError(f"it changes {changed[0]}, which is state kept in Python")
             guard = Guard(reading, storages, self.compiler.load(guard_source()))
+            mark_exact(graph)
             self._load(generate(graph), kernel := Kernel(graph, guard, result))
             return kernel
         except UntraceableError as error:
@@ -192,7 +196,7 @@ class NativeBackend:
             if not (unchecked := kernel.calls - 1 - kernel.checked_at):
                 raise
             raise UntraceableError(
-                f"{error}. Its last {unchecked:,} calls may have used a value that had changed"
+                f"{error}, {unchecked + 1:,} calls after the two last agreed"
             ) from None
         kernel.checked_at = kernel.calls
         return result

@@ -17,7 +17,7 @@ _CACHE_LINE = 64
 _ENTRY = """extern "C" bool {name}(char** table) {{
     char* arena = table[0];
     double* numbers = (double*)table[1];
-    CallScope scope;
+    CallScope<{is_update:d}> scope;
     {calls}
     return scope.failed();
 }}"""
@@ -68,7 +68,7 @@ def generate(graph: Graph) -> Code:
     starts = {memory: f"table[{place}]" for place, memory in enumerate(listed, start=2)}
     starts |= {memory: f"(arena + {offset})" for memory, offset in offsets.items()}
     functions: dict[str, str] = {}
-    entries = []
+    entries, is_update = [], graph.is_an_update
     for is_native, group in groupby(statements, key=lambda item: isinstance(item, Statement)):
         items = list(group)
         code.steps += [item for item in items if isinstance(item, TorchStatement)]
@@ -76,7 +76,8 @@ def generate(graph: Graph) -> Code:
             name = f"step{len(code.steps)}"
             code.steps.append(Entry(name, any(GENERATOR in item.writes for item in items)))
             calls = [_call(i, code, starts, functions) for i in items if isinstance(i, Statement)]
-            entries.append(_ENTRY.format(name=name, calls="\n    ".join(calls)))
+            text = "\n    ".join(calls)
+            entries.append(_ENTRY.format(name=name, is_update=is_update, calls=text))
     definitions = [
         f"static __attribute__((noinline)) void {name}{text}" for text, name in functions.items()
     ]

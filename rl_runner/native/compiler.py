@@ -29,6 +29,7 @@ _FLAGS = (
     "-fno-math-errno",
     "-fno-trapping-math",
     "-fno-strict-aliasing",  # the arena holds one type after another
+    "-fwrapv",  # whole numbers overflow as they do in torch
     "-fno-exceptions",
     "-fPIC",
     "-w",

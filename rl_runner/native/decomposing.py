@@ -30,6 +30,8 @@ def decomposed(call: Call) -> Graph | None:
         return None
     if [(v.shape, v.dtype) for v in outputs] != [(out.shape, out.dtype) for out, _ in pairs]:
         return None
+    for part in recorder.graph.calls:
+        part.author = "library"
     recorder.graph.outputs = outputs
     return recorder.graph
 

@@ -6,7 +6,8 @@ from typing import Any
 import torch
 
 from rl_runner.native.graph import Call, View
-from rl_runner.native.statements import Statement, assign
+from rl_runner.native.rules import Statements, lowers
+from rl_runner.native.statements import Statement, as_one_row, assign
 
 # {name} is the operation's argument of that name, and T the type that it computes in.
 _EXPRESSIONS = {
@@ -25,7 +26,6 @@ _EXPRESSIONS = {
     "clamp_min": "larger({self}, {min})",
     "clone": "{self}",
     "copy": "{src}",
-    "cos": "sine({self}, 1)",
     "div": "{self} / {other}",
     "elu": "{scale} * ({self} > 0 ? {self} : {alpha} * exp_minus_one({input_scale} * {self}))",
     "erf": "error_function({self})",
@@ -56,7 +56,6 @@ _EXPRESSIONS = {
     **dict.fromkeys(("sgn", "sign"), "({self} > 0) - ({self} < 0)"),
     "silu": "{self} * sigmoid({self})",
     "silu_backward": "{grad_output} * sigmoid({self}) * (1 + {self} * (1 - sigmoid({self})))",
-    "sin": "sine({self}, 0)",
     "sqrt": "root({self})",
     "sub": "{self} - {alpha} * {other}",
     "tanh": "hyperbolic_tangent({self})",
@@ -102,14 +101,26 @@ def lower_elementwise(call: Call) -> list[Statement] | None:
     dtype = _common_dtype(operands) if call.name in _COMPARISONS else None
     if not all(_is_held(operand, dtype or out.dtype, call) for operand in operands):
         return None
+    is_product = call.name in ("mul", "pow", "leaky_relu") and out.dtype.is_floating_point
+    if is_product and (call.is_exact or call.author != "library"):
+        # A compiler fuses a product with the sum that follows, and rounds only once. This gives
+        # it a sum that changes nothing, which it cannot know of a number that comes at run time.
+        numbered, operands = f"({numbered}) + {{{len(operands)}}}", [*operands, -0.0]
+    if call.name in ("_to_copy", "copy") and out.dtype == torch.uint8:
+        dtype = torch.int64  # as in torch, so that a negative float wraps round
     return [assign(out, numbered, *operands, dtype=dtype)]
+
+
+@lowers("sin", "cos")
+def _wave(name: str, out: View, x: View) -> Statements:
+    return as_one_row(f"sines<{out.size}, {int(name == 'cos')}>(p0, p1);", out, x)
 
 
 def _expression_of(call: Call) -> str | None:
     name, arguments = call.name, call.arguments
     if name in _COMPARISONS:
         return f"{{self}} {_COMPARISONS[name]} {{other}}"
-    if name == "tanh" and call.is_in_place:  # as in our hidden layers
+    if name == "tanh" and call.is_in_place and call.author == "library":  # our hidden layers
         return "quick_tangent({self})"
     if name == "clamp":
         floored = "{self}" if arguments["min"] is None else "larger({self}, {min})"

@@ -11,6 +11,9 @@ import torch
 from rl_runner.core.randomness import Stream
 from rl_runner.core.torch_internals import schema_of
 
+Author = Literal["library", "user", "env"]
+"""Whose code made a call. All that happens in a tensor env's step is the env's."""
+
 
 @dataclass(eq=False)
 class Memory:
@@ -20,6 +23,7 @@ class Memory:
     nbytes: int
     storage: torch.UntypedStorage | None = None
     """Where state is."""
+    holds_weights: bool = False
 
 
 @dataclass(frozen=True)
@@ -85,6 +89,9 @@ class Call:
     results: list[View | None]
     with_grad: bool = False
     """Some operations, such as an LSTM's, give what their backward needs only in this mode."""
+    author: Author = "library"
+    is_exact: bool = False
+    """Whether it must give torch's very bits."""
 
     @cached_property
     def name(self) -> str:
@@ -127,3 +134,8 @@ class Graph:
     """All the memory that it touches and that outlives a call."""
     generators: list[torch.Generator] = field(default_factory=list)
     draws: list[Draw] = field(default_factory=list)
+
+    @property
+    def is_an_update(self) -> bool:
+        changes = (call.written() for call in self.calls if call.author != "env")
+        return any(view.memory.holds_weights for views in changes for view in views)

@@ -6,6 +6,11 @@ from typing import Any
 from rl_runner.native import indexing, reductions, training_steps  # noqa: F401 (they fill RULES)
 from rl_runner.native.decomposing import decomposed
 from rl_runner.native.elementwise import lower_elementwise
+from rl_runner.native.exact_lowering import (
+    by_torchs_own_function,
+    is_lowered_exactly,
+    only_moves_or_compares,
+)
 from rl_runner.native.graph import Call, Graph
 from rl_runner.native.products import Products
 from rl_runner.native.rules import RULES, Statements
@@ -31,6 +36,8 @@ def _lower_call(call: Call, within: tuple[Any, ...]) -> Statements:
     if any(view.size == 0 for view in views):
         is_only_made = not call.views() and len(call.results) == 1
         return [assign(views[0], "0")] if is_only_made else _in_smaller_operations(call, within)
+    if call.is_exact and not is_lowered_exactly(call):
+        return by_torchs_own_function(call) or _in_smaller_operations(call, within)
     if call.name in RULES:
         arguments = {"x" if name == "self" else name: v for name, v in call.arguments.items()}
         return RULES[call.name](call.name, *call.results, **arguments)
@@ -41,6 +48,8 @@ def _in_smaller_operations(call: Call, within: tuple[Any, ...]) -> Statements:
     """Only if every one of them is native."""
     if call.operation in within or (graph := decomposed(call)) is None:
         return None
+    if call.is_exact and not all(map(only_moves_or_compares, graph.calls)):
+        return None  # its parts would round where the whole does not
     parts = list(lower(graph, (*within, call.operation)))
     statements = [part for part in parts if isinstance(part, Statement)]
     pairs = zip(filter(None, call.results), graph.outputs, strict=True)

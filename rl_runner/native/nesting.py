@@ -10,6 +10,10 @@ class UntraceableError(Exception):
     """The kernel is not a fixed list of tensor operations. The message says why."""
 
 
+class PerhapsOnceError(UntraceableError):
+    """What the kernel did may only fill a cache, so its next call is worth tracing."""
+
+
 def collect_tensors(value: Any, tensors: list[Tensor], signature: list[Any]) -> None:
     """Append the tensors in `value`, and all else that tells one trace from another."""
     for item in value.values() if type(value) is dict else value:

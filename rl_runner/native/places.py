@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from rl_runner.native.nesting import UntraceableError
 from rl_runner.system.generators import generator_state, set_generator_state
 from rl_runner.system.object_graph import slots_of
 
@@ -106,6 +107,38 @@ class Contents(Place):
         if isinstance(container, CellType):
             return gc.get_referents(container) or [ABSENT]
         return [getattr(container, name, ABSENT) for name in _slots_of(container)]
+
+
+class Memo(Contents):
+    """What a function with `functools.cache` remembers. Only forgetting changes its results."""
+
+    def __init__(self, path: str, function: Any) -> None:
+        held = (item for item in gc.get_referents(function) if type(item) is dict)
+        super().__init__(f"the cache of {path}", next(d for d in held if d is not vars(function)))
+
+    def has_changed(self) -> bool:
+        pairs = zip(self.items[::2], self.items[1::2], strict=True)
+        return any(self.container.get(key, ABSENT) is not value for key, value in pairs)
+
+    def changed_path(self) -> str:
+        return self.path
+
+
+class UnreadableClock:
+    """Takes a counter's place during a trace, so that code which does read it fails to trace."""
+
+    def __init__(self, entries: dict[str, Any], name: str) -> None:
+        self.entries, self.name, self.value = entries, name, entries[name]
+        entries[name] = self
+
+    def restore(self) -> None:
+        self.entries[self.name] = self.value
+
+    def _refuse(self, *_: Any) -> Any:
+        raise UntraceableError(f"it reads {self.name}, which keeps changing in Python")
+
+    # What else it lacks raises a TypeError.
+    __bool__ = __eq__ = __ne__ = __str__ = __format__ = __float__ = __index__ = _refuse
 
 
 class RawBytes(Place):

@@ -69,6 +69,22 @@ template <long Size> INLINE bool is_blank(const float* values) {
     return !any;
 }
 
+// Zeros may be skipped only against finite numbers, since 0 times any other is NaN.
+template <long Rows, long Columns, class From> INLINE bool is_finite(const float* values) {
+    if constexpr (From::row == 1 && From::column != 1)
+        return is_finite<Columns, Rows, Strides<From::column, 1>>(values);
+    if constexpr (Rows > 1 && From::row == Columns * From::column)
+        return is_finite<1, Rows * Columns, From>(values);
+    typedef int Bits __attribute__((may_alias));
+    int largest = 0;
+    ROLLED for (long i = 0; i < Rows; i++)
+        _Pragma("GCC unroll 4") for (long j = 0; j < Columns; j++) {
+            int size = ((const Bits*)values)[i * From::row + j * From::column] & 0x7fffffff;
+            largest = size > largest ? size : largest;
+        }
+    return largest < 0x7f800000;
+}
+
 // Width columns of `from`, as Depth rows that start Step numbers apart.
 template <long Depth, long Width, long Step, class From>
 static __attribute__((noinline)) void pack(float* __restrict to, const float* __restrict from) {
@@ -193,7 +209,7 @@ struct Product {
                 masks[b * M + i] = nonzero_mask(left + i * row_step + b * BLOCK);
                 nonzeros += __builtin_popcountll(masks[b * M + i]);
             }
-        if (10 * nonzeros > 6 * M * K) return false;
+        if (10 * nonzeros > 6 * M * K || !is_finite<K, N, Right>(right)) return false;
         ROLLED for (long j = 0; j < N; j += BLOCK)
             ROLLED for (long b = 0; b < blocks; b++) {
                 pack<BLOCK, BLOCK, BLOCK, Right>(
@@ -226,7 +242,7 @@ struct Product {
         constexpr long size = M * K, sample = 1024;
         long nonzeros = 0;
         for (long at = 0; at < sample; at++) nonzeros += left[at] != 0;
-        if (nonzeros > sample / 50) return false;
+        if (nonzeros > sample / 50 || !is_finite<K, N, Right>(right)) return false;
         __builtin_memset(out, 0, 4 * M * N);
         ROLLED for (long block = 0; block < size; block += 32) {
             if (block + 32 <= size && is_blank<32>(left + block)) continue;

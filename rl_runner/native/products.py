@@ -38,7 +38,7 @@ class Products:
         is_plain = (
             arguments.get("alpha", 1) == arguments.get("beta", 1) == 1 and "out" not in arguments
         )
-        if not is_plain or call.is_in_place or 0 in (left.size, right.size):
+        if not is_plain or call.is_in_place or call.is_exact or 0 in (left.size, right.size):
             return None
 
         start, extra = ("ZERO", left) if "beta" not in arguments else ("BIAS", arguments["self"])

@@ -54,7 +54,9 @@ class Program:
 
     def _step(self, step: Entry | TorchStatement, library: ctypes.PyDLL) -> Callable[[], Any]:
         if isinstance(step, TorchStatement):
-            return partial(self._run_in_torch, step.call)
+            if any(view.memory.kind == "input" for view in step.call.views()):  # which move
+                return lambda: self._in_torch(step.call)()
+            return self._in_torch(step.call)
         function = library[step.name]
         function.restype = ctypes.c_bool
         native = partial(function, self._table)
@@ -66,20 +68,25 @@ class Program:
         torch.set_rng_state(self.generator_state)
         return failed
 
-    def _run_in_torch(self, call: Call) -> None:
+    def _in_torch(self, call: Call) -> Callable[[], None]:
         def resolve(value: Any) -> Any:
             if isinstance(value, list):
                 return [resolve(item) for item in value]
             return self._tensor(value) if isinstance(value, View) else value
 
         given = {name: resolve(value) for name, value in call.arguments.items()}
-        with torch.set_grad_enabled(call.with_grad):
-            result = call.operation(**given)
-        results = result if isinstance(result, tuple | list) else [result]
         arguments = call.views()
-        for view, tensor in zip(call.results, results, strict=True):
-            if view is not None and view not in arguments:
-                self._tensor(view).copy_(tensor)
+        targets = [None if view in arguments else resolve(view) for view in call.results]
+
+        def run() -> None:
+            with torch.set_grad_enabled(call.with_grad):
+                result = call.operation(**given)
+            results = result if isinstance(result, tuple | list) else [result]
+            for target, tensor in zip(targets, results, strict=True):
+                if target is not None:
+                    target.copy_(tensor)
+
+        return run
 
     def _tensor(self, view: View) -> Tensor:
         memory, offset = view.memory, view.offset

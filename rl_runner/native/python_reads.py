@@ -2,7 +2,7 @@
 
 Code reaches an object through a name that it mentions, or through a container. So on entering each
 function, every name in that function is looked up in all that the function has been given. That
-finds more than is read, and never less, short of names that are put together at run time.
+finds more than is read, and never less: code that puts a name together counts as mentioning all.
 """
 
 import gc
@@ -12,7 +12,7 @@ import weakref
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import cache, partial
 from types import FrameType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -20,14 +20,26 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rl_runner.native.nesting import UntraceableError
-from rl_runner.native.places import ABSENT, Contents, Entry, Generator, Place, RawBytes
+from rl_runner.native.nesting import PerhapsOnceError, UntraceableError
+from rl_runner.native.places import (
+    ABSENT,
+    Contents,
+    Entry,
+    Generator,
+    Memo,
+    Place,
+    RawBytes,
+    UnreadableClock,
+)
+from rl_runner.native.purity import CALLING_UNSEEN, impure_function, is_opaque
 from rl_runner.native.readers import BOOKKEEPING, Reader, is_library, reader_of
 from rl_runner.system.generators import is_generator
 from rl_runner.system.object_graph import attributes_of
 
 _MOST_OBJECTS = 50_000
 _ATOMS = (bool, int, float, complex, str, bytes, type(None), range, slice, np.generic, torch.dtype)
+_MEMOIZED = type(cache(id))
+_ASIDE = ("logging", "warnings", "_py_warnings", "rl_runner.system.signals")
 _CLOCKS = frozenset({"env_steps", "gradient_steps", "furthest_progress"})
 
 
@@ -46,19 +58,33 @@ class Reading:
         self._lasting: dict[int, tuple[Any, str]] = {id(os.environ): (os.environ, "os.environ")}
         self._visited: set[tuple[int, Reader]] = set()
         self._visited_classes: set[tuple[int, Reader]] = set()
-        self._is_importing = False
+        self._is_aside = False
+        self._clocks: dict[tuple[int, str], UnreadableClock] = {}
+        self._printing: FrameType | None = None
+        self._refusal: UntraceableError | None = None
 
     def add_root(self, value: Any, path: str) -> None:
         self._visit(value, path, Reader())
 
     @contextmanager
     def following(self) -> Iterator[None]:
-        before = sys.gettrace()
+        tracer, profiler, collects = sys.gettrace(), sys.getprofile(), gc.isenabled()
+        if self.is_strict:
+            gc.disable()  # or another object's `__del__` might close a file in the code's name
+            sys.setprofile(self._on_compiled_call)
         sys.settrace(self._on_call)
         try:
             yield
         finally:
-            sys.settrace(before)
+            sys.settrace(tracer)
+            # cProfile's is no function, and has to set itself.
+            getattr(profiler, "enable", partial(sys.setprofile, profiler))()
+            while self._clocks:
+                self._clocks.popitem()[1].restore()
+            if collects:
+                gc.enable()
+            if self._refusal:  # even if the code has caught it
+                raise self._refusal
 
     def undo(self) -> list[str]:
         """Put back what has changed, and say what that was."""
@@ -70,6 +96,9 @@ class Reading:
             if tensor.grad is not gradient:
                 tensor.grad = gradient
                 self._gradients_left.append(f"{path}.grad")
+        for value, path in self._lasting.values():
+            if isinstance(value, _MEMOIZED):  # now, with what this call has added
+                self.places[id(value), None] = Memo(path, value)
         return paths
 
     def gradients_among(self, storages: list[torch.UntypedStorage]) -> list[str]:
@@ -81,17 +110,21 @@ class Reading:
         ]
 
     def _on_call(self, frame: FrameType, event: str, argument: Any) -> Any:
-        if self._is_importing:
+        if self._is_aside:
             return None
-        if frame.f_code.co_name == "_find_and_load":  # a module sets itself up once, for good
-            self._is_importing, frame.f_trace_lines = True, False
-            return self._on_imported
+        # A module sets itself up once, for good, and no number comes from a message or a signal.
+        module = frame.f_globals.get("__name__")
+        if frame.f_code.co_name == "_find_and_load" or module in _ASIDE:
+            self._is_aside, frame.f_trace_lines = True, False
+            return self._on_leaving_aside
         reader = reader_of(frame)
         if reader is None or not (self.is_strict or reader.is_users):
             return None
         given = dict(frame.f_locals)
         reader = reader.given(frozenset(value for value in given.values() if type(value) is str))
         if reader.is_users:
+            if "datetime64" in reader.names:  # which takes "now"
+                self._refuse_outside("it uses numpy.datetime64")
             self._visit_entries(frame.f_globals, "", reader, is_any=reader.takes_any_global)
             for name in sorted(reader.names & sys.modules.keys()):  # an import inside it
                 self._visit(sys.modules[name], name, reader)
@@ -100,9 +133,19 @@ class Reading:
         frame.f_trace_lines = False
         return self._on_return
 
-    def _on_imported(self, frame: FrameType, event: str, value: Any) -> Any:
-        self._is_importing = event != "return"
-        return self._on_imported
+    def _on_leaving_aside(self, frame: FrameType, event: str, value: Any) -> Any:
+        self._is_aside = event != "return"
+        return self._on_leaving_aside
+
+    def _on_compiled_call(self, frame: FrameType, event: str, function: Any) -> None:
+        """It refuses before the call is made, so that a trace uses up no message or step."""
+        if function is print and (not self._is_aside or frame is self._printing):
+            self._is_aside = event == "c_call"
+            self._printing = frame if self._is_aside else None
+        elif event == "c_call" and not self._is_aside:
+            is_ours = frame.f_globals.get("__name__", "").startswith("rl_runner.")
+            if not is_ours and (name := impure_function(function)):
+                self._refuse_outside(f"it calls {name}")
 
     def _on_return(self, frame: FrameType, event: str, value: Any) -> Any:
         if event == "return" and frame.f_back and (reader := reader_of(frame.f_back)):
@@ -133,6 +176,8 @@ class Reading:
         if isinstance(value, _ATOMS) or (id(value), reader) in self._visited:
             return
         self._visited.add((id(value), reader))
+        if reader.is_users and self.is_strict:
+            self._look_for_unseen_calls(value, path, reader)
         if id(value) not in self._lasting:
             self._lasting[id(value)] = (value, path)
             self._meet(value, path)
@@ -152,6 +197,16 @@ class Reading:
             if (attributes := attributes_of(value)) is not None:
                 self._visit_entries(attributes, f"{path}.", reader, value)
             self._visit_classes(type(value), reader)
+
+    def _look_for_unseen_calls(self, value: Any, path: str, reader: Reader) -> None:
+        """A profiler hears only of plain compiled functions that Python code itself calls."""
+        if is_opaque(value):
+            self._refuse_outside(f"it can use the compiled object {path}")
+        if not reader.names.isdisjoint(CALLING_UNSEEN):
+            held = vars(value) if isinstance(value, ModuleType) else {}
+            for function in [value, *map(held.get, sorted(reader.names))]:
+                if name := impure_function(function):
+                    self._refuse_outside(f"it can call {name}")
 
     def _meet(self, value: Any, path: str) -> None:
         """Note the state of an object that is watched whole."""
@@ -198,7 +253,14 @@ class Reading:
         names = reader.names
         if reader.takes_any_attribute if is_any is None else is_any:
             names |= {name for name in entries if not name.startswith("__")} - _CLOCKS
+            # To watch these would make every such kernel eager, though hardly any reads them.
+            for name in (_CLOCKS & entries.keys()) - names:
+                key = id(entries), name
+                if self.is_strict and key not in self.places and key not in self._clocks:
+                    self._clocks[key] = UnreadableClock(entries, name)
         for name in sorted(names):
+            if (id(entries), name) in self._clocks:
+                self._clocks.pop((id(entries), name)).restore()
             value = entries.get(name, ABSENT)
             if name == "backend" and prefix == "self.":
                 continue
@@ -210,9 +272,17 @@ class Reading:
             if value is not ABSENT:
                 self._visit(value, prefix + name, reader)
 
-    def _refuse(self, reason: str) -> None:
+    def _refuse_outside(self, use: str) -> None:
+        self._refuse(
+            f"{use}, which may reach the world outside Python. Read such a value beforehand, and "
+            "keep it in a tensor",
+            PerhapsOnceError,
+        )
+
+    def _refuse(self, reason: str, kind: type[UntraceableError] = UntraceableError) -> None:
         if self.is_strict:
-            raise UntraceableError(reason)
+            self._refusal = kind(reason)
+            raise self._refusal
 
 
 @contextmanager

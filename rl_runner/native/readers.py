@@ -18,7 +18,7 @@ _HOLDERS = ("collections", "_collections_abc", "configparser", "os", "threading"
 _BY_TEXT = frozenset({"getattr", "hasattr", "setattr", "vars", "__dict__", "attrgetter"})
 _OF_GLOBALS = frozenset({"globals", "eval"})
 _LITERAL_CALL = re.compile(
-    r"by_text (?:PUSH_NULL )?LOAD_(?:FAST|GLOBAL|DEREF) (?:LOAD_ATTR )*"
+    r"by_text (?:PUSH_NULL )?LOAD_(?:FAST|FAST_BORROW|GLOBAL|DEREF) (?:LOAD_ATTR )*"
     r"=(\w+) (?:=\w* )?(?:PRE)?CALL"
 )
 
@@ -78,6 +78,6 @@ def _reader_for(code: CodeType, module: str) -> Reader | None:
 
 def _word_for(step: dis.Instruction) -> str:
     is_name = isinstance(step.argval, str) and step.argval.isidentifier()
-    if step.opname == "LOAD_CONST":
+    if step.opname in ("LOAD_CONST", "LOAD_SMALL_INT"):
         return f"={step.argval}" if is_name else "="
     return "by_text" if is_name and step.argval in ("getattr", "hasattr") else step.opname

@@ -1,7 +1,7 @@
-// Functions of whole rows of numbers: totals, sorting, and dropout's mask.
+// Functions of whole rows of numbers: totals, sines, sorting, and dropout's mask.
 
 // All of term(0) to term(Size - 1) combined, by way of as many partial totals as fill a vector.
-template <class T, T combine(T, T), long Size, long Parts, class Term> INLINE T folded(Term term) {
+template <class T, T combine(T, T), long Size, long Parts, class Term> INLINE T folded_at_once(Term term) {
     T parts[Parts];
     ROLLED for (long k = 0; k < Parts; k++) parts[k] = term(k);
     constexpr long whole = Size - Size % Parts;
@@ -14,6 +14,28 @@ template <class T, T combine(T, T), long Size, long Parts, class Term> INLINE T 
     T total = quarter[0];
     UNROLLED for (long k = 1; k < Parts / 4; k++) total = combine(total, quarter[k]);
     return total;
+}
+
+// A long row goes block by block, since a total that has grown large drops too much of each term.
+template <class T, T combine(T, T), long Size, long Parts, class Term> INLINE T folded(Term term) {
+    constexpr long block = 1024 * Parts, first = Size < 2 * block ? Size : block + Size % block;
+    T total = folded_at_once<T, combine, first, Parts>(term);
+    if constexpr (first < Size)
+        for (long start = first; start < Size; start += block)
+            total = combine(total, folded_at_once<T, combine, block, Parts>([&](long k) { return term(start + k); }));
+    return total;
+}
+
+// Sines or cosines. The few angles that are too large for `sine` go to the C library.
+template <long Size, int quarters, class T> INLINE void sines(T* __restrict out, const T* __restrict angles) {
+    int large = 0;
+    for (long i = 0; i < Size; i++) {
+        out[i] = sine(angles[i], quarters);
+        large |= __builtin_fabsf(angles[i]) > 1e6f;
+    }
+    if (large)
+        for (long i = 0; i < Size; i++)
+            if (__builtin_fabsf(angles[i]) > 1e6f) out[i] = sine(double(angles[i]), quarters);
 }
 
 // Numbers that are in the order in which torch sorts: a NaN is larger than all else.

@@ -43,8 +43,11 @@ template <class T> INLINE T modulo(T a, T b) {
 
 // x = 2^n m with m near 1, and log m = 2 atanh((m - 1) / (m + 1)).
 INLINE float logarithm(float x) {
-    int bits = bits_as<int>(x), n = (bits - 0x3f3504f3) >> 23;  // the bits of sqrt(1/2)
+    bool is_denormal = x < __FLT_MIN__;
+    int bits = bits_as<int>(is_denormal ? x * 0x1p23f : x);
+    int n = (bits - 0x3f3504f3) >> 23;  // the bits of sqrt(1/2)
     float m = bits_as<float>(bits - n * (1 << 23)), s = (m - 1) / (m + 1), z = s * s;
+    n -= is_denormal ? 23 : 0;
     float series = 2.0f / 3 + z * (2.0f / 5 + z * (2.0f / 7 + z * (2.0f / 9)));
     float result = n * 0.693359375f + ((s * z * series - n * 2.12194440e-4f) + 2 * s);
     result = x < __builtin_inff() ? result : x;
@@ -57,7 +60,7 @@ INLINE float log_one_plus(float x) {
     return logarithm(sum) + (lost == lost ? lost : 0);
 }
 
-// sin(x + quarters * pi / 2). It is right to rounding while x is below 1e9.
+// sin(x + quarters * pi / 2). Only for x up to 1e6: see `sines`.
 INLINE float sine(float x, int quarters) {
     const double rounder = 6755399441055744.0;  // 1.5 * 2^52
     double shifted = x * 0.6366197723675814 + rounder, n = shifted - rounder;
@@ -70,8 +73,10 @@ INLINE float sine(float x, int quarters) {
     return quadrant & 2 ? -size : size;
 }
 
-// e^x = power * (1 + rest), with power = 2^n, for x within float's range.
-struct Exponential { float power, rest; };
+// e^x = 2^n (1 + rest).
+struct Exponential { int n; float rest; };
+
+INLINE float power_of_two(int n) { return bits_as<float>(unsigned(n + 127) << 23); }
 
 INLINE Exponential split_exponential(float x) {
     const float rounder = 12582912.0f;  // 1.5 * 2^23: adding it leaves n in the low bits
@@ -80,7 +85,7 @@ INLINE Exponential split_exponential(float x) {
     float series = 1.0f / 720 + r * (1.0f / 5040);
     series = 1.0f / 24 + r * (1.0f / 120 + r * series);
     series = 0.5f + r * (1.0f / 6 + r * series);
-    return {bits_as<float>((bits_as<unsigned>(shifted) + 127) << 23), r + r * r * series};
+    return {bits_as<int>(shifted) - bits_as<int>(rounder), r + r * r * series};
 }
 
 INLINE float within(float x, float limit) {
@@ -88,19 +93,22 @@ INLINE float within(float x, float limit) {
     return x < -limit ? -limit : x;
 }
 
+// 2^n comes in two halves, since at both ends of float's range it is no float itself.
 INLINE float exponential(float x) {
-    Exponential e = split_exponential(within(x, 88.0f));  // at -88 the power is 0
-    return x > 88.0f ? __builtin_inff() : e.power + e.power * e.rest;
+    Exponential e = split_exponential(within(x, 104.0f));
+    float half = power_of_two(e.n >> 1), other = power_of_two(e.n - (e.n >> 1));
+    return (half + half * e.rest) * (x < -104.0f ? 0 : other);  // underflowing to 0 is slow
 }
 
 INLINE float exp_minus_one(float x) {
-    Exponential e = split_exponential(within(x, 88.0f));
-    return x > 88.0f ? __builtin_inff() : e.power * e.rest + (e.power - 1);
+    Exponential e = split_exponential(within(x < -87.0f ? -87.0f : x, 89.0f));
+    float power = power_of_two(e.n > 127 ? 127 : e.n), less_one = power * e.rest + (power - 1);
+    return e.n > 127 ? 2 * less_one : less_one;
 }
 
 INLINE float hyperbolic_tangent(float x) {
     Exponential e = split_exponential(within(x + x, 20.0f));
-    float grown = e.power * e.rest + (e.power - 1);
+    float power = power_of_two(e.n), grown = power * e.rest + (power - 1);
     return grown / (grown + 2);
 }
 
@@ -144,11 +152,11 @@ INLINE long checked(long long index, long size) {
 INLINE long wrapped(long long index, long size) { return checked(index + size * (index < 0), size); }
 
 // Adam's moments of a dead unit decay into denormal numbers, which many CPUs take a hundred
-// times longer over. For the length of one call they count as 0.
-struct CallScope {
+// times longer over. For the length of an update they count as 0, as they do eagerly.
+template <bool is_update> struct CallScope {
 #ifdef __SSE__
     unsigned before = __builtin_ia32_stmxcsr();
-    CallScope() { __builtin_ia32_ldmxcsr(before | 0x8040); }
+    CallScope() { __builtin_ia32_ldmxcsr(before | (is_update ? 0x8040 : 0)); }
     ~CallScope() { __builtin_ia32_ldmxcsr(before); }
 #endif
     bool failed() {

@@ -1,5 +1,6 @@
 """The C++ statements that operations are lowered to: assignments, loop nests and calls."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -20,6 +21,7 @@ C_TYPES = {
 }
 _PARTIAL_TOTALS = 16
 _MOST_UNROLLED = 4
+_MOST_TERMS_IN_A_FLOAT = 4096  # a total that has grown further drops too much of each
 
 Operand = View | float
 """A number is passed at run time, so runs that differ only in settings share their code."""
@@ -64,6 +66,13 @@ def assign(
     return Assignment(line, [out.squeezed(), *spread], [out.memory])
 
 
+def as_one_row(body: str, out: View, x: View, *numbers: float) -> list[Statement]:
+    """`body` fills p0 from p1, which hold all of `out` and `x` without gaps and in out's dtype."""
+    row, result = (View.contiguous("temporary", out.shape, out.dtype) for _ in range(2))
+    whole = Statement(body, [result, row, *numbers], [result.memory])
+    return [assign(row, "{0}", x), whole, assign(out, "{0}", result)]
+
+
 def loop(shape: Sequence[int], line: str, *operands: Operand, written: int = 1) -> Statement:
     """`line` at each index of `shape`, with {0}, {1}, ... the broadcast operands' elements.
 
@@ -96,6 +105,12 @@ def fold(
 
 
 def summed(out: View, term: str, *operands: View) -> list[Statement]:
+    nest = _Nest(operands[0].shape, [out, *operands])
+    axes = nest.axes[:-1] if nest.axes and nest.axes[-1][0] >= _PARTIAL_TOTALS else nest.axes
+    one_by_one = math.prod(side for side, steps in axes if not steps[0])
+    if out.dtype == torch.float32 and one_by_one > _MOST_TERMS_IN_A_FLOAT:
+        wide = View.contiguous("temporary", out.shape, torch.float64)
+        return [*summed(wide, term, *operands), assign(out, "{0}", wide)]
     return [assign(out, "0"), fold(out, "plus", term, *operands)]
 
 

@@ -1,19 +1,22 @@
 """Records what a function does to tensors, backward pass and optimiser included."""
 
+import sys
 from collections.abc import Callable, Iterable
 from functools import partial
+from types import FrameType
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tag, Tensor
-from torch.nn import functional
+from torch.nn import Parameter, functional
 from torch.overrides import TorchFunctionMode
 
 from rl_runner.core.randomness import DRAW_TRACER, Sample, Stream
 from rl_runner.core.torch_internals import OperationWatcher, schema_of
-from rl_runner.native.graph import Call, Draw, Graph, Memory, View
+from rl_runner.native.graph import Author, Call, Draw, Graph, Memory, View
 from rl_runner.native.nesting import UntraceableError, builder_like, collect_tensors
+from rl_runner.native.readers import is_library
 
 _LEAVING_TORCH = (
     *(Tensor.numpy, Tensor.tolist, Tensor.__array__, Tensor.data_ptr, Tensor.__dlpack__),
@@ -115,6 +118,8 @@ class Recorder(OperationWatcher):
                 self.saved_state.append((storage, storage.clone()))
         memory, offset = self.memories[id(storage)], int(tensor.storage_offset())
         memory.nbytes = storage.nbytes()  # `out=` makes an empty tensor grow
+        if memory.kind == "state" and (tensor.requires_grad or isinstance(tensor, Parameter)):
+            memory.holds_weights = True
         return View(memory, tensor.dtype, tuple(tensor.shape), tensor.stride(), offset)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -138,7 +143,7 @@ class Recorder(OperationWatcher):
         if any(isinstance(item, list | tuple) for item in items):
             raise UntraceableError(f"it uses {schema.name}, which returns lists in a tuple")
         views = [self.view(t, "temporary") if isinstance(t, Tensor) else None for t in items]
-        call = Call(func, arguments, views, torch.is_grad_enabled())
+        call = Call(func, arguments, views, torch.is_grad_enabled(), _author())
         # Views are read off each tensor as it is used, so the calls that make them are not needed.
         read = {view.memory for view in call.views()}
         only_aliases = not schema.is_mutable and all(v and v.memory in read for v in views)
@@ -178,6 +183,23 @@ class Recorder(OperationWatcher):
             self.saved_generators.append((value, value.get_state()))
             self.graph.generators.append(value)
         return self.view(value) if isinstance(value, Tensor) else value
+
+
+def _author() -> Author:
+    """Of the operation that is being recorded, by the functions that are running."""
+    modules: list[str] = []
+    frame: FrameType | None = sys._getframe()
+    while frame and frame.f_code is not trace.__code__:
+        modules.append(frame.f_globals.get("__name__", ""))
+        frame = frame.f_back
+    if any(module.startswith("rl_runner.envs.") for module in modules):
+        return "env"
+    for module in modules:
+        if not is_library(module):
+            return "user"
+        if module.startswith("rl_runner.") and not module.startswith("rl_runner.native."):
+            break
+    return "library"
 
 
 def _require_fixed_behaviour(operation: Any, args: Any) -> None:

@@ -34,10 +34,10 @@ def verified(native: Call, eager: Call, inputs: list[Tensor], graph: Graph) -> A
     ]:
         raise UntraceableError("it gives other results than when it was traced")
     errors, allowed = _distances(found, expected), trial.allowance(expected)
-    is_finite = all(tensor.isfinite().all() for tensor in expected.tensors[: expected.outputs])
+    diverges = expected.returns_nan() and found.returns_nan()  # which stops the run
     noise = torch.Generator().manual_seed(0)
     for _ in range(_NUDGED_RUNS):
-        if (errors <= allowed).all() or not is_finite:  # a run that diverges stops by itself
+        if (errors <= allowed).all() or diverges:
             return native(inputs)
         spread = _distances(trial.run(eager, noise), expected)
         allowed = torch.fmax(allowed, _MARGIN * spread)
@@ -50,6 +50,9 @@ class _Outcome:
         collect_tensors((result,), tensors, [])
         self.outputs = len(tensors)
         self.tensors = [*(tensor.detach().clone() for tensor in tensors), *changes]
+
+    def returns_nan(self) -> bool:
+        return any(tensor.isnan().any() for tensor in self.tensors[: self.outputs])
 
 
 class _Trial:

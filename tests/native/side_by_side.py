@@ -17,7 +17,7 @@ class Cases:
     They are traced on one draw and compared on later ones, over an arena full of NaNs.
     """
 
-    def __init__(self, cases, draw, draws=2):
+    def __init__(self, cases, draw, draws=2, exact=False):
         def together(tensors):
             return {name: case(SimpleNamespace(**tensors)) for name, case in cases.items()}
 
@@ -25,6 +25,8 @@ class Cases:
         with torch.random.fork_rng():
             torch.manual_seed(0)
             self.graph, result = trace(together, (draw(),))
+            for call in self.graph.calls:
+                call.is_exact, call.author = exact, "library"
             self.code = generate(self.graph)
             program = Program(self.code, find_compiler().load(self.code.source))
             for _ in range(draws):

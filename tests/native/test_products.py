@@ -111,12 +111,12 @@ def seeded_products(seed, count):
     return [one() for _ in range(count)]
 
 
-def compiled(products):
+def compiled(products, compute=Product.compute):
     def draw():
         return {f"{p} {n}": tensor for p in products for n, tensor in enumerate(p.draw())}
 
     def case(product):
-        return lambda t: product.compute(*(getattr(t, f"{product} {n}") for n in range(3)))
+        return lambda t: compute(product, *(getattr(t, f"{product} {n}") for n in range(3)))
 
     return Cases({product: case(product) for product in products}, draw)
 
@@ -146,6 +146,26 @@ def test_seeded_shapes_are_exact(seed):
     products = seeded_products(seed, 50 if seed else 12)
     cases = compiled(products)
     for product in products:
+        cases.check(product, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("value", [torch.nan, -torch.inf])
+@pytest.mark.quick_one_in(2)
+def test_zeros_are_not_skipped_against_what_is_not_finite(value):
+    products = [
+        Product(17, 128, 128, "relu", zeros=1.0),
+        Product(17, 128, 128, right="columns", zeros=0.9),
+        Product(67, 32, 99, "bias", zeros=0.995),
+    ]
+
+    def spoiled(product, left, right, extra):
+        right = right.clone()
+        right[-1, -1] = value
+        return product.compute(left, right, extra)
+
+    cases = compiled(products, spoiled)
+    for product in products:
+        assert cases.eager[0][product].isnan().any()
         cases.check(product, rtol=0, atol=0)
 
 

@@ -11,7 +11,7 @@ from torch import nn
 
 from rl_runner.algorithms.base import kernel
 from rl_runner.core.randomness import seeded_globals
-from rl_runner.native import elementwise
+from rl_runner.native import elementwise, python_reads
 from rl_runner.native.backends import NativeBackend, RehearsalBackend
 from rl_runner.native.compiler import find_compiler
 
@@ -86,7 +86,7 @@ def now_and_then(self, x):
 
 
 def rewound(self, x):
-    with torch.random.fork_rng():
+    with torch.random.fork_rng(devices=[]):
         return x * torch.rand(3)
 
 
@@ -112,7 +112,7 @@ UNTRACEABLE = {
     "a list that grows": (lambda self, x: self.history.append(x + 1), "changes self.history"),
     "a buffer replaced": (lambda self, x: setattr(self.norm, "running_var", x), "running_var"),
     "data replaced": (lambda self, x: setattr(self.total, "data", x + 1), "`.data`"),
-    "Python's generator": (lambda self, x: x * random.random(), "global generator of python"),
+    "Python's generator": (lambda self, x: x * random.random(), "calls random.Random.random"),
     "NumPy's generator": (lambda self, x: x + torch.tensor(np.random.rand(3)), "of numpy"),
     "a generator of its own": (lambda self, x: x * self.draws.random(), "changes self.draws"),
     "an iterator": (lambda self, x: x * next(self.ticks), "self.ticks, which is an iterator"),
@@ -141,9 +141,18 @@ def test_what_native_code_would_get_wrong_runs_eagerly_with_the_reason(body, rea
     assert re.match(f"Owner.run cannot be traced: .*{reason}", backend.obstacle)
 
 
+@pytest.mark.parametrize("unit", ["env", "no"])
+def test_a_counter_that_is_read_by_a_computed_name_is_never_frozen(unit):
+    owner = native(lambda self, x: x * getattr(self, f"{unit}_steps"))
+    owner.no_steps, owner.ticks = 7, None  # a computed name could lead to that iterator
+    found = [owner.run(torch.ones(1)).item() for owner.env_steps in range(6)]
+    assert found == ([0, 1, 2, 3, 4, 5] if unit == "env" else [7] * 6)
+    assert (owner.backend is None, owner.env_steps) == (unit == "env", 5)
+
+
 def test_a_kernel_that_differs_from_eager_is_never_used(monkeypatch):
     def body(self, x):
-        return self.total.add_(x.exp()).clone()
+        return self.total.add_((x * self.weight.detach()).exp()).clone()
 
     monkeypatch.setitem(elementwise._EXPRESSIONS, "exp", "1.01f * exponential({self})")
     owner = native(body)
@@ -152,7 +161,8 @@ def test_a_kernel_that_differs_from_eager_is_never_used(monkeypatch):
     assert "other numbers than torch" in backend.obstacle
 
 
-def test_a_change_that_no_guard_can_see_is_found_by_a_later_comparison(tmp_path):
+def test_a_change_that_no_guard_can_see_is_found_by_a_later_comparison(tmp_path, monkeypatch):
+    monkeypatch.setattr(python_reads, "impure_function", lambda function: None)
     (file := tmp_path / "weight").write_text("1")
     owner = native(lambda self, x: x * float(file.read_text()))
     backend = owner.backend

@@ -6,6 +6,7 @@ import warnings
 import weakref
 from collections import ChainMap
 from copy import deepcopy
+from dataclasses import replace
 from threading import Event
 from types import SimpleNamespace
 
@@ -16,11 +17,12 @@ from torch import nn
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 from torch.utils.checkpoint import checkpoint
 
-from rl_runner import Callback, TrainConfig, algorithms, train
+from rl_runner import Callback, TrainConfig, algorithms, load_config, train
 from rl_runner.algorithms.optimizers import Adam
 from rl_runner.api import Agent
+from rl_runner.errors import RunError
 from rl_runner.experiment import compilation
-from rl_runner.native import telltales
+from rl_runner.native import python_reads, telltales
 from tests import tiny_envs
 from tests.conftest import RunFiles
 from tests.experiment.interruptions import outcome_of, train_through, train_until
@@ -244,7 +246,11 @@ def test_what_a_kernel_does_not_read_may_change_freely(register):
     assert trained(True)[1:] == ("", True)
 
 
-def test_a_change_that_no_guard_sees_is_reported_before_the_run_ends(register, workdir):
+def test_a_change_that_no_guard_sees_is_reported_before_the_run_ends(
+    register, workdir, monkeypatch
+):
+    monkeypatch.setattr(python_reads, "impure_function", lambda function: None)
+
     class Reading(algorithms.DQN):
         def compute_loss(self, batch, noise):
             metrics = super().compute_loss(batch, noise)
@@ -253,7 +259,22 @@ def test_a_change_that_no_guard_sees_is_reported_before_the_run_ends(register, w
     register(Reading)
     (workdir / "weight").write_text("1")
     _, said, _ = trained(True, lambda algorithm: (workdir / "weight").write_text("123"))
-    assert "calls may have used a value that had changed" in said
+    assert "calls after the two last agreed" in said
+
+
+@pytest.mark.filterwarnings("ignore:.*offers an action mask")
+def test_a_nan_in_a_weight_that_only_zeros_reach_stops_the_run():
+    """Its observations are one-hot, and no episode starts in state 0."""
+
+    def spoil():
+        first_layer(agent.algorithm).weight.data.view(-1)[0] = torch.nan
+
+    settings = {"hidden_sizes": [32], "batch_size": 16, "train_frequency": 1}
+    taxi = load_config("algo=dqn", "env=taxi").env_id
+    agent = Agent(replace(config("dqn", compile=True, algo_kwargs=settings), env_id=taxi))
+    with pytest.raises(RunError, match="diverged"):
+        agent.learn([At(30, spoil)])
+    assert agent.algorithm.env_steps < 35
 
 
 def test_a_rehearsal_leaves_no_trace_in_the_users_module(register):
