@@ -143,7 +143,7 @@ def _checkpoint_from_format_2(checkpoint: Stored) -> None:
         live = buffer["rewards"][buffer["discounts"] > 0].tolist()
         lowest, highest = min(live, default=math.inf), max(live, default=-math.inf)
         buffer["rules"] = {"live_steps": len(live), "lowest": lowest, "highest": highest}
-        buffer["rules"]["best_ends"] = []
+        buffer["rules"]["best_ends"] = [-math.inf]  # some may have been falls
 
 
 _MIGRATIONS: dict[tuple[Kind, int], Callable[[Stored], None]] = {
