@@ -53,12 +53,16 @@ class GoalRules:
     def observe(self, real: Transitions) -> None:
         """Learns from a step of all envs. Raises if relabelling would not be true to the env."""
         self._turns += 1
-        counts = np.ones(len(real.rewards), bool) if real.skipped is None else ~real.skipped
         if live := real.rewards[~real.terminated].tolist():
             self.live_steps += len(live)
             self.lowest, self.highest = min(self.lowest, *live), max(self.highest, *live)
         is_due = self._turns <= _TURNS_ALL_CHECKED or self._turns % _TURNS_BETWEEN_CHECKS == 0
-        if (chosen := counts & (real.terminated | is_due)).any():
+        if not (is_due or (real.any_ended and real.terminated.any())):
+            return
+        chosen = real.terminated | is_due
+        if real.skipped is not None:
+            chosen &= ~real.skipped
+        if chosen.any():
             parts = (real.observations, real.next_observations, real.rewards, real.terminated)
             self._check(self.real(*parts, chosen))
 
@@ -67,7 +71,7 @@ class GoalRules:
         achieved, _, _, paid, had_terminated = steps
         rewards = self._ask("compute_reward", achieved, goals)
         terminated = self._is_reached(achieved, goals, rewards)
-        if len(ends := np.flatnonzero(had_terminated)):
+        if self.best_ends and len(ends := np.flatnonzero(had_terminated)):
             own, computed = self._own_goals(RealSteps(*(part[ends] for part in steps)))
             # What the old goal did not end, such as a fall, still ends, and keeps its penalty.
             is_a_fall = ~self._is_reached(achieved[ends], own, computed)
@@ -89,10 +93,10 @@ class GoalRules:
         is_presumed = (
             said is None and self.live_steps >= _ENOUGH_STEPS and self.lowest == self.highest
         )
-        is_above = np.zeros(len(rewards), bool)
+        is_reached = np.zeros(len(rewards), bool) if said is None else said != 0
         if is_shown or is_presumed:
-            is_above = (rewards > self.highest) & ~_close(rewards, self.highest)
-        return is_above if said is None else is_above | (said != 0)
+            is_reached |= (rewards > self.highest) & ~_close(rewards, self.highest)
+        return is_reached
 
     def _check(self, steps: RealSteps) -> None:
         achieved, _, _, paid, terminated = steps

@@ -93,9 +93,10 @@ class VectorEnvs(BatchedEnvs):
             self._finish(skipped)
             rewards[skipped], terminated[skipped] = 0, True
         episodes = self._finish(ended)
-        for index, episode, info in zip(envs, episodes, lasts, strict=True):
-            episode |= self.totals.metrics(index, info)
-        self.totals.forget(ended if skipped is None else ended | skipped)
+        if infos or self.read_info.names:
+            for index, episode, info in zip(envs, episodes, lasts, strict=True):
+                episode |= self.totals.metrics(index, info)
+            self.totals.forget(ended if skipped is None else ended | skipped)
         after = rows.copy()
         if envs and (final := self._final_observations(infos)) is not None:
             after[ended] = self._final_rows(final, infos, envs, lasts)
