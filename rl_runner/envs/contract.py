@@ -11,13 +11,19 @@ import numpy as np
 from rl_runner.envs.adapters import Masks
 from rl_runner.envs.episodes import as_reward
 from rl_runner.envs.inner_state import own_states
+from rl_runner.envs.outside import go_back
 from rl_runner.errors import InputError, RunError
 from rl_runner.spaces import ActionLayout, ObservationLayout, UnfitObservationError
+from rl_runner.system.generators import bookmark_of, global_generators
 from rl_runner.system.signatures import signature_of
 
 _OLD_API = re.compile(
     r"reset\(\) got an unexpected keyword argument '(seed|options)'"
     r"|values to unpack \(expected (5, got 4|2)|cannot unpack non-iterable"
+)
+UNREPEATABLE = (
+    "Two resets of {} with one seed gave different observations, so a seed may not fix this run. "
+    "Draw from self.np_random, or seed your own generators in reset."
 )
 _SIGNATURES = """\
 Gymnasium's are:
@@ -45,7 +51,9 @@ def check_contract(
     With `may_raise`, an error of the env's own in that step is left for training to meet.
     """
     with naming_the_fault(env, name):
+        marks = list(map(bookmark_of, global_generators().values()))  # which a run seeds too
         first = layout.stack([unpacked(env.reset(seed=0), 2)[0]])
+        go_back(marks)
         observation, info = unpacked(env.reset(seed=0), 2)
         require_a_choice(layout, again := layout.stack([observation]), "its reset")
     yield from doubts_about_masks(Masks(env).is_offered(observation, info), layout, name)
@@ -62,10 +70,7 @@ def check_contract(
 
 def doubts_about_seeding(first: np.ndarray, again: np.ndarray, name: str) -> Iterator[str]:
     if first.tobytes() != again.tobytes():
-        yield (
-            f"Two resets of {name} with one seed gave different observations, so a seed may not "
-            "fix this run. Draw from self.np_random, or seed your own generators in reset."
-        )
+        yield UNREPEATABLE.format(name)
 
 
 def doubts_about_masks(is_offered: bool, layout: ObservationLayout, name: str) -> Iterator[str]:

@@ -17,6 +17,7 @@ from rl_runner.config.keys import merge
 from rl_runner.config.train_config import GIVEN_IN_PYTHON, TrainConfig, top_level_keys
 from rl_runner.envs.adapters import adapted
 from rl_runner.envs.atari_vector import with_whole_scores
+from rl_runner.envs.copy_names import copy_name, with_name
 from rl_runner.envs.episodes import RewardKeeper, ScoreKeeper
 from rl_runner.envs.extras import extra_of, naming_clashes_of_versions, prepare_extra
 from rl_runner.envs.keyword_arguments import as_declared, parameters_of, slips_in
@@ -74,11 +75,23 @@ class Recipe:
     folder: str
     """The working folder in which it is made."""
     kind: type = gym.Env
+    borrowed: tuple[str, ...] | None = None
+    """If each episode needs a seed: the global generators that the env seeds with it."""
+    rivals: "tuple[Recipe, Recipe] | None" = None
+    """The training env and one that is open beside it, which have not been seen to clash."""
+    is_for_a_check: bool = False
 
     @property
     def is_gymnasiums(self) -> bool:
         entry = getattr(self.source, "entry_point", None)
         return isinstance(entry, str) and entry.startswith(("gymnasium.", "ale_py."))
+
+    @property
+    def is_known_to_behave(self) -> bool:
+        """It is Gymnasium's or ours, with none of the user's wrappers."""
+        is_ours = self.scenario.id.startswith("rl_runner.")
+        wrappers = self.wrappers.custom or getattr(self.source, "additional_wrappers", ())
+        return (self.is_gymnasiums or is_ours) and not wrappers
 
     @property
     def is_batched(self) -> bool:
@@ -94,12 +107,12 @@ class Recipe:
         return getattr(self.source, "num_envs", 1) if self.is_one_object else self.scenario.count
 
     @contextmanager
-    def opened(self) -> Iterator[Any]:
-        """While it is open, it may stay in a working folder of its own."""
+    def opened(self, number: int = 0) -> Iterator[Any]:
+        """One copy. While it is open, it may stay in a working folder of its own."""
         with ExitStack() as stack:
             stack.enter_context(staying_in_this_folder())
             os.chdir(self.folder)
-            env = self.make()
+            env = self._named(number).make()
             if self.kind is TensorEnv:  # which has no episodes of its own, and nothing to close
                 yield env
                 return
@@ -114,6 +127,9 @@ class Recipe:
             if not self.is_one_object:  # which is the user's to close
                 stack.callback(env.close)
             yield env
+
+    def for_a_check(self) -> "Recipe":
+        return replace(self, is_for_a_check=True)
 
     def make(self) -> Any:
         kwargs, limit = dict(self.scenario.kwargs), _time_limit(self.scenario)
@@ -136,7 +152,7 @@ class Recipe:
 
     def value_of(self, name: str) -> Any:
         """Of one of the env's arguments, or None if that is not known."""
-        declared = parameters_of(self._creator()).get(name)
+        declared = parameters_of(self.creator()).get(name)
         default = (
             None if declared is None or declared.default is declared.empty else declared.default
         )
@@ -146,9 +162,15 @@ class Recipe:
         )
 
     def slips(self) -> list[str]:
-        return list(slips_in(self._creator(), self.scenario.kwargs, self.scenario.key))
+        return list(slips_in(self.creator(), self.scenario.kwargs, self.scenario.key))
 
-    def _creator(self) -> Callable[..., Any]:
+    def _named(self, number: int) -> "Recipe":
+        name = copy_name("check" if self.is_for_a_check else self.scenario.phase, number)
+        custom = [(wrapper, with_name(kwargs, name)) for wrapper, kwargs in self.wrappers.custom]
+        scenario = replace(self.scenario, kwargs=with_name(self.scenario.kwargs, name))
+        return replace(self, scenario=scenario, wrappers=replace(self.wrappers, custom=custom))
+
+    def creator(self) -> Callable[..., Any]:
         creator = source = self.source
         if isinstance(source, EnvSpec):
             creator = source.vector_entry_point if self.is_batched else source.entry_point
@@ -163,9 +185,9 @@ class Recipe:
             prepare_extra(self.source)
             # Our own checks take the place of Gymnasium's, which warn at length, or only assert.
             return gym.make(
-                self.source, **{"disable_env_checker": True} | as_declared(self._creator(), kwargs)
+                self.source, **{"disable_env_checker": True} | as_declared(self.creator(), kwargs)
             )
-        limit, creator = kwargs.pop("max_episode_steps"), self._creator()
+        limit, creator = kwargs.pop("max_episode_steps"), self.creator()
         env = creator(**as_declared(creator, kwargs))
         if not isinstance(env, gym.Env):
             raise InputError(
@@ -183,12 +205,12 @@ class Recipe:
     def _make_vector(self, kwargs: dict[str, Any]) -> Any:
         if (limit := kwargs["max_episode_steps"]) is None:
             del kwargs["max_episode_steps"]
-        elif limit == -1 or "max_episode_steps" not in parameters_of(self._creator()):
+        elif limit == -1 or "max_episode_steps" not in parameters_of(self.creator()):
             raise InputError(
                 f"{self.scenario.key('max_episode_steps')}={limit} cannot be applied: a vector env "
                 "keeps its own time limit, and only one that has this argument gets a number."
             )
-        creator, kwargs = self._creator(), as_declared(self._creator(), kwargs)
+        creator, kwargs = self.creator(), as_declared(self.creator(), kwargs)
         make: Callable[..., Any]
         if isinstance(self.source, EnvSpec):
             prepare_extra(self.source)
@@ -204,7 +226,7 @@ class Recipe:
         return env
 
     def _make_of_tensors(self, kwargs: dict[str, Any]) -> Any:
-        limit, creator = kwargs.pop("max_episode_steps"), self._creator()
+        limit, creator = kwargs.pop("max_episode_steps"), self.creator()
         if limit not in (None, -1) and "max_episode_steps" in parameters_of(creator):
             kwargs["max_episode_steps"] = limit
         env = creator(**as_declared(creator, kwargs))
@@ -218,7 +240,7 @@ class Recipe:
     def _explain(self, error: TypeError) -> str | None:
         """What is wrong with the arguments, or None if the error is the env's own."""
         scenario = self.scenario
-        parameters = signature_of(self._creator()).parameters.values()
+        parameters = signature_of(self.creator()).parameters.values()
         named = [p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
         unknown = re.search(r"unexpected keyword argument '(.+?)'", str(error))
         strays = [name for name in scenario.kwargs if name not in _MAKE_ARGUMENTS]

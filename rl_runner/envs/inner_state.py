@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
+from rl_runner.envs.copy_names import has_copy_name
 from rl_runner.errors import RunError
 from rl_runner.system.generators import generator_state, is_generator, set_generator_state
 from rl_runner.system.object_graph import Held, attributes_of, fingerprint, opened, walk
@@ -19,6 +20,7 @@ _BYSTANDERS = (
     "PassiveEnvChecker",
     "OrderEnforcing",
     "RecordEpisodeStatistics",
+    "Monitor",
     "ScoreKeeper",
     "RewardKeeper",
     "MaskReader",
@@ -54,7 +56,7 @@ def held_by(
         for attribute, value in sorted(vars(layer).items())
         if attribute not in _DESCRIPTIONS and f"{name}.{attribute}" not in without
     }
-    return list(walk(attributes, [layer for _, layer in layers]))
+    return list(walk(attributes, [layer for _, layer in layers], enters=_is_no_copys_file))
 
 
 def tables_in(held: list[Held]) -> set[str]:
@@ -150,10 +152,14 @@ def describe(env: gym.Env, before_reset: list[Held]) -> tuple[dict[str, int], li
     """
     trusted = tuple(f"{name}." for name, layer in layers_of(env) if has_own_state(layer))
     seen = [item for item in held_by(env) if not item.attribute.startswith(trusted)]
-    held = [opened(item) for item in seen if not _is_harmless(item)]
+    held = [opened(item) for item in seen if not (_is_harmless(item) or has_copy_name(item.value))]
     lasting = {id(item.value) for item in before_reset}
     hidden = [item.attribute for item in held if item.is_opaque and id(item.value) in lasting]
     return fingerprint(held), list(dict.fromkeys(hidden))
+
+
+def _is_no_copys_file(value: Any) -> bool:
+    return not has_copy_name(value)
 
 
 def _is_harmless(item: Held) -> bool:

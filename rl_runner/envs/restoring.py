@@ -84,7 +84,7 @@ def bring_back(
     tracked.reset(state["seed"])
     load_directly(tracked.env, state["direct"])
     tracked.length, tracked.wrapped_score = state["direct"]["game"]
-    tracked.info_totals = dict(state.get("info_totals", {}))
+    tracked.info_totals = dict(state["info_totals"])
     # A wrapper may save the env below it too. Whether it does shows in that env.
     return Restored(was_replayable and bool(changed()), changed(), state["direct"]["hidden"])
 

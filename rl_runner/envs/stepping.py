@@ -10,7 +10,9 @@ import numpy as np
 from rl_runner.envs.episodes import Episode, InfoReader
 from rl_runner.envs.factory import Recipe
 from rl_runner.envs.goals import Judge
+from rl_runner.envs.outside import Outside
 from rl_runner.envs.restoring import Restored, bring_back, state_of
+from rl_runner.envs.seeding import EpisodeSeeds
 from rl_runner.envs.tracking import TrackedEnv
 from rl_runner.errors import RunError
 from rl_runner.spaces import ObservationLayout, UnfitObservationError
@@ -84,7 +86,11 @@ class PlainEnvs(EnvGroup):
         self._opened = ExitStack()
 
     def open(self) -> None:
-        made = [self._opened.enter_context(self.recipe.opened()) for _ in self.numbers]
+        made = [self._opened.enter_context(self.recipe.opened(n)) for n in self.numbers]
+        self._outside = Outside(made[0], [self.recipe.creator()], trusting=True)
+        self._outside.start_watching()
+        if self.recipe.borrowed is not None:
+            made = [EpisodeSeeds(env, self.recipe.borrowed) for env in made]
         self.envs = [TrackedEnv(env, self.read_info) for env in made]
         self._judge = Judge(made[0])
         self._first_globals = _global_states()
@@ -119,7 +125,8 @@ class PlainEnvs(EnvGroup):
     def state_dict(self) -> dict[str, Any]:
         """With the global generators that have been drawn from, which envs may do."""
         drawn = {n: s for n, s in _global_states().items() if s != self._first_globals.get(n)}
-        return {"envs": list(map(state_of, self.envs)), "globals": [drawn]}
+        outside = {"outside": self._outside.changes()}
+        return {"envs": [state_of(env) | outside for env in self.envs], "globals": [drawn]}
 
     def load_state_dict(self, state: dict[str, Any], rows: np.ndarray) -> list[Restored]:
         found = [
@@ -130,7 +137,8 @@ class PlainEnvs(EnvGroup):
             for name, generator in global_generators().items():
                 if name in drawn:
                     set_generator_state(generator, drawn[name])
-        return found
+        lost = self._outside.unlike(state["envs"][0]["outside"])
+        return [each._replace(changed=[*each.changed, *lost]) for each in found]
 
     def _stack(self, observations: Sequence[Any], first: int = 0) -> np.ndarray:
         try:

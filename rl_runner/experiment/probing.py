@@ -1,22 +1,36 @@
 """One look at each env before a run: its spaces, and whether they fit the run's."""
 
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from gymnasium import Env, Space
+from gymnasium.vector import SyncVectorEnv
 
 from rl_runner.config.train_config import TrainConfig
 from rl_runner.core.randomness import seeded_globals
 from rl_runner.envs.batching import opened_batch
 from rl_runner.envs.contract import (
+    UNREPEATABLE,
     check_contract,
     require_spaces,
 )
 from rl_runner.envs.factory import Recipe
 from rl_runner.envs.goals import Judge, require_a_goal_env
+from rl_runner.envs.learning_wrappers import (
+    Learner,
+    find_learner,
+    may_learn,
+    normalizers_in,
+    objection_to,
+)
+from rl_runner.envs.playing import Player, Script, fixed_draws
+from rl_runner.envs.rivals import rivals_in
 from rl_runner.envs.scenario import scenarios_are_alike
+from rl_runner.envs.seeding import ResetTrial
 from rl_runner.envs.wrappers import frame_stack_of
 from rl_runner.errors import InputError
 from rl_runner.experiment.batch_probing import check_batch
@@ -28,6 +42,7 @@ from rl_runner.spaces import (
     space_from_data,
     space_to_data,
 )
+from rl_runner.storage.folder import RunFolder
 
 
 @dataclass(frozen=True)
@@ -38,9 +53,17 @@ class Probe:
     warnings: tuple[str, ...] = ()
     needs_a_spare_judge: bool = False
     """Asking the env about goals changes it."""
+    borrowed: tuple[str, ...] | None = None
+    rivals: tuple[Recipe, Recipe] | None = None
+    """This and the last are as in a Recipe."""
+    learners: tuple[Learner, ...] = ()
+    holds_plain_copies: bool = False
+    """It is a SyncVectorEnv."""
 
     def informed(self, recipe: Recipe) -> Recipe:
-        return recipe
+        if recipe.scenario.phase == "training":
+            return replace(recipe, borrowed=self.borrowed)
+        return replace(recipe, rivals=self.rivals)
 
     @classmethod
     def from_checkpoint(cls, checkpoint: Mapping[str, Any]) -> "Probe":
@@ -61,20 +84,44 @@ def probe_training_env(recipe: Recipe) -> Probe:
 
 
 def probe_both_envs(config: TrainConfig, recipes: Sequence[Recipe], trained: Probe) -> Probe:
-    if scenarios_are_alike(config):
-        return trained
-    found = require_evaluation_fits(recipes[1], trained, takes_a_step=True)
-    return replace(trained, warnings=tuple(dict.fromkeys([*trained.warnings, *found])))
+    """Whether evaluation fits training, and whether the run's copies leave each other alone.
 
-
-def require_evaluation_fits(
-    recipe: Recipe, trained: Probe, takes_a_step: bool = False
-) -> list[str]:
-    """A bad value may fail only in a step: better now than at the first evaluation, hours in.
-
-    Gives warnings.
+    A run that has begun is only warned of what it has lived with.
     """
-    found = _probe(recipe, checks=takes_a_step)
+    evaluated = trained
+    if not scenarios_are_alike(config):
+        # A bad value may fail only in a step: better now than at the first evaluation, hours in.
+        evaluated = _probe(recipes[1], checks=True)
+        _require_like_spaces(trained, evaluated)
+    rivals, clash = rivals_in(config, recipes, trained.holds_plain_copies)
+    learners = objection_to(trained.learners, evaluated.learners)
+    objections = [text for text in (learners, clash) if text]
+    if objections and not _has_begun_like_this(config):
+        raise InputError(objections[0])
+    found = dict.fromkeys([*trained.warnings, *evaluated.warnings, *objections])
+    return replace(trained, warnings=tuple(found), rivals=rivals)
+
+
+def require_evaluation_fits(recipe: Recipe, trained: Probe) -> None:
+    """For a policy that has been trained."""
+    found = _probe(recipe, checks=False)
+    _require_like_spaces(trained, found)
+    if objection := objection_to((), found.learners):
+        warnings.warn(objection, stacklevel=1)
+
+
+def _has_begun_like_this(config: TrainConfig) -> bool:
+    if (
+        config.run_dir is None
+        or not (folder := RunFolder(config.run_dir)).checkpoint("last").exists()
+    ):
+        return False
+    before = folder.read_config()
+    is_as_apart = config.env_workers >= before.env_workers
+    return is_as_apart and bool(config.eval_interval) <= bool(before.eval_interval)
+
+
+def _require_like_spaces(trained: Probe, found: Probe) -> None:
     # Observation bounds may follow the scenario, as they do with a pendulum's top speed.
     pairs = {
         "observation": (trained.observations.space, found.observations.space, shapes_of),
@@ -86,24 +133,51 @@ def require_evaluation_fits(
                 f"The evaluation env's {name} space is {space}, but the agent is trained for "
                 f"{expected}. Change env.evaluation or env.training so that they agree."
             )
-    return list(found.warnings)
 
 
 def _probe(recipe: Recipe, checks: bool, may_raise: bool = False) -> Probe:
-    name = recipe.scenario.id
+    name, recipe = recipe.scenario.id, recipe.for_a_check()
     if recipe.is_batched:
         with seeded_globals(0, "probe"), opened_batch(recipe) as envs:
             found = [*recipe.slips(), *(check_batch(envs, name) if checks else ())]
             if recipe.scenario.has_goals:
                 require_a_goal_env(envs.layout.space, envs.judge, name)
-            return Probe(envs.layout, envs.actions, warnings=tuple(found))
+            return Probe(
+                envs.layout,
+                envs.actions,
+                warnings=tuple(found),
+                learners=tuple(normalizers_in(envs.env)),
+                holds_plain_copies=isinstance(getattr(envs.env, "unwrapped", None), SyncVectorEnv),
+            )
     with _opened(recipe) as env:
         actions = ActionLayout(env.action_space)
         layout = layout_for(env.observation_space, actions, recipe.scenario.is_masked)
         found = [*recipe.slips(), *(check_contract(env, name, layout, may_raise) if checks else ())]
         if recipe.scenario.has_goals:
             require_a_goal_env(layout.space, Judge(env), name)
-        return Probe(layout, actions, frame_stack_of(env), tuple(found))
+        learners, borrowed, is_suspect = normalizers_in(env), None, False
+        if checks and not recipe.is_known_to_behave:
+            borrowed, is_suspect = _try_out(Player(env, layout, actions), recipe)
+        probe = Probe(layout, actions, frame_stack_of(env), borrowed=borrowed)
+    if is_suspect and not learners and (learner := find_learner(recipe)):
+        learners.append(learner)
+    if learners:  # which explain it
+        found = [text for text in found if text != UNREPEATABLE.format(name)]
+    return replace(probe, warnings=tuple(found), learners=tuple(learners))
+
+
+def _try_out(player: Player, recipe: Recipe) -> tuple[tuple[str, ...] | None, bool]:
+    """What a Recipe holds as `borrowed`, and whether a wrapper may learn."""
+    with fixed_draws(player, [recipe.creator()]) as outside:
+        is_suspect = may_learn(player)
+        # With a seed, the reset after a lost life would start a new game.
+        if recipe.scenario.phase != "training" or recipe.wrappers.atari is not None:
+            return None, is_suspect
+        trial = ResetTrial(player.env, player.layout.stack, outside.generators()[0])
+        with suppress(Exception):  # training will meet it, and say more
+            if trial.needs_seeds(partial(player.play, Script(0, 2))):
+                return trial.borrowed(), is_suspect
+        return None, is_suspect
 
 
 def require_room_for_evaluation(recipe: Recipe) -> None:
@@ -132,7 +206,7 @@ def require_spaces_unchanged(env: Probe, checkpoint: Mapping[str, Any]) -> None:
 
 @contextmanager
 def _opened(recipe: Recipe) -> Iterator[Env]:
-    with seeded_globals(0, "probe"), recipe.opened() as env:
+    with seeded_globals(0, "probe"), recipe.for_a_check().opened() as env:
         require_spaces(env, recipe.scenario.id)
         yield env
 

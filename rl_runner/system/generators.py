@@ -2,6 +2,8 @@
 
 import random
 import sys
+from collections.abc import Callable
+from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -20,6 +22,21 @@ def global_generators() -> dict[str, Any]:
     found: dict[str, Any] = {"python": random, "numpy": np.random}
     torch = sys.modules.get("torch")
     return found | ({"torch": torch.default_generator} if torch else {})
+
+
+def seed_global(name: str, seed: int) -> None:
+    generator = global_generators()[name]
+    (generator.manual_seed if name == "torch" else generator.seed)(seed)
+
+
+def bookmark_of(generator: Any) -> Callable[[], None]:
+    """Gives a function that puts it back as it is now. Much faster than by plain data."""
+    source = generator.bit_generator if isinstance(generator, np.random.Generator) else generator
+    if isinstance(source, np.random.BitGenerator):
+        return partial(setattr, source, "state", source.state)
+    if isinstance(source, random.Random) or source is random:
+        return partial(source.setstate, source.getstate())
+    return partial(source.set_state, source.get_state())
 
 
 def generator_state(generator: Any) -> Any:

@@ -8,7 +8,7 @@ import threading
 import weakref
 import zlib
 from collections import deque
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from enum import Enum
 from functools import partial
@@ -65,11 +65,14 @@ def attributes_of(value: Any) -> dict[str, Any] | None:
 
 
 def walk(
-    attributes: Mapping[str, Any], skipped: Collection[Any] = (), ends: tuple[type, ...] = ()
+    attributes: Mapping[str, Any],
+    skipped: Collection[Any] = (),
+    ends: tuple[type, ...] = (),
+    enters: Callable[[Any], bool] = lambda value: True,
 ) -> Iterator[Held]:
     """The values at the ends of the graph, nearest first. `attributes` are by their path.
 
-    An instance of one of `ends` is given whole.
+    An instance of one of `ends` is given whole. What it never `enters` is left out.
     """
     seen, pending = set(map(id, skipped)), deque((n, n, v) for n, v in attributes.items())
     while pending:
@@ -89,6 +92,8 @@ def walk(
                 seen.add(id(value))
             parts = None
             with suppress(Exception):  # a strange object, or one that a thread is changing
+                if not enters(value):
+                    continue
                 if issubclass(kind, ends) or _is_whole_value(value):
                     yield Held(attribute, path, value)
                     continue

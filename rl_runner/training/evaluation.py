@@ -15,6 +15,7 @@ from rl_runner.core.randomness import Stream, seeded_globals, stream_seed
 from rl_runner.envs.batched import BatchedEnvs
 from rl_runner.envs.batching import info_reader, opened_batch
 from rl_runner.envs.contract import require_a_choice
+from rl_runner.envs.copies import Watch
 from rl_runner.envs.episodes import Episode, as_reward
 from rl_runner.envs.factory import Recipe, time_limit_of
 from rl_runner.envs.stepping import EnvGroup
@@ -86,6 +87,7 @@ class Evaluator:
         self.backend, self.device = backend, algorithm.device
         self.begin_step: Callable[[Any], Any] = EnvGroup.begin_step
         self._act = Routine("Evaluation", self, _act)
+        self.watch = Watch(recipe)
 
     def evaluate(
         self,
@@ -97,15 +99,21 @@ class Evaluator:
         Episodes are dealt to the envs in advance: taking the first to finish would favour short
         ones. `opened` makes plain envs in the recipe's place.
         """
-        with self._acting(keep_going) as act, ExitStack() as stack:
-            if self.recipe.is_batched:
-                envs = stack.enter_context(opened_batch(self.recipe, info_reader(self.config)))
+        if self.recipe.is_batched:
+            batch = opened_batch(self.recipe, info_reader(self.config))
+            with self._acting(keep_going) as act, batch as envs:
                 envs.keeper = None  # as with plain envs, evaluation counts what the wrappers give
                 self.begin_step = envs.begin_step
                 return summarize(_play_together(envs, act, self.config))
-            make = opened or self.recipe.opened
-            plain = [stack.enter_context(make()) for _ in range(self.recipe.count)]
-            return summarize(self._play_apart(plain, act))
+        make = self.recipe.opened if opened is None else lambda number: opened()
+        while True:
+            numbers, episodes, is_spoilt = range(self.recipe.count), dict[int, Episode](), False
+            rounds = [[n] for n in numbers] if self.watch.copies_take_turns else [list(numbers)]
+            with self._acting(keep_going) as act:
+                for together in rounds:
+                    is_spoilt |= self._play_apart(make, together, act, episodes)
+            if not is_spoilt:
+                return summarize([episodes[number] for number in sorted(episodes)])
 
     def rehearse(self, envs: EnvGroup) -> None:
         self.begin_step = envs.begin_step
@@ -128,14 +136,32 @@ class Evaluator:
         ):
             yield actor
 
-    def _play_apart(self, envs: list[gym.Env], act: _Actor) -> list[Episode]:
-        config, episodes = self.config, dict[int, Episode]()
-        players = [
-            _play(env, range(index, config.eval_episodes, len(envs)), config, episodes)
-            for index, env in enumerate(envs)
-        ]
-        observations: Any = [next(player)[0] for player in players]
-        act.start(len(envs))
+    def _play_apart(
+        self, make: Any, numbers: list[int], act: _Actor, episodes: dict[int, Episode]
+    ) -> bool:
+        """The episodes of the envs with these numbers. Says whether they spoilt each other's."""
+        config, actions = self.config, list[Any]()
+        with ExitStack() as stack:
+            envs = {number: stack.enter_context(make(number)) for number in numbers}
+            players = [
+                _play(
+                    env,
+                    range(n, config.eval_episodes, self.recipe.count),
+                    config,
+                    episodes,
+                    actions,
+                )
+                for n, env in envs.items()
+            ]
+            observations = [next(player)[0] for player in players]
+            outside = self.watch.look(envs[numbers[0]])
+            self._drive(players, observations, act)
+            changes = set(outside.changes() if outside else ())
+        seed = stream_seed(config.seed, "evaluation", 0)
+        return bool(actions) and self.watch.must_play_again(changes, seed, actions)
+
+    def _drive(self, players: list[Any], observations: Any, act: _Actor) -> None:
+        act.start(len(players))
         while players:
             try:
                 rows = self.algorithm.observation_layout.stack(observations)
@@ -147,7 +173,6 @@ class Evaluator:
                 act.forget([index for index, age in enumerate(ages) if not age])
                 act.keep(left := [n for n, seen in enumerate(observations) if seen is not None])
                 players, observations = [players[n] for n in left], [observations[n] for n in left]
-        return [episodes[number] for number in sorted(episodes)]
 
 
 def _act(evaluator: Evaluator, *arguments: Any) -> Any:
@@ -156,16 +181,26 @@ def _act(evaluator: Evaluator, *arguments: Any) -> Any:
 
 
 def _play(
-    env: gym.Env, numbers: range, config: TrainConfig, episodes: dict[int, Episode]
+    env: gym.Env,
+    numbers: range,
+    config: TrainConfig,
+    episodes: dict[int, Episode],
+    actions: list[Any],
 ) -> Generator[Any, Any, None]:
-    """Yields each observation with its step, and is sent actions. None says that it is done."""
+    """Yields each observation with its step, and is sent actions. None says that it is done.
+
+    `actions` gets those of episode 0.
+    """
     max_steps = config.eval_max_steps or time_limit_of(env) or DEFAULT_MAX_STEPS
     reader, of_infos = info_reader(config), Episode()
     for number in numbers:
         observation, info = env.reset(seed=stream_seed(config.seed, "evaluation", number))
         total, length, ended = 0.0, 0, False
         while not ended and length < max_steps:
-            observation, reward, terminated, truncated, info = env.step((yield observation, length))
+            action = yield observation, length
+            if number == 0:
+                actions.append(action.copy())
+            observation, reward, terminated, truncated, info = env.step(action)
             total, length, ended = total + as_reward(reward), length + 1, terminated or truncated
             if not math.isfinite(total):
                 raise RunError(f"the evaluation env gave a reward of {reward}")

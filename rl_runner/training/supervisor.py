@@ -13,6 +13,7 @@ from rl_runner.algorithms.base import UpdateResult, crossings
 from rl_runner.core.devices import denormals_flushed
 from rl_runner.core.randomness import GlobalGenerators
 from rl_runner.envs.episodes import Episode
+from rl_runner.errors import RunError
 from rl_runner.native.backends import NativeBackend
 from rl_runner.storage.checkpoints import write_checkpoint
 from rl_runner.storage.folder import RunFolder
@@ -104,6 +105,8 @@ class Supervisor:
             return None
         if self.step > journal.started[0]:  # a sitting that only evaluated has no speed of its own
             self.metrics["steps_per_second"] = speed_since(journal.started, self.step)
+        if not self.algorithm.gradient_steps:
+            self.folder.log("No update was made, so the policy is as it began.")
         self.save()
         self.folder.set_status("finished", self.step, self.metrics, self.stop_reason)
         return TrainResult(self.folder.path, self.folder.checkpoint("last"), dict(self.metrics))
@@ -260,6 +263,8 @@ class Supervisor:
         except Exception:
             self.save()  # training is unharmed, and may be hours past the last checkpoint
             raise
+        if (harm := self.evaluator.watch.harm) is not None:
+            raise RunError(harm)
         self.evaluated_at = self.step
         self.journal.add_evaluation(self.step, row)
         for name in self._unseen_metrics - row.keys():

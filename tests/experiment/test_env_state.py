@@ -30,12 +30,13 @@ def assert_exact(stops, **fields):
 def wrapped(*classes, **kwargs):
     stack = {"class": "gymnasium.wrappers:FrameStackObservation", "kwargs": {"stack_size": 3}}
     custom = [*({"class": name} for name in classes), stack]
-    return {"wrappers": {"custom": custom}, "evaluation": {"role": "evaluation"}, **kwargs}
+    evaluation = {"role": "evaluation", "wrappers": {"custom": [stack]}}
+    return {"wrappers": {"custom": custom}, "evaluation": evaluation, **kwargs}
 
 
 @pytest.mark.parametrize("limit", [None, 7])
 def test_an_env_that_saves_itself_is_exact_under_any_wrappers_with_no_replay(limit):
-    env_kwargs = wrapped("gymnasium.wrappers:NormalizeObservation", max_episode_steps=limit)
+    env_kwargs = wrapped("gymnasium.wrappers:NormalizeReward", max_episode_steps=limit)
     assert_exact([20, 52], env_id=f"{ENVS}:Endless", env_kwargs=env_kwargs)
     assert Endless.steps == 96 - 52 + 2  # and two to check the env
 

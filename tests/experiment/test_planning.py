@@ -1,4 +1,4 @@
-"""Before a run, its config is resolved once and each env is looked at once."""
+"""Before a run, its config is resolved once and each env is looked at once, and as one of a pair."""
 
 from collections import Counter
 
@@ -12,7 +12,10 @@ from tests.resume.envs import Walk
 
 @pytest.mark.parametrize(
     ("evaluation", "roles"),
-    [({}, ["training"]), ({"role": "evaluation"}, ["training", "evaluation"])],
+    [
+        ({}, ["training", "training", "training"]),
+        ({"role": "evaluation"}, ["training", "evaluation", "evaluation", "training"]),
+    ],
 )
 def test_a_plan_does_nothing_twice(monkeypatch, evaluation, roles):
     env_kwargs = {"evaluation": evaluation}
@@ -25,7 +28,8 @@ def test_a_plan_does_nothing_twice(monkeypatch, evaluation, roles):
         Settings, "__post_init__", lambda self: (built.update([type(self).__name__]), check(self))
     )
     plan = make_plan(config)
-    assert built == {"TrainConfig": 1, "DQNSettings": 1}
+    # One config with the settings filled in, and one with the machine's decisions.
+    assert built == {"TrainConfig": 2, "DQNSettings": 1}
     assert closed == roles
     assert plan.settings.to_mapping() == plan.config.algo_kwargs
     assert plan.env.actions.counts == (3,)

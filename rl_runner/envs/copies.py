@@ -1,0 +1,199 @@
+"""Whether one copy of an env changes how another plays.
+
+What decides is an experiment: the same episode alone, and beside another copy. So a shared cache,
+log or counter does no harm, unless it shows in the play.
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack, suppress
+from functools import partial
+from typing import Any, NamedTuple
+
+from rl_runner.envs.factory import Recipe
+from rl_runner.envs.outside import Outside
+from rl_runner.envs.playing import Player, Script, differ, opened_player, without_a_trace
+from rl_runner.envs.tensor_env import TensorEnv
+from rl_runner.system.object_graph import differing
+
+# The more the copies are seen to share, the longer the look.
+_GLANCE = Script(0, 50, 0.05)
+_AT_WHAT_CHANGES = Script(0, 1_000, 0.5)
+_AT_WHAT_A_RESET_CLEARS = Script(0, 27_000, 3.0)
+_ROUNDS = 10
+"""An env that is merely not repeatable passes each round with a chance of 1 in 4 at most."""
+
+
+class Sharing(NamedTuple):
+    names: Sequence[str] = ()
+    """What the other copy was seen to change. Nothing, if it lies outside Python."""
+
+    def __str__(self) -> str:
+        listed = ", ".join(self.names[:3]) + ", ..." * (len(self.names) > 3)
+        return listed or "something outside Python, such as a file, a port or a library's own state"
+
+
+class NoRoomError(Exception):
+    """A second copy cannot be made."""
+
+
+def find_sharing(
+    recipe: Recipe,
+    other: Recipe,
+    script: Script | None = None,
+    open_other: Callable[[Recipe], AbstractContextManager[Player]] = opened_player,
+) -> Sharing | None:
+    """What a copy of `other` changes in the play of one of `recipe`, if anything."""
+    if not may_share(recipe) or other.kind is TensorEnv:
+        return None
+    with ExitStack() as stack:
+        player, outside = _in_the_room(stack, without_a_trace(recipe, other))
+        look = partial(_checksums, outside, player.env.unwrapped)
+        alone, go_before = look(), outside.bookmark()
+        second = _in_the_room(stack, open_other(other.for_a_check()))
+        made, go_after = look(), outside.bookmark()
+        if by_making := differing(alone, made):
+            plays = (partial(_after, go, player) for go in (go_before, go_after))
+            is_changed = _always_differ(*plays, script or _AT_WHAT_CHANGES)
+            go_after()
+            if is_changed:
+                return Sharing(_briefly(by_making))
+        changed, cleared = _changed_by(second, look)
+        if script is None:
+            script = (
+                _AT_WHAT_A_RESET_CLEARS if cleared else _AT_WHAT_CHANGES if changed else _GLANCE
+            )
+        if (
+            recipe.is_one_object and not changed
+        ):  # training goes on with it, whatever the clock says
+            script = script._replace(seconds=0)
+        busy = partial(second.keep_busy, 3 if script.actions else 20)
+        looks_late = recipe.scenario.phase == other.scenario.phase
+        found = _always_differ(player.play, lambda s: player.play(s, busy(), looks_late), script)
+        # Where no experiment can tell, an episode's state in a shared place is evidence enough.
+        if found or (found is None and cleared):
+            return Sharing(_briefly(cleared or changed))
+        return None
+
+
+def explain(sharing: Sharing, recipe: Recipe, among_copies: bool) -> str:
+    """`among_copies` is whether the training envs clash, and not only evaluation's with them."""
+    count, is_movable = recipe.count, not (recipe.is_batched or recipe.is_one_object)
+    ways = ["Make that in the env's __init__, so that each copy has its own"]
+    if is_movable and sharing.names:
+        ways.append(f"give each training env a process of its own, with env_workers={count}")
+    ways.append("keep one env open at a time, with " + "num_envs=1 " * among_copies)
+    who = "one changes how another plays" if among_copies else "evaluation changes training"
+    return (
+        f"Copies of {recipe.scenario.id} share {sharing}, so that {who}.\n"
+        f"{'. Or '.join(ways)}eval_interval=0."
+    )
+
+
+def may_share(recipe: Recipe) -> bool:
+    """A tensor env's state is handed to it."""
+    return recipe.kind is not TensorEnv and not recipe.is_known_to_behave
+
+
+class Watch:
+    """For what shows only in episodes that were really played: those of evaluations."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        self.recipe = recipe
+        self.harm: str | None = None
+        """To the training envs, in words."""
+        self._take_turns: bool | None = None
+        self._tried: set[str] = set()
+
+    @property
+    def copies_take_turns(self) -> bool:
+        """Evaluation's own copies are then opened one after another."""
+        if self._take_turns is None:
+            self._take_turns = self._clash()
+        return self._take_turns
+
+    def look(self, env: Any) -> Outside | None:
+        """Call it once an evaluation's first episodes have begun."""
+        if not may_share(self.recipe):
+            return None
+        outside = Outside(env, [self.recipe.creator()])
+        outside.start_watching()
+        return outside
+
+    def must_play_again(self, changes: set[str], seed: int, actions: Sequence[Any]) -> bool:
+        """After an evaluation made `changes`, of which one episode had this seed and actions."""
+        if changes <= self._tried:
+            return False
+        self._tried |= changes
+        script = Script(seed, len(actions), _AT_WHAT_A_RESET_CLEARS.seconds, actions)
+        if (rivals := self.recipe.rivals) is not None:
+            with suppress(NoRoomError):
+                if (found := find_sharing(*rivals, script)) is not None:
+                    found = Sharing(found.names or sorted(changes))
+                    self.harm = explain(found, rivals[0], rivals[0].count > 1)
+        if self.harm is not None or self._take_turns:
+            return False
+        self._take_turns = self._clash(script)
+        return self._take_turns
+
+    def _clash(self, script: Script | None = None) -> bool:
+        try:
+            is_crowded = self.recipe.count > 1
+            return is_crowded and find_sharing(self.recipe, self.recipe, script) is not None
+        except NoRoomError:
+            return True
+
+
+def _in_the_room(stack: ExitStack, opening: AbstractContextManager[Any]) -> Any:
+    try:
+        return stack.enter_context(opening)
+    except Exception as error:
+        raise NoRoomError from error
+
+
+def _checksums(outside: Outside, env: Any) -> dict[str, int]:
+    return outside.checksums({f"env.{name}": value for name, value in vars(env).items()})
+
+
+def _after(go_back: Callable[[], None], player: Player, script: Script) -> list[Any]:
+    go_back()
+    return player.play(script)
+
+
+def _always_differ(
+    alone: Callable[[Script], list[Any]], disturbed: Callable[[Script], list[Any]], script: Script
+) -> bool | None:
+    """None if it does not even play alike alone."""
+    first = alone(script)
+    script = script._replace(steps=len(first) - 1 + isinstance(first[-1], type))
+    if not differ(first, second := disturbed(script)):
+        return False
+    if len(first) > 100:  # up to the first difference is enough
+        steps = next(n for n, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
+        script = script._replace(steps=steps)
+    for _ in range(_ROUNDS):
+        # Twice in a row, or an env that changes sides with each episode would keep in step.
+        if differ(first, alone(script)) or differ(first, alone(script)):
+            return None
+        if not differ(first, disturbed(script)):
+            return None
+    return True
+
+
+def _changed_by(player: Player, look: Callable[[], dict[str, int]]) -> tuple[list[str], list[str]]:
+    """What a few of its steps change, and which of that a reset puts back. A log only grows."""
+    before = look()
+    player.play(Script(1, 0))
+    begun = look()
+    player.play(Script(1, 4))
+    played = look()
+    if before == begun == played:
+        return [], []
+    player.play(Script(1, 0))
+    again = look()
+    by_steps = differing(begun, played)
+    cleared = [path for path in by_steps if begun.get(path) == again.get(path)]
+    return [*by_steps, *differing(before, begun)], cleared
+
+
+def _briefly(paths: Sequence[str]) -> list[str]:
+    return list(dict.fromkeys(path.partition("[")[0] for path in paths))

@@ -1,0 +1,187 @@
+"""Trial episodes before a run, with the same actions and the same draws each time."""
+
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rl_runner.envs.batching import opened_batch
+from rl_runner.envs.episodes import as_reward
+from rl_runner.envs.factory import Recipe
+from rl_runner.envs.inner_state import held_by
+from rl_runner.envs.outside import Outside, go_back, mark_of_name
+from rl_runner.envs.stepping import EnvGroup
+from rl_runner.spaces import ActionLayout, ObservationLayout, layout_for
+from rl_runner.system.generators import bookmark_of, global_generators, is_generator
+
+_STEPS_AT_ANY_COST = 4
+
+
+class Script(NamedTuple):
+    seed: int
+    steps: int
+    seconds: float = math.inf
+    """After which the episode is left, for the sake of slow envs."""
+    actions: Sequence[Any] = ()
+    """Random ones follow."""
+
+
+class Player:
+    """Of a plain env."""
+
+    def __init__(self, env: Any, layout: ObservationLayout, actions: ActionLayout) -> None:
+        self.env, self.layout, self.actions = env, layout, actions
+        self.count = 1
+        self._generators: list[Any] = []
+        self._names: list[tuple[Any, str]] = []
+        self.rewind_draws: Callable[[], None] = self._mark_draws()
+
+    def fix_draws(self, outside: Outside) -> None:
+        """From now on each episode draws the same, whatever others draw from its generators."""
+        shared, self._names = outside.generators()
+        own = [item.value for item in held_by(self.env) if is_generator(item.value)]
+        self._generators = [*global_generators().values(), *shared, *own]
+        self.rewind_draws = self._mark_draws()
+
+    def play(
+        self, script: Script, meanwhile: Iterator[Any] | None = None, looks_late: bool = False
+    ) -> list[Any]:
+        """What each step gave. `meanwhile` is moved on after each, and before the observation
+        is read if it `looks_late`, as in a group of envs.
+        """
+        self.rewind_draws()
+        seen: list[Any] = []
+        deadline, outcome = time.monotonic() + script.seconds, None
+        try:
+            for outcome in self.moves(script):
+                if meanwhile is not None:
+                    early = None if looks_late else self.rows().tobytes()
+                    rewind = self._mark_draws()
+                    next(meanwhile), next(meanwhile)  # so that it overtakes this one
+                    rewind()
+                    seen.append((outcome, early or self.rows().tobytes()))
+                else:
+                    seen.append((outcome, self.rows().tobytes()))
+                if len(seen) > _STEPS_AT_ANY_COST and time.monotonic() > deadline:
+                    break
+        except Exception as error:  # training will meet it, and say more
+            seen.append(type(error))
+        return seen
+
+    def moves(self, script: Script) -> Iterator[Any]:
+        """A reset, and then steps to the episode's end."""
+        generator = np.random.default_rng(script.seed)
+        self.reset(script.seed)
+        yield None
+        for step in range(script.steps):
+            given = script.actions[step : step + 1]
+            actions = np.array(given) if given else self._draw_actions(generator)
+            *outcome, is_over = self.step(actions)
+            yield (*outcome, is_over)
+            if is_over:
+                return
+
+    def keep_busy(self, steps: int) -> Iterator[None]:
+        """Short episodes without end, which take turns with another player's steps."""
+        for seed in range(1, 2**31):
+            with suppress(Exception):  # as on a board that the other has played on
+                for _ in self.moves(Script(seed, steps)):
+                    yield
+                continue
+            yield
+
+    def reset(self, seed: int) -> None:
+        self.observation = self.env.reset(seed=seed)[0]
+
+    def step(self, actions: np.ndarray) -> tuple[Any, ...]:
+        """It ends with whether the episode does."""
+        self.observation, reward, terminated, truncated, _ = self.env.step(actions[0])
+        return repr(as_reward(reward)), bool(terminated), bool(terminated or truncated)
+
+    def rows(self) -> np.ndarray:
+        return self.layout.stack([self.observation])
+
+    def _mark_draws(self) -> Callable[[], None]:
+        named = filter(is_generator, (vars(holder).get(name) for holder, name in self._names))
+        marks = [*map(mark_of_name, self._names), *map(bookmark_of, [*self._generators, *named])]
+        return lambda: go_back(marks)
+
+    def _draw_actions(self, generator: np.random.Generator) -> np.ndarray:
+        layout = self.actions
+        masks = self.layout.masks_in(self.rows()) if self.layout.is_masked else None
+        calm = layout.harmless(self.count, masks)
+        if masks is not None or layout.parts:
+            return calm
+        flat = calm.reshape(self.count, -1)
+        if layout.counts:
+            drawn = layout.low + generator.integers(layout.counts, size=flat.shape)
+        else:
+            drawn = np.clip(flat + generator.uniform(-1, 1, flat.shape), layout.low, layout.high)
+        return drawn.astype(calm.dtype).reshape(calm.shape)
+
+
+class GroupPlayer(Player):
+    """Of a vector env, or of envs in another process. The first episode's end is its end."""
+
+    def __init__(
+        self, envs: EnvGroup, count: int, layout: ObservationLayout, actions: ActionLayout
+    ) -> None:
+        super().__init__(getattr(envs, "env", None), layout, actions)
+        self.envs, self.count = envs, count
+
+    def reset(self, seed: int) -> None:
+        self._rows = self.envs.reset(range(seed * self.count, (seed + 1) * self.count))
+
+    def step(self, actions: np.ndarray) -> tuple[Any, ...]:
+        step = self.envs.step(actions)
+        self._rows, ended = step.next_observations, step.terminated | step.truncated
+        return step.rewards.tobytes(), step.terminated.tobytes(), bool(ended.any())
+
+    def rows(self) -> np.ndarray:
+        return self._rows
+
+
+@contextmanager
+def opened_player(recipe: Recipe) -> Iterator[Player]:
+    with ExitStack() as stack:
+        if recipe.is_batched:
+            envs = stack.enter_context(opened_batch(recipe))
+            yield GroupPlayer(envs, envs.count, envs.layout, envs.actions)
+            return
+        env = stack.enter_context(recipe.opened())
+        actions, is_masked = ActionLayout(env.action_space), recipe.scenario.is_masked
+        yield Player(env, layout_for(env.observation_space, actions, is_masked), actions)
+
+
+@contextmanager
+def without_a_trace(recipe: Recipe, *others: Recipe) -> Iterator[tuple[Player, Outside]]:
+    """A new env with fixed draws. What it keeps outside itself is put back afterwards, so that
+    trials move no curriculum on.
+    """
+    makers = [each.creator() for each in (recipe, *others)]
+    with ExitStack() as stack:
+        stack.callback(go_back, list(map(bookmark_of, global_generators().values())))
+        stack.callback(Outside(None, makers).bookmark())
+        player = stack.enter_context(opened_player(recipe.for_a_check()))
+        yield player, stack.enter_context(fixed_draws(player, makers))
+
+
+@contextmanager
+def fixed_draws(player: Player, makers: Sequence[Any]) -> Iterator[Outside]:
+    """Afterwards its generators, and what it keeps outside itself, are put back."""
+    outside = Outside(player.env, makers)
+    with ExitStack() as stack:
+        stack.callback(outside.bookmark())
+        player.fix_draws(outside)
+        stack.callback(player.rewind_draws)
+        player.play(Script(0, 1))
+        player.fix_draws(outside)  # it may make a generator only when it first needs one
+        yield outside
+
+
+def differ(one: list[Any], other: list[Any]) -> bool:
+    """As far as both were played."""
+    return any(a != b for a, b in zip(one, other, strict=False))
