@@ -167,4 +167,5 @@ def tiny_config(algo, output_dir, kind=None, algo_kwargs=(), **overrides):
     own = where_known(algo, WHERE_KNOWN)
     fields = {"env_id": TASKS[kind], "eval_interval": 0, **family, **overrides}
     fields["algo_kwargs"] = {**family["algo_kwargs"], **own, **dict(algo_kwargs)}
-    return TrainConfig(algo=algo, output_dir=output_dir, origin=Origin(inherited=own), **fields)
+    origin = Origin(inherited=fields["algo_kwargs"])  # as a preset's, they may fall idle
+    return TrainConfig(algo=algo, output_dir=output_dir, origin=origin, **fields)

@@ -43,7 +43,7 @@ def require_settings_that_work(
             name not in inherited or values[name] != inherited[name]
         )
         if is_chosen and name not in attributes_read_by(spec.algorithm):
-            raise InputError(f"algo.{name} has no effect, since {reason}. Leave it out.")
+            raise InputError(f"algo.{name} has no effect, since {reason}. Leave algo.{name} out.")
 
 
 def require_sound_code(

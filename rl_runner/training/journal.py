@@ -47,7 +47,7 @@ class Journal:
             self.write(episode)
         self.recent_episodes.extend(episodes)
 
-    def require_finite_losses(self, are_weights_broken: Callable[[], object] = bool) -> None:
+    def require_finite_losses(self, are_weights_broken: Callable[[], object]) -> None:
         """A metric that is only logged may be NaN, as a mean of no rows is."""
         for name, value in self.unlogged_losses.items():
             self.unlogged_losses[name] = number = _number(name, value)

@@ -12,7 +12,6 @@ from rl_runner.errors import InputError, RunError
 from rl_runner.spaces import space_to_data
 from rl_runner.storage.upgrade import RETIRED_PARTS
 from rl_runner.system.object_graph import fingerprint, opened, walk
-from rl_runner.training.weights import WeightWatch
 
 _NO_STATE = ("backend", "_acting_parts")
 # An encoder's copy of a space has a generator that nobody seeds, and nobody draws from.
@@ -85,7 +84,3 @@ def _refusing_unfit_weights() -> Iterator[None]:
             "The checkpoint's weights do not fit the networks that its config builds. If you "
             f"have changed a network of your own, put it back. {detail.splitlines()[-1].strip()}"
         ) from None
-
-
-def require_finite_weights(algorithm: Algorithm) -> None:
-    WeightWatch(algorithm).require_sound()
