@@ -20,7 +20,7 @@ _WITHOUT_ROUNDING = frozenset(
     | {"eq", "ne", "lt", "le", "gt", "ge", "logical_and", "logical_or", "logical_not", "any", "all"}
     | {"abs", "neg", "sign", "sgn", "floor", "ceil", "round", "relu"}
     | {"clamp", "clamp_min", "clamp_max", "maximum", "minimum"}
-    | {"max", "min", "amax", "amin", "argmax", "argmin"}
+    | {"max", "min", "amax", "amin", "argmax", "argmin", "bernoulli"}
 )
 # IEEE 754 allows each of these one result only.
 _ARITHMETIC = frozenset({"add", "sub", "rsub", "mul", "div", "reciprocal", "remainder"})

@@ -21,7 +21,9 @@ _EXCEPTIONS = frozenset(
 )
 _PURE_FUNCTIONS = frozenset(
     {"os.fspath", "os._path_normpath", "os._path_splitroot_ex", "io.text_encoding"}
-    | {"contextvars.copy_context", "contextvars.ContextVar.set", "contextvars.ContextVar.reset"}
+    # For torch's and NumPy's own options. A user's variable is an opaque object.
+    | {"contextvars.copy_context"}
+    | {f"contextvars.ContextVar.{name}" for name in ("get", "set", "reset")}
 )
 _MADE_AT_RUN_TIME = 1 << 9  # Py_TPFLAGS_HEAPTYPE
 _COMPILED_METHODS = (BuiltinFunctionType, MethodDescriptorType, WrapperDescriptorType)

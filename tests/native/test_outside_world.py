@@ -13,6 +13,7 @@ import sqlite3
 import time
 import warnings
 from collections import Counter, namedtuple
+from contextvars import ContextVar
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -41,7 +42,7 @@ pytestmark = pytest.mark.usefixtures("workdir")
 
 MEMORY = ctypes.c_float(2)
 POINTER, C_FUNCTION = ctypes.pointer(MEMORY), ctypes.pythonapi.Py_IsInitialized
-CLOCK, LOCK = partial(time.time), Lock()
+CLOCK, LOCK, VARIABLE = partial(time.time), Lock(), ContextVar("two", default=2)
 
 
 def from_a_socket():
@@ -84,6 +85,7 @@ OUTSIDE = {
     "a fresh generator of NumPy's": (lambda: np.random.default_rng().random(), "os.urandom"),
     "a fresh generator of Python's": (lambda: random.Random().random(), "Random.seed"),
     "a C function": (lambda: C_FUNCTION(), "object C_FUNCTION"),
+    "a context variable": (lambda: VARIABLE.get(), "object VARIABLE"),
     "a C pointer": (lambda: POINTER[0], "object POINTER"),
 }
 
@@ -162,6 +164,7 @@ PURE = {
     "an attribute with a module's name": lambda: replace(OPTIONS, time=OPTIONS.time).time,
     "containers": lambda: Counter("aa")["a"] + Pair(1, 2).right + deepcopy([Mode.TWO])[0].value,
     "text": lambda: json.loads(PATTERN.findall(f"{2:d}".strip())[0]) + STARTED.day,
+    "an array as text": lambda: len(str(np.ones(2))),
     "messages": with_messages,
     "a lock": with_a_lock,
     "distributions": with_distributions,

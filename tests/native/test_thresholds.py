@@ -135,7 +135,11 @@ def test_a_kernels_own_state_moves_as_it_does_eagerly():
 
 
 def test_what_only_feeds_a_network_stays_fast():
-    owner = native(lambda self, x: (x.sigmoid().mean(0) * self.weight.detach()).softmax(0) > 0.3)
+    def body(self, x):
+        features = functional.dropout(x.sigmoid(), 0.5).mean(0)
+        return (features * self.weight.detach()).softmax(0) > 0.3
+
+    owner = native(body)
     owner.run(torch.randn(5, 3))
     (kernel,) = owner.backend.kernels.values()
     assert kernel.program.code.left_to_torch == []
