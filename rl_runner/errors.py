@@ -4,6 +4,8 @@ import errno
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+NO_ROOM = "the disk is full, or a quota is used up"
+
 
 class InputError(ValueError):
     """Input was refused. The message names the cause and the fix."""
@@ -15,7 +17,7 @@ class RunError(RuntimeError):
 
 def lack_of_room(error: BaseException) -> str | None:
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-        return f"the disk is full, or a quota is used up ({error})"
+        return f"{NO_ROOM} ({error})"
     return None
 
 

@@ -39,7 +39,7 @@ def evaluate_sweep(driver: DriverProcess, requests: list[Request], launcher: Lau
     _require_sense(overrides, settings)
     tuned, scenarios = read_study(root), _scenarios(requests, overrides)
     runs = read_folders([root] if tuned is None else tuned.test_folders(root))
-    study = group_runs(runs, settings.new_names)
+    study = group_runs(runs, settings.new_names, settings.pool_code)
     if not study.groups:
         raise InputError(f"No run in {root} has finished.")
     for run in study.left_out:
@@ -57,6 +57,8 @@ def evaluate_sweep(driver: DriverProcess, requests: list[Request], launcher: Lau
     needs = Needs.of(plans, [Job("", plan.config, None) for plan in plans])
     with RunFolder(folder).lock():
         say(f"Evaluating {len(jobs)} runs in {len(requests)} scenario{'s' * (len(requests) > 1)}")
+        for earlier in (root / "report").glob("evaluations.*"):  # this command may write none
+            earlier.unlink()
         outcome = launch_all(jobs, folder, launcher, needs, driver, display)
     if outcome.launcher_error:
         say(f"The launcher failed:\n{outcome.launcher_error}")

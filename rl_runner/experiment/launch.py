@@ -18,7 +18,6 @@ from rl_runner.core.randomness import seeded_globals, stream_seed
 from rl_runner.envs.batching import batched_envs, info_reader
 from rl_runner.envs.factory import NONE_GIVEN, GivenEnvs
 from rl_runner.envs.stepping import EnvGroup, PlainEnvs
-from rl_runner.envs.worker_pool import WorkerEnvs
 from rl_runner.errors import InputError, RunError, cause_of, lack_of_room
 from rl_runner.experiment.compilation import build_kernels, evaluator_for, running_natively
 from rl_runner.experiment.exactness import doubts_about
@@ -33,6 +32,7 @@ from rl_runner.experiment.staleness import (
     require_loaded_as_on_disk,
     require_same_run,
 )
+from rl_runner.experiment.watched_workers import WatchedShare, WatchedWorkers
 from rl_runner.models.encoders import describe_encoder
 from rl_runner.storage.checkpoints import read_checkpoint
 from rl_runner.storage.folder import RunFolder
@@ -105,7 +105,7 @@ def launch(
 
         with staying_in_this_folder():  # which may be one that an env has chosen
             os.chdir(home)
-            folder = RecordingFolder.make(config)
+            folder = RecordingFolder(RunFolder.make(config).path)
             stack.enter_context(folder.lock())
             checkpoint, changes = _inspect(folder, plan, algorithm)
             edited = _start(folder, plan, trainer, changes, survey, checkpoint is not None)
@@ -139,11 +139,12 @@ def _training_envs(plan: Plan) -> EnvGroup:
     config, recipe = plan.config, plan.recipe("training")
     if recipe.is_batched:
         return batched_envs(recipe, info_reader(config))
-    make = partial(PlainEnvs, recipe, plan.env.observations, info_reader(config))
+    kind = WatchedShare if config.env_workers else PlainEnvs
+    make = partial(kind, recipe, plan.env.observations, info_reader(config))
     if config.env_workers == 0:
         return make(range(config.num_envs))
     seeds = [stream_seed(config.seed, "worker globals", n) for n in range(config.env_workers)]
-    return WorkerEnvs(make, config.num_envs, seeds)
+    return WatchedWorkers(make, config.num_envs, seeds)
 
 
 def _start(
@@ -156,7 +157,7 @@ def _start(
 ) -> list[str]:
     """Gives what has been edited since the sitting before."""
     before = sources_of(latest_sitting(folder.record)) if is_resumed else {}
-    keeper = SourceKeeper(survey, before, plan.parent and plan.parent.path)
+    keeper = SourceKeeper(survey, before, plan.parent.path if plan.parent else None)
     facts: dict[str, Any] = {"machine": plan.compilation.machine(), "sources": keeper.sources}
     if plan.parent is not None:
         trainer.inherit(plan.parent.buffer)
@@ -219,8 +220,7 @@ def _announce(
         run.note(
             "A GPU does not repeat its sums bit for bit, so a seed fixes this run only roughly."
         )
-    idle = plan.settings.warnings_of_idle_settings(plan.env.observations.plain)
-    for warning in (*idle, *plan.env.warnings):
+    for warning in plan.env.warnings:
         run.warn(warning)
     if left := plan.compilation.left_to_torch:
         run.note(

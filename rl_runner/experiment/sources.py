@@ -19,6 +19,7 @@ from rl_runner.registry import get_algorithm_spec
 from rl_runner.storage.definitions import SCRIPT, Definitions, is_users_class, users_folders
 from rl_runner.storage.reads import (
     ABSENT,
+    ENV_PACKAGES,
     count_changes_from_here,
     file_digest,
     traffic_of,
@@ -37,6 +38,7 @@ from rl_runner.storage.user_code import (
     user_modules,
 )
 from rl_runner.system.credentials import is_secret
+from rl_runner.system.imports import BEFORE_USERS_IMPORTS
 
 _READ_OUTSIDE_PYTHON = (
     *(".arrow", ".db", ".feather", ".h5", ".hdf5", ".nc", ".parquet", ".sqlite"),
@@ -51,7 +53,19 @@ _OF_THE_MACHINE = re.compile(
 """Variables that say where and as whom a program runs."""
 _FIRST_VALUES: dict[tuple[int, str], str] = {}
 
-watch_files()  # before the user's modules are imported, where that is up to us
+
+def _may_import_users_modules() -> bool:
+    """A notebook may. A script says so in its text, and our command line names each module."""
+    script = module_file(SCRIPT)
+    if script is None or not is_users(script):
+        return getattr(sys.modules[SCRIPT], "__package__", None) != "rl_runner"
+    return len(user_modules([SCRIPT])[0]) > 1
+
+
+# As early as possible, for what a module reads as it is imported, but not for shipped envs alone.
+BEFORE_USERS_IMPORTS.append(watch_files)
+if _may_import_users_modules():
+    watch_files()
 
 
 class Survey:
@@ -86,7 +100,10 @@ class Survey:
         self.modules, self.packages = user_modules(used - {SCRIPT})
         self.packages |= {p for s, p in _SIMULATORS.items() if any(m.startswith(s) for m in used)}
         self.script = module_file(SCRIPT)
-        self.readers = {*map(module_name, self.modules), *used & {SCRIPT}}
+        self.readers = {*map(module_name, self.modules), *used & {SCRIPT}, *self.packages}
+        if self.readers:
+            ENV_PACKAGES.update(self.packages)
+            watch_files()
 
     def definitions_now(self) -> Definitions:
         definitions = Definitions()

@@ -39,8 +39,12 @@ class Traffic:
     """By path, each file's digest as it was last read."""
     written: set[str] = field(default_factory=set)
     """Paths, and the names of environment variables."""
+    modules: set[str] = field(default_factory=set)
+    """Those whose code has read."""
 
 
+ENV_PACKAGES: set[str] = set()
+"""Installed packages whose reads count like those of the user's code."""
 _readers: defaultdict[tuple[str, str], _Reader] = defaultdict(_Reader)
 _written: set[str] = set()
 _changes: Counter[str] = Counter()
@@ -49,7 +53,7 @@ _busy = threading.local()
 
 @cache
 def watch_files() -> None:
-    """From now on. Python has no way to take an audit hook back."""
+    """From now on: Python cannot take an audit hook back. It slows tracing by a few percent."""
     sys.addaudithook(_on_event)
 
 
@@ -58,7 +62,21 @@ def traffic_of(modules: Collection[str]) -> Traffic:
     for reader in list(_readers.values()):
         if not reader.modules.isdisjoint(modules):
             traffic.read |= reader.files
+            traffic.modules |= reader.modules
     return traffic
+
+
+def all_traffic() -> Traffic:
+    return traffic_of({module for reader in _readers.values() for module in reader.modules})
+
+
+def take_in(traffic: Traffic) -> None:
+    """Another process's, for the run that is going on."""
+    reader = _readers["", "<workers>"]
+    reader.files |= traffic.read
+    reader.modules |= traffic.modules
+    reader.has_read_again = True
+    _written.update(traffic.written)
 
 
 def count_changes_from_here() -> None:
@@ -143,12 +161,12 @@ def _is_for_a_run(frame: FrameType | None) -> bool:
 
 def _reader_at(frame: FrameType | None) -> tuple[tuple[str, str] | None, set[str]]:
     """The user's code counts where rl_runner has called it, and while it is imported."""
-    key, modules, callers = None, set(), list[FrameType]()
+    key, modules, callers = None, set[str](), list[FrameType]()
     while frame is not None:
         module = frame.f_globals.get("__name__") or "__main__"
         is_import = frame.f_code.co_name == _AT_IMPORT and module != "__main__"
         is_own = module == "__main__" or is_users(frame.f_globals.get("__file__"))
-        if is_own:
+        if is_own or (module.partition(".")[0] in ENV_PACKAGES and not is_import):
             callers.append(frame)
         elif not (callers or modules) and (is_import or module.partition(".")[0] in TOOLS):
             break  # a library reads its own settings
@@ -156,6 +174,7 @@ def _reader_at(frame: FrameType | None) -> tuple[tuple[str, str] | None, set[str
             code = (frame if is_own else callers[0]).f_code
             key = key or (code.co_filename, code.co_name)
             modules |= {caller.f_globals.get("__name__") or "__main__" for caller in callers}
+            modules |= ENV_PACKAGES & {name.partition(".")[0] for name in modules}
             callers = []
         frame = frame.f_back
     return key, modules

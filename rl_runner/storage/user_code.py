@@ -194,8 +194,10 @@ def package_version(name: str) -> str | None:
     found = next(iter(metadata.distributions(name=name)), None)
     if found is None and (owners := _distributions().get(name)):
         found = next(iter(metadata.distributions(name=owners[0])), None)
-    if found is None or not found.read_text("direct_url.json"):
-        return found and found.version
+    if found is None:
+        return None
+    if not found.read_text("direct_url.json"):
+        return found.version
     files = re.findall(r"^.*\.py,.*$", found.read_text("RECORD") or "", re.MULTILINE)
     return f"{found.version}+{digest_of(repr(sorted(files)).encode())}"
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from rl_runner.errors import RunError
+from rl_runner.errors import NO_ROOM, RunError
 from rl_runner.sweeps.driver import Order
 from rl_runner.sweeps.driver_process import DriverProcess
 from rl_runner.sweeps.job import JobState
@@ -76,7 +76,7 @@ def follow(driver: DriverProcess, order: Order, observer: Observer) -> Outcome:
     channel.clear(keeps_jobs=is_on_cluster and may_be_queued)
     if is_full:
         raise RunError(
-            f"the disk is full, or a quota is used up, in {channel.folder}. What was done is kept: "
+            f"{NO_ROOM}, in {channel.folder}. What was done is kept: "
             "make room, and then resume the sweep or the study, or evaluate again."
         )
     return Outcome(len(statuses), statuses.count("finished"), stop, error)

@@ -1,6 +1,7 @@
 """A job, and the files through which it and its sweep talk, even from another machine."""
 
 import json
+import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
@@ -78,10 +79,12 @@ class Channel:
             self.full_disk_file.touch()
 
     def has_met_a_full_disk(self) -> bool:
-        if self.full_disk_file.exists():
-            return True
-        self.publish("probe", JobState())  # there may have been no room even for that file
-        return self.read("probe") is None and self.folder.is_dir()
+        try:  # there may have been no room even for that file
+            with tempfile.TemporaryFile(buffering=0, dir=self.folder) as file:
+                file.write(b"-")
+        except OSError as error:
+            return lack_of_room(error) is not None
+        return self.full_disk_file.exists()
 
     def state_file(self, name: str) -> Path:
         return self.folder / f".job-{self.token}-{name}"

@@ -1,6 +1,7 @@
 """A study: checked, searched through a launcher, and its winner tested on fresh seeds."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
@@ -137,7 +138,8 @@ class Study:
             score = trial.value if trial.state == TrialState.COMPLETE else None
             rank = ranks.get(trial.number)
             rows.append([trial.number, status, score, *values, rank, steps, reason])
-            self.failures.update([reason] * (status == "failed"))
+            if status == "failed":
+                self.failures[re.sub(r"^at step \d+: ", "", reason)] += 1
             if status in ("finished", "pruned"):
                 budget = (
                     len(self.file.seeds) * config_with(self.file, values_of(trial)).total_timesteps

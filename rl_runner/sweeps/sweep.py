@@ -118,8 +118,8 @@ def _require_same_code(folder: Path, names: list[str]) -> None:
         folder,
         [folder / name for name in names],
         "Choose another run_dir, or delete those jobs' folders to run them again, or undo the "
-        "change: each job's code/ has the files that it ran. A stopped job can also be resumed "
-        "alone, with its own folder as run_dir.",
+        "change: each job's code/ has the files that it ran. A stopped or failed job can be "
+        "resumed alone, with its own folder as run_dir.",
     )
 
 

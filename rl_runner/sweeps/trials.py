@@ -18,7 +18,7 @@ from rl_runner.analysis.reading import read_runs
 from rl_runner.config.keys import merge, nest
 from rl_runner.config.search_space import Range
 from rl_runner.config.train_config import TrainConfig
-from rl_runner.errors import InputError
+from rl_runner.errors import NO_ROOM, InputError
 from rl_runner.experiment.staleness import require_code_unchanged
 from rl_runner.storage.study_file import StudyFile, trial_folder
 from rl_runner.sweeps.job import Channel, Job, JobState
@@ -96,6 +96,8 @@ class NextTrial:
             require_code_unchanged(self.code)
         except InputError:  # no trial is spent on it, and the command says why
             return math.nan
+        if channel.has_met_a_full_disk():  # every further trial would fail, and count as bad
+            return math.nan
         with ExitStack() as stack:
             if channel.stop_file.exists() or (trial := self._claim(channel, stack)) is None:
                 return math.nan
@@ -104,7 +106,9 @@ class NextTrial:
                 status, reason = self._run_seeds(trial, scores, channel, is_requeued)
             except InputError as error:
                 status, reason = "failed", str(error)
-            if status == "interrupted":
+            if NO_ROOM in reason:
+                channel.note_full_disk()
+            if status == "interrupted" or NO_ROOM in reason:
                 return math.nan
             score = self._tell(channel, trial.number, status, reason, scores)
         reason = f"FAILED: {reason}" if status == "failed" else reason

@@ -4,7 +4,7 @@ import gc
 import importlib
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from types import ModuleType
@@ -18,6 +18,7 @@ T = TypeVar("T")
 
 FOLDERS_LEFT_BY_IMPORTS: dict[str, str] = {}
 """For each module that changed the working folder as it was imported, where to."""
+BEFORE_USERS_IMPORTS: list[Callable[[], None]] = []
 
 
 @contextmanager
@@ -45,6 +46,8 @@ def import_user_module(name: str, key: str) -> ModuleType:
     """Import the module that the setting `key` names. An error inside it keeps its traceback."""
     if name.endswith(".py") or not all(part.isidentifier() for part in name.split(".")):
         raise InputError(f"{key}: {name!r} is not a module's name. For my_envs.py, write my_envs.")
+    for prepare in () if name.startswith(("rl_runner.", "gymnasium.")) else BEFORE_USERS_IMPORTS:
+        prepare()
     importlib.invalidate_caches()
     home = os.getcwd()
     with current_folder_importable():

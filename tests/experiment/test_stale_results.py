@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import os
 import re
 import shutil
 import sys
@@ -173,16 +174,28 @@ def test_a_new_level_a_variable_and_a_file_for_a_simulator_count(write, restart,
         train(config)
 
 
-def test_an_upgrade_of_the_envs_package_counts(write, restart, workdir, monkeypatch):
+@pytest.mark.slow
+def test_a_file_that_only_a_worker_reads_counts(write, restart):
+    pay = f"return 1 if os.getpid() == {os.getpid()} else open('late' + str(1)).read()"
+    write("envs.py", env_that(pay, "import os")), write("late1", "5")
+    train(config := config_for("envs:Pay", env_workers=1))
+    assert set(RunFiles("run").values("episode_return")) == {5}
+    write("late1", "60")
+    with pytest.raises(InputError, match="late1 has changed"):
+        train(config)
+
+
+def test_an_installed_envs_version_and_data_count(write, restart, workdir, monkeypatch):
     def install(version):
         write("site-packages/gym_pay.dist-info/METADATA", f"Name: gym_pay\nVersion: {version}\n")
 
-    write("site-packages/gym_pay.py", env_that("return 1")), install("1.0")
+    pay = env_that("return Path('pay').read_text()", "from pathlib import Path")
+    write("site-packages/gym_pay.py", pay), write("pay", "1"), install("1.0")
     monkeypatch.syspath_prepend(workdir / "site-packages")
     assert score(config_for("gym_pay:Pay")) == 1
     assert not Path("run/code").exists()
-    install("1.1")
-    with pytest.raises(InputError, match="the package gym_pay has changed"):
+    install("1.1"), write("pay", "22")
+    with pytest.raises(InputError, match=" pay, the package gym_pay has changed"):
         train(config_for("gym_pay:Pay"))
 
 

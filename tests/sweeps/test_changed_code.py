@@ -89,6 +89,10 @@ def test_a_sweep_is_evaluated_afresh_and_trained_afresh_after_an_edit(cli, pays,
     assert cli("-m eval run_dir=s env.x=1,2,3").status == 0
     rows = read_table(workdir / "s", "evaluations")
     assert [float(row["eval_return_mean"]) for row in rows] == [100, 200, 300]
+    pays("raise ValueError")
+    assert cli("-m eval run_dir=s env.x=1,2,3").status == 1
+    assert not list(Path("s/report").glob("evaluations.*"))
+    pays("return 100 * self.x")
     assert "impl.py has changed" in cli.refusal(f"-m {RUN} seed=1")
     shutil.rmtree(next(Path("s").glob("*-seed1")))
     assert cli("resume run_dir=s").result["metrics"]["eval_return_mean"] == 100
@@ -153,4 +157,17 @@ def test_a_full_disk_in_a_study_is_named_without_a_traceback(cli, pays, file):
     assert cli(f"{STUDY} tune.trials=1 tune.test_seeds=[]").status == 0
 
 
+@pytest.mark.slow
+def test_a_study_spends_no_trials_on_a_full_disk(cli, pays):
+    fail = "raise OSError(errno.ENOSPC, 'No space left on device')"
+    pays(f"if Path('full').exists() and Path('s/trials').exists(): {fail}\n        return 1", FULL)
+    Path("full").touch()
+    outcome = cli(f"{STUDY} tune.trials=3 tune.test_seeds=[]")
+    assert (outcome.status, "the disk is full" in outcome.stderr.splitlines()[-1]) == (1, True)
+    assert os.listdir("s/trials") == ["0"]
+    Path("full").unlink()
+    assert cli("resume run_dir=s").status == 0
+
+
+FULL = "import errno\nfrom pathlib import Path"
 FILL = "import os\nFILL = lambda path: os.path.lexists(path) or os.symlink('/dev/full', path)"
