@@ -146,9 +146,6 @@ class AlgorithmSettings(Settings):
     def require_fit(self, num_envs: int) -> None:
         """Refuse what cannot work with that many envs."""
 
-    def warnings_of_idle_settings(self, observations: ObservationLayout) -> list[str]:
-        return []
-
     def idle_settings(self, observations: ObservationLayout, actions: ActionLayout) -> Reasons:
         """Those that would do nothing beside the others, or in these spaces."""
         idle, images = {}, convolved_leaves(observations, self.encoder)
