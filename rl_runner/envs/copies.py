@@ -58,16 +58,12 @@ def find_sharing(
             if is_changed:
                 return Sharing(_briefly(by_making))
         changed, cleared = _changed_by(second, look)
-        if script is None:
-            script = (
-                _AT_WHAT_A_RESET_CLEARS if cleared else _AT_WHAT_CHANGES if changed else _GLANCE
-            )
-        if (
-            recipe.is_one_object and not changed
-        ):  # training goes on with it, whatever the clock says
-            script = script._replace(seconds=0)
+        if changed:
+            script = script or (_AT_WHAT_A_RESET_CLEARS if cleared else _AT_WHAT_CHANGES)
+        # Training goes on with an env that is one object, so the clock must have no say.
+        script = script or _GLANCE._replace(seconds=_GLANCE.seconds * (not recipe.is_one_object))
         busy = partial(second.keep_busy, 3 if script.actions else 20)
-        looks_late = recipe.scenario.phase == other.scenario.phase
+        looks_late = recipe is other and recipe.count > 1
         found = _always_differ(player.play, lambda s: player.play(s, busy(), looks_late), script)
         # Where no experiment can tell, an episode's state in a shared place is evidence enough.
         if found or (found is None and cleared):
@@ -125,20 +121,21 @@ class Watch:
             return False
         self._tried |= changes
         script = Script(seed, len(actions), _AT_WHAT_A_RESET_CLEARS.seconds, actions)
-        if (rivals := self.recipe.rivals) is not None:
+        exposed, found = self.recipe.exposed, None
+        # Not on copies of the training env, which might open its files anew.
+        if exposed is not None or not (self._take_turns or self.recipe.count == 1):
             with suppress(NoRoomError):
-                if (found := find_sharing(*rivals, script)) is not None:
-                    found = Sharing(found.names or sorted(changes))
-                    self.harm = explain(found, rivals[0], rivals[0].count > 1)
-        if self.harm is not None or self._take_turns:
+                found = find_sharing(self.recipe, self.recipe, script)
+        if found is None:
             return False
-        self._take_turns = self._clash(script)
-        return self._take_turns
+        if exposed is not None:
+            self.harm = explain(Sharing(found.names or sorted(changes)), exposed, exposed.count > 1)
+        self._take_turns = True
+        return exposed is None
 
-    def _clash(self, script: Script | None = None) -> bool:
+    def _clash(self) -> bool:
         try:
-            is_crowded = self.recipe.count > 1
-            return is_crowded and find_sharing(self.recipe, self.recipe, script) is not None
+            return self.recipe.count > 1 and find_sharing(self.recipe, self.recipe) is not None
         except NoRoomError:
             return True
 

@@ -77,8 +77,8 @@ class Recipe:
     kind: type = gym.Env
     borrowed: tuple[str, ...] | None = None
     """If each episode needs a seed: the global generators that the env seeds with it."""
-    rivals: "tuple[Recipe, Recipe] | None" = None
-    """The training env and one that is open beside it, which have not been seen to clash."""
+    exposed: "Recipe | None" = None
+    """Of training envs that would suffer too, should two copies of this one turn out to clash."""
     is_for_a_check: bool = False
 
     @property

@@ -226,7 +226,7 @@ def _mark_of_contents(holder: Any) -> Callable[[], None]:
     if is_generator(holder):
         return bookmark_of(holder)
     if isinstance(holder, np.ndarray):
-        return partial(np.copyto, holder, holder.copy()) if holder.flags.writeable else _stay
+        return partial(_rewrite, holder, holder.copy())
     if isinstance(holder, CellType):
         with suppress(ValueError):
             return partial(setattr, holder, "cell_contents", holder.cell_contents)
@@ -235,6 +235,11 @@ def _mark_of_contents(holder: Any) -> Callable[[], None]:
         return _stay
     saved = dict(contents) if isinstance(contents, dict) else list(contents)
     return partial(_refill, contents, saved)
+
+
+def _rewrite(array: np.ndarray, saved: np.ndarray) -> None:
+    if array.flags.writeable and array.shape == saved.shape and array.tobytes() != saved.tobytes():
+        np.copyto(array, saved)
 
 
 def _refill(contents: Any, saved: Any) -> None:

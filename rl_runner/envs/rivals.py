@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from functools import partial
+from typing import Any
 
 from rl_runner.config.train_config import TrainConfig
 from rl_runner.envs.copies import NoRoomError, Sharing, explain, find_sharing
@@ -14,31 +15,30 @@ from rl_runner.envs.stepping import PlainEnvs
 from rl_runner.envs.worker_pool import WorkerEnvs
 
 
-def rivals_in(
+def look_for_a_clash(
     config: TrainConfig, recipes: Sequence[Recipe], holds_plain_copies: bool
-) -> tuple[tuple[Recipe, Recipe] | None, str | None]:
-    """The pair to go on watching, or else how they clash. No more are opened than the run opens."""
+) -> tuple[str | None, bool]:
+    """The clash in words, or else whether training is exposed to one that shows only later.
+
+    It opens two envs at once only if the run does.
+    """
     training, evaluation = recipes
     are_several = config.num_envs > 1 and (holds_plain_copies or not training.is_batched)
     is_each_apart = config.env_workers >= config.num_envs
     is_beside_evaluation = bool(config.eval_interval) and not config.env_workers
     if are_several and (found := _sharing(training, training)) is not None:
-        if is_each_apart and (found.names or _sharing(training, training, True) is None):
-            return None, None
-        return None, explain(found, training, among_copies=True)
+        if is_each_apart and (found.names or _sharing(training, training, _in_a_worker) is None):
+            return None, False
+        return explain(found, training, among_copies=True), False
     is_unchecked = is_beside_evaluation and not (are_several and scenarios_are_alike(config))
     if is_unchecked and (found := _sharing(training, evaluation)) is not None:
-        return None, explain(found, training, among_copies=False)
-    if training.is_one_object or is_each_apart:
-        return None, None
-    if is_beside_evaluation:
-        return (training, evaluation), None
-    return (training, training) if are_several else None, None
+        return explain(found, training, among_copies=False), False
+    return None, is_beside_evaluation or (are_several and not is_each_apart)
 
 
-def _sharing(recipe: Recipe, other: Recipe, in_a_worker: bool = False) -> Sharing | None:
+def _sharing(recipe: Recipe, other: Recipe, open_other: Any = opened_player) -> Sharing | None:
     with suppress(NoRoomError):  # which the run itself meets, or avoids with its workers
-        return find_sharing(recipe, other, None, _in_a_worker if in_a_worker else opened_player)
+        return find_sharing(recipe, other, None, open_other)
     return None
 
 

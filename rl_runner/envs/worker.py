@@ -12,6 +12,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from rl_runner.errors import InputError, RunError
+from rl_runner.system.generators import global_generators, seed_global
 from rl_runner.system.imports import current_folder_importable
 from rl_runner.system.signals import STOP_SIGNALS
 from rl_runner.system.streams import forgiving_streams
@@ -31,7 +32,9 @@ def serve() -> None:
             with current_folder_importable():  # the recipe names the user's classes
                 make, numbers = pickle.loads(order)
             envs = stack.enter_context(closing(make(numbers)))
+            _seed_torch(seed)
             envs.open()
+            _seed_torch(seed + 1)  # which an env may import only as it is made
         except Exception as error:
             return _reply(replies, _failure(error))
         _reply(replies, None)
@@ -43,6 +46,11 @@ def serve() -> None:
                 _reply(replies, _failure(error))
             else:
                 _reply(replies, None, values)
+
+
+def _seed_torch(seed: int) -> None:
+    if "torch" in global_generators():
+        seed_global("torch", seed)
 
 
 def _failure(error: Exception) -> Exception | str:

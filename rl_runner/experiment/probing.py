@@ -28,7 +28,7 @@ from rl_runner.envs.learning_wrappers import (
     objection_to,
 )
 from rl_runner.envs.playing import Player, Script, fixed_draws
-from rl_runner.envs.rivals import rivals_in
+from rl_runner.envs.rivals import look_for_a_clash
 from rl_runner.envs.scenario import scenarios_are_alike
 from rl_runner.envs.seeding import ResetTrial
 from rl_runner.envs.wrappers import frame_stack_of
@@ -54,16 +54,17 @@ class Probe:
     needs_a_spare_judge: bool = False
     """Asking the env about goals changes it."""
     borrowed: tuple[str, ...] | None = None
-    rivals: tuple[Recipe, Recipe] | None = None
+    exposed: Recipe | None = None
     """This and the last are as in a Recipe."""
     learners: tuple[Learner, ...] = ()
     holds_plain_copies: bool = False
     """It is a SyncVectorEnv."""
+    class_name: str = ""
 
     def informed(self, recipe: Recipe) -> Recipe:
         if recipe.scenario.phase == "training":
             return replace(recipe, borrowed=self.borrowed)
-        return replace(recipe, rivals=self.rivals)
+        return replace(recipe, exposed=self.exposed)
 
     @classmethod
     def from_checkpoint(cls, checkpoint: Mapping[str, Any]) -> "Probe":
@@ -93,13 +94,14 @@ def probe_both_envs(config: TrainConfig, recipes: Sequence[Recipe], trained: Pro
         # A bad value may fail only in a step: better now than at the first evaluation, hours in.
         evaluated = _probe(recipes[1], checks=True)
         _require_like_spaces(trained, evaluated)
-    rivals, clash = rivals_in(config, recipes, trained.holds_plain_copies)
+    clash, is_exposed = look_for_a_clash(config, recipes, trained.holds_plain_copies)
     learners = objection_to(trained.learners, evaluated.learners)
     objections = [text for text in (learners, clash) if text]
     if objections and not _has_begun_like_this(config):
         raise InputError(objections[0])
     found = dict.fromkeys([*trained.warnings, *evaluated.warnings, *objections])
-    return replace(trained, warnings=tuple(found), rivals=rivals)
+    exposed = recipes[0] if is_exposed and trained.class_name == evaluated.class_name else None
+    return replace(trained, warnings=tuple(found), exposed=exposed)
 
 
 def require_evaluation_fits(recipe: Recipe, trained: Probe) -> None:
@@ -158,7 +160,8 @@ def _probe(recipe: Recipe, checks: bool, may_raise: bool = False) -> Probe:
         learners, borrowed, is_suspect = normalizers_in(env), None, False
         if checks and not recipe.is_known_to_behave:
             borrowed, is_suspect = _try_out(Player(env, layout, actions), recipe)
-        probe = Probe(layout, actions, frame_stack_of(env), borrowed=borrowed)
+        kind = type(env.unwrapped).__name__
+        probe = Probe(layout, actions, frame_stack_of(env), borrowed=borrowed, class_name=kind)
     if is_suspect and not learners and (learner := find_learner(recipe)):
         learners.append(learner)
     if learners:  # which explain it

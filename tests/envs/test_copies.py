@@ -74,7 +74,17 @@ def test_one_object_that_is_handed_to_every_copy_is_refused():
         train(config(num_envs=1), env=Twenty(clock), eval_env=Twenty(clock))
 
 
-def test_so_are_the_copies_in_a_vector_env():
+def test_a_dict_among_the_arguments_is_copied_for_each():
+    def make(ticks):
+        clock = Ticks()
+        clock.__dict__ = ticks
+        return Twenty(clock)
+
+    result = train(config(env_kwargs={"ticks": {"now": 0}}), env=make)
+    assert returns_of(RunFiles(result.run_dir)) == ({20}, {20})
+
+
+def test_copies_that_clash_inside_a_vector_env_are_refused():
     with pytest.raises(InputError, match=r"share .*clock.*\.now"):
         train(config("synced", eval_interval=0))
 
@@ -132,7 +142,7 @@ def test_the_trials_leave_no_trace_in_what_is_shared():
 
 def test_a_run_that_began_before_there_was_a_check_goes_on(monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(probing, "rivals_in", lambda *_: (None, None))
+        patch.setattr(probing, "look_for_a_clash", lambda *_: (None, False))
         train_until(config("DefaultClock"), 24)
     with pytest.warns(UserWarning, match="Copies of .* share|not exact") as caught:
         load("run").learn()

@@ -79,6 +79,12 @@ def test_an_episodes_sum_goes_on_across_a_resume(workdir, env):
     assert train_through(config).values("info_cost_sum") == [2350] * 4
 
 
+def test_the_log_says_so_if_no_update_was_made(cli):
+    line = "algo=dqn env.id=tests.tiny_envs:Clock algo.learning_starts="
+    logs = [(cli.train(f"{line}{n}").path / "run.log").read_text() for n in (50, 30)]
+    assert ["No update was made" in log for log in logs] == [True, False]
+
+
 def test_an_env_that_never_says_has_no_success_rate(cli):
     metrics = cli.small(f"{ENDLESS} env.length=3").result["metrics"]
     assert [name for name in metrics if "success" in name or "cut" in name] == []

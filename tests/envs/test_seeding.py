@@ -4,6 +4,7 @@ import random
 
 import numpy as np
 import pytest
+import torch
 
 from rl_runner.envs import tracking
 from rl_runner.experiment.planning import make_plan
@@ -56,6 +57,8 @@ FAULTY = {
     ),
 }
 SOUND = {
+    "torch": (lambda env, seed: None, lambda env: torch.rand(())),
+    "a global at the start": at_the_start(lambda seed: random),
     "np_random": (lambda env, seed: None, own_generator),
     "only with a seed": (lambda env, seed: seed is None or random.seed(seed), own_generator),
     "an idle space": (lambda env, seed: env.action_space.seed(seed), own_generator),
@@ -89,6 +92,16 @@ def test_two_runs_are_equal_and_no_two_episodes_are(monkeypatch, way):
 @pytest.mark.parametrize("way", WAYS)
 def test_only_such_envs_get_a_seed_for_each_episode(way):
     assert (make_plan(config(way)).recipe("training").borrowed is not None) == (way in FAULTY)
+
+
+@pytest.mark.slow
+def test_a_worker_seeds_torch_too():
+    runs = [train_through(config("torch", name, env_workers=1)) for name in ("one", "other")]
+    assert runs[0].values("episode_return") == runs[1].values("episode_return")
+
+
+def test_an_env_that_draws_from_a_global_generator_is_not_called_unrepeatable():
+    assert make_plan(config("a global at the start")).env.warnings == ()
 
 
 @pytest.mark.slow

@@ -1,5 +1,6 @@
-"""Before a run, its config is resolved once and each env is looked at once, and as one of a pair."""
+"""Before a run, its config is resolved once and each env is made alone, and as one of a pair."""
 
+import io
 from collections import Counter
 
 import pytest
@@ -22,14 +23,15 @@ def test_a_plan_does_nothing_twice(monkeypatch, evaluation, roles):
     config = TrainConfig(
         algo="dqn", env_id="tests.resume.envs:Walk", env_kwargs=env_kwargs, compile=False
     )
-    built, closed, check = Counter(), [], Settings.__post_init__
-    monkeypatch.setattr(Walk, "close", lambda env: closed.append(env.role))
+    # In a list, the trial of the pair would take back what it added.
+    built, closed, check = Counter(), io.StringIO(), Settings.__post_init__
+    monkeypatch.setattr(Walk, "close", lambda env: print(env.role, file=closed))
     monkeypatch.setattr(
         Settings, "__post_init__", lambda self: (built.update([type(self).__name__]), check(self))
     )
     plan = make_plan(config)
     # One config with the settings filled in, and one with the machine's decisions.
     assert built == {"TrainConfig": 2, "DQNSettings": 1}
-    assert closed == roles
+    assert closed.getvalue().split() == roles
     assert plan.settings.to_mapping() == plan.config.algo_kwargs
     assert plan.env.actions.counts == (3,)
