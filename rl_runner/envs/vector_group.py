@@ -19,9 +19,15 @@ from rl_runner.envs.goals import Judge
 from rl_runner.envs.inner_state import layers_of
 from rl_runner.envs.restoring import Restored
 from rl_runner.envs.stepping import Step
-from rl_runner.envs.vector_infos import InfoTotals, final_observations, last_infos, with_one_info
+from rl_runner.envs.vector_infos import (
+    InfoTotals,
+    final_observations,
+    last_infos,
+    require_last_masks,
+    with_one_info,
+)
 from rl_runner.errors import InputError, RunError
-from rl_runner.spaces import UnfitObservationError, as_arrays, joined_mask
+from rl_runner.spaces import MASK_KEY, UnfitObservationError, as_arrays, joined_mask
 
 _MOST_ECHOES = 5
 _LATE_MASKS = (
@@ -99,6 +105,8 @@ class VectorEnvs(BatchedEnvs):
             self.totals.forget(ended if skipped is None else ended | skipped)
         after = rows.copy()
         if envs and (final := self._final_observations(infos)) is not None:
+            if self.layout.is_masked and MASK_KEY in infos:
+                require_last_masks(infos, np.flatnonzero(truncated & ~terminated), self.count)
             after[ended] = self._final_rows(final, infos, envs, lasts)
             self._require_true_ends(final, observations, truncated, after[ended], rows[ended])
         elif envs and self.mode == AutoresetMode.DISABLED:

@@ -7,7 +7,8 @@ import numpy as np
 
 from rl_runner.envs.contract import unpacked
 from rl_runner.envs.episodes import Episode, InfoReader, info_numbers
-from rl_runner.spaces import as_arrays
+from rl_runner.errors import RunError
+from rl_runner.spaces import MASK_KEY, as_arrays
 
 
 class InfoTotals:
@@ -77,6 +78,16 @@ def last_infos(infos: dict[str, Any], envs: list[int], count: int) -> list[dict[
     infos = as_arrays(infos)
     each = (_info_of(infos, index, count) for index in envs)
     return [info | as_arrays(info.get("final_info") or {}) for info in each]
+
+
+def require_last_masks(infos: dict[str, Any], truncated: np.ndarray, count: int) -> None:
+    """In the mode SAME_STEP, the mask in the info itself is already the next episode's."""
+    own = as_arrays({"final_info": infos.get("final_info")})
+    if not all(MASK_KEY in (_info_of(own, n, count).get("final_info") or {}) for n in truncated):
+        raise RunError(
+            "the vector env cut an episode short and began the next, without the mask of the last "
+            f'observation. Give that in info["final_info"]["{MASK_KEY}"]'
+        )
 
 
 def _info_of(infos: dict[str, Any], index: int, count: int) -> dict[str, Any]:

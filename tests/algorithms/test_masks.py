@@ -101,6 +101,8 @@ def test_no_forbidden_action_is_ever_taken(algo, actions, source, settings):
         {"mode": "NextStep"},
         {"mode": "NextStep", "wrapped": True, "source": "info"},
         {"mode": "SameStep", "source": "info"},
+        {"mode": "SameStep", "wrapped": True, "source": "info"},
+        {"mode": "SameStep", "wrapped": True, "source": "observation"},
         {"mode": "SameStep", "source": "observation"},
         {"mode": "Disabled", "source": "info"},
     ],

@@ -204,6 +204,20 @@ def test_a_wrapper_that_would_miss_the_last_observations_is_refused():
         Agent(config(key="final_observation", wrappers={"custom": [wrapper]}))
 
 
+def test_the_next_episodes_mask_is_not_taken_for_the_last_observations():
+    class Masked(gym.vector.VectorWrapper):
+        def reset(self, **arguments):
+            return self.env.reset(**arguments)[0], {"action_mask": np.ones((2, 2), bool)}
+
+        def step(self, actions):
+            *values, info = self.env.step(actions)
+            return *values, info | {"action_mask": np.ones((2, 2), bool)}
+
+    masked = replace(config(), algo_kwargs={"action_mask": True})
+    with pytest.raises(InputError, match="without the mask of the last observation"):
+        Agent(masked, env=lambda num_envs: Masked(Fives(num_envs, key="final_obs")))
+
+
 def test_a_reset_does_not_write_over_a_last_observation_in_gymnasiums_own():
     batch = joined(watch(Agent(config("overwriting"))).batches)
     assert batch.next_observations[:, 1].equal(batch.observations[:, 1] + 1)
