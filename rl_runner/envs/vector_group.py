@@ -125,19 +125,30 @@ class VectorEnvs(BatchedEnvs):
     def info_so_far(self, index: int) -> Episode:
         return self.totals.metrics(index, last_infos(self._infos, [index], self.count)[0])
 
+    def state_dict(self) -> dict[str, Any]:
+        state = super().state_dict()
+        state["envs"][0]["info_totals"] = self.totals.state_dict()
+        return state
+
     def load_state_dict(self, state: dict[str, Any], rows: np.ndarray) -> list[Restored]:
         found = super().load_state_dict(state, rows)
-        saved = vars(self).pop("saved_totals", {})
-        self.totals.totals |= {name: saved[name] for name in self.totals.totals if name in saved}
+        self.totals.load_state_dict(state["envs"][0]["info_totals"])
         return found
 
-    def _start(self, seeds: Sequence[int]) -> Any:
+    def reset_without_a_seed(self) -> np.ndarray:
+        """As the episodes after the first begin."""
         self.skipped = None
-        takes_a_list = isinstance(self.env.unwrapped, OF_PLAIN_ENVS)
-        return with_one_info(self.env.reset(seed=list(seeds) if takes_a_list else seeds[0]), 2)
+        return self._rows(*with_one_info(self.env.reset(), 2))
+
+    def _start(self, seeds: Sequence[int]) -> Any:
+        self.skipped, self.partial_resets = None, 0
+        return with_one_info(self.env.reset(seed=self._as_it_takes(seeds)), 2)
+
+    def _as_it_takes(self, seeds: Sequence[int]) -> Any:
+        return list(seeds) if isinstance(self.env.unwrapped, OF_PLAIN_ENVS) else seeds[0]
 
     def _progress(self) -> dict[str, Any]:
-        return {"skipped": self.skipped, "saved_totals": self.totals.totals}
+        return {"skipped": self.skipped, "partial_resets": self.partial_resets}
 
     def _set(self, name: str, value: Any) -> None:
         base = self.env.unwrapped
@@ -159,7 +170,12 @@ class VectorEnvs(BatchedEnvs):
         return given.astype(dtype)
 
     def _reset_only(self, ended: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        fresh = self._rows(*with_one_info(self.env.reset(options={"reset_mask": ended.copy()}), 2))
+        arguments: dict[str, Any] = {"options": {"reset_mask": ended.copy()}}
+        if self.recipe.borrowed is not None:  # it would take no seed for one from the system
+            self.partial_resets += 1
+            seeds = np.random.default_rng([self.seeds[0], self.partial_resets])
+            arguments["seed"] = self._as_it_takes(seeds.integers(2**31, size=self.count).tolist())
+        fresh = self._rows(*with_one_info(self.env.reset(**arguments), 2))
         if (masks := self.layout.masks_in(fresh)) is not None:  # an info is only of those reset
             masks[~ended] = cast(np.ndarray, self.layout.masks_in(rows))[~ended]
         if fresh[~ended].tobytes() != rows[~ended].tobytes():

@@ -16,29 +16,37 @@ class InfoTotals:
 
     def __init__(self, reader: InfoReader, count: int) -> None:
         self.reader, self.count = reader, count
-        self.totals = {name: np.full((2, count), np.nan) for name in reader.names}
-        """A row of sums and one of maxima. NaN where there has been no such number."""
+        self._at_first = {
+            f"info_{name}_{kind}": number
+            for name in reader.names
+            for kind, number in (("sum", 0.0), ("max", -math.inf))
+        }
+        self.totals = {metric: np.full(count, first) for metric, first in self._at_first.items()}
+        """By metric. NaN where the start of an episode is unknown."""
 
     def add(self, infos: dict[str, Any], lasts: dict[int, dict[str, Any]]) -> None:
         """`lasts` are the infos with which episodes end, by env."""
-        for name, (sums, maxima) in self.totals.items():
+        for name in self.reader.names:
+            sums, maxima = self.totals[f"info_{name}_sum"], self.totals[f"info_{name}_max"]
             numbers = self._numbers(infos, name)
             numbers[list(lasts)] = [_number(info, name) for info in lasts.values()]
-            np.copyto(sums, np.nan_to_num(sums) + numbers, where=np.isfinite(numbers))
-            np.fmax(maxima, numbers, out=maxima, where=np.isfinite(numbers))
+            np.add(sums, numbers, out=sums, where=np.isfinite(numbers))
+            np.maximum(maxima, numbers, out=maxima, where=np.isfinite(numbers))
 
     def metrics(self, index: int, last_info: dict[str, Any]) -> Episode:
-        totals = {
-            f"info_{name}_{kind}": number
-            for name, both in self.totals.items()
-            for kind, number in zip(("sum", "max"), both[:, index].tolist(), strict=True)
-            if not math.isnan(number)
-        }
+        totals = {metric: float(each[index]) for metric, each in self.totals.items()}
         return self.reader.finish(totals, last_info)
 
     def forget(self, envs: Any) -> None:
-        for both in self.totals.values():
-            both[:, envs] = np.nan
+        for metric, each in self.totals.items():
+            each[envs] = self._at_first[metric]
+
+    def state_dict(self) -> dict[str, Any]:
+        return {metric: each.tolist() for metric, each in self.totals.items()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for metric, each in self.totals.items():
+            each[:] = state.get(metric, math.nan)
 
     def _numbers(self, infos: dict[str, Any], name: str) -> np.ndarray:
         key = name if name in infos else name.partition(".")[0]

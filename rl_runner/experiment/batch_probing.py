@@ -1,6 +1,9 @@
 """One look at a vector or tensor env before a run."""
 
 from collections.abc import Iterator
+from typing import Any
+
+from gymnasium.vector import AutoresetMode
 
 from rl_runner.core.tensors import to_array, to_tensors
 from rl_runner.envs.batched import BatchedEnvs
@@ -11,7 +14,7 @@ from rl_runner.envs.contract import (
     require_a_choice,
 )
 from rl_runner.envs.vector_group import VectorEnvs
-from rl_runner.experiment.reset_probing import require_true_resets
+from rl_runner.experiment.reset_probing import forgets_its_seed, require_true_resets
 from rl_runner.native.nesting import mapped
 
 
@@ -25,3 +28,16 @@ def check_batch(envs: BatchedEnvs, name: str) -> Iterator[str]:
             require_true_resets(envs)
     yield from doubts_about_masks(envs.offers_masks, envs.layout, name)
     yield from doubts_about_seeding(first, again, name)
+
+
+def needs_seeds(envs: BatchedEnvs) -> bool:
+    return isinstance(envs, VectorEnvs) and forgets_its_seed(envs)
+
+
+def doubts_about_later_seeds(envs: Any, name: str) -> Iterator[str]:
+    """Of one that `needs_seeds`. Only where rl_runner does the resetting can it give them."""
+    if envs.mode != AutoresetMode.DISABLED:
+        yield (
+            f"A seed fixes only the first episodes of {name}, so it does not fix this run. In "
+            "reset, seed your generators only if the seed is not None."
+        )

@@ -1,8 +1,4 @@
-"""Whether the steps that a vector env is taken to spend on resets are resets.
-
-The group notices a reward or an end in such a step. Where first steps pay nothing, it takes the
-two experiments here.
-"""
+"""Experiments on how a vector env resets."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -11,16 +7,23 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 from numpy.lib.recfunctions import structured_to_unstructured
 
+from rl_runner.core.randomness import seeded_globals
+from rl_runner.envs.adapters import OF_PLAIN_ENVS
 from rl_runner.envs.stepping import Step
 from rl_runner.envs.vector_group import VectorEnvs, no_reset
 from rl_runner.errors import RunError
 
 _STEPS, _STEPS_WHERE_REWARDS_TELL = 1100, 32
 _ENOUGH_RESETS = 3
-_STARTS = 64
+_STARTS, _REPEATS = 64, 6
 
 
 def require_true_resets(envs: VectorEnvs) -> None:
+    """That the steps which it is taken to spend on resets are resets.
+
+    The group notices a reward or an end in such a step. Where first steps pay nothing, it takes two
+    more experiments.
+    """
     if envs.is_trusted or envs.mode != AutoresetMode.NEXT_STEP:
         return
     ends, following, first_reset = list[np.ndarray](), list[np.ndarray](), 0
@@ -42,6 +45,28 @@ def require_true_resets(envs: VectorEnvs) -> None:
         raise RunError(no_reset("gave an observation that depends on that step's action"))
     if len(ends) >= _ENOUGH_RESETS and _had_begun(envs, np.array(ends), np.array(following)):
         raise RunError(no_reset("had begun the next episode one step before"))
+
+
+def forgets_its_seed(envs: VectorEnvs) -> bool:
+    """Whether a seed fixes only the first episodes, as where `reset` calls `random.seed(seed)`."""
+    resets_without_one = envs.mode == AutoresetMode.DISABLED or isinstance(
+        envs.env.unwrapped, OF_PLAIN_ENVS
+    )
+    if envs.recipe.is_known_to_behave or not resets_without_one:
+        return False
+
+    def is_repeatable(resets_again: bool) -> bool:
+        return len({_opening(envs, resets_again) for _ in range(_REPEATS)}) == 1
+
+    return not is_repeatable(True) and is_repeatable(False)
+
+
+def _opening(envs: VectorEnvs, resets_again: bool) -> bytes:
+    with seeded_globals(0, "probe"):
+        rows = envs.reset(range(envs.count))
+        rows = envs.reset_without_a_seed() if resets_again else rows
+        step = envs.step(envs.actions.harmless(envs.count, envs.layout.masks_in(rows)))
+    return rows.tobytes() + step.next_observations.tobytes() + step.rewards.tobytes()
 
 
 def _play(envs: VectorEnvs, differs: bool = False) -> Iterator[Step]:

@@ -123,7 +123,9 @@ def test_a_lost_life_goes_on_with_the_game_and_its_raw_score_is_logged():
                 episode = restart.episode
     assert lives == [4, 3, 2, 1, 5]
     assert set(rewards) == {0, 1}
-    assert episode == {"episode_return": sum(raw), "episode_length": len(rewards), "info_lives": 0}
+    assert len(rewards) < episode.pop("info_lives_sum") < 5 * len(rewards)
+    of_lives = {"info_lives": 0, "info_lives_max": 5}
+    assert episode == {"episode_return": sum(raw), "episode_length": len(rewards), **of_lives}
     assert sum(raw) == 4 * sum(rewards)
 
 
