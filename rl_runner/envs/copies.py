@@ -32,6 +32,16 @@ class Sharing(NamedTuple):
         return listed or "something outside Python, such as a file, a port or a library's own state"
 
 
+class _Changes(NamedTuple):
+    """The paths that a reset and a few steps of another copy change."""
+
+    changed: list[str]
+    cleared: list[str]
+    """By steps, and a reset undoes it. A counter only grows."""
+    set_back: list[str]
+    """Of those, the ones that keep their size, which a log of the episode does not."""
+
+
 class NoRoomError(Exception):
     """A second copy cannot be made."""
 
@@ -52,21 +62,24 @@ def find_sharing(
         second = _in_the_room(stack, open_other(other.for_a_check()))
         made, go_after = look(), outside.bookmark()
         if by_making := differing(alone, made):
-            plays = (partial(_after, go, player) for go in (go_before, go_after))
-            is_changed = _always_differ(*plays, script or _AT_WHAT_CHANGES)
+            before, after = (partial(_after, go, player) for go in (go_before, go_after))
+            is_changed = _always_differ(before, after, script or _AT_WHAT_CHANGES, _ROUNDS)
             go_after()
             if is_changed:
                 return Sharing(_briefly(by_making))
-        changed, cleared = _changed_by(second, look)
+        changed, cleared, set_back = _changed_by(second, look)
         if changed:
             script = script or (_AT_WHAT_A_RESET_CLEARS if cleared else _AT_WHAT_CHANGES)
         # Training goes on with an env that is one object, so the clock must have no say.
         script = script or _GLANCE._replace(seconds=_GLANCE.seconds * (not recipe.is_one_object))
         busy = partial(second.keep_busy, 3 if script.actions else 20)
         looks_late = recipe is other and recipe.count > 1
-        found = _always_differ(player.play, lambda s: player.play(s, busy(), looks_late), script)
-        # Where no experiment can tell, an episode's state in a shared place is evidence enough.
-        if found or (found is None and cleared):
+        # With an episode's state in a shared place, one difference is evidence enough. That also
+        # serves for an env that never plays alike.
+        rounds = 0 if set_back else _ROUNDS
+        if _always_differ(
+            player.play, lambda s: player.play(s, busy(), looks_late), script, rounds
+        ):
             return Sharing(_briefly(cleared or changed))
         return None
 
@@ -157,9 +170,11 @@ def _after(go_back: Callable[[], None], player: Player, script: Script) -> list[
 
 
 def _always_differ(
-    alone: Callable[[Script], list[Any]], disturbed: Callable[[Script], list[Any]], script: Script
-) -> bool | None:
-    """None if it does not even play alike alone."""
+    alone: Callable[[Script], list[Any]],
+    disturbed: Callable[[Script], list[Any]],
+    script: Script,
+    rounds: int,
+) -> bool:
     first = alone(script)
     script = script._replace(steps=len(first) - 1 + isinstance(first[-1], type))
     if not differ(first, second := disturbed(script)):
@@ -167,29 +182,28 @@ def _always_differ(
     if len(first) > 100:  # up to the first difference is enough
         steps = next(n for n, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
         script = script._replace(steps=steps)
-    for _ in range(_ROUNDS):
+    for _ in range(rounds):
         # Twice in a row, or an env that changes sides with each episode would keep in step.
         if differ(first, alone(script)) or differ(first, alone(script)):
-            return None
+            return False
         if not differ(first, disturbed(script)):
-            return None
+            return False
     return True
 
 
-def _changed_by(player: Player, look: Callable[[], dict[str, int]]) -> tuple[list[str], list[str]]:
-    """What a few of its steps change, and which of that a reset puts back. A log only grows."""
-    before = look()
-    player.play(Script(1, 0))
-    begun = look()
-    player.play(Script(1, 4))
+def _changed_by(player: Player, look: Callable[[], dict[str, int]]) -> _Changes:
+    before = begun = look()
+    with suppress(Exception):  # training will meet it, and say more
+        for step, _ in enumerate(player.moves(Script(1, 4))):
+            begun = begun if step else look()
     played = look()
     if before == begun == played:
-        return [], []
+        return _Changes([], [], [])
     player.play(Script(1, 0))
-    again = look()
-    by_steps = differing(begun, played)
+    again, by_steps = look(), differing(begun, played)
     cleared = [path for path in by_steps if begun.get(path) == again.get(path)]
-    return [*by_steps, *differing(before, begun)], cleared
+    set_back = [path for path in cleared if path in begun and path in played]
+    return _Changes([*by_steps, *differing(before, begun)], cleared, set_back)
 
 
 def _briefly(paths: Sequence[str]) -> list[str]:

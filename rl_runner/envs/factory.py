@@ -90,8 +90,8 @@ class Recipe:
     def is_known_to_behave(self) -> bool:
         """It is Gymnasium's or ours, with none of the user's wrappers."""
         is_ours = self.scenario.id.startswith("rl_runner.")
-        wrappers = self.wrappers.custom or getattr(self.source, "additional_wrappers", ())
-        return (self.is_gymnasiums or is_ours) and not wrappers
+        registered = getattr(self.source, "additional_wrappers", ())
+        return (self.is_gymnasiums or is_ours) and not (self.wrappers.custom or registered)
 
     @property
     def is_batched(self) -> bool:

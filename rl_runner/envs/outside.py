@@ -51,7 +51,7 @@ class Outside:
         """By path, of all but generators. `also` are further values, by their names."""
         held = _Survey(self, also).held
         return fingerprint(
-            [_readable(item, item.path) for item in held if not is_generator(item.value)]
+            [_readable(item, _path_of(item)) for item in held if not is_generator(item.value)]
         )
 
     def bookmark(self) -> Callable[[], None]:
@@ -201,6 +201,11 @@ def go_back(marks: Iterable[Callable[[], None]]) -> None:
 def _names_in(code: CodeType) -> set[str]:
     inner = (_names_in(each) for each in code.co_consts if isinstance(each, CodeType))
     return set(code.co_names).union(*inner)
+
+
+def _path_of(item: Held) -> str:
+    """A list that has grown is another place, while one that is written to stays the same."""
+    return f"{item.path}[:{len(item.value)}]" if isinstance(item.value, _CONTAINERS) else item.path
 
 
 def _is_set(value: Any) -> bool:

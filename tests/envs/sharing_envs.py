@@ -160,6 +160,24 @@ class TossingACoin(Twenty):
         return np.array([self.clock.now == 1 and os.urandom(1)[0] % 2], np.float32)
 
 
+class NoisyAndLogging(Harmless):
+    def observe(self):
+        return super().observe() + bool(self.clock.now) * os.urandom(1)[0] / 8
+
+
+class TakingTurns(Twenty):
+    """Each episode, of whichever copy, is played from the other side."""
+
+    is_first = False
+
+    def reset(self, *, seed=None, options=None):
+        self.side = TakingTurns.is_first = not TakingTurns.is_first
+        return super().reset(seed=seed)
+
+    def observe(self):
+        return np.array([self.side * self.clock.now], np.float32)
+
+
 class ChangingSides(Twenty):
     games = 0
 

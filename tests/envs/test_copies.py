@@ -124,7 +124,9 @@ def test_an_evaluation_whose_copies_turn_out_to_clash_is_played_again(monkeypatc
     assert load("run").evaluate(8, env=sharing_envs.LateTreasure)["eval_return_mean"] == 21
 
 
-@pytest.mark.parametrize("name", ["Harmless", "TossingACoin", "ChangingSides", "Ramp"])
+@pytest.mark.parametrize(
+    "name", ["Harmless", "TossingACoin", "NoisyAndLogging", "TakingTurns", "ChangingSides", "Ramp"]
+)
 def test_what_does_not_change_the_play_raises_no_alarm(name):
     assert returns_of(train_through(config(name))) == ({20}, {20})
 
