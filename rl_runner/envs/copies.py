@@ -53,11 +53,11 @@ def find_sharing(
     open_other: Callable[[Recipe], AbstractContextManager[Player]] = opened_player,
 ) -> Sharing | None:
     """What a copy of `other` changes in the play of one of `recipe`, if anything."""
-    if not may_share(recipe) or other.kind is TensorEnv:
+    if recipe.is_known_to_behave:
         return None
     with ExitStack() as stack:
         player, outside = _in_the_room(stack, without_a_trace(recipe, other))
-        look = partial(_checksums, outside, player.env.unwrapped)
+        look = partial(_checksums, outside, getattr(player.env, "unwrapped", player.env))
         alone, go_before = look(), outside.bookmark()
         second = _in_the_room(stack, open_other(other.for_a_check()))
         made, go_after = look(), outside.bookmark()
@@ -75,8 +75,8 @@ def find_sharing(
         busy = partial(second.keep_busy, 3 if script.actions else 20)
         looks_late = recipe is other and recipe.count > 1
         # With an episode's state in a shared place, one difference is evidence enough. That also
-        # serves for an env that never plays alike.
-        rounds = 0 if set_back else _ROUNDS
+        # serves for an env that never plays alike. No reset sets back what a tensor env keeps.
+        rounds = 0 if (changed if recipe.kind is TensorEnv else set_back) else _ROUNDS
         if _always_differ(
             player.play, lambda s: player.play(s, busy(), looks_late), script, rounds
         ):
@@ -98,11 +98,6 @@ def explain(sharing: Sharing, recipe: Recipe, among_copies: bool) -> str:
     )
 
 
-def may_share(recipe: Recipe) -> bool:
-    """A tensor env's state is handed to it."""
-    return recipe.kind is not TensorEnv and not recipe.is_known_to_behave
-
-
 class Watch:
     """For what shows only in episodes that were really played: those of evaluations."""
 
@@ -122,7 +117,7 @@ class Watch:
 
     def look(self, env: Any) -> Outside | None:
         """Call it once an evaluation's first episodes have begun."""
-        if not may_share(self.recipe):
+        if self.recipe.is_known_to_behave:
             return None
         outside = Outside(env, [self.recipe.creator()])
         outside.start_watching()

@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rl_runner.core.tensors import to_tensors
 from rl_runner.envs.batching import opened_batch
 from rl_runner.envs.episodes import as_reward
 from rl_runner.envs.factory import Recipe
 from rl_runner.envs.inner_state import held_by
 from rl_runner.envs.outside import Outside, go_back, mark_of_name
 from rl_runner.envs.stepping import EnvGroup
-from rl_runner.spaces import ActionLayout, ObservationLayout, layout_for
+from rl_runner.spaces import ActionLayout, ObservationLayout, as_arrays, layout_for
 from rl_runner.system.generators import bookmark_of, global_generators, is_generator
 
 _STEPS_AT_ANY_COST = 4
@@ -136,7 +137,7 @@ class GroupPlayer(Player):
         self._rows = self.envs.reset(range(seed * self.count, (seed + 1) * self.count))
 
     def step(self, actions: np.ndarray) -> tuple[Any, ...]:
-        step = self.envs.step(actions)
+        step = self.envs.step(as_arrays(self.envs.begin_step(to_tensors(actions))))
         self._rows, ended = step.next_observations, step.terminated | step.truncated
         return step.rewards.tobytes(), step.terminated.tobytes(), bool(ended.any())
 

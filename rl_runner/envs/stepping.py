@@ -93,7 +93,7 @@ class PlainEnvs(EnvGroup):
             made = [EpisodeSeeds(env, self.recipe.borrowed) for env in made]
         self.envs = [TrackedEnv(env, self.read_info) for env in made]
         self._judge = Judge(made[0])
-        self._first_globals = _global_states()
+        self._first_globals = global_states()
 
     def close(self) -> None:
         self._opened.close()
@@ -124,7 +124,7 @@ class PlainEnvs(EnvGroup):
 
     def state_dict(self) -> dict[str, Any]:
         """With the global generators that have been drawn from, which envs may do."""
-        drawn = {n: s for n, s in _global_states().items() if s != self._first_globals.get(n)}
+        drawn = drawn_globals(self._first_globals)
         outside = {"outside": self._outside.changes()}
         return {"envs": [state_of(env) | outside for env in self.envs], "globals": [drawn]}
 
@@ -133,10 +133,7 @@ class PlainEnvs(EnvGroup):
             bring_back(env, saved, partial(self.layout.is_stored_as, rows[n : n + 1].tobytes()))
             for n, (env, saved) in enumerate(zip(self.envs, state["envs"], strict=True))
         ]
-        for drawn in state["globals"][:1]:
-            for name, generator in global_generators().items():
-                if name in drawn:
-                    set_generator_state(generator, drawn[name])
+        set_globals(state["globals"])
         lost = self._outside.unlike(state["envs"][0]["outside"])
         return [each._replace(changed=[*each.changed, *lost]) for each in found]
 
@@ -147,5 +144,16 @@ class PlainEnvs(EnvGroup):
             raise RunError(f"env {self.numbers[first + error.index]} gave {error}") from None
 
 
-def _global_states() -> dict[str, Any]:
+def global_states() -> dict[str, Any]:
     return {name: generator_state(generator) for name, generator in global_generators().items()}
+
+
+def drawn_globals(first: dict[str, Any]) -> dict[str, Any]:
+    return {name: state for name, state in global_states().items() if state != first.get(name)}
+
+
+def set_globals(of_processes: list[dict[str, Any]]) -> None:
+    for drawn in of_processes[:1]:
+        for name, generator in global_generators().items():
+            if name in drawn:
+                set_generator_state(generator, drawn[name])

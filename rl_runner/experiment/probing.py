@@ -27,13 +27,13 @@ from rl_runner.envs.learning_wrappers import (
     normalizers_in,
     objection_to,
 )
-from rl_runner.envs.playing import Player, Script, fixed_draws
+from rl_runner.envs.playing import GroupPlayer, Player, Script, fixed_draws
 from rl_runner.envs.rivals import look_for_a_clash
 from rl_runner.envs.scenario import scenarios_are_alike
 from rl_runner.envs.seeding import ResetTrial
 from rl_runner.envs.wrappers import frame_stack_of
 from rl_runner.errors import InputError
-from rl_runner.experiment.batch_probing import check_batch
+from rl_runner.experiment.batch_probing import check_batch, doubts_about_later_seeds, needs_seeds
 from rl_runner.experiment.goal_probing import needs_a_spare_judge
 from rl_runner.spaces import (
     ActionLayout,
@@ -138,35 +138,63 @@ def _require_like_spaces(trained: Probe, found: Probe) -> None:
 
 
 def _probe(recipe: Recipe, checks: bool, may_raise: bool = False) -> Probe:
-    name, recipe = recipe.scenario.id, recipe.for_a_check()
     if recipe.is_batched:
-        with seeded_globals(0, "probe"), opened_batch(recipe) as envs:
-            found = [*recipe.slips(), *(check_batch(envs, name) if checks else ())]
-            if recipe.scenario.has_goals:
-                require_a_goal_env(envs.layout.space, envs.judge, name)
-            return Probe(
-                envs.layout,
-                envs.actions,
-                warnings=tuple(found),
-                learners=tuple(normalizers_in(envs.env)),
-                holds_plain_copies=isinstance(getattr(envs.env, "unwrapped", None), SyncVectorEnv),
-            )
+        probe, is_suspect = _probe_batch(recipe.for_a_check(), checks)
+    else:
+        probe, is_suspect = _probe_plain(recipe, checks, may_raise)
+    learners, found = probe.learners, [*recipe.slips(), *probe.warnings]
+    if is_suspect and not learners and (learner := find_learner(recipe)):
+        learners = (learner,)
+    if learners:  # which explain it
+        found = [text for text in found if text != UNREPEATABLE.format(recipe.scenario.id)]
+    return replace(probe, warnings=tuple(found), learners=learners)
+
+
+def _probe_batch(recipe: Recipe, checks: bool) -> tuple[Probe, bool]:
+    """With whether a wrapper may learn."""
+    name, borrowed, is_suspect = recipe.scenario.id, None, False
+    with seeded_globals(0, "probe"), opened_batch(recipe) as envs:
+        found = list(check_batch(envs, name) if checks else ())
+        if recipe.scenario.has_goals:
+            require_a_goal_env(envs.layout.space, envs.judge, name)
+        if checks and not recipe.is_known_to_behave:
+            player = GroupPlayer(envs, envs.count, envs.layout, envs.actions)
+            with fixed_draws(player, [recipe.creator()]):
+                is_suspect = may_learn(player)
+                if needs_seeds(envs):
+                    borrowed, found = (), [*found, *doubts_about_later_seeds(envs, name)]
+        probe = Probe(
+            envs.layout,
+            envs.actions,
+            warnings=tuple(found),
+            borrowed=borrowed,
+            learners=tuple(normalizers_in(envs.env)),
+            holds_plain_copies=isinstance(getattr(envs.env, "unwrapped", None), SyncVectorEnv),
+        )
+    return probe, is_suspect
+
+
+def _probe_plain(recipe: Recipe, checks: bool, may_raise: bool) -> tuple[Probe, bool]:
+    """With whether a wrapper may learn."""
+    name, borrowed, is_suspect = recipe.scenario.id, None, False
     with _opened(recipe) as env:
         actions = ActionLayout(env.action_space)
         layout = layout_for(env.observation_space, actions, recipe.scenario.is_masked)
-        found = [*recipe.slips(), *(check_contract(env, name, layout, may_raise) if checks else ())]
+        found = tuple(check_contract(env, name, layout, may_raise) if checks else ())
         if recipe.scenario.has_goals:
             require_a_goal_env(layout.space, Judge(env), name)
-        learners, borrowed, is_suspect = normalizers_in(env), None, False
         if checks and not recipe.is_known_to_behave:
             borrowed, is_suspect = _try_out(Player(env, layout, actions), recipe)
-        kind = type(env.unwrapped).__name__
-        probe = Probe(layout, actions, frame_stack_of(env), borrowed=borrowed, class_name=kind)
-    if is_suspect and not learners and (learner := find_learner(recipe)):
-        learners.append(learner)
-    if learners:  # which explain it
-        found = [text for text in found if text != UNREPEATABLE.format(name)]
-    return replace(probe, warnings=tuple(found), learners=tuple(learners))
+        probe = Probe(
+            layout,
+            actions,
+            frame_stack_of(env),
+            found,
+            borrowed=borrowed,
+            learners=tuple(normalizers_in(env)),
+            class_name=type(env.unwrapped).__name__,
+        )
+    return probe, is_suspect
 
 
 def _try_out(player: Player, recipe: Recipe) -> tuple[tuple[str, ...] | None, bool]:
