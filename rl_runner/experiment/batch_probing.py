@@ -18,6 +18,10 @@ from rl_runner.experiment.reset_probing import forgets_its_seed, require_true_re
 from rl_runner.native.nesting import mapped
 
 
+class Objection(str):
+    """Among a probe's warnings, one for which a run is refused unless it has begun already."""
+
+
 def check_batch(envs: BatchedEnvs, name: str) -> Iterator[str]:
     with naming_the_fault(envs.env, name):
         first, again = (envs.reset(range(envs.count)) for _ in range(2))

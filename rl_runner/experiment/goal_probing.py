@@ -15,15 +15,30 @@ from rl_runner.envs.factory import Recipe
 from rl_runner.envs.inner_state import held_by
 from rl_runner.envs.stepping import EnvGroup, PlainEnvs
 from rl_runner.errors import InputError, RunError
+from rl_runner.experiment.batch_probing import Objection
 from rl_runner.native.nesting import mapped
 from rl_runner.spaces import ActionLayout, ObservationLayout
 from rl_runner.system.object_graph import fingerprint
 
 _STEPS = 12
+_NO_SPARE = (
+    "algo.her: compute_reward or compute_terminated changes {}, and no second one can be made to "
+    "ask in its place. Let those methods change nothing, or pass a function that makes a new env "
+    "at each call."
+)
 
 
 def needs_a_spare_judge(recipe: Recipe, layout: ObservationLayout, actions: ActionLayout) -> bool:
-    """Whether asking the env about goals changes it. Refuses an env whose answers are wrong."""
+    needs_a_spare, objections = try_goals(recipe, layout, actions)
+    if objections:
+        raise InputError(objections[0])
+    return needs_a_spare
+
+
+def try_goals(
+    recipe: Recipe, layout: ObservationLayout, actions: ActionLayout
+) -> tuple[bool, list[Objection]]:
+    """Whether a spare env must be asked about goals, as asking changes it, and what is wrong."""
     name = recipe.scenario.id
     with seeded_globals(0, "probe"), _opened(recipe, layout) as (envs, env, count):
         try:
@@ -35,13 +50,16 @@ def needs_a_spare_judge(recipe: Recipe, layout: ObservationLayout, actions: Acti
                 _bytes_of(steps) == _bytes_of(again)
                 and _bytes_of(steps) != _bytes_of(_play(envs, count, layout, actions, rules))
             )
+        except RunError as error:
+            raise InputError(f"{name}: {error}.") from None
+        if is_changed and not _has_a_spare(recipe, layout):
+            return False, [Objection(_NO_SPARE.format(name))]
+        try:
             for step in steps:
                 rules.observe(step)
         except RunError as error:
-            raise InputError(f"{name}: {error}.") from None
-        if is_changed:
-            _require_a_spare(recipe, layout)
-        return is_changed
+            return is_changed, [Objection(f"{name}: {error}.")]
+        return is_changed, []
 
 
 @contextmanager
@@ -54,19 +72,16 @@ def spare_judge(recipe: Recipe, layout: ObservationLayout) -> Iterator[Judge]:
         yield envs.judge
 
 
-def _require_a_spare(recipe: Recipe, layout: ObservationLayout) -> None:
+def _has_a_spare(recipe: Recipe, layout: ObservationLayout) -> bool:
     with suppress(Exception), spare_judge(recipe, layout):
-        return
-    raise InputError(
-        f"algo.her: compute_reward or compute_terminated changes {recipe.scenario.id}, and no "
-        "second one can be made to ask in its place. Let those methods change nothing, or pass a "
-        "function that makes a new env at each call."
-    )
+        return True
+    return False
 
 
 @contextmanager
 def _opened(recipe: Recipe, layout: ObservationLayout) -> Iterator[tuple[EnvGroup, Any, int]]:
     """A group, the env in it, and how many episodes that plays at once."""
+    recipe = recipe.for_a_check()
     envs: Any = (
         batched_envs(recipe, NO_INFO)
         if recipe.is_batched
