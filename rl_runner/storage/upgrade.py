@@ -137,13 +137,14 @@ def _checkpoint_from_format_2(checkpoint: Stored) -> None:
     names = checkpoint["config"].get("log_info", ())
     unknown = {f"info_{name}_{kind}": math.nan for name in names for kind in ("sum", "max")}
     for env in checkpoint["trainer"]["collector"]["envs"]:
-        env |= {"info_totals": unknown, "outside": {}}
+        env |= {"info_totals": unknown, "outside": {}, "is_strict": False}
     buffer = checkpoint["trainer"]["buffer"]
     if "first_steps" in buffer:  # hindsight, whose rules are read off the steps that it holds
         live = buffer["rewards"][buffer["discounts"] > 0].tolist()
         lowest, highest = min(live, default=math.inf), max(live, default=-math.inf)
         buffer["rules"] = {"live_steps": len(live), "lowest": lowest, "highest": highest}
         buffer["rules"]["best_ends"] = [-math.inf]  # some may have been falls
+        buffer["rules"]["is_strict"] = False
 
 
 _MIGRATIONS: dict[tuple[Kind, int], Callable[[Stored], None]] = {
