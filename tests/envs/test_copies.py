@@ -54,7 +54,7 @@ def test_copies_that_change_each_others_play_are_refused_with_what_they_share(
     assert list(workdir.iterdir()) == []
 
 
-def test_so_is_one_env_that_evaluations_would_cut_short():
+def test_one_env_that_evaluations_would_cut_short_is_refused():
     with pytest.raises(InputError, match=r"evaluation changes training\.\n.*with eval_interval=0"):
         train(config("DefaultClock", num_envs=1))
     run = train_through(config("DefaultClock", num_envs=1, eval_interval=0))
@@ -105,7 +105,8 @@ def test_evaluation_opens_such_copies_one_after_another(cli):
     assert cli.evaluate("run_dir=run num_envs=4 eval_episodes=6")["eval_return_mean"] == 20
 
 
-def test_so_it_does_with_a_simulator_that_allows_one_instance(cli):
+@pytest.mark.slow
+def test_evaluation_does_the_same_with_a_simulator_that_allows_one_instance(cli):
     train(replace(config(num_envs=1, eval_interval=0), env_id="tests.envs.odd_envs:Licensed"))
     assert cli.evaluate("run_dir=run num_envs=2") == cli.evaluate("run_dir=run")
     assert not Licensed.is_open
@@ -156,6 +157,7 @@ def test_a_run_that_began_before_there_was_a_check_goes_on(monkeypatch):
     ("name", "lost"),
     [("Ramp", "Ramp.episodes"), ("RampInItsModule", "sharing_envs.NUMBERS"), ("SavedRamp", None)],
 )
+@pytest.mark.quick_one_in(3)
 def test_a_curriculum_outside_the_env_is_restored_or_named(name, lost):
     train_until(config(name, num_envs=1), 60)
     Ramp.episodes = 0  # as in a new process

@@ -77,7 +77,7 @@ def config(way, run_dir=None, **fields):
 
 
 @pytest.mark.parametrize("way", FAULTY)
-@pytest.mark.quick_one_in(6)
+@pytest.mark.quick_one_in(9)
 def test_two_runs_are_equal_and_no_two_episodes_are(monkeypatch, way):
     monkeypatch.setattr(tracking, "_LEAST_STEPS_IN_A_STRETCH", 1)
     count = 1 if way == "a space" else 2  # which all copies have from their class
