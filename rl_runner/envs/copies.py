@@ -4,6 +4,8 @@ What decides is an experiment: the same episode alone, and beside another copy. 
 log or counter does no harm, unless it shows in the play.
 """
 
+import math
+import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, suppress
 from functools import partial
@@ -19,6 +21,8 @@ from rl_runner.system.object_graph import differing
 _GLANCE = Script(0, 50, 0.05)
 _AT_WHAT_CHANGES = Script(0, 1_000, 0.5)
 _AT_WHAT_A_RESET_CLEARS = Script(0, 27_000, 3.0)
+_SLOW_SECONDS = 2.0
+"""After an evaluation this long, the glance may have been cut short."""
 _ROUNDS = 10
 """An env that is merely not repeatable passes each round with a chance of 1 in 4 at most."""
 
@@ -107,6 +111,7 @@ class Watch:
         """To the training envs, in words."""
         self._take_turns: bool | None = None
         self._tried: set[str] = set()
+        self._has_tried, self._began = False, math.inf
 
     @property
     def copies_take_turns(self) -> bool:
@@ -121,13 +126,17 @@ class Watch:
             return None
         outside = Outside(env, [self.recipe.creator()])
         outside.start_watching()
+        self._began = time.monotonic()
         return outside
 
     def must_play_again(self, changes: set[str], seed: int, actions: Sequence[Any]) -> bool:
         """After an evaluation made `changes`, of which one episode had this seed and actions."""
-        if changes <= self._tried:
+        # What lies outside Python shows no change, so a long episode is tried once in any case.
+        is_long = len(actions) > _GLANCE.steps or time.monotonic() - self._began > _SLOW_SECONDS
+        is_due = is_long and self.recipe.exposed is not None and not self._has_tried
+        if self.recipe.is_known_to_behave or (changes <= self._tried and not is_due):
             return False
-        self._tried |= changes
+        self._tried, self._has_tried = self._tried | changes, True
         script = Script(seed, len(actions), _AT_WHAT_A_RESET_CLEARS.seconds, actions)
         exposed, found = self.recipe.exposed, None
         # Not on copies of the training env, which might open its files anew.

@@ -113,6 +113,11 @@ class InOneFile(Twenty):
             return float(file.tell() == self.clock.now)
 
 
+class LateInOneFile(InOneFile):
+    def pay(self):
+        return max(super().pay(), self.clock.now < 20)
+
+
 TREASURE = set()
 
 

@@ -112,10 +112,13 @@ def test_evaluation_does_the_same_with_a_simulator_that_allows_one_instance(cli)
     assert not Licensed.is_open
 
 
-def test_what_shows_only_late_in_an_episode_is_found_at_the_first_evaluation(monkeypatch):
+@pytest.mark.parametrize(
+    ("name", "shared"), [("LateTreasure", "TREASURE"), ("LateInOneFile", "outside Python")]
+)
+def test_what_shows_only_late_is_found_at_the_first_evaluation(monkeypatch, name, shared):
     monkeypatch.setattr(copies, "_GLANCE", copies._GLANCE._replace(steps=5))
-    with pytest.raises(RunError, match=r"at step 48: Copies .* share .*TREASURE"):
-        train(config("LateTreasure"))
+    with pytest.raises(RunError, match=f"at step 48: Copies .* share .*{shared}"):
+        train(config(name))
 
 
 def test_an_evaluation_whose_copies_turn_out_to_clash_is_played_again(monkeypatch):
