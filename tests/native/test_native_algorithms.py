@@ -1,6 +1,7 @@
 """Every registered algorithm, natively against eagerly."""
 
 import io
+from dataclasses import replace
 from itertools import product
 from typing import get_args
 
@@ -12,6 +13,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
 from rl_runner import TrainConfig, load, train
 from rl_runner.algorithms import ReplayBatch, RolloutBatch
 from rl_runner.api import Agent
+from rl_runner.config.train_config import Origin
 from rl_runner.experiment.planning import make_plan
 from rl_runner.models.mlp import Activation
 from rl_runner.native import backends
@@ -215,7 +217,8 @@ def test_other_seeds_and_scalars_have_the_same_code(algo):
         config = TrainConfig(
             algo=algo, env_id=env_id, seed=seed, compile=True, algo_kwargs=settings
         )
-        return set(make_plan(config).compilation.sources)
+        as_a_preset = replace(config, origin=Origin(inherited=settings))  # some of them are idle
+        return set(make_plan(as_a_preset).compilation.sources)
 
     spec = get_algorithm_spec(algo)
     defaults = spec.settings.from_mapping({}).to_mapping()
