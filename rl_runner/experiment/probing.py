@@ -33,8 +33,13 @@ from rl_runner.envs.scenario import scenarios_are_alike
 from rl_runner.envs.seeding import ResetTrial
 from rl_runner.envs.wrappers import frame_stack_of
 from rl_runner.errors import InputError
-from rl_runner.experiment.batch_probing import check_batch, doubts_about_later_seeds, needs_seeds
-from rl_runner.experiment.goal_probing import needs_a_spare_judge
+from rl_runner.experiment.batch_probing import (
+    Objection,
+    check_batch,
+    doubts_about_later_seeds,
+    needs_seeds,
+)
+from rl_runner.experiment.goal_probing import try_goals
 from rl_runner.spaces import (
     ActionLayout,
     ObservationLayout,
@@ -80,8 +85,9 @@ def probe_training_env(recipe: Recipe) -> Probe:
     found = _probe(recipe, checks=True, may_raise=True)
     if not recipe.scenario.has_goals:
         return found
-    is_changed = needs_a_spare_judge(recipe, found.observations, found.actions)
-    return replace(found, needs_a_spare_judge=is_changed)
+    needs_a_spare, objections = try_goals(recipe, found.observations, found.actions)
+    warned = (*found.warnings, *objections)
+    return replace(found, needs_a_spare_judge=needs_a_spare, warnings=warned)
 
 
 def probe_both_envs(config: TrainConfig, recipes: Sequence[Recipe], trained: Probe) -> Probe:
@@ -96,10 +102,12 @@ def probe_both_envs(config: TrainConfig, recipes: Sequence[Recipe], trained: Pro
         _require_like_spaces(trained, evaluated)
     clash, is_exposed = look_for_a_clash(config, recipes, trained.holds_plain_copies)
     learners = objection_to(trained.learners, evaluated.learners)
-    objections = [text for text in (learners, clash) if text]
+    warned = (*trained.warnings, *evaluated.warnings)
+    objections: list[str] = [text for text in warned if isinstance(text, Objection)]
+    objections += [text for text in (learners, clash) if text]
     if objections and not _has_begun_like_this(config):
         raise InputError(objections[0])
-    found = dict.fromkeys([*trained.warnings, *evaluated.warnings, *objections])
+    found = dict.fromkeys([*warned, *objections])
     exposed = recipes[0] if is_exposed and trained.class_name == evaluated.class_name else None
     return replace(trained, warnings=tuple(found), exposed=exposed)
 
