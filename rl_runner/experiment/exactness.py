@@ -7,7 +7,7 @@ import numpy as np
 
 from rl_runner.config.keys import differences
 from rl_runner.envs.batched import BatchedEnvs
-from rl_runner.storage.source_record import listed
+from rl_runner.storage.source_record import listed, with_verb
 from rl_runner.system.object_graph import differing
 from rl_runner.training.snapshots import algorithm_fingerprint, parts_added_since
 from rl_runner.training.supervisor import Supervisor
@@ -27,7 +27,7 @@ def doubts_about(
         *_about_the_algorithm(run, checkpoint),
         *_about_the_envs(run, checkpoint, changes),
         *run.hooks.doubts,
-        *[f"{listed(edited)} has been edited"] * bool(edited),
+        *[f"{with_verb(edited)} been edited"] * bool(edited),
         *_about_rounding(run, changes),
     ]
 

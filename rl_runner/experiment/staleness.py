@@ -15,7 +15,13 @@ from rl_runner.experiment.planning import make_plan
 from rl_runner.experiment.sources import SourceKeeper, Survey, code_on_disk
 from rl_runner.storage.code_copies import keep_copies
 from rl_runner.storage.folder import RunFolder, Status
-from rl_runner.storage.source_record import changed_sources, latest_sitting, listed, sources_of
+from rl_runner.storage.source_record import (
+    changed_sources,
+    latest_sitting,
+    listed,
+    sources_of,
+    with_verb,
+)
 
 _TRAINING_PER_UPDATE = 200
 
@@ -73,7 +79,7 @@ def require_same_run(
 ) -> None:
     if changed := changes_since_run(folder.read_record(), config, given, callbacks):
         raise InputError(
-            f"{folder.path} holds a finished run, and {listed(changed)} has changed since, so its "
+            f"{folder.path} holds a finished run, and {with_verb(changed)} changed since, so its "
             "result is an old one.\nTo train again, choose another run_dir or delete that folder. "
             "mode=report and load_results still read it, and its code/ has the files that it ran."
         )
@@ -94,7 +100,7 @@ def require_same_runs(root: Path, runs: Iterable[Path], way_out: str) -> None:
     if stale:
         names = list(dict.fromkeys(name for names in stale.values() for name in names))
         raise InputError(
-            f"{listed(names)} has changed since {listed(list(stale))} in {root} ran, so old and "
+            f"{with_verb(names)} changed since {listed(list(stale))} in {root} ran, so old and "
             f"new results would be mixed.\n{way_out}"
         )
 
@@ -107,7 +113,7 @@ def require_code_unchanged(code: dict[str, str]) -> None:
     """`code` is as a command found it, which may be hours before one of its jobs starts."""
     if edited := changed_sources({"code": code}, {"code": code_on_disk(code)}):
         raise InputError(
-            f"{listed(edited)} has been edited since the command began, so this run would differ "
+            f"{with_verb(edited)} been edited since the command began, so this run would differ "
             "from the others. Undo the edit and resume, or start again with another run_dir."
         )
 
@@ -117,7 +123,7 @@ def require_loaded_as_on_disk(survey: Survey) -> str | None:
     in_use = survey.code_in_use()
     if not (edited := changed_sources({"code": in_use}, {"code": code_on_disk(in_use)})):
         return None
-    news = f"{listed(edited)} has been edited since this process imported it"
+    news = f"{with_verb(edited)} been edited since this process imported it"
     is_interactive = survey.script is None or sys.flags.interactive
     # Workers would import the new text. A run that has begun is never kept from going on.
     if (is_interactive or survey.config.env_workers) and not has_a_checkpoint(survey.config):

@@ -1,11 +1,15 @@
 """What a function does and which names it uses, from its bytecode: a notebook keeps no source."""
 
 import dis
+from bisect import bisect_left
 from collections.abc import Iterator
 from functools import cache
 from itertools import pairwise
 from types import CodeType
 from typing import Any
+
+# A method's call compiles in another way where the import of its module is in the same cell.
+_FILLERS = ("NOP", "EXTENDED_ARG", "PUSH_NULL")
 
 
 def parameters(code: CodeType | None) -> tuple[str, ...]:
@@ -21,16 +25,21 @@ def with_inner(code: CodeType) -> Iterator[CodeType]:
 
 @cache
 def essence(code: CodeType) -> list[Any]:
-    """Its instructions, without their lines and its docstring."""
+    """Its instructions, without its lines, its docstring and what depends on its neighbours."""
+    ops = [op for op in dis.get_instructions(code) if op.opname not in _FILLERS]
+    offsets = [op.offset for op in ops]
     found: list[Any] = [parameters(code)]
-    for op in dis.get_instructions(code):
-        value = op.argval
+    for op in ops:
+        value = code.co_consts[op.arg or 0] if op.opcode in dis.hasconst else op.argval
         if isinstance(value, CodeType):
             value = essence(value)
         elif isinstance(value, frozenset):
             value = sorted(map(repr, value))
-        if op.opname not in ("NOP", "EXTENDED_ARG"):
-            found.append((op.opname, value))
+        elif op.opcode in dis.hasjrel or op.opcode in dis.hasjabs:
+            value = bisect_left(offsets, value)
+        if op.opname == "STORE_NAME" and value == "__firstlineno__":
+            found.pop()
+        found.append((op.opname.replace("_METHOD", "_ATTR").replace("_BORROW", ""), value))
     return found
 
 

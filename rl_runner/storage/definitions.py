@@ -20,6 +20,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+import psutil
 import torch
 from gymnasium.envs.registration import EnvSpec
 
@@ -45,7 +46,7 @@ _ENVS = (gym.Env, gym.vector.VectorEnv)
 _BOOKKEEPING = re.compile(r"__\w+__|_abc_impl|_np_random\w*|_cached_spec")
 _MOST_OBJECTS, _DEEPEST, _DEEPEST_NAME = 200_000, 40, 24
 _MOST_SETTINGS = 50
-_SECONDS_IN_A_MONTH = 30 * 86_400
+_LEAST_CLOCK_READING = 1000
 
 
 def users_folders() -> list[str]:
@@ -123,7 +124,7 @@ class Definitions:
         if kind in _ATOMS or isinstance(value, np.generic | np.dtype | bytearray):
             self._put(value)
         elif kind is float:  # the time at which something was made says nothing about it
-            self._put(None if abs(time.time() - value) < _SECONDS_IN_A_MONTH else value)
+            self._put(None if _is_a_clock_reading(value) else value)
         elif isinstance(value, str | PurePath):
             self._feed_text(str(value))
         elif isinstance(value, type):
@@ -250,6 +251,14 @@ def _title(module: str, name: str) -> str:
 
 def _is_own(method: str) -> bool:
     return not method.startswith("__annotat")  # Python 3.14 keeps annotations as a function
+
+
+def _is_a_clock_reading(value: float) -> bool:
+    """One from this process's lifetime, with the digits that no setting has."""
+    if not value > _LEAST_CLOCK_READING or round(value, 3) == value:
+        return False
+    age = time.time() - psutil.Process().create_time() + 1
+    return any(0 <= clock() - value <= age for clock in (time.time, time.perf_counter))
 
 
 def _is_settings(value: Any) -> bool:

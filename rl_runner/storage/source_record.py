@@ -68,6 +68,10 @@ def listed(names: list[str]) -> str:
     return ", ".join(names[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")
 
 
+def with_verb(names: list[str]) -> str:
+    return f"{listed(names)} {'has' if len(names) == 1 else 'have'}"
+
+
 def _is_told_by_its_file(name: str, before: Sources, now: Sources) -> bool:
     """`my_envs:Maze.step` adds nothing if my_envs.py has changed, or Python's bytecode has."""
     module, is_in_a_module, _ = name.partition(":")

@@ -69,7 +69,9 @@ def test_a_number_that_an_episode_hands_on_to_the_next_comes_back():
         (
             {
                 "env_kwargs": {
-                    "wrappers": {"custom": [{"class": "gymnasium.wrappers:NormalizeObservation"}]}
+                    "training": {
+                        "wrappers": {"custom": [{"class": "gymnasium.wrappers:NormalizeReward"}]}
+                    }
                 }
             },
             "1 of 1 envs did not play",

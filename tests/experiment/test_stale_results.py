@@ -139,8 +139,8 @@ def test_an_edit_refuses_a_finished_run_and_makes_a_resume_inexact(name, write, 
 
 
 def test_what_changes_no_result_raises_no_alarm(cli, write, restart, workdir, monkeypatch):
-    pay = "open('log.txt', 'a').write('x'); MADE.append(1); return Path('pay.txt').read_text()"
-    head = "import os, time\nfrom pathlib import Path\nMADE, START = [0], time.time()"
+    pay = "open('log.txt', 'a').write('x'); return Path('pay.txt').read_text()"
+    head = "import os, time\nfrom pathlib import Path\nSTART, PID = time.time(), os.getpid()"
     text = env_that(pay, head, "if __name__ == '__main__':\n    print(1)")
     write("old/envs.py", text), write("old/pay.txt", "5"), write("old/log.txt", "")
     monkeypatch.chdir("old")
@@ -170,7 +170,7 @@ def test_a_new_level_a_variable_and_a_file_for_a_simulator_count(write, restart,
     monkeypatch.setenv("API_KEY", "another")
     assert score(config) == 7654322
     write("levels/2", ""), write("leg.xml", "long"), monkeypatch.setenv("BONUS", "1")
-    with pytest.raises(InputError, match=r"leg\.xml, levels, the environment variable BONUS has"):
+    with pytest.raises(InputError, match=r"leg\.xml, levels, the environment variable BONUS have"):
         train(config)
 
 
@@ -195,7 +195,7 @@ def test_an_installed_envs_version_and_data_count(write, restart, workdir, monke
     assert score(config_for("gym_pay:Pay")) == 1
     assert not Path("run/code").exists()
     install("1.1"), write("pay", "22")
-    with pytest.raises(InputError, match=" pay, the package gym_pay has changed"):
+    with pytest.raises(InputError, match=" pay, the package gym_pay have changed"):
         train(config_for("gym_pay:Pay"))
 
 
@@ -265,7 +265,7 @@ def test_a_cell_may_be_run_again_until_it_is_edited(name, cell):
     text = NOTEBOOKS[name]
     assert cell(text) == 111
     assert cell(f"# moved down\n\n{text}\nplotted = True") == 111
-    with pytest.raises(InputError, match=f" {re.escape(name)} has changed since"):
+    with pytest.raises(InputError, match=f" {re.escape(name)} ha(s|ve) changed since"):
         cell(text.replace("111", "222"))
     assert "111" not in {
         d for kind in RunFiles("run").record["sources"].values() for d in kind.values()
@@ -282,6 +282,16 @@ def test_an_env_object_that_has_been_used_is_the_same_env_until_it_is_changed(ce
         cell("from rl_runner import Callback\nclass Mine(Callback): pass\nagent.learn([Mine()])")
     with pytest.raises(InputError, match=r"env\.amount has changed"):
         cell(f"env.amount = 4\n{learn}")
+
+
+def test_the_time_and_the_division_into_cells_are_no_change_and_a_keyword_is(cell):
+    pay = "return 1 if time.time() < BEGAN else dict(low=2).get('low', 3)"
+    cell(env_that(pay, "import time\nBEGAN = time.time()"))
+    assert cell(GIVEN) == 2
+    cell("BEGAN = time.time()"), cell(env_that(pay))
+    assert cell(GIVEN) == 2
+    with pytest.raises(InputError, match=r"Pay\.pay has changed"):
+        cell(env_that(pay.replace("low=", "high=")) + GIVEN)
 
 
 def test_a_new_key_is_no_change(cell):
