@@ -10,6 +10,7 @@ import torch
 
 from rl_runner import algorithms, train
 from rl_runner.envs import tracking
+from rl_runner.envs.episodes import ScoreKeeper
 from rl_runner.experiment import exactness
 from rl_runner.system.object_graph import fingerprint, walk
 from rl_runner.system.signals import Stopped
@@ -93,9 +94,11 @@ def test_a_short_run_is_played_again_from_its_seed_so_any_such_state_comes_back(
 def test_resuming_a_long_run_plays_only_its_latest_games_again(monkeypatch):
     config = walk_config("a2c", "run", {"num_steps": 500}, total_timesteps=5000, num_envs=1)
     train_until(config, 4999)
-    step, steps = Walk.step, []
+    step, steps = ScoreKeeper.step, []  # to replace a method of the env would be an edit
     monkeypatch.setattr(
-        Walk, "step", lambda env, action: steps.append(env.role) or step(env, action)
+        ScoreKeeper,
+        "step",
+        lambda env, action: steps.append(env.unwrapped.role) or step(env, action),
     )
     assert resumed(config)[1] == ""
     assert 500 <= steps.count("training") <= 2 * (500 + 13)
