@@ -12,8 +12,9 @@ from rl_runner.envs.contract import require_spaces
 from rl_runner.envs.episodes import Episode, InfoReader, RewardKeeper
 from rl_runner.envs.factory import Recipe
 from rl_runner.envs.inner_state import describe, set_in_layers
+from rl_runner.envs.outside import Outside
 from rl_runner.envs.restoring import Restored, direct_state, load_directly
-from rl_runner.envs.stepping import EnvGroup
+from rl_runner.envs.stepping import EnvGroup, drawn_globals, global_states, set_globals
 from rl_runner.errors import RunError
 from rl_runner.spaces import ActionLayout, UnfitObservationError, layout_for
 from rl_runner.system.object_graph import differing
@@ -41,6 +42,9 @@ class BatchedEnvs(EnvGroup):
         space = getattr(self.env, f"{start}observation_space")
         self.layout = layout_for(space, self.actions, self.recipe.scenario.is_masked)
         self.masks = Masks(self.env)
+        self._outside = Outside(self.env, [self.recipe.creator()], trusting=True)
+        self._outside.start_watching()
+        self._first_globals = global_states()
 
     @property
     def time_limit(self) -> int | None:
@@ -71,8 +75,9 @@ class BatchedEnvs(EnvGroup):
             "attributes": self.attributes,
             "direct": direct_state(self.env, is_needed=self.tensor_env is not None),
             "fingerprint": describe(self.env, [])[0],
+            "outside": self._outside.changes(),
         }
-        return {"envs": [state], "globals": []}
+        return {"envs": [state], "globals": [drawn_globals(self._first_globals)]}
 
     def load_state_dict(self, state: dict[str, Any], rows: np.ndarray) -> list[Restored]:
         (saved,) = state["envs"]
@@ -86,9 +91,11 @@ class BatchedEnvs(EnvGroup):
         )  # an env may keep its seed, or what it has built from it
         load_directly(self.env, saved["direct"])
         vars(self).update(progress)
+        set_globals(state["globals"])
         changed = differing(saved["fingerprint"], describe(self.env, [])[0])
         # A wrapper may save the env below it too. Whether it does shows in that env.
         is_whole = self.tensor_env is not None or "env" in saved["direct"]["own"] or not changed
+        changed += self._outside.unlike(saved["outside"])
         return [Restored(not is_whole, changed, saved["direct"]["hidden"])] * self.count
 
     def _start(self, seeds: Sequence[int]) -> Any:
