@@ -1,6 +1,7 @@
 """What a step would have given under another goal, held against what real steps give."""
 
 import math
+import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple, cast
 
@@ -17,6 +18,16 @@ _TURNS_ALL_CHECKED, _TURNS_BETWEEN_CHECKS = 64, 17  # a prime, so as not to foll
 _ENOUGH_ENDS, _ENOUGH_STEPS = 3, 30
 # A curriculum may move a threshold between a step and its check, so a few steps may disagree.
 _FEWEST_FAULTS, _LEAST_SHARE_OF_FAULTS = 3, 0.02
+_PAYS_OTHERWISE = (
+    "algo.her: a step gave the reward {:g}, and compute_reward gives {:g} for its goals, so "
+    "relabelled rewards are not the env's. It must give the whole reward from the two goals, with "
+    "an empty info. Put what else it needs into achieved_goal, and give a wrapper of rewards a "
+    "compute_reward of its own"
+)
+_GOES_ON = (
+    "algo.her: compute_terminated says that a step ends its episode, which went on. Make it agree "
+    "with step, also in a wrapper that changes when episodes end"
+)
 
 
 class RealSteps(NamedTuple):
@@ -41,7 +52,9 @@ class GoalRules:
         """The steps that did not terminate, and the range of their rewards."""
         self.best_ends: list[float] = []
         """The highest rewards of the ends that `compute_terminated` does not explain."""
-        self._turns = self._faults = self._telling_steps = 0
+        self.is_strict = True
+        """A run that began before there was a check is only warned, once."""
+        self._turns, self._faults, self._telling_steps = 0, 0.0, 0
 
     def real(
         self, before: np.ndarray, after: np.ndarray, paid: np.ndarray, terminated: Any, chosen: Any
@@ -81,7 +94,8 @@ class GoalRules:
         return rewards, terminated
 
     def state_dict(self) -> dict[str, Any]:
-        return {n: getattr(self, n) for n in ("live_steps", "lowest", "highest", "best_ends")}
+        names = ("live_steps", "lowest", "highest", "best_ends", "is_strict")
+        return {name: getattr(self, name) for name in names}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -120,18 +134,13 @@ class GoalRules:
         least = max(_FEWEST_FAULTS, _LEAST_SHARE_OF_FAULTS * self._telling_steps)
         if self._faults < least or not is_faulty.any():
             return
-        if not pays_otherwise.any():
-            raise RunError(
-                "algo.her: compute_terminated says that a step ends its episode, which went on. "
-                "Make it agree with step, also in a wrapper that changes when episodes end"
-            )
         index = pays_otherwise.argmax()
-        raise RunError(
-            f"algo.her: a step gave the reward {paid[index]:g}, and compute_reward gives "
-            f"{computed[index]:g} for its goals, so relabelled rewards would not be the env's. It "
-            "must give the whole reward from the two goals, with an empty info. Put what else it "
-            "needs into achieved_goal, and give a wrapper of rewards a compute_reward of its own"
-        )
+        fault = _PAYS_OTHERWISE.format(paid[index], computed[index])
+        fault = fault if pays_otherwise.any() else _GOES_ON
+        if self.is_strict:
+            raise RunError(fault)
+        self._faults = -math.inf
+        warnings.warn(f"{fault}.", stacklevel=1)
 
     def _own_goals(self, steps: RealSteps) -> tuple[np.ndarray, np.ndarray]:
         """With what they pay. A step that draws the next goal may show either of the two."""

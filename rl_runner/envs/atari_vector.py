@@ -10,10 +10,16 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import VectorWrapper
 
+from rl_runner.envs.inner_state import layers_of
 from rl_runner.envs.scenario import Scenario
-from rl_runner.errors import InputError
 
 _DEFAULTS = {"reward_clipping": True, "episodic_life": False, "life_loss_info": False}
+HIDDEN_POINTS = (
+    "{} gives ALE's vector env, which hides the game's points unless it is made by "
+    "gymnasium.make_vec(..., reward_clipping=False), without episodic_life and life_loss_info. "
+    "Make it so, or write env.id=ALE/NAME-v5 vectorized=true, under which those three change only "
+    "what is learned from."
+)
 
 
 class AtariGames(VectorWrapper):
@@ -45,11 +51,16 @@ def with_whole_scores(
     """The vector env that `make(**kwargs)` gives. `creator` is the class behind `source`."""
     if not _is_ales(creator):
         env = make(**kwargs)
-        _require_whole_scores(getattr(env, "unwrapped", None), scenario.id)
-        return env
+        if not (_is_ales(type(env)) and env.spec is not None and hides_points(env)):
+            return env
+        # The user's own code has made it with make_vec, which records how.
+        kwargs = {"num_envs": env.num_envs} | env.spec.kwargs
+        del kwargs["vectorization_mode"]
+        make = type(env)
     neither = dict.fromkeys(_DEFAULTS, False)
     if scenario.phase == "evaluation":  # which is changed only by what is said of it alone
-        return make(**kwargs | {n: False for n in _DEFAULTS if n not in scenario.own_keys})
+        unsaid = {name: False for name in _DEFAULTS if name not in scenario.own_keys}
+        return AtariGames(make(**kwargs | unsaid), False, False)
     asked = _DEFAULTS | getattr(source, "kwargs", {}) | kwargs
     counts_lives = asked["episodic_life"] or asked["life_loss_info"]
     return AtariGames(make(**kwargs | neither), asked["reward_clipping"], bool(counts_lives))
@@ -59,15 +70,10 @@ def _is_ales(creator: Any) -> bool:
     return getattr(creator, "__module__", None) == "ale_py.vector_env"
 
 
-def _require_whole_scores(base: Any, name: str) -> None:
-    """Of one that the user's own code has made. Only `make_vec` records how."""
-    if not _is_ales(type(base)):
-        return
+def hides_points(env: Any) -> bool:
+    """As one does that the user's own code has made and wrapped, or made without `make_vec`."""
+    *wrappers, base = (layer for _, layer in layers_of(env))
+    if not _is_ales(type(base)) or any(isinstance(each, AtariGames) for each in wrappers):
+        return False
     made_with = _DEFAULTS | getattr(base.spec, "kwargs", {})
-    if any(made_with[key] for key in _DEFAULTS):
-        raise InputError(
-            f"{name} gives ALE's vector env, which hides the game's points unless it is made by "
-            "gymnasium.make_vec(..., reward_clipping=False), without episodic_life and "
-            "life_loss_info. Make it so, or write env.id=ALE/NAME-v5 vectorized=true, under "
-            "which those three change only what is learned from."
-        )
+    return any(made_with[key] for key in _DEFAULTS)

@@ -1,5 +1,6 @@
 """A gymnasium.vector.VectorEnv as a group of envs, in any of its autoreset modes."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any, cast
 
@@ -12,7 +13,7 @@ from gymnasium.vector import (
 )
 
 from rl_runner.envs.adapters import OF_PLAIN_ENVS
-from rl_runner.envs.atari_vector import AtariGames
+from rl_runner.envs.atari_vector import HIDDEN_POINTS, AtariGames, hides_points
 from rl_runner.envs.batched import BatchedEnvs
 from rl_runner.envs.episodes import Episode, RewardKeeper
 from rl_runner.envs.goals import Judge
@@ -63,9 +64,15 @@ class VectorEnvs(BatchedEnvs):
         self.games = next((w for w in layers if isinstance(w, AtariGames)), None)
         self.keeper = self._below = next((w for w in layers if isinstance(w, RewardKeeper)), None)
         inner = layers[layers.index(self.keeper) :] if self.keeper else layers
-        self.checks_reset_rewards = not (
+        # Evaluation counts only first episodes, which are whole however the env resets.
+        self.is_learned_from = self.recipe.scenario.phase == "training"
+        if not (self.is_learned_from or self.recipe.is_for_a_check) and hides_points(env):
+            warnings.warn(HIDDEN_POINTS.format(self.recipe.scenario.id), stacklevel=1)
+        self.checks_reset_rewards = self.is_learned_from and not (
             self.is_trusted or any(isinstance(w, VectorRewardWrapper) for w in inner)
         )
+        self.is_strict = True
+        """A run that began before there was a check goes on, with the probe's warning."""
         self.skipped: np.ndarray | None = None
         self.totals, self._echoes = InfoTotals(self.read_info, self.count), 0
         self._has_late_masks = self.layout.is_masked and self.masks.method is not None
@@ -105,10 +112,11 @@ class VectorEnvs(BatchedEnvs):
             self.totals.forget(ended if skipped is None else ended | skipped)
         after = rows.copy()
         if envs and (final := self._final_observations(infos)) is not None:
-            if self.layout.is_masked and MASK_KEY in infos:
-                require_last_masks(infos, np.flatnonzero(truncated & ~terminated), self.count)
             after[ended] = self._final_rows(final, infos, envs, lasts)
-            self._require_true_ends(final, observations, truncated, after[ended], rows[ended])
+            if self.is_learned_from:
+                self._require_true_ends(final, observations, truncated, after[ended], rows[ended])
+                if self.layout.is_masked and MASK_KEY in infos:
+                    require_last_masks(infos, np.flatnonzero(truncated & ~terminated), self.count)
         elif envs and self.mode == AutoresetMode.DISABLED:
             rows = self._reset_only(ended, rows)
         elif envs:
@@ -127,12 +135,15 @@ class VectorEnvs(BatchedEnvs):
 
     def state_dict(self) -> dict[str, Any]:
         state = super().state_dict()
-        state["envs"][0]["info_totals"] = self.totals.state_dict()
+        own = {"info_totals": self.totals.state_dict(), "is_strict": self.is_strict}
+        state["envs"][0] |= own
         return state
 
     def load_state_dict(self, state: dict[str, Any], rows: np.ndarray) -> list[Restored]:
         found = super().load_state_dict(state, rows)
-        self.totals.load_state_dict(state["envs"][0]["info_totals"])
+        (saved,) = state["envs"]
+        self.totals.load_state_dict(saved["info_totals"])
+        self.is_strict = saved["is_strict"]
         return found
 
     def reset_without_a_seed(self) -> np.ndarray:
@@ -188,7 +199,8 @@ class VectorEnvs(BatchedEnvs):
     def _require_a_reset(self, skipped: np.ndarray, ended: np.ndarray) -> None:
         if (ended & skipped).any():
             raise RunError(no_reset("ended an episode in it"))
-        if self.checks_reset_rewards and (paid := self.raw_rewards[skipped]).any():
+        paid = self.raw_rewards[skipped]
+        if self.checks_reset_rewards and self.is_strict and paid.any():
             raise RunError(no_reset(f"paid {paid[paid != 0][0]:g} for it"))
 
     def _final_observations(self, infos: dict[str, Any]) -> Any:
@@ -201,7 +213,7 @@ class VectorEnvs(BatchedEnvs):
                 "SAME_STEP needs. Give the last observations there, or mend its "
                 'metadata["autoreset_mode"]'
             )
-        if final is None or (is_known and "final_obs" in infos):
+        if final is None or (is_known and "final_obs" in infos) or not self.is_learned_from:
             return final
         if self._has_late_masks:
             raise RunError(_LATE_MASKS)

@@ -6,6 +6,7 @@ from typing import Any
 from gymnasium.vector import AutoresetMode
 
 from rl_runner.core.tensors import to_array, to_tensors
+from rl_runner.envs.atari_vector import HIDDEN_POINTS, hides_points
 from rl_runner.envs.batched import BatchedEnvs
 from rl_runner.envs.contract import (
     doubts_about_masks,
@@ -14,6 +15,7 @@ from rl_runner.envs.contract import (
     require_a_choice,
 )
 from rl_runner.envs.vector_group import VectorEnvs
+from rl_runner.errors import RunError
 from rl_runner.experiment.reset_probing import forgets_its_seed, require_true_resets
 from rl_runner.native.nesting import mapped
 
@@ -28,8 +30,13 @@ def check_batch(envs: BatchedEnvs, name: str) -> Iterator[str]:
         require_a_choice(envs.layout, again)
         actions = to_tensors(envs.actions.harmless(envs.count, envs.layout.masks_in(again)))
         envs.step(mapped(to_array, envs.begin_step(actions)))
-        if isinstance(envs, VectorEnvs):
+    if isinstance(envs, VectorEnvs):
+        if hides_points(envs.env):
+            yield Objection(HIDDEN_POINTS.format(name))
+        try:
             require_true_resets(envs)
+        except RunError as error:
+            yield Objection(f"{name}: {error}.")
     yield from doubts_about_masks(envs.offers_masks, envs.layout, name)
     yield from doubts_about_seeding(first, again, name)
 

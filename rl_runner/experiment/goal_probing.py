@@ -28,13 +28,6 @@ _NO_SPARE = (
 )
 
 
-def needs_a_spare_judge(recipe: Recipe, layout: ObservationLayout, actions: ActionLayout) -> bool:
-    needs_a_spare, objections = try_goals(recipe, layout, actions)
-    if objections:
-        raise InputError(objections[0])
-    return needs_a_spare
-
-
 def try_goals(
     recipe: Recipe, layout: ObservationLayout, actions: ActionLayout
 ) -> tuple[bool, list[Objection]]:

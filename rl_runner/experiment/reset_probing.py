@@ -24,7 +24,7 @@ def require_true_resets(envs: VectorEnvs) -> None:
     The group notices a reward or an end in such a step. Where first steps pay nothing, it takes two
     more experiments.
     """
-    if envs.is_trusted or envs.mode != AutoresetMode.NEXT_STEP:
+    if envs.is_trusted or not envs.is_learned_from or envs.mode != AutoresetMode.NEXT_STEP:
         return
     ends, following, first_reset = list[np.ndarray](), list[np.ndarray](), 0
     before, rewards_tell = None, False

@@ -8,9 +8,11 @@ import pytest
 
 from rl_runner import InputError, RunError, TrainConfig, load_config, train
 from rl_runner.api import Agent
+from rl_runner.data.goal_rules import GoalRules
 from rl_runner.envs.goals import Judge
 from tests.algorithms.demanding_runs import require_exact_resumes
 from tests.data import goal_envs
+from tests.experiment.interruptions import train_until
 from tests.training.watching import joined, watch
 
 pytestmark = pytest.mark.usefixtures("workdir")
@@ -72,6 +74,14 @@ def test_a_reward_that_needs_the_info_is_refused_before_training():
 def test_so_is_a_compute_terminated_that_step_does_not_follow():
     with pytest.raises(InputError, match="ends its episode, which went on"):
         Agent(config("Judging", ends=False))
+
+
+def test_a_run_that_began_before_the_check_resumes_with_a_warning(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(GoalRules, "_check", lambda rules, _: vars(rules).update(is_strict=False))
+        train_until(old := replace(config("Charging"), run_dir="run"), 20)
+    with pytest.warns(UserWarning, match="relabelled rewards are not the env's"):
+        assert train(old).metrics["global_step"] == 200
 
 
 def test_a_bonus_that_shows_only_at_the_goal_stops_the_run():

@@ -64,6 +64,18 @@ def test_a_run_reports_points(cli):
     assert all(score >= 20 and score % 5 == 0 for score in scores), scores
 
 
-def test_one_that_the_user_has_made_to_clip_is_refused():
+def made_by_the_user(num_envs, wrapped=False) -> gym.vector.VectorEnv:
+    env = gym.make_vec(GAME, num_envs)
+    return gym.vector.VectorWrapper(env) if wrapped else env
+
+
+@pytest.mark.slow
+def test_so_it_is_with_one_that_the_users_code_makes(points):
+    _, _, (report,) = one_game("training", f"env.id={__name__}:made_by_the_user")
+    assert report["episode_return"] == sum(points)
+
+
+@pytest.mark.slow
+def test_which_is_refused_if_it_clips_below_the_users_wrappers():
     with pytest.raises(InputError, match=r"hides the game's points.*reward_clipping=False"):
-        Agent(TrainConfig(algo="a2c", num_envs=1), env=gym.make_vec(GAME))
+        Agent(TrainConfig(algo="a2c", num_envs=1), env=made_by_the_user(1, wrapped=True))

@@ -10,9 +10,11 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.vector.utils import batch_space
 
-from rl_runner import InputError, RunError, TrainConfig, train
+from rl_runner import InputError, RunError, TrainConfig, load, train
 from rl_runner.api import Agent
+from rl_runner.envs.vector_group import VectorEnvs
 from tests.envs.batched_envs import Ladder
+from tests.experiment.interruptions import train_until
 from tests.training.watching import joined, watch
 
 pytestmark = pytest.mark.usefixtures("workdir")
@@ -195,6 +197,18 @@ def test_resets_are_checked_all_through_the_run():
 
     with pytest.raises(RunError, match=r"at step 48: .*paid 1 for it"):
         train(config(), env=lambda num_envs, **_: Changing(Fives(num_envs)))
+
+
+def test_a_run_that_began_before_the_check_evaluates_and_resumes_with_a_warning(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            VectorEnvs, "_require_a_reset", lambda envs, *_: vars(envs).update(is_strict=False)
+        )
+        train_until(old := replace(config(), run_dir="run"), 20)
+    assert load("run").evaluate()["eval_length_mean"] == 5
+    with pytest.warns(UserWarning, match="paid 1 for it|not exact") as warned:
+        assert train(old).metrics["global_step"] == 60
+    assert "paid 1 for it" in str([each.message for each in warned])
 
 
 @pytest.mark.filterwarnings("ignore:.*autoreset_mode")
