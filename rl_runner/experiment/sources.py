@@ -19,9 +19,11 @@ from rl_runner.registry import get_algorithm_spec
 from rl_runner.storage.definitions import SCRIPT, Definitions, is_users_class, users_folders
 from rl_runner.storage.reads import (
     ABSENT,
+    AT_IMPORT,
     ENV_PACKAGES,
     count_changes_from_here,
     file_digest,
+    forget_file,
     traffic_of,
     watch_files,
 )
@@ -203,7 +205,9 @@ class SourceKeeper:
     def _take_in_traffic(self, run: Path | None) -> None:
         survey, sources, files = self.survey, self.sources, self.sources["files"]
         sources["code"] |= survey.code_in_use()
-        traffic, modules = traffic_of(survey.readers), set(map(str, survey.modules.values()))
+        modules = set(map(str, survey.modules.values()))
+        functions = survey.definitions.functions | {(file, AT_IMPORT) for file in modules}
+        traffic = traffic_of(survey.readers, functions)
         for path, digest in traffic.read.items():
             name = survey.name_of(path)
             if path in modules or not _is_data(path, name, survey.home):
@@ -212,6 +216,7 @@ class SourceKeeper:
             is_scratch = not os.path.isfile(path) and file_digest(path) != digest
             if is_output or is_scratch:
                 files.pop(name, None)
+                forget_file(path)
                 continue
             self._only_named.discard(name)
             if name not in files or digest == ABSENT or os.path.getmtime(path) < self._started:

@@ -61,6 +61,7 @@ class Definitions:
     def __init__(self) -> None:
         self.digests: dict[str, str] = {}
         self.modules: set[str] = set()
+        self.functions: set[tuple[str, str]] = set()
         self.texts: set[str] = set()
         """Those that it met, some of which name files."""
         self.variables: set[str] = set()
@@ -233,6 +234,7 @@ class Definitions:
 
     def _follow_texts(self, code: CodeType) -> None:
         for inner in with_inner(code):
+            self.functions.add((inner.co_filename, inner.co_name))
             texts = [text for text in inner.co_consts if isinstance(text, str)]
             self._pending.append(("", texts, None))
             if {"environ", "getenv"} & {*inner.co_names}:

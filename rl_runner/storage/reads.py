@@ -19,8 +19,11 @@ ABSENT = "absent"
 _EVENTS = frozenset({"open", "os.listdir", "os.scandir", "os.rename", "os.putenv", "ctypes.dlopen"})
 _SYSTEM_FOLDERS = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/share/", "/usr/lib/")
 _MOST_BYTES_TO_READ = 64 * 2**20
-_AT_IMPORT = "<module>"
+AT_IMPORT = "<module>"
 _ALWAYS_CHANGING = 3
+
+Function = tuple[str, str]
+"""Its file and its name."""
 
 
 @dataclass
@@ -30,6 +33,9 @@ class _Reader:
     modules: set[str] = field(default_factory=set)
     """Its own, and those of its callers."""
     files: dict[str, str] = field(default_factory=dict)
+    imports: dict[str, str] = field(default_factory=dict)
+    """Files too, which Python reads only once."""
+    is_recent: bool = False
     has_read_again: bool = False
 
 
@@ -45,7 +51,7 @@ class Traffic:
 
 ENV_PACKAGES: set[str] = set()
 """Installed packages whose reads count like those of the user's code."""
-_readers: defaultdict[tuple[str, str], _Reader] = defaultdict(_Reader)
+_readers: defaultdict[Function, _Reader] = defaultdict(_Reader)
 _written: set[str] = set()
 _changes: Counter[str] = Counter()
 _busy = threading.local()
@@ -57,17 +63,20 @@ def watch_files() -> None:
     sys.addaudithook(_on_event)
 
 
-def traffic_of(modules: Collection[str]) -> Traffic:
+def traffic_of(modules: Collection[str], functions: Collection[Function] = ()) -> Traffic:
+    """What those modules have read since the last run, and what `functions` may have kept."""
     traffic = Traffic(written=_written | {p for p, n in _changes.items() if n >= _ALWAYS_CHANGING})
-    for reader in list(_readers.values()):
-        if not reader.modules.isdisjoint(modules):
-            traffic.read |= reader.files
+    for function, reader in list(_readers.items()):
+        was_imported = function[1] == AT_IMPORT and function[0] in traffic.read
+        is_recent = reader.is_recent and not reader.modules.isdisjoint(modules)
+        if is_recent or was_imported or function in functions:
+            traffic.read |= reader.files | reader.imports
             traffic.modules |= reader.modules
     return traffic
 
 
 def all_traffic() -> Traffic:
-    return traffic_of({module for reader in _readers.values() for module in reader.modules})
+    return traffic_of((), _readers)
 
 
 def take_in(traffic: Traffic) -> None:
@@ -75,7 +84,7 @@ def take_in(traffic: Traffic) -> None:
     reader = _readers["", "<workers>"]
     reader.files |= traffic.read
     reader.modules |= traffic.modules
-    reader.has_read_again = True
+    reader.is_recent = reader.has_read_again = True
     _written.update(traffic.written)
 
 
@@ -84,11 +93,18 @@ def count_changes_from_here() -> None:
     _changes.clear()
 
 
+def forget_file(path: str) -> None:
+    """It has turned out to be a run's own, or a scratch file."""
+    for reader in list(_readers.values()):
+        reader.files.pop(path, None)
+
+
 def forget_traffic() -> None:
     """After a run. A function that read no file twice may keep what it read for the next run."""
-    for (file, function), reader in list(_readers.items()):
-        if reader.has_read_again and function != _AT_IMPORT:
-            del _readers[file, function]
+    for (_, name), reader in list(_readers.items()):
+        if reader.has_read_again and name != AT_IMPORT:
+            reader.files.clear()
+        reader.is_recent = reader.has_read_again = False
     _written.clear()
 
 
@@ -134,7 +150,7 @@ def _note(event: str, arguments: tuple[Any, ...], frame: FrameType) -> None:
         if not is_users(path):
             return
         note_import(Path(path))
-        _readers.pop((path, _AT_IMPORT), None)
+        _readers.pop((path, AT_IMPORT), None)
     elif event in ("os.rename", "os.putenv") or (
         event == "open" and arguments[2] & (os.O_WRONLY | os.O_CREAT)
     ):
@@ -143,10 +159,11 @@ def _note(event: str, arguments: tuple[Any, ...], frame: FrameType) -> None:
         return
     key, modules = _reader_at(frame)
     if key is not None and is_users(path):
-        reader, digest = _readers[(key[0], "<imports>") if is_import else key], file_digest(path)
-        reader.has_read_again |= path in reader.files and not is_import
+        reader, digest = _readers[key], file_digest(path)
+        reader.has_read_again |= path in reader.files
         _changes[path] += reader.files.get(path, digest) != digest
-        reader.files[path] = digest
+        (reader.imports if is_import else reader.files)[path] = digest
+        reader.is_recent = True
         reader.modules |= modules
 
 
@@ -159,12 +176,12 @@ def _is_for_a_run(frame: FrameType | None) -> bool:
     return False
 
 
-def _reader_at(frame: FrameType | None) -> tuple[tuple[str, str] | None, set[str]]:
+def _reader_at(frame: FrameType | None) -> tuple[Function | None, set[str]]:
     """The user's code counts where rl_runner has called it, and while it is imported."""
     key, modules, callers = None, set[str](), list[FrameType]()
     while frame is not None:
         module = frame.f_globals.get("__name__") or "__main__"
-        is_import = frame.f_code.co_name == _AT_IMPORT and module != "__main__"
+        is_import = frame.f_code.co_name == AT_IMPORT and module != "__main__"
         is_own = module == "__main__" or is_users(frame.f_globals.get("__file__"))
         if is_own or (module.partition(".")[0] in ENV_PACKAGES and not is_import):
             callers.append(frame)

@@ -6,6 +6,7 @@ import signal
 import sys
 import threading
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -24,7 +25,7 @@ class Order(NamedTuple):
     task: Task
     jobs: int
     main_process: int
-    secrets: list[tuple[Place, Any]]
+    secrets: Sequence[tuple[Place, Any]] = ()
 
 
 def drive() -> None:

@@ -158,6 +158,21 @@ def test_what_changes_no_result_raises_no_alarm(cli, write, restart, workdir, mo
     assert cli.evaluate("run_dir=run")["eval_return_mean"] == 6
 
 
+def test_a_file_counts_for_the_next_run_of_a_process_only_if_that_may_hold_it(write, restart):
+    head = "import functools, pathlib\nread = lambda name: pathlib.Path(name).read_text()\n"
+    head += "@functools.cache\ndef kept(name): return pathlib.Path(name).read_text()"
+    pay = "return int(kept('base')) + int(read(f'bonus{self.n}'))"
+    write("envs.py", env_that(pay, head, "Pay.__init__ = lambda self, n: setattr(self, 'n', n)"))
+    write("base", "10"), write("bonus1", "1"), write("bonus2", "2")
+    configs = [config_for("envs:Pay", env_kwargs={"n": n}, run_dir=f"run{n}") for n in (1, 2)]
+    assert [score(config) for config in configs] == [11, 12]
+    write("bonus1", "33")
+    assert score(configs[1]) == 12
+    write("base", "200")
+    with pytest.raises(InputError, match="and base has changed"):
+        train(configs[1])
+
+
 def test_a_new_level_a_variable_and_a_file_for_a_simulator_count(write, restart, monkeypatch):
     pay = "return len(os.listdir('levels')) + int(os.environ.get('BONUS', 0))"
     head = "import os\nMODEL, KEY = 'robot.xml', os.getenv('API_KEY')"
