@@ -106,7 +106,7 @@ def pickled_without_secrets(work: object) -> bytes:
 
     class Pickler(pickle.Pickler):
         def persistent_id(self, value: object) -> int | None:
-            return numbers.get(value) if type(value) is str else None
+            return numbers.get(value) if type(value) in (str, int) else None
 
     Pickler(file := io.BytesIO()).dump(work)
     return file.getvalue()

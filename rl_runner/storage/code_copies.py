@@ -2,11 +2,13 @@
 
 import ast
 import hashlib
+import io
 import re
+import tokenize
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from importlib.util import decode_source
-from itertools import count
+from itertools import accumulate, count
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +18,8 @@ from rl_runner.system.credentials import (
     remember,
     without_secrets,
 )
+
+_GIVING = re.compile(r"""\b(\w+) *= *b?["']([^"'\s{}]+)["']""")
 
 
 def keep_copies(files: Mapping[str, Path], run: Path) -> dict[str, str]:
@@ -53,11 +57,23 @@ def source_without_secrets(source: bytes) -> bytes:
             remember(value)
             if value not in text:  # it has escapes, or parts
                 hidden = hidden.replace(ast.get_source_segment(text, node) or value, repr(HIDDEN))
-    for word in re.findall(r"[^\s'\"]{6,}", hidden):  # in comments too
-        if is_secret("", word):
-            remember(word)
-    hidden = without_secrets(hidden)
+    words = [("", word) for word in re.findall(r"[^\s'\"]{6,}", hidden)]
+    for name, value in (*words, *_GIVING.findall(hidden)):  # in comments too
+        if is_secret(name, value):
+            remember(value)
+    if without_secrets(hidden) != hidden:
+        hidden = _with_texts_hidden(hidden)
     return source if hidden == text else hidden.encode()
+
+
+def _with_texts_hidden(code: str) -> str:
+    """Names stay, since a password such as `postgres` may also be one."""
+    lines = [0, *accumulate(map(len, io.StringIO(code)))]
+    for token in reversed(list(tokenize.generate_tokens(io.StringIO(code).readline))):
+        if token.type != tokenize.NAME and without_secrets(token.string) != token.string:
+            start, end = (lines[row - 1] + column for row, column in (token.start, token.end))
+            code = code[:start] + without_secrets(code[start:end]) + code[end:]
+    return code
 
 
 def _named_texts(tree: ast.AST) -> Iterator[tuple[str, ast.Constant]]:
@@ -86,6 +102,8 @@ def _givings(node: ast.AST) -> Iterator[tuple[Any, Any]]:
             yield from zip(node.kwonlyargs, node.kw_defaults, strict=True)
         case ast.Call(func=ast.Attribute(attr="get" | "getenv" | "setdefault"), args=[key, value]):
             yield key, value
+        case ast.Call(func=ast.Attribute(attr="add_argument"), args=[*_, flag], keywords=named):
+            yield from ((flag, each.value) for each in named if each.arg == "default")
         case ast.Constant():
             yield None, node
 

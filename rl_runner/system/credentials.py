@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from typing import Any
 
 HIDDEN = "<secret>"
@@ -14,16 +15,20 @@ _ALWAYS = re.compile(
     r"|(api|access|auth|bearer|refresh)_?token)s?(_\d+)?"
 )
 # These are also words of games and language models, so the value has to look the part.
-_OFTEN = re.compile(r"(.*_)?(token|secret|auth|pass|webhook|dsn)s?(_\d+)?")
+_OFTEN = re.compile(
+    r"(?!(.*_)?([be]os|pad|unk|sep|mask|start|end|stop|special|forward|backward|first|second)_)"
+    r"(.*_)?(token|secret|auth|pass|pwd?|webhook(_url)?|dsn)s?(_\d+)?"
+)
 _LIKE_A_PASSWORD = re.compile(r"(?![<\[/])(?=.*[\d-]|.{12})\S{6,}")
 _IN_A_VARIABLES_NAME = {"key", "apikey", "token", "secret", "password", "passwd", "pass", "auth"}
 _RANDOM = re.compile(r"(?<![A-Za-z\d])(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z\d]{16,}")
+_UUID = re.compile(r"[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}", re.IGNORECASE)
 _KNOWN_FORMS = re.compile(
-    r"(?<![\w-])(sk-|[sr]k_live_|gh[pousr]_|github_pat_|glpat-|hf_|xox[abp]-|AKIA|AIza|eyJ)"
-    r"(?=[\w.-]*[\dA-Z])[\w.-]{16,}"
-    r"|://[^\s/:@{}]+:[^\s/@{}]+@"
-    r"|[?&;](\w*token|api_?key|key|passw(or)?d|secret|sig)=[^\s&{}]{6,}"
-    r"|\bBearer [\w.~+/=-]{8,}"
+    r"(?<![\w-])([sr]k_live_|gh[pousr]_|github_pat_|glpat-|xox[abp]-|AKIA|AIza|eyJ"
+    r"|(sk-|hf_)(?=[\w-]*[A-Za-z\d]{16}))(?=[\w.-]*[\dA-Z])[\w.-]{16,}"
+    r"|://[^\s/:@{}]*:[^\s/@{}]+@"
+    r"|(?i:([?&;](\w*token|api_?key|key|secret|sig)|([?&;]|\w )(passw(or)?d|pwd))=[^\s&{}]{6,})"
+    r"|\bBearer (?![a-z]+\b)[\w.~+/=-]{8,}"
     r"|-----BEGIN [A-Z ]*PRIVATE KEY"
 )
 
@@ -42,7 +47,7 @@ def is_secret(name: str, value: object) -> bool:
         return False
     return bool(
         (_OFTEN.fullmatch(name) and _LIKE_A_PASSWORD.fullmatch(value))
-        or (name.rpartition("_")[2] == "key" and _RANDOM.search(value))
+        or (name.rpartition("_")[2] == "key" and (_RANDOM.search(value) or _UUID.match(value)))
         or _KNOWN_FORMS.search(value)
         or _met.get(value)
     )
@@ -65,6 +70,21 @@ def _in_the_environment(text: str) -> Iterator[str]:
                 yield value
 
 
+def _held_by_variables() -> dict[str, str]:
+    """The user's code may read these itself, so that no setting shows them."""
+    return {
+        value: f"${name}"
+        for name, value in os.environ.items()
+        if _is_a_secret_variable(name, value)
+    }
+
+
+@cache  # it is asked for each line that a job prints
+def _is_a_secret_variable(name: str, value: str) -> bool:
+    is_called_a_key = name.upper().endswith("_KEY") and re.search(r"\d", value)
+    return bool(_LIKE_A_PASSWORD.fullmatch(value) and (is_called_a_key or is_secret(name, value)))
+
+
 def _in_snake_case(name: str) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])|[^A-Za-z\d]+", "_", name).strip("_").lower()
 
@@ -76,7 +96,7 @@ def remember(secret: object, setting: str = "") -> None:
 
 
 def without_secrets(text: str) -> str:
-    for secret in sorted(_met, key=len, reverse=True):
+    for secret in sorted({*_met, *_held_by_variables()}, key=len, reverse=True):
         if len(secret) >= _SHORTEST_IN_TEXT:
             text = text.replace(secret, HIDDEN)
         else:
@@ -95,7 +115,7 @@ def command_without_secrets(words: Sequence[str]) -> list[str]:
 
 
 def with_settings_named(state: Any) -> Any:
-    """Saved state that has a setting's name wherever it had that setting's secret."""
+    """Saved state that has the name of a setting or a variable wherever it had its secret."""
     return _replacing(state, [(secret, mark) for mark, secret in _marks()])
 
 
@@ -107,7 +127,7 @@ def with_settings_filled(state: Any) -> Any:
 def _marks() -> list[tuple[str, str]]:
     return [
         (f"<secret {setting}>", secret)
-        for secret, setting in _met.items()
+        for secret, setting in (*_met.items(), *_held_by_variables().items())
         if setting and len(secret) >= _SHORTEST_IN_TEXT
     ]
 

@@ -5,7 +5,10 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
+from pathlib import Path
 from typing import Any, TextIO
+
+from rl_runner.system.credentials import without_secrets
 
 
 @contextmanager
@@ -42,6 +45,34 @@ class _Forgiving:
         except OSError:
             with open(os.devnull, "w") as nowhere:  # also for C code, and for Python's last flush
                 os.dup2(nowhere.fileno(), self._stream.fileno())
+
+
+@contextmanager
+def printing_to(log: Path) -> Iterator[None]:
+    """For the rest of this process, and without secrets.
+
+    What C code or a worker prints, or a secret that is met only later, is hidden at the end.
+    """
+    with suppress(OSError), log.open("ab") as file:
+        for descriptor in (1, 2):
+            os.dup2(file.fileno(), descriptor)
+    discreet: Any = [_Discreet(stream) for stream in (sys.stdout, sys.stderr)]
+    sys.stdout, sys.stderr = discreet
+    try:
+        yield
+    finally:
+        for stream in discreet:
+            stream.flush()
+        with suppress(OSError):
+            text = log.read_text("utf-8", "surrogateescape")
+            if (hidden := without_secrets(text)) != text:
+                log.write_text(hidden, "utf-8", "surrogateescape")
+
+
+class _Discreet(_Forgiving):
+    def write(self, text: str) -> int:
+        super().write(without_secrets(text))
+        return len(text)
 
 
 _results: list[TextIO] = []

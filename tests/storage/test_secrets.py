@@ -118,6 +118,12 @@ def test_an_error_that_names_one_is_logged_without_it(cli):
         ({"note": "sk-" + "a1" * 12, "query": "/v1?token=abcdefgh"}, ["note", "query"]),
         ({"note": "from the environment", "level": "hard_maze_v2"}, ["note"]),
         ({"secret": "crane", "token": "X", "eos_token": "<|endoftext|>", "max_tokens": 50000}, []),
+        ({"model": "hf_gpt2_medium_tuned", "eos_token": "end-of-text", "first_pass": "2-step"}, []),
+        ({"db": "host=h password=abcdef", "cache": "redis://:abcdef@h"}, ["db", "cache"]),
+        (
+            {"plant_key": "1b4e28ba-2fa1-11d2-883f-0016d3cca427", "pwd": "a-1234"},
+            ["plant_key", "pwd"],
+        ),
         ({"goal_key": "desired_goal", "token_file": "token-2.txt", "pass": True}, []),
     ],
 )
@@ -142,6 +148,10 @@ def test_what_counts_as_one(monkeypatch, settings, hidden):
         "headers = {'Authorization': 'Basic abcdef'}",
         "password = ('abc'\n    'def')",
         "x = 1  # https://me:abcdef@example.invalid",
+        "# api_key = 'abcdef'",
+        "API_KEY = b'abcdef'",
+        "parser.add_argument('-k', '--api-key', default='abcdef')",
+        "é = f'{x} é'; password = 'abcdef'; url = f'{x}/abcdef/{y}'",
     ],
 )
 def test_a_copy_of_code_loses_only_its_secret(source):
@@ -153,6 +163,34 @@ def test_a_copy_of_code_loses_only_its_secret(source):
 def test_code_without_one_is_copied_byte_for_byte():
     source = b"token = 'X'\r\napi_key = os.environ['API_KEY']  # \xc3\xa9\r\nkey = 'left'\r\n"
     assert source_without_secrets(source) == source
+
+
+def test_ordinary_code_stays_as_it_is():
+    source = b"""n = hf_config.num_layers_v2\nhelp = 'It uses Bearer authentication.'\n"""
+    assert source_without_secrets(source) == source
+    copy = source_without_secrets(b"import postgres\npostgres.open(password='postgres')\n")
+    assert copy == b"import postgres\npostgres.open(password='<secret>')\n"
+
+
+def test_one_that_the_env_takes_from_a_variable_is_neither_saved_nor_logged(
+    cli, module, monkeypatch
+):
+    own = """
+        import os
+        from service import Service
+
+        class Own(Service):
+            def __init__(self, fails=False):
+                super().__init__(os.environ["PLANT_KEY"], fails)
+    """
+    module("own", own)
+    for name in ("MINE", "PLANT_KEY"):
+        monkeypatch.setenv(name, "zebra-moon-77")
+    line = LINE.replace(f"service:Service {AGAIN}", "own:Own")
+    assert cli(line, "run_dir=run/failed", "env.fails=true").status == 1
+    assert cli(line, "run_dir=run/saved").status == 0
+    assert cli("resume run_dir=run/saved total_timesteps=80").run.record["exact"] is True
+    assert not [f for f in Path("run").rglob("*") if f.is_file() and b"zebra" in f.read_bytes()]
 
 
 def test_the_command_is_recorded_without_them():
