@@ -8,6 +8,7 @@ import tempfile
 from contextlib import suppress
 from typing import Any
 
+from rl_runner.errors import NO_ROOM, RunError
 from rl_runner.system.processes import kill_with_descendants, python_command
 
 _LINES_OF_AN_ERROR = 15
@@ -26,7 +27,10 @@ class DriverProcess:
         self.modules = [launchers_module, *(_MODULES_OF_A_JOB if forks else ())]
 
     def __enter__(self) -> "DriverProcess":
-        self.output = tempfile.TemporaryFile()
+        try:
+            self.output = tempfile.TemporaryFile()
+        except FileNotFoundError as error:  # tempfile's word for folders that take no data
+            raise RunError(f"{NO_ROOM}. {error.strerror}.") from None
         self.process = subprocess.Popen(
             [*python_command("rl_runner.sweeps.driver", "drive"), *self.modules],
             stdin=subprocess.PIPE,

@@ -120,6 +120,7 @@ def project(name, write):
 
 
 @pytest.mark.parametrize("name", PROJECTS)
+@pytest.mark.quick_one_in(3)
 def test_an_edit_refuses_a_finished_run_and_makes_a_resume_inexact(name, write, restart):
     config, edited, edit = project(name, write)
     assert score(config) == 111
@@ -276,6 +277,7 @@ NOTEBOOKS = {
 
 
 @pytest.mark.parametrize("name", NOTEBOOKS)
+@pytest.mark.quick_one_in(3)
 def test_a_cell_may_be_run_again_until_it_is_edited(name, cell):
     text = NOTEBOOKS[name]
     assert cell(text) == 111

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shlex
 import shutil
 import sys
 from pathlib import Path
@@ -167,6 +168,16 @@ def test_a_study_spends_no_trials_on_a_full_disk(cli, pays):
     assert os.listdir("s/trials") == ["0"]
     Path("full").unlink()
     assert cli("resume run_dir=s").status == 0
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="it needs ulimit")
+def test_no_room_even_for_a_temporary_file_is_named_too(process, pays):
+    outcome = process(
+        "sh", "-c", f"ulimit -f 0; exec python -m rl_runner {shlex.join(STUDY.split())}"
+    )
+    assert (outcome.status, "Traceback" in outcome.stderr) == (1, False)
+    assert "the disk is full" in outcome.stderr
 
 
 FULL = "import errno\nfrom pathlib import Path"
