@@ -24,6 +24,7 @@ _CONTAINERS = (list, dict, set, deque)
 _PASSAGES = (tuple, frozenset, CellType, MethodType, partial, SimpleNamespace)
 # Beyond these, it is taken for a data set, which would take seconds to read.
 _MOST_BYTES, _MOST_ITEMS, _ALWAYS_READ = 2**22, 50_000, 100
+_COST_OF_A_PART = 25  # of a dict or of a row, in items of a flat list
 
 Place = tuple[Any, str]
 """A class, a module or an object, and a name in it."""
@@ -57,14 +58,16 @@ class Outside:
     def bookmark(self) -> Callable[[], None]:
         """Gives a function that puts it all back as it is now.
 
-        What is None or false stays as it is then, since it may say that a library is not set up.
+        If a name that is None or false has been set by then, all stays as it is. It may say that
+        a library is set up or that a table is filled, which the env will not do again.
         """
         survey = _Survey(self)
         marks = [
             *(mark_of_name(place) for place, value in survey.places.items() if _is_set(value)),
             *map(_mark_of_contents, survey.holders),
         ]
-        return partial(go_back, marks)
+        unset = [place for place, value in survey.places.items() if not _is_set(value)]
+        return lambda: None if any(_is_set(vars(h).get(n)) for h, n in unset) else go_back(marks)
 
     def generators(self) -> tuple[list[Any], list[Place]]:
         """Those in it, also in spaces, and the names that hold them."""
@@ -174,8 +177,9 @@ class _Survey:
         if issubclass(kind, np.ndarray) or hasattr(kind, "untyped_storage"):
             is_entered = value.nbytes <= _MOST_BYTES
         elif issubclass(kind, (*_CONTAINERS, tuple)):
-            is_entered = len(value) <= max(self.items_left, _ALWAYS_READ)
-            self.items_left -= len(value) * is_entered
+            cost = _cost_of(value)
+            is_entered = len(value) <= _ALWAYS_READ or cost <= self.items_left
+            self.items_left -= cost * (cost <= self.items_left)
         elif is_entered := self._is_followed(kind.__module__):
             self._follow(kind)
         else:
@@ -196,6 +200,14 @@ class _Survey:
 def go_back(marks: Iterable[Callable[[], None]]) -> None:
     for mark in marks:
         mark()
+
+
+def _cost_of(container: Any) -> int:
+    """Of reading it, if all its items are like the first."""
+    first = next(iter(container.values() if isinstance(container, dict) else container), None)
+    parts = first if isinstance(first, dict) else attributes_of(first) or {}
+    is_flat = not isinstance(container, dict) and isinstance(first, int | float | str)
+    return len(container) * (1 if is_flat else _COST_OF_A_PART * (1 + len(parts)))
 
 
 def _names_in(code: CodeType) -> set[str]:

@@ -14,7 +14,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from rl_runner.envs.inner_state import held_by
+from rl_runner.envs.inner_state import held_by, tables_in
 from rl_runner.system.generators import (
     generator_state,
     global_generators,
@@ -59,6 +59,7 @@ class ResetTrial:
 
     def __init__(self, env: gym.Env, stack: Any, shared: Sequence[Any]) -> None:
         self.env, self.stack, self.shared = env, stack, shared
+        self.tables = tables_in(held_by(env))
         self.entropy = 0
         """How often the last reset asked the system for a seed."""
         self.spaces_count = False
@@ -121,7 +122,8 @@ class ResetTrial:
         return touched | {_SEEN: self.stack([observation]).tobytes()}
 
     def _generators(self) -> dict[str, Any]:
-        held = {item.path: item.value for item in held_by(self.env) if is_generator(item.value)}
+        items = held_by(self.env, without=self.tables)
+        held = {item.path: item.value for item in items if is_generator(item.value)}
         return held | global_generators() | {str(n): each for n, each in enumerate(self.shared)}
 
     @contextmanager

@@ -5,11 +5,13 @@ import shlex
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
+from typing import ClassVar
 
 import pytest
 
 from rl_runner import InputError, RunError, TrainConfig, load, train
 from rl_runner.envs import copies
+from rl_runner.envs.outside import Outside
 from rl_runner.experiment import probing
 from rl_runner.experiment.planning import make_plan
 from tests.conftest import RunFiles
@@ -144,6 +146,34 @@ def test_the_trials_leave_no_trace_in_what_is_shared():
     before = traces()
     assert copies.find_sharing(plan.recipe("training"), plan.recipe("evaluation")) is None
     assert traces() == before
+
+
+class LoadsLate(Twenty):
+    prices: ClassVar = {}
+    wage, is_loaded = 0.0, False
+
+    def pay(self):
+        if self.clock.now < 3:
+            return 1.0
+        if not LoadsLate.is_loaded:
+            LoadsLate.prices["bonus"], LoadsLate.wage, LoadsLate.is_loaded = 0.5, 0.5, True
+        return self.prices.get("bonus", 0) + self.wage
+
+
+def test_the_trials_do_not_undo_what_is_loaded_only_once():
+    run = train_through(replace(config(), env_id=f"{__name__}:LoadsLate"))
+    assert returns_of(run) == ({20}, {20})
+
+
+def test_the_rows_of_a_data_set_are_not_read():
+    class Market(Twenty):
+        rows = tuple({"open": day, "close": day} for day in range(5_000))
+        board: ClassVar = [0] * 5_000
+
+    outside = Outside(Market())
+    outside.start_watching()
+    Market.rows[0]["open"] = Market.board[0] = 1
+    assert list(outside.changes()) == ["Market.board"]
 
 
 def test_a_run_that_began_before_there_was_a_check_goes_on(monkeypatch):
