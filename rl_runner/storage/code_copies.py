@@ -28,7 +28,7 @@ def keep_copies(files: Mapping[str, Path], run: Path) -> dict[str, str]:
     for place, file in files.items():
         with suppress(OSError):  # it was deleted after its import
             contents[place] = file.read_bytes()
-    copies = {place: source_without_secrets(text) for place, text in contents.items()}
+    copies = {place: source_without_secrets(text, place) for place, text in contents.items()}
     for number in count(1):
         folder = run / ("code" if number == 1 else f"code-{number}")
         if all(
@@ -43,18 +43,19 @@ def keep_copies(files: Mapping[str, Path], run: Path) -> dict[str, str]:
     return {place: hashlib.sha256(text).hexdigest() for place, text in contents.items()}
 
 
-def source_without_secrets(source: bytes) -> bytes:
+def source_without_secrets(source: bytes, place: str = "") -> bytes:
     """A file that holds none comes back byte for byte."""
     try:
         text = decode_source(source)
         tree = ast.parse(text)
     except (SyntaxError, ValueError):  # it was edited after its import, so it is not what ran
         return b"# This file had a syntax error, so it could not be searched for secrets.\n"
-    hidden = text
+    hidden, numbers = text, dict[str, int]()
     for name, node in _named_texts(tree):
         value = str(node.value)
         if is_secret(name, value):
-            remember(value)
+            number = numbers.setdefault(value, len(numbers) + 1)
+            remember(value, place_in_code=f"{number} of {place}")
             if value not in text:  # it has escapes, or parts
                 hidden = hidden.replace(ast.get_source_segment(text, node) or value, repr(HIDDEN))
     words = [("", word) for word in re.findall(r"[^\s'\"]{6,}", hidden)]

@@ -11,7 +11,7 @@ import threading
 import time
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 
 from rl_runner.errors import InputError, RunError, cause_of
 from rl_runner.experiment.launch import launch, stored_result
@@ -22,6 +22,7 @@ from rl_runner.storage.folder import RunFolder
 from rl_runner.sweeps.gpus import least_used_gpu
 from rl_runner.sweeps.job import Channel, Job, JobState
 from rl_runner.system.signals import STOP_SIGNALS, Hung, SignalWatch, Stopped
+from rl_runner.system.streams import printing_to
 from rl_runner.training.callbacks import TrainResult
 from rl_runner.training.reporter import Reporter
 
@@ -78,11 +79,11 @@ def _train_quietly(job: Job, channel: Channel) -> None:
     # Outside its run, a job has nothing to save, and may hang in making an env.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     ctypes.CDLL(None).prctl(_SIGNAL_AT_PARENTS_DEATH, signal.SIGTERM)
-    with suppress(InputError, OSError), RunFolder.make(job.config).log_path.open("ab") as log:
-        for descriptor in (1, 2):
-            os.dup2(log.fileno(), descriptor)
-    faulthandler.enable(2)
-    _train(job, channel)
+    with ExitStack() as stack:
+        with suppress(InputError, OSError):
+            stack.enter_context(printing_to(RunFolder.make(job.config).log_path))
+        faulthandler.enable(2)
+        _train(job, channel)
 
 
 def _train(job: Job, channel: Channel) -> None:

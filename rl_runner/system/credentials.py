@@ -33,7 +33,7 @@ _KNOWN_FORMS = re.compile(
 )
 
 _met: dict[str, str] = {}
-"""The secrets that this process has met, latest last, each with the setting that held it."""
+"""The secrets that this process has met, latest last, each with where it was given."""
 
 
 def is_secret(name: str, value: object) -> bool:
@@ -49,7 +49,7 @@ def is_secret(name: str, value: object) -> bool:
         (_OFTEN.fullmatch(name) and _LIKE_A_PASSWORD.fullmatch(value))
         or (name.rpartition("_")[2] == "key" and (_RANDOM.search(value) or _UUID.match(value)))
         or _KNOWN_FORMS.search(value)
-        or _met.get(value)
+        or (len(value) >= _SHORTEST_IN_TEXT and _met.get(value))
     )
 
 
@@ -89,10 +89,10 @@ def _in_snake_case(name: str) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])|[^A-Za-z\d]+", "_", name).strip("_").lower()
 
 
-def remember(secret: object, setting: str = "") -> None:
+def remember(secret: object, setting: str = "", place_in_code: str = "") -> None:
     """From now on it is hidden wherever it turns up."""
     earlier = _met.pop(str(secret), "")
-    _met[str(secret)] = setting or earlier
+    _met[str(secret)] = setting or earlier or place_in_code
 
 
 def without_secrets(text: str) -> str:

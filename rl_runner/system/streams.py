@@ -53,7 +53,7 @@ def printing_to(log: Path) -> Iterator[None]:
 
     What C code or a worker prints, or a secret that is met only later, is hidden at the end.
     """
-    with suppress(OSError), log.open("ab") as file:
+    with log.open("ab") as file:
         for descriptor in (1, 2):
             os.dup2(file.fileno(), descriptor)
     discreet: Any = [_Discreet(stream) for stream in (sys.stdout, sys.stderr)]

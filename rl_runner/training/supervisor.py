@@ -18,6 +18,7 @@ from rl_runner.native.backends import NativeBackend
 from rl_runner.storage.checkpoints import write_checkpoint
 from rl_runner.storage.folder import RunFolder
 from rl_runner.storage.metrics import MetricWriter
+from rl_runner.system.credentials import with_settings_filled
 from rl_runner.system.signals import SignalWatch
 from rl_runner.training.callbacks import CollectResult, Hooks, Progress, TrainResult
 from rl_runner.training.evaluation import AbandonedError, Evaluator
@@ -143,6 +144,7 @@ class Supervisor:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Also puts metrics.jsonl and best.pt back as they were when `state` was saved."""
+        state = with_settings_filled(state)  # the secrets in the user's code are known only by now
         self.trainer.load_state_dict(state["trainer"])
         self.hooks.load_state_dict(state["callbacks"])
         GlobalGenerators().load_state_dict(state["global_generators"])

@@ -23,17 +23,17 @@ SERVICE = f"""
     class Service(Walk):
         def __init__(self, api_key, fails=False, level=None):
             super().__init__()
-            self.api_key, self.fails, self.steps = api_key, fails, 0
+            self.api_key, self.fails, self.steps, self.token = api_key, fails, 0, TOKEN
 
         def step(self, action):
-            assert self.api_key == os.environ["MINE"]
+            assert (self.api_key, self.token) == (os.environ["MINE"], TOKEN)
             self.steps += 1
             if self.fails and self.steps > 5:
                 raise ConnectionError(f"{{self.api_key}} and {{TOKEN}} were refused")
             return super().step(action)
 
         def state_dict(self):
-            return {{name: vars(self)[name] for name in ("place", "left", "steps", "api_key")}}
+            return {{n: vars(self)[n] for n in ("place", "left", "steps", "api_key", "token")}}
 
         def load_state_dict(self, state):
             vars(self).update(state)
@@ -216,11 +216,15 @@ def test_python_goes_on_with_the_secret_that_it_holds(cli):
 
 def test_a_sweep_hands_it_to_its_jobs_past_every_file(cli, module):
     spy = """
+        import os
         from pathlib import Path
         from rl_runner import Callback
 
         class Spy(Callback):
             def on_train_start(self, progress):
+                print(os.environ["MINE"], flush=True)
+                assert "sesame" not in next(Path("run").glob("*/run.log")).read_text()
+                os.write(1, os.environ["MINE"].encode())
                 orders = list(Path("run").glob(".order-*"))
                 assert orders and not any(b"sesame" in file.read_bytes() for file in orders)
     """
