@@ -41,6 +41,7 @@ def learned_from(config):
 @pytest.mark.parametrize(
     ("name", "far"), [("Corridor", 2), ("Corridor", 50), ("Dense", 2), ("Silent", 2)]
 )
+@pytest.mark.quick_one_in(2)
 def test_a_goal_that_ends_real_episodes_ends_relabelled_ones(name, far):
     places, goals, rewards, ends = learned_from(config(name, far=far))
     assert ends.equal(places == goals)
