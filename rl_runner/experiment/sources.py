@@ -50,9 +50,10 @@ _INCLUDED = re.compile(r"""\bfile(?:name)?=["']([^"']+)""")
 _SIMULATORS = {"gymnasium.envs.mujoco": "mujoco", "gymnasium.envs.box2d": "Box2D"}
 _OF_THE_MACHINE = re.compile(
     r"^(SLURM|CUDA|XDG|PYTHON|MUJOCO|SDL|WANDB|MLFLOW)|(^|_)(KEY|APIKEY|TOKEN|SECRET|PASSWORD|"
-    r"HOME|USER|HOST|HOSTNAME|ADDR|PORT|URL|URI|DISPLAY|RANK|THREADS|PATH|DIR|TMPDIR|PWD)(_|$)"
+    r"HOME|USER|HOST|HOSTNAME|ADDR|PORT|URL|URI|DISPLAY|RANK|THREADS|TMP|TMPDIR|PWD)(_|$)"
+    r"|^(LD_LIBRARY_)?PATH$|(^|_)(OUT|OUTPUT|LOG|RUN|SAVE|CACHE)S?_?(DIR|PATH)$"
 )
-"""Variables that say where and as whom a program runs."""
+"""Variables that say where and as whom a program runs, or where it writes."""
 _FIRST_VALUES: dict[tuple[int, str], str] = {}
 
 

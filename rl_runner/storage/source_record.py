@@ -18,7 +18,10 @@ Sources = dict[str, dict[str, str]]
 
 DIGEST_LENGTH = 16
 _LABELS = {"packages": "the package {}", "variables": "the environment variable {}"}
-_OWN_TO_A_RUN = re.compile(r"(seed|dir|folder|path|file|name)s?\W*$", re.IGNORECASE)
+_OWN_TO_A_RUN = re.compile(
+    r"(seed|(run|out|output|log|save|result|exp|job)s?_?(dir|folder|path|file|name))s?\W*$",
+    re.IGNORECASE,
+)
 
 
 def latest_sitting(record: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -61,8 +61,19 @@ def digest_of(contents: bytes) -> str:
 def is_users(file: str | Path | None) -> bool:
     """An editable install counts, since its files lie outside site-packages."""
     path = Path(file or "")
-    is_installed = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
+    is_installed = not {"site-packages", "dist-packages"}.isdisjoint(path.parts) or any(
+        part.name in _installed_in(str(part.parent))
+        for part in (path, *path.parents)
+        if str(part.parent) in sys.path
+    )
     return bool(file) and not is_installed and not any(map(path.is_relative_to, _NOT_THE_USERS))
+
+
+@cache
+def _installed_in(folder: str) -> set[str]:
+    """As by `pip install --target`."""
+    records = (each.read_text("RECORD") or "" for each in metadata.distributions(path=[folder]))
+    return {name for record in records for name in re.findall(r"^[^/,\n]+", record, re.MULTILINE)}
 
 
 def user_modules(names: Iterable[str]) -> tuple[dict[str, Path], set[str]]:

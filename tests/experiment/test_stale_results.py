@@ -16,6 +16,7 @@ import pytest
 
 from rl_runner import A2C, InputError, TrainConfig, train
 from rl_runner.storage.source_record import differing_sources, edits_within
+from rl_runner.storage.user_code import is_users
 from tests.conftest import RunFiles
 from tests.experiment.interruptions import files_of, train_until
 
@@ -369,3 +370,21 @@ def test_a_script_is_judged_by_what_the_run_uses(write, process):
     outcome = run(3)
     assert (outcome.result, "uses the old code" in outcome.stderr) == (3, True)
     assert "early.py has changed" in run(3).stderr
+
+
+def test_a_variable_that_points_at_other_data_counts(write, restart, monkeypatch):
+    write("envs.py", env_that("return float(open(os.environ['DATA_PATH']).read())", "import os"))
+    write("monday", "1"), write("tuesday", "2")
+    monkeypatch.setenv("DATA_PATH", "monday")
+    config = config_for("envs:Pay")
+    assert score(config) == 1
+    monkeypatch.setenv("DATA_PATH", "tuesday")
+    with pytest.raises(InputError, match="DATA_PATH"):
+        train(config)
+
+
+def test_a_package_that_pip_put_on_the_path_is_not_the_users(write, workdir, monkeypatch):
+    write("extra/sim-1.0.dist-info/RECORD", "sim/__init__.py,,\n")
+    monkeypatch.syspath_prepend(workdir / "extra")
+    assert not is_users(workdir / "extra/sim/__init__.py")
+    assert is_users(workdir / "extra/mine.py")
