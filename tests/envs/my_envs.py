@@ -1,5 +1,7 @@
 """A user's own file of envs. The `my_envs` fixture copies it into a test's current folder."""
 
+from pathlib import Path
+
 import gymnasium as gym
 import numpy as np
 
@@ -36,12 +38,13 @@ class Generous(Corridor):
 class Fragile(Corridor):
     def __init__(self, breaks=True, interrupt=False):
         super().__init__()
-        self.breaks, self.interrupt, self.steps = breaks, interrupt, 0
+        self.breaks, self.interrupt = breaks, interrupt
 
     def step(self, action):
-        self.steps += 1
-        if self.breaks and self.steps > self.interrupt:  # the check before training takes a step
-            raise KeyboardInterrupt if self.interrupt else RuntimeError("the floor gave way")
+        if self.interrupt and any(Path().rglob("run.json")):  # and not in the trials before it
+            raise KeyboardInterrupt
+        if self.breaks and not self.interrupt:
+            raise RuntimeError("the floor gave way")
         return super().step(action)
 
 

@@ -330,7 +330,11 @@ def test_a_module_that_was_edited_and_not_reloaded_is_refused_in_a_notebook(cell
     assert cell(f"importlib.reload(envs)\n{again}") == 20
 
 
-def test_a_program_goes_on_with_the_code_it_imported_and_the_record_says_which(write, restart):
+def test_a_program_goes_on_with_the_code_it_imported_and_the_record_says_which(
+    write, restart, monkeypatch
+):
+    write("script.py", "")
+    monkeypatch.setattr(sys.modules["__main__"], "__file__", "script.py", raising=False)
     write("envs.py", env_that("return 1"))
     train(config_for("envs:Pay", run_dir="first"))
     write("envs.py", env_that("return 20"))

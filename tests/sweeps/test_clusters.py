@@ -103,7 +103,7 @@ class Input(io.BytesIO):
         return super().read(*size)
 
 readers = set()
-order = driver.Order(Launcher(), None, 0, os.getpid())
+order = driver.Order(Launcher(), None, 0, os.getpid(), [])
 sys.stdin = types.SimpleNamespace(buffer=Input(pickle.dumps(order)))
 driver.drive()
 """
