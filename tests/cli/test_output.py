@@ -23,7 +23,7 @@ def test_off_a_terminal_stdout_is_one_json_line_and_stderr_is_plain(process):
     assert run.record["command"].endswith(f"-m rl_runner {line}")
     first_line = outcome.stderr.splitlines()[0]
     assert all(part in first_line for part in ("td3", "Pendulum-v1", "40 steps", str(run.path)))
-    assert f"{result['metrics']['eval_return_mean']:,.0f}" in outcome.stderr
+    assert f"{result['metrics']['eval_return_mean']:.0f}" in outcome.stderr
     assert "\x1b" not in outcome.stderr
     assert "Warning" not in outcome.stderr
 
