@@ -6,19 +6,17 @@ from typing import Any
 
 from rl_runner.algorithms import A2C, DDPG, DQN, PPO, SAC, TD3, TQC, CrossQ, DroQ, NoisyDQN, Rainbow
 from rl_runner.algorithms.base import Algorithm, AlgorithmSettings
-from rl_runner.algorithms.on_policy import OnPolicyAlgorithm
 from rl_runner.algorithms.subclasses import require_usable
 from rl_runner.errors import InputError, did_you_mean
 from rl_runner.spaces import ActionKind
 from rl_runner.system.imports import import_class
-from rl_runner.training.trainers import OffPolicyTrainer, OnPolicyTrainer, Trainer
 
 __all__ = ["AlgorithmSpec", "get_algorithm_spec", "list_algorithm_specs", "register_algorithm"]
 
 
 @dataclass(frozen=True)
 class AlgorithmSpec:
-    """A name for an algorithm class. Its settings, trainer and spaces follow from the class."""
+    """A name for an algorithm class. Its settings and spaces follow from the class."""
 
     name: str
     algorithm: type[Algorithm]
@@ -26,12 +24,6 @@ class AlgorithmSpec:
     @property
     def settings(self) -> type[AlgorithmSettings]:
         return self.algorithm.settings_class
-
-    @property
-    def trainer(self) -> type[Trainer]:
-        return (
-            OnPolicyTrainer if issubclass(self.algorithm, OnPolicyAlgorithm) else OffPolicyTrainer
-        )
 
     @property
     def action_kinds(self) -> tuple[ActionKind, ...]:

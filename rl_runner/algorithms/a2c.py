@@ -34,8 +34,8 @@ def a2c_loss(
 ) -> Metrics:
     """The policy gradient with raw advantages. The three tensors are the model's, each [batch]."""
     require_shape(batch.advantages.shape, log_probs=log_probs)
-    policy_loss = -(batch.advantages * log_probs).mean()
-    return actor_critic_loss(policy_loss, values, batch.returns, entropy, ent_coef, vf_coef)
+    policy_loss = -batch.mean(batch.advantages * log_probs)
+    return actor_critic_loss(batch, policy_loss, values, entropy, ent_coef, vf_coef)
 
 
 class A2C(OnPolicyAlgorithm[A2CSettings]):

@@ -1,5 +1,7 @@
 """The named tensors that a loss gives, and the checks on them."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
@@ -32,3 +34,15 @@ def merged(first: Metrics, second: Metrics) -> Metrics:
 
 def detached(metrics: Metrics) -> Metrics:
     return {name: value.detach() for name, value in metrics.items()}
+
+
+class PackedMetrics(NamedTuple):
+    """As one vector, since each tensor that a kernel gives out costs time."""
+
+    names: dict[str, None]
+    values: Tensor
+
+    @classmethod
+    def of(cls, metrics: Metrics) -> "PackedMetrics":
+        means = [metric.detach().float().mean() for metric in metrics.values()]
+        return cls(dict.fromkeys(metrics), torch.stack(means))

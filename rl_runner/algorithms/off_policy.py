@@ -81,6 +81,11 @@ class OffPolicyAlgorithm(Algorithm[SettingsT]):
     settings_class: type = OffPolicySettings
     left_to_the_update: ClassVar[tuple[str, ...]] = ("tau", "loss")
 
+    @property
+    def updates_by_one_step(self) -> bool:
+        """Whether `update` is just a `gradient_step`, which compiles with all round it."""
+        return getattr(self.update, "__func__", None) is OneStepAlgorithm.update
+
     def explore(self, observations: Observations) -> Tensor:
         """The actions to take while training."""
         raise NotImplementedError

@@ -189,16 +189,19 @@ class OnPolicyAlgorithm(Algorithm[SettingsT]):
 
 
 def actor_critic_loss(
+    batch: RolloutBatch,
     policy_loss: Tensor,
     values: Tensor,
-    returns: Tensor,
     entropy: Tensor,
     ent_coef: float,
     vf_coef: float,
 ) -> Metrics:
-    require_shape(returns.shape, values=values, entropy=entropy)
-    value_loss = functional.mse_loss(values, returns)
-    entropy_loss = -entropy.mean()
+    require_shape(batch.returns.shape, values=values, entropy=entropy)
+    if batch.valid is None:  # in one operation, which rounds as Stable-Baselines3 does
+        value_loss = functional.mse_loss(values, batch.returns)
+    else:
+        value_loss = batch.mean((values - batch.returns).square())
+    entropy_loss = -batch.mean(entropy)
     return {
         "loss": policy_loss.add(value_loss, alpha=vf_coef).add(entropy_loss, alpha=ent_coef),
         "policy_loss": policy_loss,

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from rl_runner.algorithms.base import Schedule, UpdateResult, kernel
-from rl_runner.algorithms.loss_terms import Metrics, loss_in, require_shape
+from rl_runner.algorithms.loss_terms import Metrics, PackedMetrics, loss_in, require_shape
 from rl_runner.algorithms.on_policy import OnPolicyAlgorithm, OnPolicySettings, actor_critic_loss
 from rl_runner.config.search_space import SearchSpace
 from rl_runner.config.settings import setting
@@ -69,11 +69,11 @@ def ppo_loss(
     ratio = log_ratio.exp()
     clip = torch.as_tensor(clip_coef, device=ratio.device)
     clipped = ratio.clamp(1 - clip, 1 + clip)
-    policy_loss = -torch.minimum(ratio * batch.advantages, clipped * batch.advantages).mean()
-    metrics = actor_critic_loss(policy_loss, values, batch.returns, entropy, ent_coef, vf_coef)
+    policy_loss = -batch.mean(torch.minimum(ratio * batch.advantages, clipped * batch.advantages))
+    metrics = actor_critic_loss(batch, policy_loss, values, entropy, ent_coef, vf_coef)
     with torch.no_grad():
-        metrics["approx_kl"] = (ratio - 1 - log_ratio).mean()
-        metrics["clip_fraction"] = (clipped != ratio).float().mean()
+        metrics["approx_kl"] = batch.mean(ratio - 1 - log_ratio)
+        metrics["clip_fraction"] = batch.mean((clipped != ratio).float())
     return metrics
 
 
@@ -96,15 +96,13 @@ class PPO(OnPolicyAlgorithm[PPOSettings]):
     def update(self, batch: RolloutBatch) -> UpdateResult:
         """Epochs of shuffled minibatches. The metrics are their means."""
         self.require_observed()
-        steps = []
-        for indices in self.minibatches(len(batch.actions)):
-            ((names, values),) = self.update_minibatch(
-                batch, to_tensors(indices, self.device)
-            ).items()
-            steps.append(values)
+        steps = [
+            self.update_minibatch(batch, to_tensors(indices, self.device))
+            for indices in self.minibatches(len(batch.actions))
+        ]
         self.gradient_steps += len(steps)
-        means = torch.stack(steps).mean(dim=0)
-        return UpdateResult(dict(zip(names, means.unbind(), strict=True)), len(steps))
+        means = torch.stack([step.values for step in steps]).mean(dim=0)
+        return UpdateResult(dict(zip(steps[-1].names, means.unbind(), strict=True)), len(steps))
 
     def minibatches(self, size: int) -> Iterator[np.ndarray]:
         """The rows of each: whole sequences, step by step. Without memory a sequence is one row."""
@@ -120,17 +118,10 @@ class PPO(OnPolicyAlgorithm[PPOSettings]):
                 yield sequences[:, chosen].ravel() if length > 1 else chosen
 
     @kernel
-    def update_minibatch(
-        self, rollout: RolloutBatch, indices: Tensor
-    ) -> dict[tuple[str, ...], Tensor]:
-        """Gives the metrics as one vector, under their names: each tensor given out costs time."""
-        batch = rollout.select(indices)
-        if len(indices) > 1:
-            deviation, mean = batch.advantages.std(), batch.advantages.mean()
-            batch = batch._replace(advantages=(batch.advantages - mean) / (deviation + 1e-8))
-        metrics = self.compute_loss(batch)
+    def update_minibatch(self, rollout: RolloutBatch, indices: Tensor) -> PackedMetrics:
+        metrics = self.compute_loss(rollout.select(indices).with_standard_advantages())
         self.optimizer.minimize(loss_in(metrics, "loss"))
-        return {tuple(metrics): torch.stack([m.detach().float().mean() for m in metrics.values()])}
+        return PackedMetrics.of(metrics)
 
     def compute_loss(self, batch: RolloutBatch) -> Metrics:
         """For a minibatch, whose advantages are standardised."""

@@ -10,10 +10,10 @@ from rl_runner.algorithms.loss_terms import Metrics, detached, loss_in
 from rl_runner.algorithms.off_policy import LossKind, OffPolicySettings, OneStepAlgorithm
 from rl_runner.config.search_space import SearchSpace
 from rl_runner.config.settings import setting
-from rl_runner.core.batches import Prioritization, ReplayBatch
+from rl_runner.core.batches import Inputs, Prioritization, ReplayBatch
 from rl_runner.core.tensors import Observations
 from rl_runner.errors import InputError
-from rl_runner.models.masking import any_allowed, best_allowed, split_mask
+from rl_runner.models.masking import any_allowed, best_allowed
 from rl_runner.models.q_networks import MLPQNetwork
 from rl_runner.models.targets import frozen_copy, move_toward
 from rl_runner.spaces import ActionLayout, ObservationLayout
@@ -120,7 +120,7 @@ class QLearning(OneStepAlgorithm[SettingsT]):
         }
 
     def mask_in(self, observations: Observations) -> Tensor | None:
-        return split_mask(observations, self.settings.action_mask)[1]
+        return Inputs.of(observations, self.settings.action_mask).mask
 
     def act_randomly(self, observations: Observations) -> Tensor:
         if (mask := self.mask_in(observations)) is None:

@@ -1,10 +1,35 @@
 """What an algorithm learns from, and how it is drawn. Observations arrive normalised."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
-from rl_runner.core.tensors import Observations, map_leaves
+from rl_runner.core.tensors import Observations, from_leaves, leaves_of, map_leaves
+
+
+class Inputs(NamedTuple):
+    """The parts of what a network takes as `observations`, which has their leaves in this order."""
+
+    seen: Observations
+    mask: Any = None
+    carry: Any = None
+    """The recurrent state with which it was met."""
+    serials: Any = None
+    """Numbers that rise by 1 from a step to the next only within an episode."""
+
+    @classmethod
+    def of(cls, observations: Observations, is_masked: bool, remembers: bool = False) -> "Inputs":
+        leaves, mask, carry, serials = list(leaves_of(observations)), None, None, None
+        if remembers:
+            *leaves, carry, serials = leaves
+        if is_masked:
+            *leaves, mask = leaves
+        return cls(from_leaves(leaves), mask, carry, serials)
+
+    def joined(self) -> Observations:
+        beside = (part for part in (self.mask, self.carry, self.serials) if part is not None)
+        return from_leaves((*leaves_of(self.seen), *beside))
 
 
 class ReplayBatch(NamedTuple):
@@ -39,6 +64,32 @@ class RolloutBatch(NamedTuple):
     log_probs: Tensor
     advantages: Tensor
     returns: Tensor
+    valid: Tensor | None = None
+    """False where an env spent the step on a reset. None if these envs never do."""
 
     def select(self, indices: Tensor) -> "RolloutBatch":
-        return RolloutBatch(*(map_leaves(lambda x: x.index_select(0, indices), f) for f in self))
+        def chosen(column: Tensor) -> Tensor:
+            return column.index_select(0, indices)
+
+        return type(self)(
+            *(field if field is None else map_leaves(chosen, field) for field in self)
+        )
+
+    def mean(self, values: Tensor) -> Tensor:
+        """Of [batch] values, over the valid steps."""
+        if self.valid is None:
+            return values.mean()
+        return torch.where(self.valid, values, 0).sum() / self.valid.sum().clamp(min=1)
+
+    def with_standard_advantages(self) -> "RolloutBatch":
+        """Of mean 0 and deviation 1. That of a lone step stays as it is."""
+        advantages = self.advantages
+        if self.valid is not None:
+            count = self.valid.sum()
+            centered = torch.where(self.valid, advantages - self.mean(advantages), 0)
+            deviation = (centered.square().sum() / (count - 1).clamp(min=1)).sqrt()
+            advantages = torch.where(count > 1, centered / (deviation + 1e-8), advantages)
+        elif len(advantages) > 1:
+            deviation, mean = advantages.std(), advantages.mean()
+            advantages = (advantages - mean) / (deviation + 1e-8)
+        return self._replace(advantages=advantages)

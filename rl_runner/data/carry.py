@@ -7,28 +7,28 @@ import torch
 
 
 class Carry:
-    """`leaves` go beside the observations, and without memory there are none.
+    """Its columns are the networks' `carry`, and `serials` that rise by 1 only within an episode.
 
-    They are the networks' state, and a serial number that rises by 1 only within an episode.
+    Without memory there are none.
     """
 
     def __init__(self, num_envs: int, size: int) -> None:
         serials = np.arange(num_envs, dtype=np.int64) << 40
-        self.leaves: tuple[np.ndarray, ...] = (
-            (np.zeros((num_envs, size), np.float32), serials) if size else ()
-        )
+        both = {"carry": np.zeros((num_envs, size), np.float32), "serials": serials}
+        self.columns: dict[str, np.ndarray] = both if size else {}
 
-    def advance(self, state: np.ndarray | None) -> None:
-        if state is not None:
-            self.leaves = state, self.leaves[1] + 1
+    def advance(self, carry: np.ndarray | None) -> None:
+        if carry is not None:
+            self.columns = {"carry": carry, "serials": self.columns["serials"] + 1}
 
     def forget(self, envs: np.ndarray) -> None:
         """The masked envs start new episodes."""
-        if self.leaves:
-            self.leaves = np.where(envs[:, None], 0, self.leaves[0]), self.leaves[1] + envs
+        if self.columns:
+            carry = np.where(envs[:, None], 0, self.columns["carry"])
+            self.columns = {"carry": carry, "serials": self.columns["serials"] + envs}
 
     def state_dict(self) -> dict[str, Any]:
-        return {str(index): torch.tensor(leaf) for index, leaf in enumerate(self.leaves)}
+        return {name: torch.tensor(column) for name, column in self.columns.items()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.leaves = tuple(leaf.numpy().copy() for leaf in state.values())
+        self.columns = {name: column.numpy().copy() for name, column in state.items()}

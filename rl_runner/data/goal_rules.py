@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from rl_runner.data.transitions import Transitions
+from rl_runner.data.store import Block
 from rl_runner.errors import RunError
 from rl_runner.spaces import ObservationLayout
 
@@ -63,21 +63,19 @@ class GoalRules:
         goals = after[self.achieved], before[self.desired], after[self.desired]
         return RealSteps(*(part[chosen] for part in (*goals, paid, terminated)))
 
-    def observe(self, real: Transitions) -> None:
+    def observe(self, step: Block) -> None:
         """Learns from a step of all envs. Raises if relabelling would not be true to the env."""
         self._turns += 1
-        if live := real.rewards[~real.terminated].tolist():
+        paid, terminated = step["rewards"], step["terminated"]
+        if live := paid[~terminated].tolist():
             self.live_steps += len(live)
             self.lowest, self.highest = min(self.lowest, *live), max(self.highest, *live)
         is_due = self._turns <= _TURNS_ALL_CHECKED or self._turns % _TURNS_BETWEEN_CHECKS == 0
-        if not (is_due or (real.any_ended and real.terminated.any())):
+        if not (is_due or np.count_nonzero(terminated)):
             return
-        chosen = real.terminated | is_due
-        if real.skipped is not None:
-            chosen &= ~real.skipped
-        if chosen.any():
-            parts = (real.observations, real.next_observations, real.rewards, real.terminated)
-            self._check(self.real(*parts, chosen))
+        if (chosen := step["valid"] & (terminated | is_due)).any():
+            before, after = step["observations"], step["next_observations"]
+            self._check(self.real(before, after, paid, terminated, chosen))
 
     def outcomes(self, steps: RealSteps, goals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The rewards of these steps under `goals`, and whether they then terminate."""

@@ -34,13 +34,13 @@ class RewardScaler:
         self.returns = np.zeros(num_envs)
         self.moments = RunningMoments(1)
 
-    def scale(self, rewards: np.ndarray, ended: np.ndarray, skipped: np.ndarray) -> np.ndarray:
+    def scale(self, rewards: np.ndarray, ended: np.ndarray, valid: np.ndarray) -> np.ndarray:
         returns = np.empty(rewards.shape)
         for step in range(len(rewards)):
             returns[step] = self.returns * self.gamma + rewards[step]
             self.returns = returns[step] * ~ended[step]
-        if not skipped.all():
-            self.moments.update(torch.from_numpy(returns[~skipped, None]))
+        if valid.any():
+            self.moments.update(torch.from_numpy(returns[valid, None]))
         return self.moments.scale(torch.from_numpy(rewards)).numpy()
 
     def state_dict(self) -> dict[str, Any]:

@@ -7,6 +7,7 @@ import numpy as np
 from rl_runner.core.batches import Prioritization
 from rl_runner.core.randomness import Stream
 from rl_runner.core.tensors import array_state
+from rl_runner.data.store import Store
 from rl_runner.data.sum_tree import SumTree
 from rl_runner.errors import RunError
 
@@ -14,56 +15,60 @@ _LEAST_PRIORITY = 1e-6  # so that a transition without error can be drawn again
 
 
 class UniformSampler:
-    def __init__(self, stream: Stream, capacity: int) -> None:
-        self.stream = stream
-        self.skipped, self.has_skipped = np.zeros(capacity, bool), False
+    """Draws `count` of a store's valid slots at a time."""
 
-    def add(self, slots: slice, skipped: np.ndarray | None = None) -> None:
-        """These slots hold new transitions, other than the `skipped`, which are never drawn."""
-        if skipped is not None or self.has_skipped:
-            self.skipped[slots], self.has_skipped = False if skipped is None else skipped, True
+    def __init__(self, store: Store, stream: Stream, count: int) -> None:
+        self.store, self.stream, self.count = store, stream, count
+        self._are_all_valid = True
 
-    def draw(self, count: int, size: int, progress: float) -> tuple[np.ndarray, np.ndarray | None]:
-        """`count` of the first `size` slots, and their importance weights if they need any."""
+    @property
+    def generator(self) -> np.random.Generator:
+        return self.stream.generator
+
+    def add(self, slots: slice, valid: np.ndarray) -> None:
+        """These slots hold new steps."""
+        self._are_all_valid &= np.count_nonzero(valid) == len(valid)
+
+    def draw(self, progress: float) -> tuple[np.ndarray, np.ndarray | None]:
+        """The slots, and their importance weights if they need any."""
+        size, valid, random = len(self.store), self.store.columns["valid"], self.generator.random
         # Generator.integers takes three times as long for a small batch.
-        slots = (self.stream.generator.random(count) * size).astype(np.intp)
-        while self.has_skipped and (missing := np.count_nonzero(again := self.skipped[slots])):
-            if missing == count and self.skipped[:size].all():
+        slots = (random(self.count) * size).astype(np.intp)
+        while not self._are_all_valid and (missing := np.count_nonzero(again := ~valid[slots])):
+            if missing == self.count and not valid.any():
                 raise RunError("replay holds nothing but resets. Raise algo.buffer_capacity")
-            slots[again] = self.stream.generator.random(missing) * size
+            slots[again] = random(missing) * size
         return slots, None
 
     def reprioritize(self, priorities: np.ndarray) -> None:
         """Take the priorities that an update gave the latest draw."""
 
-    def state_dict(self, size: int) -> dict[str, Any]:
-        return {
-            "stream": self.stream.state_dict(),
-            "skipped": np.flatnonzero(self.skipped).tolist(),
-        }
+    def state_dict(self) -> dict[str, Any]:
+        return {"stream": self.stream.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.stream.load_state_dict(state["stream"])
-        self.skipped[state["skipped"]], self.has_skipped = True, bool(state["skipped"])
+        if size := len(self.store):
+            self._are_all_valid = bool(self.store.columns["valid"][:size].all())
 
 
 class PrioritizedSampler(UniformSampler):
     """The proportional variant of Schaul et al. (2016), "Prioritized Experience Replay"."""
 
-    def __init__(self, stream: Stream, capacity: int, exponents: Prioritization) -> None:
-        super().__init__(stream, capacity)
+    def __init__(self, store: Store, stream: Stream, count: int, exponents: Prioritization) -> None:
+        super().__init__(store, stream, count)
         self.exponents = exponents
-        self.masses = SumTree(capacity)
+        self.masses = SumTree(store.capacity)
         """Each slot's priority to the power of the priority exponent."""
         self.largest_mass = 1.0
         self._drawn = np.zeros(0, np.intp)
 
-    def add(self, slots: slice, skipped: np.ndarray | None = None) -> None:
-        masses = self.largest_mass if skipped is None else self.largest_mass * ~skipped
-        self.masses.set(np.arange(slots.start, slots.stop), masses)
+    def add(self, slots: slice, valid: np.ndarray) -> None:
+        self.masses.set(np.arange(slots.start, slots.stop), self.largest_mass * valid)
 
-    def draw(self, count: int, size: int, progress: float) -> tuple[np.ndarray, np.ndarray | None]:
-        shares = (np.arange(count) + self.stream.generator.random(count)) / count  # stratified
+    def draw(self, progress: float) -> tuple[np.ndarray, np.ndarray | None]:
+        count = self.count
+        shares = (np.arange(count) + self.generator.random(count)) / count  # stratified
         self._drawn = self.masses.find(shares)
         masses, start = self.masses.values[self._drawn], self.exponents.importance_exponent
         # (size * probability)^-beta, over the largest of the batch.
@@ -79,9 +84,9 @@ class PrioritizedSampler(UniformSampler):
             self.masses.set(self._drawn, masses)
             self.largest_mass = max(self.largest_mass, float(masses.max()))
 
-    def state_dict(self, size: int) -> dict[str, Any]:
-        own = {"masses": array_state(self.masses.values[:size]), "largest_mass": self.largest_mass}
-        return super().state_dict(size) | own
+    def state_dict(self) -> dict[str, Any]:
+        masses = array_state(self.masses.values[: len(self.store)])
+        return super().state_dict() | {"masses": masses, "largest_mass": self.largest_mass}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)

@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from torch.export import ExportedProgram
 
 from rl_runner.algorithms.base import Algorithm
+from rl_runner.core.batches import Inputs
 from rl_runner.core.randomness import Stream
 from rl_runner.core.tensors import (
     cast_tensor,
@@ -203,7 +204,7 @@ def _tied_rows(algorithm: Algorithm, rows: np.ndarray) -> np.ndarray:
         return np.zeros(len(rows), bool)
     values = network(observations := algorithm.prepare(to_tensors(rows, algorithm.device)))
     if network.is_masked:
-        values = values.masked_fill(~observations[-1], -torch.inf)
+        values = values.masked_fill(~Inputs.of(observations, True).mask, -torch.inf)
     is_best = torch.isclose(values, values.amax(dim=1, keepdim=True), rtol=2e-6, atol=0)
     return to_array(is_best.sum(dim=1) > 1)
 

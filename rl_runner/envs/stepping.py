@@ -28,10 +28,20 @@ class Step(NamedTuple):
     terminated: np.ndarray
     truncated: np.ndarray
     observations: np.ndarray
-    """Those to act on next. It is the very array `next_observations` if no episode has ended."""
+    """Those to act on next."""
+    any_ended: bool = False
     episodes: Sequence[Episode] = ()
     skipped: np.ndarray | None = None
     """The envs that spent this step on a reset. They count as terminated, without a reward."""
+
+    def columns(self, all_valid: np.ndarray) -> dict[str, np.ndarray]:
+        """What every store keeps of it."""
+        return {
+            "rewards": self.rewards,
+            "terminated": self.terminated,
+            "truncated": self.truncated,
+            "valid": all_valid if self.skipped is None else ~self.skipped,
+        }
 
 
 class EnvGroup:
@@ -39,6 +49,8 @@ class EnvGroup:
 
     process_ids: Sequence[int] = ()
     tensor_env: Any = None
+    may_skip = False
+    """Whether an env may spend a step on a reset."""
     _judge: Judge
 
     def open(self) -> None:
@@ -53,10 +65,10 @@ class EnvGroup:
 
     @staticmethod
     def begin_step(actions: Any) -> Any:
-        """The part of a step that is a function of tensors, and is compiled with acting."""
+        """The move: as much of a step as is a function of tensors, and is compiled with acting."""
         return actions
 
-    def step(self, begun: Any) -> Step:
+    def step(self, move: Any) -> Step:
         """Takes what `begin_step` gave, as arrays."""
         raise NotImplementedError
 
@@ -116,7 +128,9 @@ class PlainEnvs(EnvGroup):
             if restart is not None:
                 rows[index] = self._stack([restart.observation], index)[0]
                 episodes += [restart.episode] if restart.episode else []
-        return Step(after, reward_array, np.array(terminated), np.array(truncated), rows, episodes)
+        return Step(
+            after, reward_array, np.array(terminated), np.array(truncated), rows, True, episodes
+        )
 
     def set_attribute(self, name: str, value: Any) -> None:
         for env in self.envs:

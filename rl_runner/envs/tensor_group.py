@@ -49,15 +49,15 @@ class TensorEnvs(BatchedEnvs):
         observations = self._observe({name: part.clone() for name, part in self.state.items()})
         return last_observations, rewards, terminated, truncated, ended, observations
 
-    def step(self, begun: tuple[Any, ...]) -> Step:
-        last_observations, rewards, terminated, truncated, ended, observations = begun
+    def step(self, move: tuple[Any, ...]) -> Step:
+        last_observations, rewards, terminated, truncated, ended, observations = move
         after = self._rows(last_observations)
         self.scores += rewards
         self.lengths += 1
         if not np.count_nonzero(ended):
             return Step(after, rewards, terminated, truncated, after)
         rows = self._rows(observations)
-        return Step(after, rewards, terminated, truncated, rows, self._finish(ended))
+        return Step(after, rewards, terminated, truncated, rows, True, self._finish(ended))
 
     def load_state_dict(self, state: dict[str, Any], rows: np.ndarray) -> list[Any]:
         found = super().load_state_dict(state, rows)

@@ -73,6 +73,7 @@ class VectorEnvs(BatchedEnvs):
         )
         self.is_strict = True
         """A run that began before there was a check goes on, with the probe's warning."""
+        self.may_skip = self.mode == AutoresetMode.NEXT_STEP
         self.skipped: np.ndarray | None = None
         self.totals, self._echoes = InfoTotals(self.read_info, self.count), 0
         self._has_late_masks = self.layout.is_masked and self.masks.method is not None
@@ -123,7 +124,7 @@ class VectorEnvs(BatchedEnvs):
             self.skipped = ended
             if (masks := self.layout.masks_in(rows)) is not None:
                 masks[ended] = True  # whatever is chosen there is ignored
-        return Step(after, rewards, terminated, truncated, rows, episodes, skipped)
+        return Step(after, rewards, terminated, truncated, rows, True, episodes, skipped)
 
     def reset(self, seeds: Sequence[Any]) -> np.ndarray:
         self.totals.forget(slice(None))

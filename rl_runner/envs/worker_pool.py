@@ -41,12 +41,12 @@ class WorkerEnvs(EnvGroup):
 
     def step(self, actions: np.ndarray) -> Step:
         steps = self._exchange([("step", (actions[share],)) for share in self.shares])
-        *arrays, rows, episodes, _ = zip(*steps, strict=True)
+        *arrays, rows, any_ended, episodes, _ = zip(*steps, strict=True)
         after, rewards, terminated, truncated = map(np.concatenate, arrays)
-        if all(step.observations is step.next_observations for step in steps):
+        if not any(any_ended):
             return Step(after, rewards, terminated, truncated, after)
         ended = [episode for some in episodes for episode in some]
-        return Step(after, rewards, terminated, truncated, np.concatenate(rows), ended)
+        return Step(after, rewards, terminated, truncated, np.concatenate(rows), True, ended)
 
     def judge(self, name: str, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray | None:
         return self._exchange([("judge", (name, achieved, desired))])[0]

@@ -23,8 +23,8 @@ from rl_runner.native.guards import guard_source
 from rl_runner.native.python_reads import leaving_no_trace
 from rl_runner.system.machine import available_cores, cpu_name
 from rl_runner.training.evaluation import Evaluator
+from rl_runner.training.rehearsal import rehearse
 from rl_runner.training.reporter import Reporter
-from rl_runner.training.trainers import Trainer
 
 # Typical seconds, fixed so that the decision depends on the config alone.
 _COMPILING_COSTS = 4.0
@@ -61,7 +61,7 @@ def is_wanted(config: TrainConfig, settings: AlgorithmSettings, env: Probe, devi
 
 def prepare(
     config: TrainConfig,
-    trainer: type[Trainer],
+    env: Probe,
     device: str,
     build: Callable[[], Algorithm],
     recipes: list[Recipe],
@@ -74,7 +74,7 @@ def prepare(
     else:
         rehearsal = RehearsalBackend(compiler)
         if not (
-            obstacle := _fault_of(compiler) or _rehearse(config, trainer, build, recipes, rehearsal)
+            obstacle := _fault_of(compiler) or _rehearse(config, env, build, recipes, rehearsal)
         ):
             sources = tuple(dict.fromkeys(code.source for code in rehearsal.codes))
             left = sorted({name for code in rehearsal.codes for name in code.left_to_torch})
@@ -95,7 +95,7 @@ def _fault_of(compiler: Compiler) -> str:
 
 def _rehearse(
     config: TrainConfig,
-    trainer: type[Trainer],
+    env: Probe,
     build: Callable[[], Algorithm],
     recipes: list[Recipe],
     rehearsal: RehearsalBackend,
@@ -106,7 +106,8 @@ def _rehearse(
         stand_in.backend = rehearsal
         try:
             with _stand_in_envs(recipes[0]) as envs:
-                for _ in trainer.rehearse(stand_in, config, envs):
+                envs.may_skip = env.may_skip
+                for _ in rehearse(stand_in, config, envs):
                     if rehearsal.obstacle:
                         return rehearsal.obstacle
             with _stand_in_envs(recipes[1]) as envs:

@@ -60,7 +60,7 @@ def _about_the_envs(
         yield f"{listed(collector.changed)} {how}"
     if collector.hidden:
         yield f"{listed(collector.hidden)} lasts across episodes and cannot be compared"
-    if "env_workers" in changes and any(checkpoint["trainer"]["collector"]["globals"]):
+    if "env_workers" in changes and any(checkpoint["trainer"]["source"]["collector"]["globals"]):
         yield "env_workers has changed, and the envs may draw from global generators"
 
 

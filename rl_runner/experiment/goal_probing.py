@@ -9,7 +9,7 @@ import numpy as np
 from rl_runner.core.randomness import seeded_globals
 from rl_runner.core.tensors import to_array, to_tensors
 from rl_runner.data.goal_rules import GoalRules, Judge
-from rl_runner.data.transitions import Transitions
+from rl_runner.data.store import Block
 from rl_runner.envs.batching import NO_INFO, batched_envs
 from rl_runner.envs.factory import Recipe
 from rl_runner.envs.inner_state import held_by
@@ -91,23 +91,23 @@ def _play(
     layout: ObservationLayout,
     actions: ActionLayout,
     rules: GoalRules | None = None,
-) -> list[Transitions]:
+) -> list[Block]:
     """The same steps each time. With `rules`, it asks about goals between them."""
     generator, rows, steps = np.random.default_rng(0), envs.reset(range(count)), []
     for _ in range(_STEPS):
         chosen = to_tensors(actions.trial(generator, count, layout.masks_in(rows)))
         step = envs.step(mapped(to_array, envs.begin_step(chosen)))
-        after, rewards, terminated, truncated, following, _, skipped = step
-        steps.append(Transitions(rows, rewards, after, terminated, truncated, True, skipped))
-        rows = following
+        seen = {"observations": rows, "next_observations": step.next_observations}
+        steps.append(seen | step.columns(np.ones(count, bool)))
+        rows = step.observations
         if rules is not None:
             _ask_about(steps[-1:], rules)
     return steps
 
 
-def _ask_about(steps: list[Transitions], rules: GoalRules) -> None:
+def _ask_about(steps: list[Block], rules: GoalRules) -> None:
     """Goals that are missed, and then goals that are reached."""
-    rows = np.concatenate([step.next_observations for step in steps])
+    rows = np.concatenate([step["next_observations"] for step in steps])
     nothing = np.zeros(len(rows), np.float32)
     for field in (rules.desired, rules.achieved):
         rules.outcomes(rules.real(rows, rows, nothing, nothing != 0, ...), rows[field])
@@ -117,5 +117,5 @@ def _checksums(env: Any) -> dict[str, int]:
     return fingerprint(held_by(env))
 
 
-def _bytes_of(steps: list[Transitions]) -> list[bytes]:
-    return [step.next_observations.tobytes() + step.rewards.tobytes() for step in steps]
+def _bytes_of(steps: list[Block]) -> list[bytes]:
+    return [step["next_observations"].tobytes() + step["rewards"].tobytes() for step in steps]

@@ -46,7 +46,7 @@ from rl_runner.training.collector import Collector
 from rl_runner.training.reporter import Reporter
 from rl_runner.training.snapshots import load_algorithm
 from rl_runner.training.supervisor import Supervisor
-from rl_runner.training.trainers import Trainer
+from rl_runner.training.trainers import Trainer, trainer_for
 
 
 def finished_result(
@@ -101,7 +101,7 @@ def launch(
         if config.eval_interval and not evaluation.is_gymnasiums:
             require_room_for_evaluation(evaluation)
         collector = Collector(envs, config.num_envs, algorithm.observation_layout, config.seed)
-        trainer = plan.spec.trainer(algorithm, collector, config, plan.env.frame_stack)
+        trainer = trainer_for(algorithm, collector, config, plan.env.frame_stack)
 
         with staying_in_this_folder():  # which may be one that an env has chosen
             os.chdir(home)
@@ -111,7 +111,9 @@ def launch(
             edited = _start(folder, plan, trainer, changes, survey, checkpoint is not None)
             writer = stack.enter_context(closing(MetricWriter(folder, config)))
         evaluator = evaluator_for(algorithm, config, evaluation)
-        run = Supervisor(trainer, evaluator, folder, writer, hooks, reporter, watch, backend)
+        run = Supervisor(
+            config, trainer, collector, evaluator, folder, writer, hooks, reporter, watch, backend
+        )
         stack.callback(run.end_tracking)
         with _recording_failure(run):
             _announce(run, plan, preset, checkpoint, changes)
@@ -160,7 +162,7 @@ def _start(
     keeper = SourceKeeper(survey, before, plan.parent.path if plan.parent else None)
     facts: dict[str, Any] = {"machine": plan.compilation.machine(), "sources": keeper.sources}
     if plan.parent is not None:
-        trainer.inherit(plan.parent.buffer)
+        trainer.picker.inherit(plan.parent.picker)
         facts["parent"] = plan.parent.record()
     folder.start(plan.config, changes, facts, survey.files_to_copy())
     folder.keeper = keeper

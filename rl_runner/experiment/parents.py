@@ -39,8 +39,8 @@ class Parent:
     policy: dict[str, Tensor]
     parts: dict[str, Any]
     """The algorithm's saved attributes. best.pt has none."""
-    buffer: dict[str, Any]
-    """What its buffer had learned, which is the scale of rewards."""
+    picker: dict[str, Any]
+    """What its picker had learned, which is the scale of rewards."""
 
     def record(self) -> dict[str, Any]:
         return {"checkpoint": str(self.path), "global_step": self.global_step}
@@ -112,10 +112,10 @@ def read_parent(config: TrainConfig) -> Parent | None:
         raise InputError(f"init_from: there is no run folder or checkpoint {config.init_from}.")
     path = find_checkpoint(path) if path.is_dir() else path
     checkpoint = read_checkpoint(path)
-    trainer = checkpoint.get("trainer", {"algorithm": {}, "buffer": {}})
+    trainer = checkpoint.get("trainer", {"algorithm": {}, "picker": {}})
     # Copies, so that nothing keeps the file with its replay buffer mapped.
     state = deepcopy(
-        (checkpoint["policy"], trainer["algorithm"], {"scaler": trainer["buffer"].get("scaler")})
+        (checkpoint["policy"], trainer["algorithm"], {"scaler": trainer["picker"].get("scaler")})
     )
     env, settings = Probe.from_checkpoint(checkpoint), checkpoint["config"]["algo"]
     return Parent(path, checkpoint["global_step"], env, settings, *state)

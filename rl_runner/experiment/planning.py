@@ -96,7 +96,7 @@ def make_plan(config: TrainConfig, runs_here: bool = True, given: GivenEnvs = NO
     compilation = Compilation()
     if runs_here and is_wanted(config, settings, env, device):
         build = partial(_build, spec, settings, env, config.seed, device)
-        compilation = prepare(config, spec.trainer, device, build, recipes)
+        compilation = prepare(config, env, device, build, recipes)
     is_native = compilation.compiler is not None
     config = replace(config, device=device, threads=threads, compile=is_native)
     return Plan(config, spec, settings, env, sum(needs.values()), compilation, parent, given)

@@ -56,6 +56,7 @@ class Probe:
     actions: ActionLayout
     frame_stack: int = 1
     warnings: tuple[str, ...] = ()
+    may_skip: bool = False
     needs_a_spare_judge: bool = False
     """Asking the env about goals changes it."""
     borrowed: tuple[str, ...] | None = None
@@ -175,6 +176,7 @@ def _probe_batch(recipe: Recipe, checks: bool) -> tuple[Probe, bool]:
             envs.layout,
             envs.actions,
             warnings=tuple(found),
+            may_skip=envs.may_skip,
             borrowed=borrowed,
             learners=tuple(normalizers_in(envs.env)),
             holds_plain_copies=isinstance(getattr(envs.env, "unwrapped", None), SyncVectorEnv),

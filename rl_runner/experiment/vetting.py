@@ -21,6 +21,7 @@ from rl_runner.native.python_reads import leaving_no_trace
 from rl_runner.registry import AlgorithmSpec
 from rl_runner.storage.folder import RunFolder
 from rl_runner.training.journal import is_ours
+from rl_runner.training.rehearsal import rehearse
 from rl_runner.training.weights import WeightWatch
 
 # Under these a rehearsal is over sooner, and reaches the same code.
@@ -79,7 +80,7 @@ def _find_fault(
     try:
         # Blank data may be to blame for an error. If not, the run will meet it too.
         with suppress(Exception):
-            for result in _turns(config, spec, audit):
+            for result in _turns(config, audit):
                 if fault := _fault_in(result, stand_in, config) or watch.find_fault(audit.now):
                     return fault
             is_complete = True
@@ -92,7 +93,7 @@ def _find_fault(
     return None
 
 
-def _turns(config: TrainConfig, spec: AlgorithmSpec, audit: WeightAudit) -> Iterator[UpdateResult]:
+def _turns(config: TrainConfig, audit: WeightAudit) -> Iterator[UpdateResult]:
     """A few from the run's start, and a few from its end, for what is switched on late."""
     algorithm, last = audit.algorithm, config.total_timesteps
     updates = int(algorithm.settings.count_gradient_steps(last, config.num_envs))
@@ -100,7 +101,7 @@ def _turns(config: TrainConfig, spec: AlgorithmSpec, audit: WeightAudit) -> Iter
         if start:
             algorithm.env_steps = start
             algorithm.gradient_steps = _round_number_near(updates) - 1
-        turns = spec.trainer.rehearse(algorithm, config, EnvGroup(), start)
+        turns = rehearse(algorithm, config, EnvGroup(), start)
         for turn in count(1):
             with audit:
                 result = next(turns, None)

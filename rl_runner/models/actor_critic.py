@@ -3,26 +3,32 @@
 import math
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, cast
+from typing import NamedTuple, cast
 
 from torch import Tensor, nn
 
+from rl_runner.core.batches import Inputs
 from rl_runner.core.randomness import Stream
-from rl_runner.core.tensors import Observations, from_leaves, leaves_of
+from rl_runner.core.tensors import Observations, leaves_of
 from rl_runner.errors import InputError
 from rl_runner.models.distributions import Distribution
 from rl_runner.models.encoders import Encoder
-from rl_runner.models.masking import split_mask
 from rl_runner.models.mlp import MLP
 from rl_runner.models.policy import ActingNetwork
 from rl_runner.models.recurrent import Cell, Recurrence
 
 
+class _Features(NamedTuple):
+    for_actor: Tensor
+    for_critic: Tensor
+    mask: Tensor | None
+    carry: Tensor | None
+
+
 class ActorCritic(ActingNetwork):
     """Two separate MLPs. Behind an encoder, the two share all but their last layer.
 
-    With memory, each has a recurrent layer before its MLP, and an observation ends in two more
-    leaves: the carry with which it was met, and its serial number.
+    With memory, each has a recurrent layer before its MLP, and its `Inputs` have a carry.
     """
 
     def __init__(
@@ -65,53 +71,57 @@ class ActorCritic(ActingNetwork):
 
     def forward(self, observations: Observations, steps: int = 1) -> tuple[Tensor, Tensor]:
         """The distribution's inputs, [batch, size], and the values, [batch]."""
-        return self.unroll(observations, steps)[:2]
+        outputs, values, _ = self.unroll(observations, steps)
+        return outputs, values
 
     def unroll(
         self, observations: Observations, steps: int = 1
     ) -> tuple[Tensor, Tensor, Tensor | None]:
         """As `forward`, and the next carry. The rows are `steps` steps of some sequences."""
-        (for_actor, for_critic), mask, carry = self._features(observations, steps)
-        return self._outputs(for_actor, mask), self.critic(for_critic).squeeze(-1), carry
+        found = self._features(observations, steps)
+        outputs = self._outputs(found.for_actor, found.mask)
+        return outputs, self.critic(found.for_critic).squeeze(-1), found.carry
 
     def act(self, observations: Observations, noise: Tensor | None = None) -> Tensor:
-        (features, _), mask, _ = self._features(observations, 1)
-        return self.distribution.choose(self._outputs(features, mask), noise)
+        found = self._features(observations, 1)
+        return self.distribution.choose(self._outputs(found.for_actor, found.mask), noise)
 
     def act_and_remember(
         self, observations: Observations, state: Tensor, noise: Tensor | None
     ) -> tuple[Tensor, Tensor]:
-        features, mask = self._shared(observations)
-        recalled, state = cast(Recurrence, self.memory)(features, state)
-        return self.distribution.choose(self._outputs(recalled[0], mask), noise), state
+        inputs = Inputs.of(observations, self.is_masked)
+        recalled, state = cast(Recurrence, self.memory)(self._shared(inputs.seen), state)
+        return self.distribution.choose(
+            self._outputs(recalled.squeeze(0), inputs.mask), noise
+        ), state
 
     def value(self, observations: Observations) -> Tensor:
-        return self.critic(self._features(observations, 1)[0][1]).squeeze(-1)
+        return self.critic(self._features(observations, 1).for_critic).squeeze(-1)
 
     def draw_noise(self, stream: Stream, batch_size: int) -> Tensor:
         return self.distribution.draw_noise(stream, batch_size)
 
-    def _features(
-        self, observations: Observations, steps: int
-    ) -> tuple[Any, Tensor | None, Tensor | None]:
-        """The actor's and the critic's, the mask, and the next carry."""
+    def _features(self, observations: Observations, steps: int) -> _Features:
         if self.memory is None:
-            features, mask = self._shared(observations)
-            return (features, features), mask, None
-        leaves = leaves_of(observations)
-        if len(leaves) < 3 or leaves[-2].shape[1:] != (2 * self.remembered,):
+            inputs = Inputs.of(observations, self.is_masked)
+            features = self._shared(inputs.seen)
+            return _Features(features, features, inputs.mask, None)
+        has_more = len(leaves_of(observations)) > 2 + self.is_masked
+        inputs = Inputs.of(observations, self.is_masked, remembers=has_more)
+        if not has_more or inputs.carry.shape[1:] != (2 * self.remembered,):
             raise InputError(
                 "This network has memory, and these observations come without its state. Use "
                 "`action, state = agent.act(observation, state)`, starting from state=None."
             )
-        features, mask = self._shared(from_leaves(observations[:-2]))
-        recalled, carry = self.memory(features, *observations[-2:], steps)
-        return recalled.unbind(0), mask, carry
+        recalled, carry = self.memory(
+            self._shared(inputs.seen), inputs.carry, inputs.serials, steps
+        )
+        for_actor, for_critic = recalled.unbind(0)
+        return _Features(for_actor, for_critic, inputs.mask, carry)
 
-    def _shared(self, observations: Observations) -> tuple[Tensor, Tensor | None]:
-        observations, mask = split_mask(observations, self.is_masked)
-        features = observations if self.encoder is None else self.encoder(observations)
-        return features if self.trunk is None else self.trunk(features), mask
+    def _shared(self, seen: Observations) -> Tensor:
+        features = seen if self.encoder is None else self.encoder(seen)
+        return features if self.trunk is None else self.trunk(features)
 
     def _outputs(self, features: Tensor, mask: Tensor | None) -> Tensor:
         outputs = self.actor(features)

@@ -1,15 +1,9 @@
-"""Choosing among the actions that a mask allows. A mask is the last leaf of an observation."""
+"""Choosing among the actions that a mask allows."""
 
 import torch
 from torch import Tensor
 
-from rl_runner.core.tensors import Observations, from_leaves
-
 _FORBIDDEN_LOGIT = -1e8  # finite, so that a probability of 0 times its logarithm is 0
-
-
-def split_mask(observations: Observations, is_masked: bool) -> tuple[Observations, Tensor | None]:
-    return (from_leaves(observations[:-1]), observations[-1]) if is_masked else (observations, None)
 
 
 def masked_logits(logits: Tensor, mask: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rl_runner.core.batches import Inputs
 from rl_runner.core.tensors import Observations, from_leaves, leaves_of
 from rl_runner.spaces import Leaf, ObservationLayout
 from rl_runner.spaces.actions import discrete_ranges
@@ -112,10 +113,9 @@ class Preprocessor(nn.Module):
         """With `learn`, the observations also move the running statistics."""
         if self.is_identity:
             return observations
-        leaves = leaves_of(observations)
-        if not self.is_masked:
-            return from_leaves(self._prepared(leaves, learn))
-        return *self._prepared(leaves[:-1], learn), leaves[-1]
+        inputs = Inputs.of(observations, self.is_masked)
+        seen = from_leaves(self._prepared(leaves_of(inputs.seen), learn))
+        return inputs._replace(seen=seen).joined()
 
     def has_seen_nothing(self) -> bool:
         return any(isinstance(part, RunningMoments) and part.count < 1 for part in self.modules())

@@ -5,9 +5,10 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from rl_runner.core.batches import Inputs
 from rl_runner.core.randomness import Stream
 from rl_runner.core.tensors import Observations
-from rl_runner.models.masking import best_allowed, split_mask
+from rl_runner.models.masking import best_allowed
 from rl_runner.models.mlp import MLP
 from rl_runner.models.noisy import NoisyMLP
 from rl_runner.models.policy import ActingNetwork
@@ -48,10 +49,10 @@ class MLPQNetwork(ActingNetwork):
 
     def act(self, observations: Observations, noise: Tensor | None = None) -> Tensor:
         """The index of the best action that is allowed, [batch]."""
-        return best_allowed(self(observations, noise), split_mask(observations, self.is_masked)[1])
+        return best_allowed(self(observations, noise), Inputs.of(observations, self.is_masked).mask)
 
     def _outputs(self, observations: Observations, noise: Tensor | None) -> Tensor:
-        observations, _ = split_mask(observations, self.is_masked)
+        observations = Inputs.of(observations, self.is_masked).seen
         features = observations if self.encoder is None else self.encoder(observations)
         if self.trunk is not None:
             features = self._run(self.trunk, features, noise)

@@ -145,6 +145,60 @@ def _checkpoint_from_format_2(checkpoint: Stored) -> None:
         buffer["rules"] = {"live_steps": len(live), "lowest": lowest, "highest": highest}
         buffer["rules"]["best_ends"] = [-math.inf]  # some may have been falls
         buffer["rules"]["is_strict"] = False
+    old = checkpoint["trainer"]
+    routines = {_ROUTINES[name]: saved for name, saved in old["routines"].items()}
+    learner = {name: routines.pop(name) for name in list(routines) if name.endswith("the_actor")}
+    if old["carry"]:
+        routines["memory"] = {"carry": old["carry"]["0"], "serials": old["carry"]["1"]}
+    checkpoint["trainer"] = {
+        "step": old["collector"]["global_step"],
+        "algorithm": old["algorithm"],
+        "source": {"collector": old["collector"], "behaviour": routines},
+        "learner": learner,
+        **(_replay_as_columns(buffer) if "added" in buffer else _rollout_as_columns(buffer, old)),
+    }
+
+
+def _replay_as_columns(buffer: Stored) -> Stored:
+    columns = {name: buffer.pop(name) for name in ("actions", "rewards")}
+    ended, store = buffer.pop("ended"), buffer.pop("store")
+    columns["terminated"] = ended & (buffer.pop("discounts") == 0)
+    columns["truncated"] = ended & ~columns["terminated"]
+    columns["valid"] = _valid(ended, buffer["sampler"].pop("skipped"))
+    if "masses" in buffer["sampler"]:  # which kept no list of them
+        columns["valid"] = buffer["sampler"]["masses"] > 0
+    for name in store.keys() & {"observations", "next_observations", "depths"}:
+        columns[name] = store.pop(name)
+    return {"store": {**store, "added": buffer.pop("added"), "columns": columns}, "picker": buffer}
+
+
+def _rollout_as_columns(buffer: Stored, trainer: Stored) -> Stored:
+    """It had some columns of [steps, envs] by position, and others at full length by name."""
+    names = ["actions", "log_probs", "values"]
+    memory = ["carry", "serials"] if trainer["carry"] else []
+    names += [f"leaf {n}" for n in range(len(buffer["steps"]) - len(names) - len(memory))] + memory
+    columns = {name: rows.flatten(0, 1) for name, rows in zip(names, buffer["steps"], strict=False)}
+    added = len(columns.get("actions", ()))
+    for name in ("rewards", "terminated", "truncated", "final_values"):
+        columns[name] = buffer[name].flatten()[:added]
+    columns["valid"] = _valid(columns["terminated"], buffer["skipped"])
+    return {"store": {"added": added, "columns": columns}, "picker": {"scaler": buffer["scaler"]}}
+
+
+def _valid(flags: Any, skipped: list[int]) -> Any:
+    valid = flags.new_ones(len(flags))
+    valid[skipped] = False
+    return valid
+
+
+_ROUTINES = {
+    "decide": "deciding",
+    "value": "valuing",
+    "warm up": "warming_up",
+    "explore": "exploring",
+    "learn": "without_the_actor",
+    "learn with the actor": "with_the_actor",
+}
 
 
 _MIGRATIONS: dict[tuple[Kind, int], Callable[[Stored], None]] = {

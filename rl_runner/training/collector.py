@@ -8,10 +8,9 @@ import torch
 
 from rl_runner.core.randomness import stream_seed
 from rl_runner.core.tensors import array_state, load_array_state
-from rl_runner.data.transitions import Transitions
 from rl_runner.envs.contract import require_a_choice
 from rl_runner.envs.episodes import Episode
-from rl_runner.envs.stepping import EnvGroup
+from rl_runner.envs.stepping import EnvGroup, Step
 from rl_runner.errors import RunError
 from rl_runner.spaces import ObservationLayout
 from rl_runner.system.own_state import stored
@@ -41,21 +40,23 @@ class Collector:
         self._require_finite(self.observations)
         require_a_choice(self.layout, self.observations)
 
-    def step(self, begun: Any) -> Transitions:
+    def step(self, move: Any) -> Step:
         """Takes what `envs.begin_step` gave. Arrays that were given out are never written again."""
         self.global_step += self.num_envs
-        before = self.observations
-        step = self.envs.step(begun)
-        after, rewards, terminated, truncated, self.observations, episodes, skipped = step
-        self._require_finite(after, begun)
+        step = self.envs.step(move)
+        self.observations, rewards = step.observations, step.rewards
+        self._require_finite(step.next_observations, move)
         if not math.isfinite(sum(rewards.tolist())):
             index = int(np.argmin(np.isfinite(rewards)))
             raise RunError(f"env {index} gave a reward of {rewards[index]}")
-        if any_ended := self.observations is not after:
-            self.finished_episodes += episodes
+        if step.any_ended:
+            self.finished_episodes += step.episodes
             self._require_finite(self.observations)
         require_a_choice(self.layout, self.observations)
-        return Transitions(before, rewards, after, terminated, truncated, any_ended, skipped)
+        return step
+
+    def judge(self, name: str, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray | None:
+        return self.envs.judge(name, achieved, desired)
 
     def set_env_attr(self, name: str, value: Any) -> None:
         value = stored(value, f"set_env_attr: the value of {name}")

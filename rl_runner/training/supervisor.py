@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from rl_runner.algorithms.base import UpdateResult, crossings
+from rl_runner.config.train_config import TrainConfig
 from rl_runner.core.devices import denormals_flushed
 from rl_runner.core.randomness import GlobalGenerators
 from rl_runner.envs.episodes import Episode
@@ -21,6 +22,7 @@ from rl_runner.storage.metrics import MetricWriter
 from rl_runner.system.credentials import with_settings_filled
 from rl_runner.system.signals import SignalWatch
 from rl_runner.training.callbacks import CollectResult, Hooks, Progress, TrainResult
+from rl_runner.training.collector import Collector
 from rl_runner.training.evaluation import AbandonedError, Evaluator
 from rl_runner.training.journal import Journal, speed_since
 from rl_runner.training.reporter import Reporter
@@ -32,6 +34,7 @@ from rl_runner.training.scores import (
 )
 from rl_runner.training.snapshots import algorithm_fingerprint, policy_snapshot
 from rl_runner.training.trainers import Trainer
+from rl_runner.training.weights import WeightWatch
 
 _SECONDS_BETWEEN_TICKS = 0.2
 _SECONDS_BETWEEN_SAVES = 60
@@ -45,7 +48,9 @@ class Supervisor:
 
     def __init__(
         self,
+        config: TrainConfig,
         trainer: Trainer,
+        collector: Collector,
         evaluator: Evaluator,
         folder: RunFolder,
         writer: MetricWriter,
@@ -57,8 +62,8 @@ class Supervisor:
         self.trainer, self.folder, self.writer = trainer, folder, writer
         self.hooks, self.reporter, self.signals = hooks, reporter, watch.received
         self.watch, self.evaluator = watch, evaluator
-        self.config, self.algorithm = trainer.config, trainer.algorithm
-        self.collector = trainer.collector
+        self.config, self.algorithm = config, trainer.algorithm
+        self.collector, self.weights = collector, WeightWatch(trainer.algorithm)
         self.journal = Journal(self._write_row)
         self.best: dict[str, Any] | None = None
         self.evaluated_at = self.saved_at = 0
@@ -118,7 +123,7 @@ class Supervisor:
     def save(self) -> None:
         started = time.monotonic()
         self.watch.be_patient(True)
-        self.trainer.weights.require_sound()
+        self.weights.require_sound()
         checkpoint = policy_snapshot(self.algorithm, self.config, self.step) | self.state_dict()
         self._write_checkpoint("last", checkpoint)
         self.saved_at = self.folder.record["checkpoint_step"] = self.step
@@ -193,8 +198,13 @@ class Supervisor:
         if self.folder.record["resumes"] and self.algorithm.backend is None:
             self.folder.doubt_last_resume("native code gave way to eager after it")
 
+    def _should_pause(self) -> object:
+        return (
+            self.signals or self.collector.finished_episodes or time.monotonic() >= self._next_look
+        )
+
     def _turn(self) -> None:
-        ends_collecting = self.trainer.collect()
+        ends_collecting = self.trainer.collect(self._next_step, self._should_pause)
         if self.collector.finished_episodes:
             self._record_episodes()
         if not ends_collecting:
@@ -212,7 +222,7 @@ class Supervisor:
                     self._call("on_update_end", _with_tensors(update))
                     self.watch.be_patient(True)
         self.watch.be_patient(False)
-        self.journal.require_finite_losses(self.trainer.weights.find_non_finite)
+        self.journal.require_finite_losses(self.weights.find_non_finite)
 
     def _record_episodes(self) -> None:
         episodes = self.collector.finished_episodes
@@ -248,7 +258,9 @@ class Supervisor:
             self.reporter.progress(step, self.trainer.total_steps, self.journal.recent_return())
         intervals = (config.log_interval, config.eval_interval, config.checkpoint_interval)
         steps = [(step // interval + 1) * interval for interval in intervals if interval]
-        self._next_step = min([*steps, self._last_comparison_at])
+        self._next_step = math.ceil(
+            min([*steps, self._last_comparison_at, self.trainer.total_steps])
+        )
         self._next_look = min(self._next_tick, self._next_save)
 
     def _log(self) -> None:
@@ -257,7 +269,7 @@ class Supervisor:
         )
 
     def _evaluate(self) -> None:
-        self.trainer.weights.require_sound()  # NaNs still choose discrete actions, and may score
+        self.weights.require_sound()  # NaNs still choose discrete actions, and may score
         try:
             row = self.evaluator.evaluate(lambda: not self.signals)
         except AbandonedError:

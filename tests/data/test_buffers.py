@@ -1,35 +1,30 @@
-"""The replay ring and the rollout buffer."""
+"""The store, under replay and under rollouts."""
 
 import numpy as np
 import pytest
 import torch
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box
 from torch.testing import assert_close
 
-from rl_runner.core.randomness import Stream
-from rl_runner.data.rollout import RolloutBuffer
-from rl_runner.data.transitions import Transitions
-from rl_runner.spaces import ActionLayout, ObservationLayout
-from tests.data.batches_of_tensors import ReplayBuffer
+from rl_runner.data.rollout import WholeRollout
+from rl_runner.data.store import Store, joined
+from rl_runner.spaces import ObservationLayout
+from tests.data.by_hand import Fed, as_tensors, block, fed_replay
 
 
 def numbered(step, num_envs):
     """Transition n goes from n to n + 0.5 and pays -n. 5n terminates, and 7n is truncated."""
     n = np.arange(step * num_envs, (step + 1) * num_envs, dtype=np.float32)
-    terminated, truncated = n % 5 == 0, n % 7 == 0
-    any_ended = bool((terminated | truncated).any())
-    return Transitions(n[:, None], -n, n[:, None] + 0.5, terminated, truncated, any_ended)
+    return block(n[:, None], -n, n[:, None] + 0.5, n % 5 == 0, n % 7 == 0, actions=n.astype(int))
 
 
 def replay(capacity, num_envs, seed=0):
-    layouts = ObservationLayout(Box(0, 999, (1,))), ActionLayout(Discrete(999))
-    return ReplayBuffer(*layouts, capacity, num_envs, 0.5, Stream(seed, "replay"))
+    return fed_replay(ObservationLayout(Box(0, 999, (1,))), capacity, num_envs, seed=seed)
 
 
 def fill_replay(buffer, steps):
     for step in steps:
-        transitions = numbered(step, buffer.num_envs)
-        buffer.add(transitions.observations[:, 0].astype(np.int64), transitions)
+        buffer.add(numbered(step, buffer.num_envs))
 
 
 @pytest.mark.parametrize(
@@ -59,24 +54,67 @@ def test_restored_replay_goes_on_as_the_original(steps):
     assert_close(restored.sample(100), original.sample(100))
 
 
-def rollout(normalize_rewards=False):
-    return RolloutBuffer(4, 2, 0.5, 1.0, normalize_rewards, torch.device("cpu"))
+def test_a_block_of_many_steps_is_stored_as_its_steps_are():
+    at_once, singly = replay(12, 2), replay(12, 2)
+    fill_replay(singly, range(8))
+    for steps in (range(4), range(4, 6), range(6, 8)):
+        assert at_once.store.room >= len(steps)
+        at_once.add(joined([numbered(step, 2) for step in steps]))
+    assert_close(at_once.sample(50), singly.sample(50))
 
 
-def fill_rollout(buffer, steps):
+def test_replay_never_draws_a_step_that_is_no_transition():
+    buffer = replay(6, 2)
+    for step in range(3):
+        buffer.add(numbered(step, 2) | {"valid": np.array([True, step != 1])})
+    restored = replay(6, 2)
+    restored.load_state_dict(buffer.state_dict())
+    for each in (buffer, restored):
+        assert each.sample(500).actions.unique().tolist() == [0, 1, 2, 4, 5]
+
+
+def rollout(normalize_rewards=False, may_skip=False):
+    """The states after its last step are worth 4 and 6."""
+    latest = np.float32([4, 6]).copy
+    return Fed(WholeRollout(Store(8, 2), latest, 0.5, 1.0, normalize_rewards, may_skip))
+
+
+def fill_rollout(buffer, steps, **others):
     """Each state is worth 2, and each that an episode is truncated in is worth 10."""
     for step in steps:
-        transitions = numbered(step, 2)
-        n = transitions.observations
-        buffer.add(n, (n[:, 0].astype(int), n[:, 0] / 8, np.float32([2, 2])), transitions)
-        if transitions.truncated.any():
-            buffer.truncate(transitions.truncated, np.float32([10, 10]))
+        own = numbered(step, 2)
+        n = own.pop("observations")
+        values = {"values": np.float32([2, 2]), "final_values": np.float32([10, 10])}
+        buffer.add(own | values | {"leaf 0": n, "log_probs": n[:, 0] / 8, **others})
+
+
+def finish(buffer):
+    return as_tensors(buffer.picker.pick())
+
+
+def test_a_step_that_is_no_transition_keeps_its_row_and_has_no_advantage():
+    buffer = rollout(may_skip=True)
+    fill_rollout(buffer, [0])  # env 0 terminates, and spends the next step on its reset
+    fill_rollout(buffer, [1], valid=np.array([False, True]), terminated=np.array([True, False]))
+    fill_rollout(buffer, [2, 3])
+    batch = finish(buffer)
+    assert batch.actions.tolist() == list(range(8))
+    assert batch.valid.tolist() == [n != 2 for n in range(8)]
+    assert batch.returns.tolist() == [0, -3.75, 2, -5.5, -6, -5, -4, -2]
+    assert batch.advantages[2] == 0
+
+
+def test_an_episode_that_is_left_bootstraps_from_its_ending():
+    buffer = rollout()
+    fill_rollout(buffer, range(4))  # 7 is truncated already, and keeps its own ending
+    buffer.truncate(np.array([True, True]), final_values=np.float32([20, 20]))
+    assert finish(buffer).returns[-2:].tolist() == [-6 + 10, -7 + 5]
 
 
 def test_rollouts_by_hand():
     buffer = rollout()
     fill_rollout(buffer, range(4))
-    batch = buffer.finish(np.float32([4, 6]))
+    batch = finish(buffer)
     n = torch.arange(8.0)
     assert_close(batch[:3], (n[:, None], n.long(), n / 8))
     # Env 0: 0 terminates; 6 gets -6 + 0.5(4) = -4; 4 gets -4 - 2 = -6; 2 gets -2 - 3 = -5.
@@ -86,16 +124,16 @@ def test_rollouts_by_hand():
 
     # No flag is left from the first. 10 and 15 terminate, and 14 is truncated.
     fill_rollout(buffer, range(4, 8))
-    returns = buffer.finish(np.float32([4, 6])).returns
+    returns = finish(buffer).returns
     assert returns.tolist() == [-13, -19.625, -10, -21.25, -16.5, -20.5, -9, -15]
 
 
 def test_a_rollout_restored_halfway_gives_the_same_batch():
-    original, restored, last_values = rollout(True), rollout(True), np.float32([1, 1])
+    original, restored = rollout(True), rollout(True)
     fill_rollout(original, range(4))
-    original.finish(last_values)
+    finish(original)
     fill_rollout(original, [10, 11])  # 20 terminates and 21 is truncated
     restored.load_state_dict(original.state_dict())
     for buffer in (original, restored):
         fill_rollout(buffer, [12, 13])
-    assert_close(restored.finish(last_values), original.finish(last_values), rtol=0, atol=0)
+    assert_close(finish(restored), finish(original), rtol=0, atol=0)

@@ -8,12 +8,10 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete
 
-from rl_runner.core.randomness import Stream
 from rl_runner.core.tensors import leaves_of
-from rl_runner.data.observation_stores import FrameStore
-from rl_runner.data.transitions import Transitions
-from rl_runner.spaces import ActionLayout, ObservationLayout
-from tests.data.batches_of_tensors import ReplayBuffer
+from rl_runner.data.frames import FrameStore
+from rl_runner.spaces import ObservationLayout
+from tests.data.by_hand import block, fed_replay
 
 
 def layout_of(stack, side=16):
@@ -22,15 +20,13 @@ def layout_of(stack, side=16):
 
 
 def replay(layout, capacity, num_envs, stack):
-    actions, stream = ActionLayout(Discrete(2)), Stream(0, "replay")
-    buffer = ReplayBuffer(layout, actions, capacity, num_envs, 0.5, stream, stack)
+    buffer = fed_replay(layout, capacity, num_envs, stack=stack)
     assert isinstance(buffer.store, FrameStore)
     return buffer
 
 
 def add(buffer, before, after, terminated, truncated):
-    flags, zeros = np.array([terminated, truncated]), np.zeros(len(before))
-    buffer.add(zeros, Transitions(before, zeros, after, *flags, bool(flags.any())))
+    buffer.add(block(before, np.zeros(len(before)), after, terminated, truncated))
 
 
 class Camera:

@@ -2,17 +2,17 @@
 
 import numpy as np
 import pytest
-from gymnasium.spaces import Box, Dict, Discrete
+from gymnasium.spaces import Box, Dict
 
 from rl_runner import InputError, train
 from rl_runner.api import Agent
-from rl_runner.core.randomness import Stream
-from rl_runner.data.hindsight import HindsightBuffer
-from rl_runner.data.transitions import Transitions
+from rl_runner.data.goal_rules import GoalRules
+from rl_runner.data.hindsight import Hindsight
 from rl_runner.envs.goals import Judge
 from rl_runner.registry import get_algorithm_spec
-from rl_runner.spaces import ActionLayout, ObservationLayout
+from rl_runner.spaces import ObservationLayout
 from tests.algorithms.demanding_runs import config, onnx_of, require_exact_resumes
+from tests.data.by_hand import Fed, block, replay_parts
 from tests.tiny_envs import ALGORITHMS, is_on_policy
 from tests.training.watching import joined, watch
 
@@ -32,10 +32,8 @@ class Line:
 
 
 def buffer_for(strategy, capacity, num_envs, goals=10**6, env=None):
-    actions, stream = ActionLayout(Discrete(2)), Stream(0, "replay")
-    return HindsightBuffer(
-        strategy, goals, Judge(env or Line()), LAYOUT, actions, capacity, num_envs, 0.5, stream
-    )
+    rules = GoalRules(Judge(env or Line()), LAYOUT)
+    return Fed(Hindsight(*replay_parts(LAYOUT, capacity, num_envs), 0.5, strategy, goals, rules))
 
 
 def add(buffer, places, terminated, truncated):
@@ -49,14 +47,13 @@ def add(buffer, places, terminated, truncated):
         )
         for n in (0, 1)
     )
-    ends = np.array([terminated, truncated], bool)
     rewards = FAR - np.float32(places) - 1
-    buffer.add(np.zeros(len(places)), Transitions(before, rewards, after, *ends, ends.any()))
+    buffer.add(block(before, rewards, after, terminated, truncated))
 
 
 def rows_of(buffer, slots):
     """The place, the goal, the reward and the discount of each."""
-    before, _, rewards, after, discounts, _ = buffer.take(np.array(slots))
+    before, _, rewards, after, discounts, _ = buffer.picker.take(np.array(slots))
     assert (before["f1"] == after["f1"]).all()
     assert (after["f0"] == before["f0"] + 1).all()
     return list(
@@ -82,7 +79,7 @@ def test_an_end_that_the_goal_did_not_cause_stays_and_one_that_it_did_goes():
     buffer = buffer_for("episode", 10, 2, goals=1)
     add(buffer, [0, FAR - 2], [0, 0], [0, 0])
     add(buffer, [1, FAR - 1], [1, 1], [0, 0])
-    buffer.rewards[:4] = [-10, -1, -11, 0]
+    buffer.store.columns["rewards"][:4] = [-10, -1, -11, 0]
     assert (1, 1, -1, 0) in rows_of(buffer, [2] * 40)
     assert (FAR - 1, FAR - 1, -1, 0.5) in rows_of(buffer, [3] * 40)
 
@@ -113,7 +110,9 @@ def test_goals_come_from_what_is_kept_of_the_same_episode(strategy, seed):
             saved, buffer = buffer.state_dict(), buffer_for(strategy, envs * rows, envs)
             buffer.load_state_dict(saved)
         kept = np.ravel(history).tolist()
-        found = {row[:2] for row in rows_of(buffer, list(range(len(buffer))) * 80) if row[1] != FAR}
+        found = {
+            row[:2] for row in rows_of(buffer, list(range(len(buffer.store))) * 80) if row[1] != FAR
+        }
         expected = set()
         for place in kept:
             goals = [other + 1 for other in kept if other // 1000 == place // 1000]

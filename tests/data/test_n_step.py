@@ -2,19 +2,16 @@
 
 import numpy as np
 import pytest
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box
 
-from rl_runner.core.randomness import Stream
-from rl_runner.data.transitions import Transitions
-from rl_runner.spaces import ActionLayout, ObservationLayout
-from tests.data.batches_of_tensors import ReplayBuffer
+from rl_runner.spaces import ObservationLayout
+from tests.data.by_hand import block, fed_replay
 
 VECTOR, IMAGE = Box(0, 255, (1,)), Box(0, 255, (16, 16), np.uint8)
 
 
 def replay(capacity, num_envs, n_step, gamma=0.5, space=VECTOR):
-    layouts = ObservationLayout(space), ActionLayout(Discrete(2))
-    return ReplayBuffer(*layouts, capacity, num_envs, gamma, Stream(0, "replay"), n_step=n_step)
+    return fed_replay(ObservationLayout(space), capacity, num_envs, gamma, n_step=n_step)
 
 
 def add(buffer, before, rewards, after, terminated, truncated, space=VECTOR):
@@ -22,9 +19,7 @@ def add(buffer, before, rewards, after, terminated, truncated, space=VECTOR):
         np.stack([np.full(space.shape, number, space.dtype) for number in numbers])
         for numbers in (before, after)
     )
-    flags = np.array([terminated, truncated], bool)
-    step = Transitions(before, np.float32(rewards), after, *flags, bool(flags.any()))
-    buffer.add(np.zeros(len(before)), step)
+    buffer.add(block(before, rewards, after, terminated, truncated))
 
 
 def rows_of(batch):
@@ -91,8 +86,7 @@ def test_it_agrees_with_a_plain_walk(seed, space):
 def test_stacks_of_frames_are_whole_at_both_ends_of_a_return(seed):
     rng, space = np.random.default_rng(seed), Box(0, 255, (3, 16, 16), np.uint8)
     num_envs, n_step, capacity = rng.integers([1, 2, 1], [4, 7, 30]).tolist()
-    layouts = ObservationLayout(space), ActionLayout(Discrete(2))
-    buffer = ReplayBuffer(*layouts, capacity, num_envs, 0.9, Stream(0, "replay"), 3, n_step)
+    buffer = fed_replay(ObservationLayout(space), capacity, num_envs, 0.9, 3, n_step)
     before, history = rng.integers(256, size=(num_envs, 1)).repeat(3, axis=1), []
     for _ in range(40):
         after = np.column_stack([before[:, 1:], rng.integers(256, size=num_envs)])

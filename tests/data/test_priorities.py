@@ -9,14 +9,22 @@ from scipy.stats import chisquare
 from rl_runner.core.batches import Prioritization
 from rl_runner.core.randomness import Stream
 from rl_runner.data.samplers import PrioritizedSampler
+from rl_runner.data.store import Store
 from rl_runner.data.sum_tree import SumTree
+
+
+def draw(sampler, count, progress=0.0):
+    sampler.count = count
+    return sampler.draw(progress)
 
 
 def sampler_with(priorities, alpha=0.5, beta=0.4, capacity=None):
     size = len(priorities)
-    sampler = PrioritizedSampler(Stream(0, "replay"), capacity or size, Prioritization(alpha, beta))
-    sampler.add(slice(0, size))
-    slots, _ = sampler.draw(size, size, 0.0)
+    store = Store(capacity or size, 1)
+    sampler = PrioritizedSampler(store, Stream(0, "replay"), size, Prioritization(alpha, beta))
+    valid = np.ones(size, bool)
+    sampler.add(store.add({"rewards": np.zeros(size), "valid": valid}), valid)
+    slots, _ = sampler.draw(0.0)
     assert slots.tolist() == list(range(size))  # equal priorities, and one draw from each stratum
     sampler.reprioritize(np.float32(priorities))
     return sampler
@@ -32,7 +40,7 @@ def sampler_with(priorities, alpha=0.5, beta=0.4, capacity=None):
 )
 def test_importance_weights_by_hand(progress, expected):
     # The probabilities are 0.1, 0.2, 0.3 and 0.4, so a weight is (4 p)^-beta / (4 * 0.1)^-beta.
-    slots, weights = sampler_with([1.0, 4.0, 9.0, 16.0]).draw(100, 4, progress)
+    slots, weights = draw(sampler_with([1.0, 4.0, 9.0, 16.0]), 100, progress)
     assert np.bincount(slots).tolist() == [10, 20, 30, 40]
     assert weights.tolist() == pytest.approx([expected[slot] for slot in slots], rel=1e-5)
 
@@ -42,19 +50,19 @@ def test_importance_weights_by_hand(progress, expected):
 def test_frequencies_match_the_priorities(capacity, alpha):
     priorities = np.random.default_rng(0).uniform(0.1, 5, 40)
     sampler = sampler_with(priorities, alpha, capacity=capacity)
-    slots = np.concatenate([sampler.draw(3, 40, 0.0)[0] for _ in range(2000)])
+    slots = np.concatenate([draw(sampler, 3)[0] for _ in range(2000)])
     shares = priorities**alpha / (priorities**alpha).sum()
     assert chisquare(np.bincount(slots), shares * len(slots)).pvalue > 0.01
 
 
 def test_a_new_transition_gets_the_largest_priority_so_far():
     sampler = sampler_with([1.0, 16.0], capacity=3)
-    sampler.add(slice(1, 3))
+    sampler.add(slice(1, 3), np.ones(2, bool))
     assert sampler.masses.values.tolist() == pytest.approx([1, 4, 4])
 
 
 def test_a_transition_without_error_can_still_be_drawn():
-    slots, weights = sampler_with([0.0, 0.0]).draw(10, 2, 0.0)
+    slots, weights = draw(sampler_with([0.0, 0.0]), 10)
     assert (np.bincount(slots).tolist(), weights.tolist()) == ([5, 5], [1] * 10)
 
 
@@ -66,11 +74,11 @@ def test_a_diverged_update_leaves_the_priorities_alone(fault):
 def test_a_restored_sampler_goes_on_as_the_original_also_in_a_larger_buffer():
     original = sampler_with(np.random.default_rng(0).uniform(0, 9, 5000), capacity=6000)
     restored = sampler_with([1.0], capacity=70_000)
-    restored.load_state_dict(deepcopy(original.state_dict(5000)))
+    restored.load_state_dict(deepcopy(original.state_dict()))
     draws = []
     for sampler in (original, restored):
-        sampler.add(slice(5000, 5100))
-        draws.append([part.tolist() for part in sampler.draw(500, 5100, 0.3)])
+        sampler.add(slice(5000, 5100), np.ones(100, bool))
+        draws.append([part.tolist() for part in draw(sampler, 500, 0.3)])
     assert draws[0] == draws[1]
 
 

@@ -150,11 +150,11 @@ def test_training_logs_whole_games_and_replays_single_lives(cli):
         *("total_timesteps=320", "log_info=[lives]", "eval_max_steps=2"),
     )
     (length, *_), (score, *_) = run.values("episode_length"), run.values("episode_return")
-    replay = run.checkpoint()["trainer"]["buffer"]
+    replay = run.checkpoint()["trainer"]["store"]
     assert set(run.values("info_lives")) == {0}
-    assert (replay["discounts"][:length] == 0).sum() == 5
-    assert replay["rewards"][:length].sum() == score > 0
-    assert replay["store"]["frames"].shape == (321, 1, 16, 16)
+    assert replay["columns"]["terminated"][:length].sum() == 5
+    assert replay["columns"]["rewards"][:length].sum() == score > 0
+    assert replay["frames"].shape == (321, 1, 16, 16)
 
 
 def test_a_game_that_ends_during_the_no_ops_is_really_reset():

@@ -45,9 +45,7 @@ def config(name, env=(), algo="dqn", settings=(), **fields):
 def test_plain_envs_workers_and_every_autoreset_mode_store_the_same_transitions(algo):
     def stored(name, env=(), **fields):
         run = RunFiles(train(config(name, env, algo, **fields)).run_dir)
-        buffer = run.checkpoint()["trainer"]["buffer"]
-        arrays = {key: part for key, part in buffer.items() if torch.is_tensor(part)}
-        arrays |= buffer.get("store", {})
+        arrays = run.checkpoint()["trainer"]["store"]["columns"]
         lists = {key: part.tolist() for key, part in arrays.items()}
         return lists, run.weights(), outcome_of(run)["rows"], run.values("eval_return_mean")
 
@@ -84,6 +82,9 @@ def test_rollouts_hold_only_true_transitions(form):
     batches = watch(Agent(config(*FORMS[form], "a2c", {"gamma": 0}))).batches
     batch = joined(batches)
     assert {len(each.actions) for each in batches} == {24}
+    if batch.valid is not None:
+        assert not batch.advantages[~batch.valid].any()
+        batch = batch.select(batch.valid.nonzero().squeeze(1))
     assert (batch.observations < torch.tensor([3, LIMIT])).all()
     torch.testing.assert_close(batch.returns, (batch.observations[:, 0] + batch.actions) / 4)
 
@@ -228,7 +229,11 @@ def test_a_tensor_env_that_cannot_be_traced_runs_eagerly_beside_native_updates()
 
 def test_vectorized_takes_the_vector_entry_point_and_video_is_refused(cli):
     run = cli.train("algo=a2c env=cartpole vectorized=true total_timesteps=400 run_dir=run")
-    assert len(run.checkpoint()["trainer"]["collector"]["envs"]) == 1 < run.config["num_envs"]
+    assert (
+        len(run.checkpoint()["trainer"]["source"]["collector"]["envs"])
+        == 1
+        < run.config["num_envs"]
+    )
     assert run.values("episode_return") == run.values("episode_length") != []
     assert "env.evaluation.id" in cli.refusal("mode=eval run_dir=run video=true")
 

@@ -183,14 +183,14 @@ def test_so_do_workers_and_real_envs(costly, name):
 @pytest.mark.parametrize("name", ["halfcheetah", "lunar_lander", "sticky_pong"])
 def test_the_real_envs_were_restored_from_a_later_episode(costly, name):
     """Only the first follows from the seed alone."""
-    envs = costly[name].checkpoint["trainer"]["collector"]["envs"]
+    envs = costly[name].checkpoint["trainer"]["source"]["collector"]["envs"]
     assert not all(env["is_seeded"] for env in envs)
 
 
 @pytest.mark.slow
 def test_breakout_was_stopped_after_a_lost_life(costly):
     assert costly["breakout"].run.rows("episode_return") == []
-    assert costly["breakout"].checkpoint["trainer"]["buffer"]["ended"].any()
+    assert costly["breakout"].checkpoint["trainer"]["store"]["columns"]["terminated"].any()
 
 
 @pytest.mark.parametrize(

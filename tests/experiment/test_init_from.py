@@ -40,8 +40,8 @@ def test_from_a_policy_alone_the_target_follows_it(finished):
 
 
 def test_the_scale_of_rewards_is_taken_over():
-    before = train_through(walk_config("a2c", "parent")).checkpoint()["trainer"]["buffer"]
-    after = train_through(child("a2c")).checkpoint()["trainer"]["buffer"]
+    before = train_through(walk_config("a2c", "parent")).checkpoint()["trainer"]["picker"]
+    after = train_through(child("a2c")).checkpoint()["trainer"]["picker"]
     assert after["scaler"]["moments"]["count"] == pytest.approx(
         before["scaler"]["moments"]["count"] + 96
     )

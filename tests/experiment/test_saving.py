@@ -18,9 +18,8 @@ from rl_runner.training.supervisor import Run
 from tests.experiment.interruptions import walk_config
 
 def save_a_full_buffer(run, save=Run.save):
-    buffer = run.trainer.buffer
-    buffer.store.frames[:] = 1
-    buffer.added, buffer.store.steps = buffer.capacity, buffer.store.rows
+    store = run.trainer.store
+    store.frames[:], store.added = 1, store.capacity
     before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     save(run)
     print(before, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)

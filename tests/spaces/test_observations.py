@@ -56,8 +56,8 @@ def test_replay_stores_raw_observations_and_normalises_samples(strict_agent):
     space = Box(1000, 1100, (2,))
     agent = strict_agent("dqn", space, Discrete(2), settings)
     seen = watch(agent)
-    state = torch.load(seen.result.checkpoint_path, weights_only=True)["trainer"]["buffer"]
-    stored = state["store"]["observations"]
+    state = torch.load(seen.result.checkpoint_path, weights_only=True)["trainer"]
+    stored = state["store"]["columns"]["observations"]
     assert len(stored) == 24 <= len(Strict.received)
     assert all(row.numpy() in space for row in stored)
     standardised = (stored - stored.mean(0)) / stored.std(0, correction=0)

@@ -1,0 +1,131 @@
+"""How an algorithm acts while it trains, and which columns it keeps of each step."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from rl_runner.algorithms.base import Algorithm
+from rl_runner.algorithms.off_policy import OffPolicyAlgorithm
+from rl_runner.algorithms.on_policy import OnPolicyAlgorithm
+from rl_runner.core.batches import Inputs
+from rl_runner.core.tensors import Observations
+from rl_runner.data.carry import Carry
+from rl_runner.data.store import Block, leaves_as_columns
+from rl_runner.envs.stepping import EnvGroup, Step
+from rl_runner.native.routines import Routine
+from rl_runner.training.collector import Collector
+
+
+class Behaviour:
+    def play(self, collector: Collector) -> tuple[Step, Block]:
+        """Make one step of every env. Gives its outcome, and `actions` among columns of its own."""
+        raise NotImplementedError
+
+    def leave(self, envs: np.ndarray, observations: np.ndarray) -> Block:
+        """The masked envs' episodes end at these observations. Gives columns for that ending."""
+        raise NotImplementedError
+
+    def state_dict(self) -> dict[str, Any]:
+        parts = vars(self).items()
+        return {
+            name: part.state_dict() for name, part in parts if isinstance(part, Routine | Carry)
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for name, saved in state.items():
+            getattr(self, name).load_state_dict(saved)
+
+
+class Sampling(Behaviour):
+    """From the policy that learns. It keeps what the networks saw, and what they made of it."""
+
+    def __init__(self, algorithm: OnPolicyAlgorithm, envs: EnvGroup, num_envs: int) -> None:
+        self.deciding = _acting(algorithm, _decide, envs)
+        self.valuing = Routine("Valuing", algorithm, _value, ("prepare", "value"))
+        self.memory = Carry(num_envs, algorithm.settings.carry_size)
+        self._no_values = np.zeros(num_envs, np.float32)
+
+    def play(self, collector: Collector) -> tuple[Step, Block]:
+        remembered = self.memory.columns
+        columns, carry, move = self.deciding(collector.observations, *remembered.values())
+        step = collector.step(move)
+        self.memory.advance(carry)
+        columns |= remembered
+        columns["final_values"] = self._no_values
+        if step.any_ended:
+            if np.count_nonzero(step.truncated):  # from what it remembers before the reset
+                columns["final_values"] = self.values(step.next_observations)
+            self.memory.forget(step.terminated | step.truncated)
+        return step, columns
+
+    def leave(self, envs: np.ndarray, observations: np.ndarray) -> Block:
+        ending = {"final_values": self.values(observations)}
+        self.memory.forget(envs)
+        return ending
+
+    def values(self, observations: np.ndarray) -> np.ndarray:
+        return self.valuing(observations, *self.memory.columns.values())
+
+
+class Exploring(Behaviour):
+    """At random for the first steps. It keeps raw observations, which are prepared when drawn."""
+
+    def __init__(
+        self, algorithm: OffPolicyAlgorithm, envs: EnvGroup, random_steps: int, total_steps: int
+    ) -> None:
+        self.algorithm, self.random_steps, self.total_steps = algorithm, random_steps, total_steps
+        self.warming_up = _acting(algorithm, _act_randomly, envs)
+        self.exploring = _acting(algorithm, _explore, envs)
+
+    def play(self, collector: Collector) -> tuple[Step, Block]:
+        observations, before = collector.observations, collector.global_step
+        act = self.warming_up if before < self.random_steps else self.exploring
+        actions, move = act(observations)
+        step = collector.step(move)
+        if step.any_ended:
+            self.algorithm.end_episodes(step.terminated | step.truncated)
+        self.algorithm.advance(collector.global_step, before / self.total_steps)
+        seen = {"observations": observations, "next_observations": step.next_observations}
+        return step, {**seen, "actions": actions}
+
+    def leave(self, envs: np.ndarray, observations: np.ndarray) -> Block:
+        self.algorithm.end_episodes(envs)
+        return {}
+
+
+def _acting(algorithm: Algorithm, way: Callable[..., Any], envs: EnvGroup) -> Routine:
+    name = "Acting in the tensor env" if envs.tensor_env else "Acting"
+    return Routine(
+        name,
+        algorithm,
+        partial(way, envs.begin_step),
+        ("observe", "explore", "act_randomly", "to_env"),
+        envs.tensor_env,
+    )
+
+
+def _decide(begin_step: Any, algorithm: OnPolicyAlgorithm, raw: Observations, *memory: Any) -> Any:
+    seen = algorithm.observe(raw)
+    decision = algorithm.explore(Inputs(seen, None, *memory).joined())
+    columns = leaves_as_columns(seen) | {
+        "actions": decision.actions,
+        "log_probs": decision.log_probs,
+        "values": decision.values,
+    }
+    return columns, decision.carry, begin_step(algorithm.to_env(decision.actions))
+
+
+def _value(algorithm: OnPolicyAlgorithm, raw: Observations, *memory: Any) -> Any:
+    return algorithm.value(Inputs(algorithm.prepare(raw), None, *memory).joined())
+
+
+def _explore(begin_step: Any, algorithm: OffPolicyAlgorithm, raw: Observations) -> Any:
+    actions = algorithm.explore(algorithm.observe(raw))
+    return actions, begin_step(algorithm.to_env(actions))
+
+
+def _act_randomly(begin_step: Any, algorithm: OffPolicyAlgorithm, raw: Observations) -> Any:
+    actions = algorithm.act_randomly(algorithm.observe(raw))
+    return actions, begin_step(algorithm.to_env(actions))

@@ -1,0 +1,103 @@
+"""When an algorithm is updated, and how a batch of arrays gets to it."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import torch
+
+from rl_runner.algorithms.base import Algorithm, UpdateResult, crossings
+from rl_runner.algorithms.off_policy import OffPolicyAlgorithm, OneStepAlgorithm
+from rl_runner.algorithms.on_policy import OnPolicyAlgorithm
+from rl_runner.core.batches import ReplayBatch
+from rl_runner.core.tensors import map_leaves, to_array, to_tensors
+from rl_runner.data.store import Picker
+from rl_runner.native.routines import Routine
+
+# The methods that run as Python round an update's kernels.
+_ROUND_LEARNING = (
+    "prepare",
+    "gradient_step",
+    "draw_loss_noise",
+    "update_network",
+    "update_networks",
+    "update_critic",
+    "update_actor_and_targets",
+)
+
+
+class Learner:
+    interval: int
+    """Updates fall due whenever the env steps pass a multiple of it."""
+    first_step: int = 0
+    """None is made up to this env step."""
+
+    def learn(self, picker: Picker, before: int, now: int) -> Iterator[UpdateResult]:
+        """The updates that the step from `before` to `now` has brought due."""
+        raise NotImplementedError
+
+    def state_dict(self) -> dict[str, Any]:
+        return {n: part.state_dict() for n, part in vars(self).items() if isinstance(part, Routine)}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for name, saved in state.items():
+            getattr(self, name).load_state_dict(saved)
+
+
+class FromRollouts(Learner):
+    def __init__(self, algorithm: OnPolicyAlgorithm, size: int, total_steps: int) -> None:
+        self.algorithm, self.interval, self.total_steps = algorithm, size, total_steps
+
+    def learn(self, picker: Picker, before: int, now: int) -> Iterator[UpdateResult]:
+        # Schedules read the rollout's start, so that the last update has a learning rate too.
+        self.algorithm.advance(now, progress := (now - self.interval) / self.total_steps)
+        rollout = _as_tensors(picker.pick(progress), self.algorithm)
+        result = self.algorithm.update(rollout)
+        self.algorithm.move_statistics(rollout)
+        yield result
+
+
+class FromReplay(Learner):
+    def __init__(self, algorithm: OffPolicyAlgorithm) -> None:
+        self.algorithm, self.settings = algorithm, algorithm.settings
+        self.interval, self.first_step = (
+            self.settings.train_frequency,
+            self.settings.learning_starts,
+        )
+        learning = partial(Routine, "Learning", algorithm, methods=_ROUND_LEARNING)
+        self.without_the_actor = learning(partial(_gradient_step, False))
+        self.with_the_actor = learning(partial(_gradient_step, True))
+
+    def learn(self, picker: Picker, before: int, now: int) -> Iterator[UpdateResult]:
+        rounds = crossings(self.interval, max(before, self.first_step), now)
+        for _ in range(rounds * self.settings.gradient_steps):
+            result = self._update(picker.pick(self.algorithm.furthest_progress))
+            if result.priorities is not None:
+                picker.reprioritize(to_array(torch.as_tensor(result.priorities)))
+            yield result
+
+    def _update(self, batch: ReplayBatch) -> UpdateResult:
+        """Natively the result holds arrays: making tensors is much of a small update's time."""
+        algorithm: Any = self.algorithm
+        if not (algorithm.backend and algorithm.updates_by_one_step):
+            return algorithm.update(_prepared(algorithm, _as_tensors(batch, algorithm)))
+        learn = self.with_the_actor if algorithm.is_actor_due() else self.without_the_actor
+        metrics, priorities = learn(*batch)  # type: ignore[arg-type]
+        algorithm.gradient_steps += 1
+        return UpdateResult(metrics, 1, priorities)
+
+
+def _gradient_step(moves_actor: bool, algorithm: OneStepAlgorithm, *fields: Any) -> Any:
+    return algorithm.gradient_step(_prepared(algorithm, ReplayBatch(*fields)), moves_actor)
+
+
+def _prepared(algorithm: Algorithm, batch: ReplayBatch) -> ReplayBatch:
+    return batch._replace(
+        observations=algorithm.prepare(batch.observations),
+        next_observations=algorithm.prepare(batch.next_observations),
+    )
+
+
+def _as_tensors(batch: Any, algorithm: Algorithm) -> Any:
+    convert: Any = partial(to_tensors, device=algorithm.device)
+    return batch._make(None if field is None else map_leaves(convert, field) for field in batch)

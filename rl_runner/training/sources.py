@@ -1,0 +1,54 @@
+"""Where a trainer's steps come from."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from rl_runner.data.store import Block, joined
+from rl_runner.training.behaviours import Behaviour
+from rl_runner.training.collector import Collector
+
+
+class Source:
+    def collect(self, steps: int, should_pause: Callable[[], object]) -> Block:
+        """That many steps of all envs, or fewer if it `should_pause`, but at least one."""
+        raise NotImplementedError
+
+    def restart_episodes(self, envs: np.ndarray) -> Block:
+        """Start fresh ones in the masked envs. Gives columns for the ending of the old ones."""
+        raise NotImplementedError
+
+    def state_dict(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        raise NotImplementedError
+
+
+class EnvSource(Source):
+    """Live envs, in which a behaviour acts."""
+
+    def __init__(self, collector: Collector, behaviour: Behaviour) -> None:
+        self.collector, self.behaviour = collector, behaviour
+        self._all_valid = np.ones(collector.num_envs, bool)
+
+    def collect(self, steps: int, should_pause: Callable[[], object]) -> Block:
+        blocks: list[Block] = []
+        while True:
+            step, own = self.behaviour.play(self.collector)
+            blocks.append(own | step.columns(self._all_valid))
+            if len(blocks) == steps or should_pause():
+                return joined(blocks)
+
+    def restart_episodes(self, envs: np.ndarray) -> Block:
+        ending = self.behaviour.leave(envs, self.collector.observations)
+        self.collector.start_episodes(envs)
+        return ending
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"collector": self.collector.state_dict(), "behaviour": self.behaviour.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.collector.load_state_dict(state["collector"])
+        self.behaviour.load_state_dict(state["behaviour"])
