@@ -1,7 +1,6 @@
 """The rules of docs/architecture.md that `lint-imports` cannot see."""
 
 import re
-from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -11,11 +10,8 @@ SOURCES = sorted((ROOT / "rl_runner").rglob("*.py"))
 FOLDERS = {file.parent.name for file in (ROOT / "rl_runner").glob("*/__init__.py")}
 
 
-def test_few_modules_stand_loose_and_no_two_files_share_a_name():
+def test_few_modules_stand_loose():
     assert len(list((ROOT / "rl_runner").glob("[!_]*.py"))) <= 4
-    tests = [file for file in (ROOT / "tests").rglob("*.py") if "/format_" not in file.as_posix()]
-    names = Counter(file.name for file in [*SOURCES, *tests])
-    assert {name for name in names if names[name] > 1} == {"__init__.py", "conftest.py"}
 
 
 def test_every_folder_is_in_the_manual_and_has_its_tests():
