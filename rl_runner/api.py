@@ -9,7 +9,7 @@ from rl_runner.algorithms.base import Algorithm
 from rl_runner.config.train_config import TrainConfig
 from rl_runner.core.devices import torch_threads
 from rl_runner.core.randomness import Stream
-from rl_runner.envs.factory import GivenEnv, GivenEnvs
+from rl_runner.envs.making.factory import GivenEnv, GivenEnvs
 from rl_runner.errors import InputError
 from rl_runner.experiment.compilation import evaluator_for
 from rl_runner.experiment.evaluating import evaluation_seed

@@ -8,7 +8,7 @@ import pytest
 
 from rl_runner import registry
 from rl_runner.config.train_config import top_level_keys
-from rl_runner.envs.atari import AtariSettings
+from rl_runner.envs.making.atari import AtariSettings
 
 DOCS = Path(__file__).parent.parent / "docs"
 PAGES = [DOCS.parent / "README.md", *sorted(DOCS.rglob("*.md"))]

@@ -14,8 +14,8 @@ import gymnasium as gym
 import numpy as np
 
 from rl_runner.config.train_config import TrainConfig
-from rl_runner.envs.factory import recipe_for
-from rl_runner.envs.scenario import scenario_for
+from rl_runner.envs.making.factory import recipe_for
+from rl_runner.envs.making.scenario import scenario_for
 from rl_runner.errors import InputError, RunError
 from rl_runner.storage.paths import make_folder
 from rl_runner.system.imports import require_extra

@@ -6,15 +6,15 @@ from typing import Any
 from gymnasium.vector import AutoresetMode
 
 from rl_runner.core.tensors import to_array, to_tensors
-from rl_runner.envs.atari_vector import HIDDEN_POINTS, hides_points
-from rl_runner.envs.batched import BatchedEnvs
-from rl_runner.envs.contract import (
+from rl_runner.envs.checks.contract import (
     doubts_about_masks,
     doubts_about_seeding,
     naming_the_fault,
     require_a_choice,
 )
-from rl_runner.envs.vector_group import VectorEnvs
+from rl_runner.envs.groups.batched import BatchedEnvs
+from rl_runner.envs.groups.vector import VectorEnvs
+from rl_runner.envs.making.atari_vector import HIDDEN_POINTS, hides_points
 from rl_runner.errors import RunError
 from rl_runner.experiment.reset_probing import forgets_its_seed, require_true_resets
 from rl_runner.native.nesting import mapped

@@ -11,9 +11,9 @@ from rl_runner.algorithms.base import Algorithm, AlgorithmSettings
 from rl_runner.config.train_config import TrainConfig
 from rl_runner.core.devices import torch_threads
 from rl_runner.core.randomness import seeded_globals
-from rl_runner.envs.batching import opened_batch
-from rl_runner.envs.factory import Recipe
-from rl_runner.envs.stepping import EnvGroup
+from rl_runner.envs.groups.choosing import opened_batch
+from rl_runner.envs.groups.stepping import EnvGroup
+from rl_runner.envs.making.factory import Recipe
 from rl_runner.envs.tensor_env import TensorEnv
 from rl_runner.errors import InputError
 from rl_runner.experiment.probing import Probe

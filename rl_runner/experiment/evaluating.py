@@ -6,7 +6,7 @@ from typing import Any
 from rl_runner.config.keys import differences, merge
 from rl_runner.config.train_config import TrainConfig
 from rl_runner.core.randomness import stream_seed
-from rl_runner.envs.scenario import PHASES, section_of
+from rl_runner.envs.making.scenario import PHASES, section_of
 from rl_runner.errors import InputError
 from rl_runner.experiment.planning import Plan, plan_from_checkpoint
 from rl_runner.experiment.probing import require_evaluation_fits

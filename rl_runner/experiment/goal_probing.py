@@ -10,10 +10,10 @@ from rl_runner.core.randomness import seeded_globals
 from rl_runner.core.tensors import to_array, to_tensors
 from rl_runner.data.goal_rules import GoalRules, Judge
 from rl_runner.data.store import Block
-from rl_runner.envs.batching import NO_INFO, batched_envs
-from rl_runner.envs.factory import Recipe
-from rl_runner.envs.inner_state import held_by
-from rl_runner.envs.stepping import EnvGroup, PlainEnvs
+from rl_runner.envs.groups.choosing import NO_INFO, batched_envs
+from rl_runner.envs.groups.stepping import EnvGroup, PlainEnvs
+from rl_runner.envs.making.factory import Recipe
+from rl_runner.envs.restoring.inner_state import held_by
 from rl_runner.errors import InputError, RunError
 from rl_runner.experiment.batch_probing import Objection
 from rl_runner.native.nesting import mapped

@@ -15,9 +15,9 @@ from rl_runner.config.train_config import TrainConfig
 from rl_runner.config.yaml_files import require_recordable
 from rl_runner.core.devices import keep_freed_memory, torch_threads, working_on
 from rl_runner.core.randomness import seeded_globals, stream_seed
-from rl_runner.envs.batching import batched_envs, info_reader
-from rl_runner.envs.factory import NONE_GIVEN, GivenEnvs
-from rl_runner.envs.stepping import EnvGroup, PlainEnvs
+from rl_runner.envs.groups.choosing import batched_envs, info_reader
+from rl_runner.envs.groups.stepping import EnvGroup, PlainEnvs
+from rl_runner.envs.making.factory import NONE_GIVEN, GivenEnvs
 from rl_runner.errors import InputError, RunError, cause_of, lack_of_room
 from rl_runner.experiment.compilation import build_kernels, evaluator_for, running_natively
 from rl_runner.experiment.exactness import doubts_about

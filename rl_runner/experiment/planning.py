@@ -10,9 +10,9 @@ from rl_runner.algorithms.base import Algorithm, AlgorithmSettings
 from rl_runner.config.hidden_settings import require_secrets
 from rl_runner.config.train_config import TrainConfig
 from rl_runner.core.devices import choose_device, torch_threads
-from rl_runner.envs.factory import NONE_GIVEN, GivenEnvs, Recipe, recipe_for
-from rl_runner.envs.scenario import PHASES, Phase, scenario_for
-from rl_runner.envs.wrappers import with_wrapper_defaults
+from rl_runner.envs.making.factory import NONE_GIVEN, GivenEnvs, Recipe, recipe_for
+from rl_runner.envs.making.scenario import PHASES, Phase, scenario_for
+from rl_runner.envs.making.wrappers import with_wrapper_defaults
 from rl_runner.errors import InputError
 from rl_runner.experiment.compilation import Compilation, is_wanted, prepare
 from rl_runner.experiment.memory import estimate_memory, memory_of_networks, require_memory

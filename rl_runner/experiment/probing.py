@@ -12,26 +12,26 @@ from gymnasium.vector import SyncVectorEnv
 
 from rl_runner.config.train_config import TrainConfig
 from rl_runner.core.randomness import seeded_globals
-from rl_runner.envs.batching import opened_batch
-from rl_runner.envs.contract import (
+from rl_runner.envs.checks.contract import (
     UNREPEATABLE,
     check_contract,
     require_spaces,
 )
-from rl_runner.envs.factory import Recipe
-from rl_runner.envs.goals import Judge, require_a_goal_env
-from rl_runner.envs.learning_wrappers import (
+from rl_runner.envs.checks.learning_wrappers import (
     Learner,
     find_learner,
     may_learn,
     normalizers_in,
     objection_to,
 )
-from rl_runner.envs.playing import GroupPlayer, Player, Script, fixed_draws
-from rl_runner.envs.rivals import look_for_a_clash
-from rl_runner.envs.scenario import scenarios_are_alike
-from rl_runner.envs.seeding import ResetTrial
-from rl_runner.envs.wrappers import frame_stack_of
+from rl_runner.envs.checks.playing import GroupPlayer, Player, Script, fixed_draws
+from rl_runner.envs.checks.rivals import look_for_a_clash
+from rl_runner.envs.checks.seeding import ResetTrial
+from rl_runner.envs.groups.choosing import opened_batch
+from rl_runner.envs.groups.goals import Judge, require_a_goal_env
+from rl_runner.envs.making.factory import Recipe
+from rl_runner.envs.making.scenario import scenarios_are_alike
+from rl_runner.envs.making.wrappers import frame_stack_of
 from rl_runner.errors import InputError
 from rl_runner.experiment.batch_probing import (
     Objection,

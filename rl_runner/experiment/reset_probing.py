@@ -8,9 +8,9 @@ from gymnasium.vector import AutoresetMode
 from numpy.lib.recfunctions import structured_to_unstructured
 
 from rl_runner.core.randomness import seeded_globals
-from rl_runner.envs.adapters import OF_PLAIN_ENVS
-from rl_runner.envs.stepping import Step
-from rl_runner.envs.vector_group import VectorEnvs, no_reset
+from rl_runner.envs.groups.stepping import Step
+from rl_runner.envs.groups.vector import VectorEnvs, no_reset
+from rl_runner.envs.making.adapters import OF_PLAIN_ENVS
 from rl_runner.errors import RunError
 
 _STEPS, _STEPS_WHERE_REWARDS_TELL = 1100, 32

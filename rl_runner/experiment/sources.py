@@ -12,8 +12,8 @@ from typing import Any
 
 from rl_runner.config.keys import flatten
 from rl_runner.config.train_config import TrainConfig
-from rl_runner.envs.factory import NONE_GIVEN, GivenEnvs, recipe_for
-from rl_runner.envs.scenario import PHASES, scenario_for
+from rl_runner.envs.making.factory import NONE_GIVEN, GivenEnvs, recipe_for
+from rl_runner.envs.making.scenario import PHASES, scenario_for
 from rl_runner.errors import InputError
 from rl_runner.registry import get_algorithm_spec
 from rl_runner.storage.definitions import SCRIPT, Definitions, is_users_class, users_folders

@@ -12,7 +12,7 @@ from rl_runner.algorithms.subclasses import attributes_read_by, require_declared
 from rl_runner.config.train_config import TrainConfig
 from rl_runner.core.devices import torch_threads
 from rl_runner.core.randomness import seeded_globals
-from rl_runner.envs.stepping import EnvGroup
+from rl_runner.envs.groups.stepping import EnvGroup
 from rl_runner.errors import InputError
 from rl_runner.experiment.probing import Probe
 from rl_runner.experiment.weight_audit import WeightAudit

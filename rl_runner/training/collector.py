@@ -8,9 +8,9 @@ import torch
 
 from rl_runner.core.randomness import stream_seed
 from rl_runner.core.tensors import array_state, load_array_state
-from rl_runner.envs.contract import require_a_choice
+from rl_runner.envs.checks.contract import require_a_choice
 from rl_runner.envs.episodes import Episode
-from rl_runner.envs.stepping import EnvGroup, Step
+from rl_runner.envs.groups.stepping import EnvGroup, Step
 from rl_runner.errors import RunError
 from rl_runner.spaces import ObservationLayout
 from rl_runner.system.own_state import stored

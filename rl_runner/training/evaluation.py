@@ -12,13 +12,13 @@ from rl_runner.algorithms.base import Algorithm
 from rl_runner.config.train_config import TrainConfig
 from rl_runner.core.devices import torch_threads
 from rl_runner.core.randomness import Stream, seeded_globals, stream_seed
-from rl_runner.envs.batched import BatchedEnvs
-from rl_runner.envs.batching import info_reader, opened_batch
-from rl_runner.envs.contract import require_a_choice
-from rl_runner.envs.copies import Watch
+from rl_runner.envs.checks.contract import require_a_choice
+from rl_runner.envs.checks.copies import Watch
 from rl_runner.envs.episodes import Episode, as_reward
-from rl_runner.envs.factory import Recipe, time_limit_of
-from rl_runner.envs.stepping import EnvGroup
+from rl_runner.envs.groups.batched import BatchedEnvs
+from rl_runner.envs.groups.choosing import info_reader, opened_batch
+from rl_runner.envs.groups.stepping import EnvGroup
+from rl_runner.envs.making.factory import Recipe, time_limit_of
 from rl_runner.errors import RunError
 from rl_runner.models.policy import Policy
 from rl_runner.native.backends import NativeBackend

@@ -10,7 +10,7 @@ import numpy as np
 from rl_runner.algorithms.base import Algorithm, UpdateResult
 from rl_runner.config.train_config import TrainConfig
 from rl_runner.data.store import Block, joined
-from rl_runner.envs.stepping import EnvGroup, Step
+from rl_runner.envs.groups.stepping import EnvGroup, Step
 from rl_runner.spaces import ObservationLayout
 from rl_runner.training.collector import Collector
 from rl_runner.training.sources import EnvSource

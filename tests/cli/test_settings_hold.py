@@ -6,7 +6,7 @@ import pytest
 
 from rl_runner import DQN, InputError, load_config
 from rl_runner.config.keys import merge
-from rl_runner.envs.scenario import scenario_for
+from rl_runner.envs.making.scenario import scenario_for
 
 TABLE = "{id: Any-v0, table: {1: 0.5, 2: 0.25}, sizes: [3, 4]}"
 OWN = """

@@ -9,7 +9,7 @@ import pytest
 from rl_runner import InputError, RunError, TrainConfig, load_config, train
 from rl_runner.api import Agent
 from rl_runner.data.goal_rules import GoalRules
-from rl_runner.envs.goals import Judge
+from rl_runner.envs.groups.goals import Judge
 from tests.algorithms.demanding_runs import require_exact_resumes
 from tests.data import goal_envs
 from tests.experiment.interruptions import train_until

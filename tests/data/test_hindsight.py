@@ -8,7 +8,7 @@ from rl_runner import InputError, train
 from rl_runner.api import Agent
 from rl_runner.data.goal_rules import GoalRules
 from rl_runner.data.hindsight import Hindsight
-from rl_runner.envs.goals import Judge
+from rl_runner.envs.groups.goals import Judge
 from rl_runner.registry import get_algorithm_spec
 from rl_runner.spaces import ObservationLayout
 from tests.algorithms.demanding_runs import config, onnx_of, require_exact_resumes

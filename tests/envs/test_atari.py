@@ -9,9 +9,9 @@ import pytest
 
 from rl_runner import load_config
 from rl_runner.envs.episodes import InfoReader
-from rl_runner.envs.factory import make_env
-from rl_runner.envs.scenario import scenario_for
-from rl_runner.envs.tracking import TrackedEnv
+from rl_runner.envs.making.factory import make_env
+from rl_runner.envs.making.scenario import scenario_for
+from rl_runner.envs.restoring.tracking import TrackedEnv
 
 gym.register_envs(ale_py)
 

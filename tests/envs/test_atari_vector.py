@@ -7,9 +7,9 @@ import pytest
 
 from rl_runner import InputError, TrainConfig, load_config
 from rl_runner.api import Agent
-from rl_runner.envs.batching import opened_batch
-from rl_runner.envs.factory import recipe_for
-from rl_runner.envs.scenario import scenario_for
+from rl_runner.envs.groups.choosing import opened_batch
+from rl_runner.envs.making.factory import recipe_for
+from rl_runner.envs.making.scenario import scenario_for
 
 gym.register_envs(ale_py)
 

@@ -10,8 +10,8 @@ from typing import ClassVar
 import pytest
 
 from rl_runner import InputError, RunError, TrainConfig, load, train
-from rl_runner.envs import copies
-from rl_runner.envs.outside import Outside
+from rl_runner.envs.checks import copies
+from rl_runner.envs.restoring.outside import Outside
 from rl_runner.experiment import probing
 from rl_runner.experiment.planning import make_plan
 from tests.conftest import RunFiles

@@ -3,9 +3,9 @@
 import pytest
 
 from rl_runner import TrainConfig
-from rl_runner.envs.factory import make_env
-from rl_runner.envs.scenario import scenario_for
-from rl_runner.envs.wrappers import frame_stack_of
+from rl_runner.envs.making.factory import make_env
+from rl_runner.envs.making.scenario import scenario_for
+from rl_runner.envs.making.wrappers import frame_stack_of
 
 pytestmark = pytest.mark.usefixtures("my_envs")
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from rl_runner import InputError, RunError, TrainConfig, load, train
-from rl_runner.envs.keyword_arguments import as_declared
+from rl_runner.envs.making.keyword_arguments import as_declared
 from rl_runner.storage.manifest import Manifest, read_manifest
 from tests.conftest import RunFiles
 from tests.envs.odd_envs import Licensed, Picky

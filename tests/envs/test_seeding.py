@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from rl_runner.envs import tracking
+from rl_runner.envs.restoring import tracking
 from rl_runner.experiment.planning import make_plan
 from tests.envs.sharing_envs import Twenty
 from tests.experiment.interruptions import train_through, train_until, walk_config

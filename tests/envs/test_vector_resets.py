@@ -12,7 +12,7 @@ from gymnasium.vector.utils import batch_space
 
 from rl_runner import InputError, RunError, TrainConfig, load, train
 from rl_runner.api import Agent
-from rl_runner.envs.vector_group import VectorEnvs
+from rl_runner.envs.groups.vector import VectorEnvs
 from tests.envs.batched_envs import Ladder
 from tests.experiment.interruptions import train_until
 from tests.training.watching import joined, watch

@@ -10,10 +10,10 @@ import pytest
 from gymnasium.spaces import Box
 
 from rl_runner import TrainConfig
-from rl_runner.envs.factory import recipe_for
-from rl_runner.envs.scenario import scenario_for
-from rl_runner.envs.stepping import PlainEnvs
-from rl_runner.envs.worker_pool import WorkerEnvs
+from rl_runner.envs.groups.stepping import PlainEnvs
+from rl_runner.envs.groups.worker_pool import WorkerEnvs
+from rl_runner.envs.making.factory import recipe_for
+from rl_runner.envs.making.scenario import scenario_for
 from rl_runner.spaces import ObservationLayout
 
 SIMULATORS = """

@@ -3,7 +3,7 @@
 import pytest
 
 from rl_runner import Callback, load
-from rl_runner.envs import tracking
+from rl_runner.envs.restoring import tracking
 from rl_runner.errors import RunError
 from tests.envs.odd_envs import Endless
 from tests.experiment.interruptions import outcome_of, train_through, train_until, walk_config

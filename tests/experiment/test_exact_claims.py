@@ -9,8 +9,8 @@ import pytest
 import torch
 
 from rl_runner import algorithms, train
-from rl_runner.envs import tracking
 from rl_runner.envs.episodes import ScoreKeeper
+from rl_runner.envs.restoring import tracking
 from rl_runner.experiment import exactness
 from rl_runner.system.object_graph import fingerprint, walk
 from rl_runner.system.signals import Stopped

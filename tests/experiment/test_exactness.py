@@ -11,7 +11,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from rl_runner import train
-from rl_runner.envs import tracking
+from rl_runner.envs.restoring import tracking
 from rl_runner.native.compiler import find_compiler
 from rl_runner.training import supervisor as supervision
 from tests.conftest import RunFiles
@@ -28,8 +28,8 @@ from tests.tiny_envs import ALGORITHMS
 RESUME_ALL = """
 import json, sys, traceback
 from rl_runner import load
-from rl_runner.envs import tracking
-from rl_runner.envs.tracking import TrackedEnv
+from rl_runner.envs.restoring import tracking
+from rl_runner.envs.restoring.tracking import TrackedEnv
 
 tracking._LEAST_STEPS_IN_A_STRETCH = 1
 step, steps = TrackedEnv.step, dict.fromkeys(sys.argv[1:], 0)

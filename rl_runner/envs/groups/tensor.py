@@ -9,9 +9,9 @@ from torch import Tensor
 
 from rl_runner.core.randomness import Stream
 from rl_runner.core.tensors import cast_tensor
-from rl_runner.envs.batched import BatchedEnvs
-from rl_runner.envs.goals import Judge
-from rl_runner.envs.stepping import Step
+from rl_runner.envs.groups.batched import BatchedEnvs
+from rl_runner.envs.groups.goals import Judge
+from rl_runner.envs.groups.stepping import Step
 from rl_runner.errors import RunError
 
 

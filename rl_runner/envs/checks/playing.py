@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rl_runner.core.tensors import to_tensors
-from rl_runner.envs.batching import opened_batch
 from rl_runner.envs.episodes import as_reward
-from rl_runner.envs.factory import Recipe
-from rl_runner.envs.inner_state import held_by
-from rl_runner.envs.outside import Outside, go_back, mark_of_name
-from rl_runner.envs.stepping import EnvGroup
+from rl_runner.envs.groups.choosing import opened_batch
+from rl_runner.envs.groups.stepping import EnvGroup
+from rl_runner.envs.making.factory import Recipe
+from rl_runner.envs.restoring.inner_state import held_by
+from rl_runner.envs.restoring.outside import Outside, go_back, mark_of_name
 from rl_runner.spaces import ActionLayout, ObservationLayout, as_arrays, layout_for
 from rl_runner.system.generators import bookmark_of, global_generators, is_generator
 

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
 from rl_runner.config.train_config import TrainConfig
-from rl_runner.envs.batched import BatchedEnvs
 from rl_runner.envs.episodes import InfoReader
-from rl_runner.envs.factory import Recipe
+from rl_runner.envs.groups.batched import BatchedEnvs
+from rl_runner.envs.groups.tensor import TensorEnvs
+from rl_runner.envs.groups.vector import VectorEnvs
+from rl_runner.envs.making.factory import Recipe
 from rl_runner.envs.tensor_env import TensorEnv
-from rl_runner.envs.tensor_group import TensorEnvs
-from rl_runner.envs.vector_group import VectorEnvs
 
 NO_INFO = InfoReader()
 

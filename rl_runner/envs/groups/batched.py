@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import VectorEnv
 
-from rl_runner.envs.adapters import Masks
-from rl_runner.envs.contract import require_spaces
+from rl_runner.envs.checks.contract import require_spaces
 from rl_runner.envs.episodes import Episode, InfoReader, RewardKeeper
-from rl_runner.envs.factory import Recipe
-from rl_runner.envs.inner_state import describe, set_in_layers
-from rl_runner.envs.outside import Outside
-from rl_runner.envs.restoring import Restored, direct_state, load_directly
-from rl_runner.envs.stepping import EnvGroup, drawn_globals, global_states, set_globals
+from rl_runner.envs.groups.stepping import EnvGroup, drawn_globals, global_states, set_globals
+from rl_runner.envs.making.adapters import Masks
+from rl_runner.envs.making.factory import Recipe
+from rl_runner.envs.restoring.inner_state import describe, set_in_layers
+from rl_runner.envs.restoring.outside import Outside
+from rl_runner.envs.restoring.replaying import Restored, direct_state, load_directly
 from rl_runner.errors import RunError
 from rl_runner.spaces import ActionLayout, UnfitObservationError, layout_for
 from rl_runner.system.object_graph import differing

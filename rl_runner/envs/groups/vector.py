@@ -12,21 +12,21 @@ from gymnasium.vector import (
     VectorRewardWrapper,
 )
 
-from rl_runner.envs.adapters import OF_PLAIN_ENVS
-from rl_runner.envs.atari_vector import HIDDEN_POINTS, AtariGames, hides_points
-from rl_runner.envs.batched import BatchedEnvs
 from rl_runner.envs.episodes import Episode, RewardKeeper
-from rl_runner.envs.goals import Judge
-from rl_runner.envs.inner_state import layers_of
-from rl_runner.envs.restoring import Restored
-from rl_runner.envs.stepping import Step
-from rl_runner.envs.vector_infos import (
+from rl_runner.envs.groups.batched import BatchedEnvs
+from rl_runner.envs.groups.goals import Judge
+from rl_runner.envs.groups.stepping import Step
+from rl_runner.envs.groups.vector_infos import (
     InfoTotals,
     final_observations,
     last_infos,
     require_last_masks,
     with_one_info,
 )
+from rl_runner.envs.making.adapters import OF_PLAIN_ENVS
+from rl_runner.envs.making.atari_vector import HIDDEN_POINTS, AtariGames, hides_points
+from rl_runner.envs.restoring.inner_state import layers_of
+from rl_runner.envs.restoring.replaying import Restored
 from rl_runner.errors import InputError, RunError
 from rl_runner.spaces import MASK_KEY, UnfitObservationError, as_arrays, joined_mask
 

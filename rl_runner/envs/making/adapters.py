@@ -8,7 +8,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
-from rl_runner.envs.inner_state import layers_of
+from rl_runner.envs.restoring.inner_state import layers_of
 from rl_runner.errors import RunError
 from rl_runner.spaces import MASK_KEY, ActionLayout, joined_mask
 

@@ -10,8 +10,8 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from rl_runner.envs.restoring import Restored
-from rl_runner.envs.stepping import EnvGroup, Step
+from rl_runner.envs.groups.stepping import EnvGroup, Step
+from rl_runner.envs.restoring.replaying import Restored
 from rl_runner.errors import RunError
 from rl_runner.system.processes import kill_with_descendants, python_command
 
@@ -24,7 +24,7 @@ class WorkerEnvs(EnvGroup):
         edges = [count * index // len(seeds) for index in range(len(seeds) + 1)]
         self.shares = [slice(edges[index], edges[index + 1]) for index in range(len(seeds))]
         self.make, self.seeds = make, seeds
-        command = python_command("rl_runner.envs.worker", "serve")
+        command = python_command("rl_runner.envs.groups.worker", "serve")
         pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         # Each leads a session, so that it can be ended with all that its envs have started.
         self.workers: list[Any] = [

@@ -8,10 +8,10 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from rl_runner.envs.adapters import Masks
 from rl_runner.envs.episodes import as_reward
-from rl_runner.envs.inner_state import own_states
-from rl_runner.envs.outside import go_back
+from rl_runner.envs.making.adapters import Masks
+from rl_runner.envs.restoring.inner_state import own_states
+from rl_runner.envs.restoring.outside import go_back
 from rl_runner.errors import InputError, RunError
 from rl_runner.spaces import ActionLayout, ObservationLayout, UnfitObservationError
 from rl_runner.system.generators import bookmark_of, global_generators

@@ -11,9 +11,9 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
 
-from rl_runner.envs.extras import register_atari_if_needed
-from rl_runner.envs.keyword_arguments import parameters_of
-from rl_runner.envs.scenario import Scenario
+from rl_runner.envs.making.extras import register_atari_if_needed
+from rl_runner.envs.making.keyword_arguments import parameters_of
+from rl_runner.envs.making.scenario import Scenario
 from rl_runner.envs.tensor_env import TensorEnv
 from rl_runner.errors import InputError, did_you_mean
 from rl_runner.system.imports import import_class, import_user_module

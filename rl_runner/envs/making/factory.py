@@ -15,16 +15,16 @@ from gymnasium.vector import VectorEnv, VectorWrapper
 
 from rl_runner.config.keys import merge
 from rl_runner.config.train_config import GIVEN_IN_PYTHON, TrainConfig, top_level_keys
-from rl_runner.envs.adapters import adapted
-from rl_runner.envs.atari_vector import with_whole_scores
-from rl_runner.envs.copy_names import copy_name, with_name
 from rl_runner.envs.episodes import RewardKeeper, ScoreKeeper
-from rl_runner.envs.extras import extra_of, naming_clashes_of_versions, prepare_extra
-from rl_runner.envs.keyword_arguments import as_declared, parameters_of, slips_in
-from rl_runner.envs.lookup import find_source, kind_of
-from rl_runner.envs.scenario import SECTION_KEYS, Scenario
+from rl_runner.envs.making.adapters import adapted
+from rl_runner.envs.making.atari_vector import with_whole_scores
+from rl_runner.envs.making.copy_names import copy_name, with_name
+from rl_runner.envs.making.extras import extra_of, naming_clashes_of_versions, prepare_extra
+from rl_runner.envs.making.keyword_arguments import as_declared, parameters_of, slips_in
+from rl_runner.envs.making.lookup import find_source, kind_of
+from rl_runner.envs.making.scenario import SECTION_KEYS, Scenario
+from rl_runner.envs.making.wrappers import Wrappers
 from rl_runner.envs.tensor_env import TensorEnv
-from rl_runner.envs.wrappers import Wrappers
 from rl_runner.errors import InputError, did_you_mean
 from rl_runner.system.imports import (
     FOLDERS_LEFT_BY_IMPORTS,

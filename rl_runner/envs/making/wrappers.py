@@ -8,9 +8,9 @@ import gymnasium as gym
 
 from rl_runner.config.keys import merge
 from rl_runner.config.train_config import TrainConfig
-from rl_runner.envs.atari import AtariSettings
-from rl_runner.envs.keyword_arguments import as_declared
-from rl_runner.envs.scenario import PHASES, scenario_for
+from rl_runner.envs.making.atari import AtariSettings
+from rl_runner.envs.making.keyword_arguments import as_declared
+from rl_runner.envs.making.scenario import PHASES, scenario_for
 from rl_runner.errors import InputError, did_you_mean
 from rl_runner.system.imports import import_listed
 

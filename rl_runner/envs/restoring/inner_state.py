@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
-from rl_runner.envs.copy_names import has_copy_name
+from rl_runner.envs.making.copy_names import has_copy_name
 from rl_runner.errors import RunError
 from rl_runner.system.generators import generator_state, is_generator, set_generator_state
 from rl_runner.system.object_graph import Held, attributes_of, fingerprint, opened, walk

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rl_runner.envs.inner_state import (
+from rl_runner.envs.restoring.inner_state import (
     Start,
     describe,
     generator_states,
@@ -21,7 +21,7 @@ from rl_runner.envs.inner_state import (
     restore,
     set_by_path,
 )
-from rl_runner.envs.tracking import Stretch, TrackedEnv
+from rl_runner.envs.restoring.tracking import Stretch, TrackedEnv
 from rl_runner.spaces import ActionLayout
 from rl_runner.system.object_graph import differing
 from rl_runner.system.own_state import restored, stored

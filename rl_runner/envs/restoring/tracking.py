@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 
 from rl_runner.envs.episodes import Episode, InfoReader, ScoreKeeper, as_reward
-from rl_runner.envs.inner_state import (
+from rl_runner.envs.restoring.inner_state import (
     Start,
     emulator_state,
     generator_states,

@@ -6,13 +6,13 @@ from functools import partial
 from typing import Any
 
 from rl_runner.config.train_config import TrainConfig
-from rl_runner.envs.copies import NoRoomError, Sharing, explain, find_sharing
+from rl_runner.envs.checks.copies import NoRoomError, Sharing, explain, find_sharing
+from rl_runner.envs.checks.playing import GroupPlayer, Player, opened_player
 from rl_runner.envs.episodes import InfoReader
-from rl_runner.envs.factory import Recipe
-from rl_runner.envs.playing import GroupPlayer, Player, opened_player
-from rl_runner.envs.scenario import scenarios_are_alike
-from rl_runner.envs.stepping import PlainEnvs
-from rl_runner.envs.worker_pool import WorkerEnvs
+from rl_runner.envs.groups.stepping import PlainEnvs
+from rl_runner.envs.groups.worker_pool import WorkerEnvs
+from rl_runner.envs.making.factory import Recipe
+from rl_runner.envs.making.scenario import scenarios_are_alike
 
 
 def look_for_a_clash(

@@ -11,9 +11,9 @@ from contextlib import AbstractContextManager, ExitStack, suppress
 from functools import partial
 from typing import Any, NamedTuple
 
-from rl_runner.envs.factory import Recipe
-from rl_runner.envs.outside import Outside
-from rl_runner.envs.playing import Player, Script, differ, opened_player, without_a_trace
+from rl_runner.envs.checks.playing import Player, Script, differ, opened_player, without_a_trace
+from rl_runner.envs.making.factory import Recipe
+from rl_runner.envs.restoring.outside import Outside
 from rl_runner.envs.tensor_env import TensorEnv
 from rl_runner.system.object_graph import differing
 

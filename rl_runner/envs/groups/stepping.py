@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rl_runner.envs.checks.seeding import EpisodeSeeds
 from rl_runner.envs.episodes import Episode, InfoReader
-from rl_runner.envs.factory import Recipe
-from rl_runner.envs.goals import Judge
-from rl_runner.envs.outside import Outside
-from rl_runner.envs.restoring import Restored, bring_back, state_of
-from rl_runner.envs.seeding import EpisodeSeeds
-from rl_runner.envs.tracking import TrackedEnv
+from rl_runner.envs.groups.goals import Judge
+from rl_runner.envs.making.factory import Recipe
+from rl_runner.envs.restoring.outside import Outside
+from rl_runner.envs.restoring.replaying import Restored, bring_back, state_of
+from rl_runner.envs.restoring.tracking import TrackedEnv
 from rl_runner.errors import RunError
 from rl_runner.spaces import ObservationLayout, UnfitObservationError
 from rl_runner.system.generators import generator_state, global_generators, set_generator_state

@@ -1,0 +1,1 @@
+"""Whether an env is what a run takes it for."""

@@ -1,0 +1,1 @@
+"""Envs of each kind as one group that steps in arrays."""

@@ -1,0 +1,1 @@
+"""From a config to an env, with its wrappers."""

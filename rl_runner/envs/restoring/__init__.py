@@ -1,0 +1,1 @@
+"""Saving an env, and bringing a new one to the same place."""
