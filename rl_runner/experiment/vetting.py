@@ -17,7 +17,7 @@ from rl_runner.errors import InputError
 from rl_runner.experiment.probing import Probe
 from rl_runner.experiment.weight_audit import WeightAudit
 from rl_runner.models.modules import is_shipped
-from rl_runner.native.python_reads import leaving_no_trace
+from rl_runner.native.guards.python_reads import leaving_no_trace
 from rl_runner.registry import AlgorithmSpec
 from rl_runner.storage.folder import RunFolder
 from rl_runner.training.journal import is_ours

@@ -14,7 +14,7 @@ from rl_runner.core.tensors import Observations
 from rl_runner.data.carry import Carry
 from rl_runner.data.store import Block, leaves_as_columns
 from rl_runner.envs.groups.stepping import EnvGroup, Step
-from rl_runner.native.routines import Routine
+from rl_runner.native.runtime.routines import Routine
 from rl_runner.training.collector import Collector
 
 

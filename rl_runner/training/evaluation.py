@@ -21,8 +21,8 @@ from rl_runner.envs.groups.stepping import EnvGroup
 from rl_runner.envs.making.factory import Recipe, time_limit_of
 from rl_runner.errors import RunError
 from rl_runner.models.policy import Policy
-from rl_runner.native.backends import NativeBackend
-from rl_runner.native.routines import Routine
+from rl_runner.native.runtime.backends import NativeBackend
+from rl_runner.native.runtime.routines import Routine
 from rl_runner.spaces import UnfitObservationError
 from rl_runner.training.scores import summarize
 

@@ -12,7 +12,7 @@ from rl_runner.algorithms.on_policy import OnPolicyAlgorithm
 from rl_runner.core.batches import ReplayBatch
 from rl_runner.core.tensors import map_leaves, to_array, to_tensors
 from rl_runner.data.store import Picker
-from rl_runner.native.routines import Routine
+from rl_runner.native.runtime.routines import Routine
 
 # The methods that run as Python round an update's kernels.
 _ROUND_LEARNING = (

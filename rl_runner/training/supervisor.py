@@ -15,7 +15,7 @@ from rl_runner.core.devices import denormals_flushed
 from rl_runner.core.randomness import GlobalGenerators
 from rl_runner.envs.episodes import Episode
 from rl_runner.errors import RunError
-from rl_runner.native.backends import NativeBackend
+from rl_runner.native.runtime.backends import NativeBackend
 from rl_runner.storage.checkpoints import write_checkpoint
 from rl_runner.storage.folder import RunFolder
 from rl_runner.storage.metrics import MetricWriter

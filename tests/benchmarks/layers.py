@@ -13,8 +13,8 @@ from torch import nn
 
 from rl_runner.algorithms import TD3, ReplayBatch
 from rl_runner.core.devices import denormals_flushed, keep_freed_memory
-from rl_runner.native.backends import NativeBackend
-from rl_runner.native.compiler import find_compiler
+from rl_runner.native.runtime.backends import NativeBackend
+from rl_runner.native.runtime.compiler import find_compiler
 
 WIDTH, BATCH = 64, 128
 

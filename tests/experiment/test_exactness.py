@@ -12,7 +12,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from rl_runner import train
 from rl_runner.envs.restoring import tracking
-from rl_runner.native.compiler import find_compiler
+from rl_runner.native.runtime.compiler import find_compiler
 from rl_runner.training import supervisor as supervision
 from tests.conftest import RunFiles
 from tests.experiment.interruptions import (

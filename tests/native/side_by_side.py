@@ -4,11 +4,11 @@ from types import SimpleNamespace
 
 import torch
 
-from rl_runner.native.codegen import generate
-from rl_runner.native.compiler import find_compiler
-from rl_runner.native.nesting import builder_like
-from rl_runner.native.program import Program
-from rl_runner.native.tracing import trace
+from rl_runner.native.emit.codegen import generate
+from rl_runner.native.runtime.compiler import find_compiler
+from rl_runner.native.runtime.program import Program
+from rl_runner.native.trace.nesting import builder_like
+from rl_runner.native.trace.tracing import trace
 
 
 class Cases:

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from rl_runner import InputError
-from rl_runner.native.compiler import find_compiler
+from rl_runner.native.runtime.compiler import find_compiler
 
 SOURCE = 'extern "C" int answer() { return 42; }'
 RUN = "algo=a2c env=cartpole preset=none compile=true algo.hidden_sizes=[8]"
@@ -22,7 +22,7 @@ exec {compiler} "$@"
 # Each says that it is ready, and then waits for the word to go.
 CONTENDER = """
 import sys
-from rl_runner.native.compiler import find_compiler
+from rl_runner.native.runtime.compiler import find_compiler
 compiler = find_compiler()
 print("ready", flush=True)
 input()

@@ -12,7 +12,7 @@ from rl_runner.algorithms.base import kernel
 from rl_runner.api import Agent
 from rl_runner.experiment.planning import make_plan
 from rl_runner.models.q_networks import MLPQNetwork
-from rl_runner.native.compiler import find_compiler
+from rl_runner.native.runtime.compiler import find_compiler
 
 LONG = 1_000_000
 

@@ -12,9 +12,9 @@ from gymnasium import spaces
 from rl_runner import TensorEnv, TrainConfig, train
 from rl_runner.envs.groups.choosing import opened_batch
 from rl_runner.experiment.planning import make_plan
-from rl_runner.native.backends import NativeBackend
-from rl_runner.native.compiler import find_compiler
-from rl_runner.native.routines import Routine
+from rl_runner.native.runtime.backends import NativeBackend
+from rl_runner.native.runtime.compiler import find_compiler
+from rl_runner.native.runtime.routines import Routine
 from tests.conftest import RunFiles
 
 pytestmark = pytest.mark.usefixtures("workdir")

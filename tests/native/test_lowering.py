@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch.nn import functional
 
-from rl_runner.native import elementwise, rules
+from rl_runner.native.lower import elementwise, rules
 from tests.native.side_by_side import Cases, gradients
 
 aten = torch.ops.aten

@@ -16,9 +16,9 @@ from rl_runner.api import Agent
 from rl_runner.config.train_config import Origin
 from rl_runner.experiment.planning import make_plan
 from rl_runner.models.mlp import Activation
-from rl_runner.native import backends
-from rl_runner.native.backends import NativeBackend
-from rl_runner.native.compiler import Compiler, find_compiler
+from rl_runner.native.runtime import backends
+from rl_runner.native.runtime.backends import NativeBackend
+from rl_runner.native.runtime.compiler import Compiler, find_compiler
 from rl_runner.registry import get_algorithm_spec, list_algorithm_specs
 from tests.tiny_envs import (
     ALGORITHMS,

@@ -33,8 +33,8 @@ from torch import distributions, nn
 from rl_runner import Callback, TensorEnv, TrainConfig, algorithms, train
 from rl_runner.errors import InputError
 from rl_runner.experiment import compilation
-from rl_runner.native.backends import RehearsalBackend
-from rl_runner.native.compiler import find_compiler
+from rl_runner.native.runtime.backends import RehearsalBackend
+from rl_runner.native.runtime.compiler import find_compiler
 from tests.conftest import RunFiles
 from tests.native.test_tracing import Owner, native
 

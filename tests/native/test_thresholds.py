@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch.nn import functional
 
-from rl_runner.native import exact_lowering
+from rl_runner.native.lower import exact as exact_lowering
 from tests.native import test_lowering
 from tests.native.side_by_side import Cases
 from tests.native.test_tracing import Owner, native

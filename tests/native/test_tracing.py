@@ -11,9 +11,10 @@ from torch import nn
 
 from rl_runner.algorithms.base import kernel
 from rl_runner.core.randomness import seeded_globals
-from rl_runner.native import elementwise, python_reads
-from rl_runner.native.backends import NativeBackend, RehearsalBackend
-from rl_runner.native.compiler import find_compiler
+from rl_runner.native.guards import python_reads
+from rl_runner.native.lower import elementwise
+from rl_runner.native.runtime.backends import NativeBackend, RehearsalBackend
+from rl_runner.native.runtime.compiler import find_compiler
 
 
 class Owner:

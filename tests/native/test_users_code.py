@@ -22,7 +22,7 @@ from rl_runner.algorithms.optimizers import Adam
 from rl_runner.api import Agent
 from rl_runner.errors import RunError
 from rl_runner.experiment import compilation
-from rl_runner.native import python_reads, telltales
+from rl_runner.native.guards import python_reads, telltales
 from tests import tiny_envs
 from tests.conftest import RunFiles
 from tests.experiment.interruptions import outcome_of, train_through, train_until

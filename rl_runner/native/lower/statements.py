@@ -7,7 +7,7 @@ from typing import Literal
 
 import torch
 
-from rl_runner.native.graph import Call, Memory, View
+from rl_runner.native.trace.graph import Call, Memory, View
 
 C_TYPES = {
     torch.float32: "float",

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from rl_runner.native.nesting import UntraceableError
+from rl_runner.native.trace.nesting import UntraceableError
 from rl_runner.system.generators import generator_state, set_generator_state
 from rl_runner.system.object_graph import slots_of
 

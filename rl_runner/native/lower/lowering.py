@@ -3,18 +3,18 @@
 from collections.abc import Iterator
 from typing import Any
 
-from rl_runner.native import indexing, reductions, training_steps  # noqa: F401 (they fill RULES)
-from rl_runner.native.decomposing import decomposed
-from rl_runner.native.elementwise import lower_elementwise
-from rl_runner.native.exact_lowering import (
+from rl_runner.native.lower import adam_and_dropout, indexing, reductions  # noqa: F401 (for RULES)
+from rl_runner.native.lower.decomposing import decomposed
+from rl_runner.native.lower.elementwise import lower_elementwise
+from rl_runner.native.lower.exact import (
     by_torchs_own_function,
     is_lowered_exactly,
     only_moves_or_compares,
 )
-from rl_runner.native.graph import Call, Graph
-from rl_runner.native.products import Products
-from rl_runner.native.rules import RULES, Statements
-from rl_runner.native.statements import C_TYPES, Statement, TorchStatement, assign
+from rl_runner.native.lower.products import Products
+from rl_runner.native.lower.rules import RULES, Statements
+from rl_runner.native.lower.statements import C_TYPES, Statement, TorchStatement, assign
+from rl_runner.native.trace.graph import Call, Graph
 
 
 def lower(graph: Graph, within: tuple[Any, ...] = ()) -> Iterator[Statement | TorchStatement]:

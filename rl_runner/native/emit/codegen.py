@@ -6,12 +6,12 @@ from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
-from rl_runner.native.fusion import fuse
-from rl_runner.native.graph import Draw, Graph, Memory, View
-from rl_runner.native.lowering import lower
-from rl_runner.native.nesting import UntraceableError
-from rl_runner.native.statements import C_TYPES, Operand, Statement, TorchStatement, assign
-from rl_runner.native.training_steps import GENERATOR
+from rl_runner.native.emit.fusion import fuse
+from rl_runner.native.lower.adam_and_dropout import GENERATOR
+from rl_runner.native.lower.lowering import lower
+from rl_runner.native.lower.statements import C_TYPES, Operand, Statement, TorchStatement, assign
+from rl_runner.native.trace.graph import Draw, Graph, Memory, View
+from rl_runner.native.trace.nesting import UntraceableError
 
 _CACHE_LINE = 64
 _ENTRY = """extern "C" bool {name}(char** table) {{

@@ -14,9 +14,9 @@ from torch.overrides import TorchFunctionMode
 
 from rl_runner.core.randomness import DRAW_TRACER, Sample, Stream
 from rl_runner.core.torch_internals import OperationWatcher, schema_of
-from rl_runner.native.graph import Author, Call, Draw, Graph, Memory, View
-from rl_runner.native.nesting import UntraceableError, builder_like, collect_tensors
-from rl_runner.native.readers import is_library
+from rl_runner.native.guards.readers import is_library
+from rl_runner.native.trace.graph import Author, Call, Draw, Graph, Memory, View
+from rl_runner.native.trace.nesting import UntraceableError, builder_like, collect_tensors
 
 _LEAVING_TORCH = (
     *(Tensor.numpy, Tensor.tolist, Tensor.__array__, Tensor.data_ptr, Tensor.__dlpack__),

@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 
-from rl_runner.native.graph import View
-from rl_runner.native.rules import Statements, axes_of, lowers
-from rl_runner.native.statements import Statement, assign, fold, loop, summed
+from rl_runner.native.lower.rules import Statements, axes_of, lowers
+from rl_runner.native.lower.statements import Statement, assign, fold, loop, summed
+from rl_runner.native.trace.graph import View
 
 _MEAN, _SUM = 1, 2  # torch's codes for a loss's reduction
 _LONGEST_SORTED = 256  # each pair is compared

@@ -4,8 +4,8 @@ from collections import defaultdict
 
 import torch
 
-from rl_runner.native.graph import Call, Graph, Memory, View
-from rl_runner.native.statements import Statement
+from rl_runner.native.lower.statements import Statement
+from rl_runner.native.trace.graph import Call, Graph, Memory, View
 
 _FACTORS = {
     "mm": ("self", "mat2"),

@@ -20,8 +20,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rl_runner.native.nesting import PerhapsOnceError, UntraceableError
-from rl_runner.native.places import (
+from rl_runner.native.guards.places import (
     ABSENT,
     Contents,
     Entry,
@@ -31,8 +30,9 @@ from rl_runner.native.places import (
     RawBytes,
     UnreadableClock,
 )
-from rl_runner.native.purity import CALLING_UNSEEN, impure_function, is_opaque
-from rl_runner.native.readers import BOOKKEEPING, Reader, is_library, reader_of
+from rl_runner.native.guards.readers import BOOKKEEPING, Reader, is_library, reader_of
+from rl_runner.native.trace.nesting import PerhapsOnceError, UntraceableError
+from rl_runner.native.trace.purity import CALLING_UNSEEN, impure_function, is_opaque
 from rl_runner.system.generators import is_generator
 from rl_runner.system.object_graph import attributes_of
 

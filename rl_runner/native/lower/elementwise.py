@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 
-from rl_runner.native.graph import Call, View
-from rl_runner.native.rules import Statements, lowers
-from rl_runner.native.statements import Statement, as_one_row, assign
+from rl_runner.native.lower.rules import Statements, lowers
+from rl_runner.native.lower.statements import Statement, as_one_row, assign
+from rl_runner.native.trace.graph import Call, View
 
 # {name} is the operation's argument of that name, and T the type that it computes in.
 _EXPRESSIONS = {

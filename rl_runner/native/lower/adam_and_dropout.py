@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 
-from rl_runner.native.graph import Memory, View
-from rl_runner.native.rules import Statements, lowers
-from rl_runner.native.statements import C_TYPES, Statement, assign, loop
+from rl_runner.native.lower.rules import Statements, lowers
+from rl_runner.native.lower.statements import C_TYPES, Statement, assign, loop
+from rl_runner.native.trace.graph import Memory, View
 
 GENERATOR = Memory("state", len(torch.get_rng_state()))
 """The state of torch's generator, which a program fetches before it runs and then hands back."""

@@ -6,7 +6,7 @@ anyway, and nearly all of an update's time goes there.
 
 from collections.abc import Iterator
 
-from rl_runner.native.graph import Call, Graph, Memory, View
+from rl_runner.native.trace.graph import Call, Graph, Memory, View
 
 # These jump, although their results are floats.
 _STEPS = frozenset(

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
-from rl_runner.native.graph import View
-from rl_runner.native.statements import Statement
+from rl_runner.native.lower.statements import Statement
+from rl_runner.native.trace.graph import View
 
 Statements = Sequence[Statement] | None
 """None: not with these arguments."""

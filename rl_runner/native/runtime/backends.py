@@ -9,24 +9,24 @@ import torch
 from torch import Tensor
 
 from rl_runner.errors import InputError
-from rl_runner.native.codegen import Code, generate
-from rl_runner.native.compiler import Compiler
-from rl_runner.native.graph import Graph
-from rl_runner.native.guards import Guard, guard_source
-from rl_runner.native.nesting import (
+from rl_runner.native.emit.codegen import Code, generate
+from rl_runner.native.guards.guard import Guard, guard_source
+from rl_runner.native.guards.places import Generator
+from rl_runner.native.guards.python_reads import Reading
+from rl_runner.native.guards.readers import is_library
+from rl_runner.native.runtime.compiler import Compiler
+from rl_runner.native.runtime.program import Program
+from rl_runner.native.runtime.verification import verified
+from rl_runner.native.trace.graph import Graph
+from rl_runner.native.trace.nesting import (
     PerhapsOnceError,
     UntraceableError,
     builder_like,
     collect_tensors,
     mapped,
 )
-from rl_runner.native.places import Generator
-from rl_runner.native.precision import mark_exact
-from rl_runner.native.program import Program
-from rl_runner.native.python_reads import Reading
-from rl_runner.native.readers import is_library
-from rl_runner.native.tracing import trace
-from rl_runner.native.verification import verified
+from rl_runner.native.trace.precision import mark_exact
+from rl_runner.native.trace.tracing import trace
 from rl_runner.system.generators import global_generators
 
 # Tracing again costs about as much as this many native calls save.

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from rl_runner.core.tensors import leaves_of, to_array, to_tensors
-from rl_runner.native.backends import Kernel, NativeBackend
-from rl_runner.native.nesting import UntraceableError, mapped
+from rl_runner.native.runtime.backends import Kernel, NativeBackend
+from rl_runner.native.trace.nesting import UntraceableError, mapped
 
 _FREE_CHANGES, _CALLS_FOR_A_CHANGE = 2, 1000
 

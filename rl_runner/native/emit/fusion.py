@@ -3,8 +3,7 @@
 from collections import defaultdict
 from typing import cast
 
-from rl_runner.native.graph import Memory, View
-from rl_runner.native.statements import (
+from rl_runner.native.lower.statements import (
     C_TYPES,
     Assignment,
     Operand,
@@ -12,6 +11,7 @@ from rl_runner.native.statements import (
     TorchStatement,
     loop,
 )
+from rl_runner.native.trace.graph import Memory, View
 
 _MOST_IN_A_LOOP = 32
 

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from rl_runner.core.torch_internals import GRADIENT_HOOKS
-from rl_runner.native.places import ABSENT, Contents, Entry, RawBytes
-from rl_runner.native.python_reads import Reading
-from rl_runner.native.telltales import telltales_of, version_address, word_at
+from rl_runner.native.guards.places import ABSENT, Contents, Entry, RawBytes
+from rl_runner.native.guards.python_reads import Reading
+from rl_runner.native.guards.telltales import telltales_of, version_address, word_at
 
 _TRAVERSE = 71  # Py_tp_traverse, in Python's stable ABI
 
@@ -31,7 +31,7 @@ class _Answer(NamedTuple):
 
 @cache
 def guard_source() -> str:
-    return Path(__file__).with_name("guards.hpp").read_text()
+    return Path(__file__).with_name("guard.hpp").read_text()
 
 
 class Guard:

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from rl_runner.core.torch_internals import OperationWatcher
-from rl_runner.native.graph import Graph
-from rl_runner.native.nesting import UntraceableError, collect_tensors
+from rl_runner.native.trace.graph import Graph
+from rl_runner.native.trace.nesting import UntraceableError, collect_tensors
 
 _SHARE_OF_A_CHANGE = 1e-3
 _SHARE_OF_A_VALUE = 2e-6

@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rl_runner.native.codegen import Code, Entry
-from rl_runner.native.graph import Call, View
-from rl_runner.native.statements import TorchStatement
-from rl_runner.native.training_steps import GENERATOR
+from rl_runner.native.emit.codegen import Code, Entry
+from rl_runner.native.lower.adam_and_dropout import GENERATOR
+from rl_runner.native.lower.statements import TorchStatement
+from rl_runner.native.trace.graph import Call, View
 
 
 class Program:

@@ -7,9 +7,9 @@ from functools import cache
 import torch
 
 from rl_runner.core.torch_internals import vector_math_function
-from rl_runner.native.graph import Call
-from rl_runner.native.rules import Statements
-from rl_runner.native.statements import C_TYPES, as_one_row
+from rl_runner.native.lower.rules import Statements
+from rl_runner.native.lower.statements import C_TYPES, as_one_row
+from rl_runner.native.trace.graph import Call
 
 _WITHOUT_ROUNDING = frozenset(
     {"_to_copy", "clone", "copy", "cat", "stack", "where", "masked_fill", "fill", "scalar_tensor"}

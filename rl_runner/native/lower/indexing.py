@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 
-from rl_runner.native.graph import View
-from rl_runner.native.rules import Statements, axes_of, lowers
-from rl_runner.native.statements import Statement, assign, loop
+from rl_runner.native.lower.rules import Statements, axes_of, lowers
+from rl_runner.native.lower.statements import Statement, assign, loop
+from rl_runner.native.trace.graph import View
 
 
 @lowers("cat", "stack")

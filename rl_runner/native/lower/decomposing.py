@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from rl_runner.core.torch_internals import decomposition_of, meaning_of_primitive, schema_of
-from rl_runner.native.graph import Call, Graph, Memory, View
-from rl_runner.native.tracing import Recorder
+from rl_runner.native.trace.graph import Call, Graph, Memory, View
+from rl_runner.native.trace.tracing import Recorder
 
 
 def decomposed(call: Call) -> Graph | None:

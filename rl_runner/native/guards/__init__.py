@@ -1,0 +1,1 @@
+"""Noticing when what a kernel read from Python has changed."""

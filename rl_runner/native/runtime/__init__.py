@@ -1,0 +1,1 @@
+"""Compiling kernels, running them, and comparing them with eager torch."""
