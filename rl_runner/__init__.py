@@ -28,7 +28,7 @@ if TYPE_CHECKING:
         train_sac,
         train_td3,
     )
-    from rl_runner.cli.compose import load_config
+    from rl_runner.cli.hydra.compose import load_config
     from rl_runner.config.train_config import TrainConfig
     from rl_runner.envs.tensor_env import TensorEnv
     from rl_runner.errors import InputError, RunError
@@ -76,7 +76,7 @@ _OUTSIDE_API = {
     "TrainConfig": "config.train_config",
     "TrainResult": "training.callbacks",
     "load_results": "analysis.results",
-    "load_config": "cli.compose",
+    "load_config": "cli.hydra.compose",
 }
 
 

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from rl_runner import __version__
-from rl_runner.cli.config_groups import group_options
-from rl_runner.cli.hydra_internals import get_args_parser
+from rl_runner.cli.hydra.config_groups import group_options
+from rl_runner.cli.hydra.hydra_internals import get_args_parser
 from rl_runner.errors import InputError, did_you_mean
 
 

@@ -14,7 +14,7 @@ from rl_runner.system.imports import import_for_good, require_extra
 from rl_runner.system.streams import forgiving_streams, stdout_kept_for_results
 
 if TYPE_CHECKING:
-    from rl_runner.cli.compose import Composer, Request
+    from rl_runner.cli.hydra.compose import Composer, Request
     from rl_runner.sweeps.driver_process import DriverProcess
 
 
@@ -26,7 +26,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if os.getcwd() not in sys.path:  # as under `python -m`, for an env's own later imports
         sys.path.insert(0, os.getcwd())
     from rl_runner.cli.arguments import parse_arguments
-    from rl_runner.cli.compose import hydra_version_base
+    from rl_runner.cli.hydra.compose import hydra_version_base
     from rl_runner.cli.outcomes import exit_status_of
 
     with forgiving_streams(), hydra_version_base(), in_one_command():
@@ -34,7 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _dispatch(arguments: Namespace) -> int:
-    from rl_runner.cli.compose import Composer
+    from rl_runner.cli.hydra.compose import Composer
 
     composer = Composer(arguments.config_dir, arguments.config, arguments.config_name)
     overrides = arguments.overrides
@@ -43,7 +43,7 @@ def _dispatch(arguments: Namespace) -> int:
         _print_algorithm_help(composer.request(overrides).keys.get("algo") or {})
         return 0
     if arguments.cfg or arguments.info or arguments.hydra_help or arguments.shell_completion:
-        from rl_runner.cli.inspection import inspect
+        from rl_runner.cli.hydra.inspection import inspect
 
         inspect(composer, arguments)
         return 0
@@ -79,14 +79,14 @@ def _driver(overrides: list[str]) -> "DriverProcess":
     """Start it first, so that both processes import torch at the same time."""
     from rl_runner.sweeps.driver_process import DriverProcess
 
-    return DriverProcess(not _names_submitit(overrides), "rl_runner.cli.hydra_launchers")
+    return DriverProcess(not _names_submitit(overrides), "rl_runner.cli.hydra.launchers")
 
 
 def _study(composer: "Composer", overrides: list[str]) -> int:
     require_extra("tune", "mode=tune", "optuna")
     with _driver(overrides) as driver:
         import_for_good("rl_runner.experiment.planning")
-        from rl_runner.cli.tune_command import tune
+        from rl_runner.cli.commands.tune import tune
 
         return tune(driver, partial(_driver, overrides), composer, overrides)
 
@@ -94,7 +94,7 @@ def _study(composer: "Composer", overrides: list[str]) -> int:
 def _sweep(composer: "Composer", overrides: list[str], resumed: "Request | None") -> int:
     with _driver(overrides) as driver:
         import_for_good("rl_runner.experiment.planning")
-        from rl_runner.cli.sweep_command import resume_sweep, sweep
+        from rl_runner.cli.commands.sweep import resume_sweep, sweep
 
         if resumed is None:
             return sweep(driver, composer, overrides)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import MISSING
 from typing import Any
 
-from rl_runner.cli.config_groups import group_options
+from rl_runner.cli.hydra.config_groups import group_options
 from rl_runner.config.report_settings import ReportSettings
 from rl_runner.config.search_space import TuneSettings
 from rl_runner.config.settings import Settings

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from rl_runner.cli.config_groups import CONF_DIR
+from rl_runner.cli.hydra.config_groups import CONF_DIR
 
 
 @pytest.mark.parametrize(

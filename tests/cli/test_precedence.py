@@ -4,7 +4,7 @@ import pytest
 from omegaconf import OmegaConf
 
 from rl_runner import load_config
-from rl_runner.cli.config_groups import CONF_DIR, group_options
+from rl_runner.cli.hydra.config_groups import CONF_DIR, group_options
 from rl_runner.config.keys import flatten
 
 GLOBAL = "# @package _global_\n"

@@ -4,7 +4,7 @@ import re
 import sys
 from types import SimpleNamespace
 
-from rl_runner.cli import sweep_display as display
+from rl_runner.cli.display import sweep_display as display
 from rl_runner.sweeps.job import JobState
 
 

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from rl_runner.cli.config_groups import group_options
+from rl_runner.cli.hydra.config_groups import group_options
 from rl_runner.registry import get_algorithm_spec
 from tests.tiny_envs import is_on_policy
 

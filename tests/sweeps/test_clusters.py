@@ -10,7 +10,7 @@ import pytest
 import submitit
 import torch
 
-from rl_runner.cli import hydra_launchers
+from rl_runner.cli.hydra import launchers as hydra_launchers
 from rl_runner.sweeps import sweep
 from rl_runner.sweeps.following import Outcome
 from rl_runner.sweeps.gpus import least_used_gpu

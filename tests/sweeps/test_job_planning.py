@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from rl_runner.cli import sweep_command
+from rl_runner.cli.commands import sweep as sweep_command
 from rl_runner.experiment import compilation
 from rl_runner.sweeps import launcher, slurm, sweep
 from rl_runner.sweeps.following import Outcome

@@ -12,7 +12,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from rl_runner.cli.terminal import clock, print_result, say
+from rl_runner.cli.display.terminal import clock, print_result, say
 from rl_runner.core.digits import score_text
 from rl_runner.storage.folder import RunFolder
 from rl_runner.sweeps.following import Observer

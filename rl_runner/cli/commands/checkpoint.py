@@ -5,8 +5,8 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from rl_runner.cli.compose import Request
-from rl_runner.cli.terminal import print_result, say
+from rl_runner.cli.display.terminal import print_result, say
+from rl_runner.cli.hydra.compose import Request
 from rl_runner.deploy.export import CHECKED_OBSERVATIONS, export_policy, ports_of
 from rl_runner.deploy.video import Studio, prepare_rendering
 from rl_runner.errors import InputError

@@ -11,8 +11,8 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import IntervalSweep, Override, RangeSweep, Transformer
 from omegaconf import DictConfig
 
-from rl_runner.cli.compose import Composer, Request, hydra_errors_as_input_errors
-from rl_runner.cli.hydra_internals import BasicSweeper
+from rl_runner.cli.hydra.compose import Composer, Request, hydra_errors_as_input_errors
+from rl_runner.cli.hydra.hydra_internals import BasicSweeper
 from rl_runner.config.hidden_settings import secrets_in
 from rl_runner.config.keys import flatten, merge, nest
 from rl_runner.config.search_space import Range, SearchSpace

@@ -5,15 +5,15 @@ from dataclasses import replace
 
 from hydra.types import RunMode
 
-from rl_runner.cli.compose import Composer, Request, hydra_errors_as_input_errors
-from rl_runner.cli.hydra_launchers import HydraLauncher, launcher_words
+from rl_runner.cli.commands.train import training_config
+from rl_runner.cli.display.sweep_display import SweepDisplay
+from rl_runner.cli.display.terminal import command_for, print_result, say
+from rl_runner.cli.hydra.compose import Composer, Request, hydra_errors_as_input_errors
+from rl_runner.cli.hydra.launchers import HydraLauncher, launcher_words
+from rl_runner.cli.hydra.stored_launcher import launcher_to_resume
+from rl_runner.cli.hydra.sweep_expansion import expand, requests_of
 from rl_runner.cli.modes import run_mode
 from rl_runner.cli.outcomes import FAILED
-from rl_runner.cli.stored_launcher import launcher_to_resume
-from rl_runner.cli.sweep_display import SweepDisplay
-from rl_runner.cli.sweep_expansion import expand, requests_of
-from rl_runner.cli.terminal import command_for, print_result, say
-from rl_runner.cli.train_command import training_config
 from rl_runner.config.hidden_settings import apart_from_secrets
 from rl_runner.errors import InputError
 from rl_runner.experiment.planning import with_defaults
@@ -34,7 +34,7 @@ def sweep(driver: DriverProcess, composer: Composer, overrides: list[str]) -> in
     if all(request.resumes_a_sweep() for request in requests) and swept_keys <= {"seed"}:
         return resume_sweep(driver, composer, overrides, requests)
     if all(request.evaluates_a_sweep() for request in requests) and "run_dir" not in swept_keys:
-        from rl_runner.cli.evaluate_sweep import evaluate_sweep
+        from rl_runner.cli.commands.evaluate_sweep import evaluate_sweep
 
         return evaluate_sweep(
             driver, requests, HydraLauncher.chosen_by(composer, overrides, master)
@@ -97,7 +97,7 @@ def _run(planned: Sweep, driver: DriverProcess) -> int:
     if outcome.launcher_error:
         say(f"The launcher failed:\n{outcome.launcher_error}")
     if outcome.signal is None and any(folder.glob("*/run.json")):
-        from rl_runner.cli.report_command import report_on  # no job should wait for Matplotlib
+        from rl_runner.cli.commands.report import report_on  # no job should wait for Matplotlib
 
         report_on(folder)
     if is_tuned and not (outcome.signal or outcome.launcher_error):

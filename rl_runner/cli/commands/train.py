@@ -2,8 +2,8 @@
 
 import time
 
-from rl_runner.cli.compose import Request
-from rl_runner.cli.terminal import TerminalReporter, clock, command_for, print_result, say
+from rl_runner.cli.display.terminal import TerminalReporter, clock, command_for, print_result, say
+from rl_runner.cli.hydra.compose import Request
 from rl_runner.config.train_config import TrainConfig
 from rl_runner.errors import InputError
 from rl_runner.experiment.launch import finished_result, launch

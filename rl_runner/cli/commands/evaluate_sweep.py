@@ -8,10 +8,10 @@ from typing import Any
 from rl_runner.analysis.grouping import Group, group_runs, text_of
 from rl_runner.analysis.reading import RunRecord, read_folders
 from rl_runner.analysis.robustness import Evaluation, write_evaluations
-from rl_runner.cli.compose import Request, folders_in
+from rl_runner.cli.commands.report import report_settings, show
+from rl_runner.cli.display.terminal import print_result, say
+from rl_runner.cli.hydra.compose import Request, folders_in
 from rl_runner.cli.outcomes import FAILED
-from rl_runner.cli.report_command import report_settings, show
-from rl_runner.cli.terminal import print_result, say
 from rl_runner.config.hidden_settings import apart_from_secrets
 from rl_runner.config.report_settings import ReportSettings
 from rl_runner.errors import InputError, did_you_mean

@@ -7,16 +7,16 @@ from typing import Any
 
 from hydra.types import RunMode
 
-from rl_runner.cli.compose import Composer, Request, section_in
-from rl_runner.cli.config_groups import GROUPS
-from rl_runner.cli.hydra_launchers import HydraLauncher, key_of, launcher_words
+from rl_runner.cli.commands.sweep import announce
+from rl_runner.cli.commands.train import training_config
+from rl_runner.cli.display.sweep_display import SweepDisplay
+from rl_runner.cli.display.terminal import command_for, say
+from rl_runner.cli.hydra.compose import Composer, Request, section_in
+from rl_runner.cli.hydra.config_groups import GROUPS
+from rl_runner.cli.hydra.launchers import HydraLauncher, key_of, launcher_words
+from rl_runner.cli.hydra.stored_launcher import launcher_to_resume
+from rl_runner.cli.hydra.sweep_expansion import search_space_in
 from rl_runner.cli.outcomes import FAILED
-from rl_runner.cli.stored_launcher import launcher_to_resume
-from rl_runner.cli.sweep_command import announce
-from rl_runner.cli.sweep_display import SweepDisplay
-from rl_runner.cli.sweep_expansion import search_space_in
-from rl_runner.cli.terminal import command_for, say
-from rl_runner.cli.train_command import training_config
 from rl_runner.config.hidden_settings import apart_from_secrets
 from rl_runner.config.keys import flatten
 from rl_runner.config.search_space import Range, SearchSpace, TuneSettings
@@ -62,7 +62,7 @@ def tune(
             outcome = test.run(second, announce)
         if outcome.signal or outcome.launcher_error:
             return _unfinished(outcome, "The runs on fresh seeds", folder)
-    from rl_runner.cli.report_command import report_on  # no job should wait for Matplotlib
+    from rl_runner.cli.commands.report import report_on  # no job should wait for Matplotlib
 
     report_on(folder)
     is_untested = bool(file.test_seeds) and outcome.finished < test.size

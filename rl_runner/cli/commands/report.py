@@ -13,8 +13,8 @@ from rich.text import Text
 
 from rl_runner.analysis import tables
 from rl_runner.analysis.report import write_report
-from rl_runner.cli.compose import Request, folders_in, section_in
-from rl_runner.cli.terminal import say
+from rl_runner.cli.display.terminal import say
+from rl_runner.cli.hydra.compose import Request, folders_in, section_in
 from rl_runner.config.report_settings import ReportSettings
 from rl_runner.errors import InputError
 from rl_runner.storage.paths import user_path

@@ -6,8 +6,8 @@ import textwrap
 
 from rl_runner.analysis.grouping import name_of, text_of, varying_keys
 from rl_runner.analysis.reading import RunRecord, read_folders
-from rl_runner.cli.compose import Request, folders_in
-from rl_runner.cli.terminal import say
+from rl_runner.cli.display.terminal import say
+from rl_runner.cli.hydra.compose import Request, folders_in
 from rl_runner.config.report_settings import RETURN
 from rl_runner.config.train_config import TrainConfig
 from rl_runner.core.digits import score_text

@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 from omegaconf import OmegaConf
 
-from rl_runner.cli.config_groups import CONF_DIR, group_options
+from rl_runner.cli.hydra.config_groups import CONF_DIR, group_options
 from rl_runner.config.keys import flatten, merge, nest
 from rl_runner.errors import InputError
 

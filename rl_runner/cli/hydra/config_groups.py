@@ -5,7 +5,7 @@ from pathlib import Path
 GROUPS = ("algo", "env", "mode", "protocol", "preset")
 
 # A wheel has conf/ inside the package, and a checkout has it alongside.
-_PACKAGE = Path(__file__).resolve().parent.parent
+_PACKAGE = Path(__file__).resolve().parents[2]
 CONF_DIR = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 
 

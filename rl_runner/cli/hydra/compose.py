@@ -21,9 +21,9 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from rl_runner.cli.arguments import parse_arguments
-from rl_runner.cli.config_groups import CONF_DIR, GROUPS, group_options
-from rl_runner.cli.hydra_internals import ConfigLoaderImpl, create_config_search_path
-from rl_runner.cli.layering import (
+from rl_runner.cli.hydra.config_groups import CONF_DIR, GROUPS, group_options
+from rl_runner.cli.hydra.hydra_internals import ConfigLoaderImpl, create_config_search_path
+from rl_runner.cli.hydra.layering import (
     advice_on_presets,
     require_some_effect,
     shipped_preset,

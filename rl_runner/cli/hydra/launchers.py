@@ -15,10 +15,10 @@ from hydra.core.utils import JobReturn
 from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from rl_runner.cli.compose import Composer, hydra_version_base, key_of
-from rl_runner.cli.hydra_internals import Callbacks, Hydra, give_backend
-from rl_runner.cli.sweep_expansion import is_tuned
-from rl_runner.cli.terminal import quote_for_hydra
+from rl_runner.cli.display.terminal import quote_for_hydra
+from rl_runner.cli.hydra.compose import Composer, hydra_version_base, key_of
+from rl_runner.cli.hydra.hydra_internals import Callbacks, Hydra, give_backend
+from rl_runner.cli.hydra.sweep_expansion import is_tuned
 from rl_runner.errors import InputError
 from rl_runner.storage.paths import run_name
 from rl_runner.sweeps.forks import Forks

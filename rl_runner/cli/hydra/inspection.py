@@ -2,8 +2,8 @@
 
 from argparse import Namespace
 
-from rl_runner.cli.compose import Composer, hydra_errors_as_input_errors
-from rl_runner.cli.hydra_internals import Hydra, get_args_parser
+from rl_runner.cli.hydra.compose import Composer, hydra_errors_as_input_errors
+from rl_runner.cli.hydra.hydra_internals import Hydra, get_args_parser
 from rl_runner.config.yaml_files import config_to_yaml
 from rl_runner.errors import InputError
 

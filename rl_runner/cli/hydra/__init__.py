@@ -1,0 +1,1 @@
+"""Hydra's composition, sweeps and launchers."""
