@@ -11,12 +11,12 @@ from rl_runner.core.devices import torch_threads
 from rl_runner.core.randomness import Stream
 from rl_runner.envs.making.factory import GivenEnv, GivenEnvs
 from rl_runner.errors import InputError
+from rl_runner.experiment.checks.probing import require_evaluation_fits
 from rl_runner.experiment.compilation import evaluator_for
 from rl_runner.experiment.evaluating import evaluation_seed
 from rl_runner.experiment.launch import finished_result, launch
 from rl_runner.experiment.planning import Plan, make_plan, plan_from_checkpoint
 from rl_runner.experiment.predicting import act_on
-from rl_runner.experiment.probing import require_evaluation_fits
 from rl_runner.experiment.resuming import config_to_repeat, config_to_resume
 from rl_runner.experiment.sources import Survey
 from rl_runner.registry import shipped_base_of

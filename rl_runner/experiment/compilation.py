@@ -16,7 +16,7 @@ from rl_runner.envs.groups.stepping import EnvGroup
 from rl_runner.envs.making.factory import Recipe
 from rl_runner.envs.tensor_env import TensorEnv
 from rl_runner.errors import InputError
-from rl_runner.experiment.probing import Probe
+from rl_runner.experiment.checks.probing import Probe
 from rl_runner.native.guards.guard import guard_source
 from rl_runner.native.guards.python_reads import leaving_no_trace
 from rl_runner.native.runtime.backends import NativeBackend, RehearsalBackend

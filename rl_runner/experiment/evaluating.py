@@ -8,8 +8,8 @@ from rl_runner.config.train_config import TrainConfig
 from rl_runner.core.randomness import stream_seed
 from rl_runner.envs.making.scenario import PHASES, section_of
 from rl_runner.errors import InputError
+from rl_runner.experiment.checks.probing import require_evaluation_fits
 from rl_runner.experiment.planning import Plan, plan_from_checkpoint
-from rl_runner.experiment.probing import require_evaluation_fits
 from rl_runner.training.snapshots import config_of
 
 _EVALUATION_KEYS = (

@@ -19,12 +19,15 @@ from rl_runner.envs.groups.choosing import batched_envs, info_reader
 from rl_runner.envs.groups.stepping import EnvGroup, PlainEnvs
 from rl_runner.envs.making.factory import NONE_GIVEN, GivenEnvs
 from rl_runner.errors import InputError, RunError, cause_of, lack_of_room
+from rl_runner.experiment.checks.goal_probing import spare_judge
+from rl_runner.experiment.checks.probing import (
+    require_room_for_evaluation,
+    require_spaces_unchanged,
+)
 from rl_runner.experiment.compilation import build_kernels, evaluator_for, running_natively
 from rl_runner.experiment.exactness import doubts_about
-from rl_runner.experiment.goal_probing import spare_judge
 from rl_runner.experiment.parents import count_parameters
 from rl_runner.experiment.planning import Plan
-from rl_runner.experiment.probing import require_room_for_evaluation, require_spaces_unchanged
 from rl_runner.experiment.resuming import allowed_changes, changes_since, stored_config
 from rl_runner.experiment.sources import SourceKeeper, Survey
 from rl_runner.experiment.staleness import (

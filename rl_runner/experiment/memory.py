@@ -7,7 +7,7 @@ from rl_runner.algorithms.off_policy import OffPolicySettings
 from rl_runner.algorithms.on_policy import OnPolicySettings
 from rl_runner.config.train_config import TrainConfig
 from rl_runner.errors import InputError
-from rl_runner.experiment.probing import Probe
+from rl_runner.experiment.checks.probing import Probe
 from rl_runner.models.encoders import encoded_size
 from rl_runner.system.machine import memory_limit
 

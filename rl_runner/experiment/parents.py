@@ -12,7 +12,7 @@ from rl_runner.algorithms.base import Algorithm
 from rl_runner.config.keys import differences
 from rl_runner.config.train_config import TrainConfig
 from rl_runner.errors import InputError
-from rl_runner.experiment.probing import Probe, shapes_of
+from rl_runner.experiment.checks.probing import Probe, shapes_of
 from rl_runner.storage.checkpoints import find_checkpoint, read_checkpoint
 from rl_runner.storage.folder import RunFolder
 from rl_runner.storage.paths import user_path

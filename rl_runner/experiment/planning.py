@@ -14,11 +14,11 @@ from rl_runner.envs.making.factory import NONE_GIVEN, GivenEnvs, Recipe, recipe_
 from rl_runner.envs.making.scenario import PHASES, Phase, scenario_for
 from rl_runner.envs.making.wrappers import with_wrapper_defaults
 from rl_runner.errors import InputError
+from rl_runner.experiment.checks.probing import Probe, probe_both_envs, probe_training_env
+from rl_runner.experiment.checks.vetting import require_settings_that_work, require_sound_code
 from rl_runner.experiment.compilation import Compilation, is_wanted, prepare
 from rl_runner.experiment.memory import estimate_memory, memory_of_networks, require_memory
 from rl_runner.experiment.parents import Parent, read_parent
-from rl_runner.experiment.probing import Probe, probe_both_envs, probe_training_env
-from rl_runner.experiment.vetting import require_settings_that_work, require_sound_code
 from rl_runner.registry import AlgorithmSpec, get_algorithm_spec, list_algorithm_specs
 from rl_runner.spaces import ActionLayout
 from rl_runner.system.imports import require_extra

@@ -12,7 +12,7 @@ import pytest
 from rl_runner import InputError, RunError, TrainConfig, load, train
 from rl_runner.envs.checks import copies
 from rl_runner.envs.restoring.outside import Outside
-from rl_runner.experiment import probing
+from rl_runner.experiment.checks import probing
 from rl_runner.experiment.planning import make_plan
 from tests.conftest import RunFiles
 from tests.envs import sharing_envs

@@ -9,7 +9,7 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.wrappers import NormalizeObservation, NormalizeReward, TransformReward
 
 from rl_runner import InputError, load
-from rl_runner.experiment import probing
+from rl_runner.experiment.checks import probing
 from rl_runner.experiment.planning import make_plan
 from tests.envs.sharing_envs import Twenty
 from tests.experiment.interruptions import train_through, train_until, walk_config

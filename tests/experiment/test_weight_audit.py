@@ -12,7 +12,7 @@ from torch import nn
 from rl_runner import Callback, InputError, RunError, load, train
 from rl_runner.algorithms import DQN, PPO, SAC, OffPolicyAlgorithm, UpdateResult
 from rl_runner.api import Agent
-from rl_runner.experiment import vetting
+from rl_runner.experiment.checks import vetting
 from rl_runner.models import ActingNetwork, frozen_copy
 from rl_runner.registry import get_algorithm_spec
 from tests.conftest import RunFiles

@@ -16,7 +16,7 @@ from rl_runner.envs.groups.batched import BatchedEnvs
 from rl_runner.envs.groups.vector import VectorEnvs
 from rl_runner.envs.making.atari_vector import HIDDEN_POINTS, hides_points
 from rl_runner.errors import RunError
-from rl_runner.experiment.reset_probing import forgets_its_seed, require_true_resets
+from rl_runner.experiment.checks.reset_probing import forgets_its_seed, require_true_resets
 from rl_runner.native.trace.nesting import mapped
 
 

@@ -14,8 +14,8 @@ from rl_runner.core.devices import torch_threads
 from rl_runner.core.randomness import seeded_globals
 from rl_runner.envs.groups.stepping import EnvGroup
 from rl_runner.errors import InputError
-from rl_runner.experiment.probing import Probe
-from rl_runner.experiment.weight_audit import WeightAudit
+from rl_runner.experiment.checks.probing import Probe
+from rl_runner.experiment.checks.weight_audit import WeightAudit
 from rl_runner.models.modules import is_shipped
 from rl_runner.native.guards.python_reads import leaving_no_trace
 from rl_runner.registry import AlgorithmSpec

@@ -33,13 +33,13 @@ from rl_runner.envs.making.factory import Recipe
 from rl_runner.envs.making.scenario import scenarios_are_alike
 from rl_runner.envs.making.wrappers import frame_stack_of
 from rl_runner.errors import InputError
-from rl_runner.experiment.batch_probing import (
+from rl_runner.experiment.checks.batch_probing import (
     Objection,
     check_batch,
     doubts_about_later_seeds,
     needs_seeds,
 )
-from rl_runner.experiment.goal_probing import try_goals
+from rl_runner.experiment.checks.goal_probing import try_goals
 from rl_runner.spaces import (
     ActionLayout,
     ObservationLayout,

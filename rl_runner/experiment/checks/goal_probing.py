@@ -15,7 +15,7 @@ from rl_runner.envs.groups.stepping import EnvGroup, PlainEnvs
 from rl_runner.envs.making.factory import Recipe
 from rl_runner.envs.restoring.inner_state import held_by
 from rl_runner.errors import InputError, RunError
-from rl_runner.experiment.batch_probing import Objection
+from rl_runner.experiment.checks.batch_probing import Objection
 from rl_runner.native.trace.nesting import mapped
 from rl_runner.spaces import ActionLayout, ObservationLayout
 from rl_runner.system.object_graph import fingerprint
