@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from rl_runner.analysis.reading import RunRecord
-from rl_runner.storage.source_record import (
+from rl_runner.storage.sources.source_record import (
     differing_sources,
     edits_within,
     latest_sitting,

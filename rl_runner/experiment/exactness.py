@@ -7,7 +7,7 @@ import numpy as np
 
 from rl_runner.config.keys import differences
 from rl_runner.envs.groups.batched import BatchedEnvs
-from rl_runner.storage.source_record import listed, with_verb
+from rl_runner.storage.sources.source_record import listed, with_verb
 from rl_runner.system.object_graph import differing
 from rl_runner.training.snapshots import algorithm_fingerprint, parts_added_since
 from rl_runner.training.supervisor import Supervisor

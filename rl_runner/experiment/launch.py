@@ -40,8 +40,8 @@ from rl_runner.models.encoders import describe_encoder
 from rl_runner.storage.checkpoints import read_checkpoint
 from rl_runner.storage.folder import RunFolder
 from rl_runner.storage.metrics import MetricWriter
-from rl_runner.storage.reads import forget_traffic
-from rl_runner.storage.source_record import latest_sitting, sources_of
+from rl_runner.storage.sources.reads import forget_traffic
+from rl_runner.storage.sources.source_record import latest_sitting, sources_of
 from rl_runner.system.imports import staying_in_this_folder
 from rl_runner.system.signals import Hung, SignalWatch, stopped_by
 from rl_runner.training.callbacks import Callback, Hooks, TrainResult

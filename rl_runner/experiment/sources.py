@@ -16,8 +16,8 @@ from rl_runner.envs.making.factory import NONE_GIVEN, GivenEnvs, recipe_for
 from rl_runner.envs.making.scenario import PHASES, scenario_for
 from rl_runner.errors import InputError
 from rl_runner.registry import get_algorithm_spec
-from rl_runner.storage.definitions import SCRIPT, Definitions, is_users_class, users_folders
-from rl_runner.storage.reads import (
+from rl_runner.storage.sources.definitions import SCRIPT, Definitions, is_users_class, users_folders
+from rl_runner.storage.sources.reads import (
     ABSENT,
     AT_IMPORT,
     ENV_PACKAGES,
@@ -27,8 +27,8 @@ from rl_runner.storage.reads import (
     traffic_of,
     watch_files,
 )
-from rl_runner.storage.source_record import Sources, changed_sources
-from rl_runner.storage.user_code import (
+from rl_runner.storage.sources.source_record import Sources, changed_sources
+from rl_runner.storage.sources.user_code import (
     SEEN_AT_IMPORT,
     digest_of,
     is_users,

@@ -13,9 +13,9 @@ from rl_runner.envs.making.factory import NONE_GIVEN, GivenEnvs
 from rl_runner.errors import InputError
 from rl_runner.experiment.planning import make_plan
 from rl_runner.experiment.sources import SourceKeeper, Survey, code_on_disk
-from rl_runner.storage.code_copies import keep_copies
 from rl_runner.storage.folder import RunFolder, Status
-from rl_runner.storage.source_record import (
+from rl_runner.storage.sources.code_copies import keep_copies
+from rl_runner.storage.sources.source_record import (
     changed_sources,
     latest_sitting,
     listed,

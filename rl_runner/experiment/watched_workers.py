@@ -4,7 +4,7 @@ from typing import Any
 
 from rl_runner.envs.groups.stepping import PlainEnvs
 from rl_runner.envs.groups.worker_pool import WorkerEnvs
-from rl_runner.storage.reads import all_traffic, take_in, watch_files
+from rl_runner.storage.sources.reads import all_traffic, take_in, watch_files
 
 
 class WatchedShare(PlainEnvs):

@@ -17,7 +17,6 @@ from rl_runner.config.yaml_files import (
 )
 from rl_runner.errors import InputError, RunError
 from rl_runner.storage.atomic import write_text
-from rl_runner.storage.code_copies import keep_copies
 from rl_runner.storage.paths import (
     make_folder,
     make_unique_folder,
@@ -25,6 +24,7 @@ from rl_runner.storage.paths import (
     user_path,
 )
 from rl_runner.storage.provenance import provenance
+from rl_runner.storage.sources.code_copies import keep_copies
 from rl_runner.storage.upgrade import FORMAT_VERSION, upgraded, upgraded_config
 from rl_runner.system.credentials import without_secrets
 from rl_runner.system.locks import HeldError, locked

@@ -9,7 +9,7 @@ from typing import Any
 
 from rl_runner.config.train_config import TrainConfig
 from rl_runner.storage.folder import RunFolder
-from rl_runner.storage.tracker import Tracker
+from rl_runner.storage.trackers.tracker import Tracker
 
 
 class MetricWriter:
@@ -20,7 +20,7 @@ class MetricWriter:
         self.board = None
         self.tracker = None if config.logger is None else Tracker(folder, config)
         if find_spec("tensorboard") is not None:
-            from rl_runner.storage.tensorboard import TensorBoardWriter
+            from rl_runner.storage.trackers.tensorboard import TensorBoardWriter
 
             self.board = TensorBoardWriter(folder.path / "tensorboard", config.to_keys())
             self.files["tensorboard"] = self.board.file

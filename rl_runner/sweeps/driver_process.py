@@ -15,7 +15,7 @@ _LINES_OF_AN_ERROR = 15
 # The first is the training code. A run imports the others only on its way.
 _MODULES_OF_A_JOB = (
     "rl_runner.sweeps.execution",
-    "rl_runner.storage.tensorboard",
+    "rl_runner.storage.trackers.tensorboard",
     "torch.utils.serialization",
 )
 

@@ -21,8 +21,8 @@ from rl_runner.experiment.evaluating import plan_to_evaluate
 from rl_runner.experiment.sources import SourceKeeper, Survey
 from rl_runner.storage.atomic import write_text
 from rl_runner.storage.checkpoints import find_checkpoint, read_checkpoint
-from rl_runner.storage.reads import forget_traffic
-from rl_runner.storage.source_record import changed_sources
+from rl_runner.storage.sources.reads import forget_traffic
+from rl_runner.storage.sources.source_record import changed_sources
 from rl_runner.sweeps.job import Channel, JobState
 from rl_runner.training.evaluation import AbandonedError
 from rl_runner.training.snapshots import load_policy

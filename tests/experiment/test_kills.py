@@ -48,7 +48,9 @@ def state_of(folder):
 @pytest.mark.slow
 def test_fifty_killed_runs_all_resume_to_the_straight_result(cli):
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["pytest", "rl_runner.api", "rl_runner.storage.tensorboard"])
+    context.set_forkserver_preload(
+        ["pytest", "rl_runner.api", "rl_runner.storage.trackers.tensorboard"]
+    )
 
     def config_for(algo, name):
         return walk_config(algo, Path(name).absolute(), checkpoint_interval=28)

@@ -15,8 +15,8 @@ import gymnasium as gym
 import pytest
 
 from rl_runner import A2C, InputError, TrainConfig, train
-from rl_runner.storage.source_record import differing_sources, edits_within
-from rl_runner.storage.user_code import is_users
+from rl_runner.storage.sources.source_record import differing_sources, edits_within
+from rl_runner.storage.sources.user_code import is_users
 from tests.conftest import RunFiles
 from tests.experiment.interruptions import files_of, train_until
 

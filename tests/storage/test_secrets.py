@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from rl_runner import A2C, InputError, TrainConfig, load, load_config
-from rl_runner.storage.code_copies import source_without_secrets
+from rl_runner.storage.sources.code_copies import source_without_secrets
 from rl_runner.system import credentials
 from rl_runner.system.credentials import command_without_secrets
 

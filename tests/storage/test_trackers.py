@@ -14,9 +14,9 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorboard.plugins.hparams import metadata
 
-from rl_runner.storage import tracker
-from rl_runner.storage.forwarding import Forwarder
-from rl_runner.storage.tracker_clients import CLIENTS, TrackedRun, _merged, _plain_name
+from rl_runner.storage.trackers import tracker
+from rl_runner.storage.trackers.forwarding import Forwarder
+from rl_runner.storage.trackers.tracker_clients import CLIENTS, TrackedRun, _merged, _plain_name
 from tests.conftest import RunFiles
 from tests.experiment.interruptions import (
     at_step,
@@ -216,7 +216,7 @@ def test_a_run_is_named_by_its_place(workdir, folder, name, sweep, variant):
 @pytest.mark.slow
 def test_separate_runs_that_start_together_share_a_new_database(process):
     program = (
-        "from rl_runner.storage.tracker_clients import *;"
+        "from rl_runner.storage.trackers.tracker_clients import *;"
         "MlflowClient(TrackedRun('run', {'seed': 1}), {}).send([{'global_step': 1, 'a': 2}])"
     )
     with ThreadPoolExecutor() as pool:

@@ -12,7 +12,7 @@ from rl_runner.experiment.resuming import config_to_repeat, config_to_resume
 from rl_runner.storage.folder import RunFolder
 from rl_runner.storage.manifest import read_manifest
 from rl_runner.storage.study_file import STUDY_NAME
-from rl_runner.storage.tracker import catch_up
+from rl_runner.storage.trackers.tracker import catch_up
 from rl_runner.system.imports import require_extra
 from rl_runner.system.machine import available_cores
 from rl_runner.training.scores import describe_evaluation

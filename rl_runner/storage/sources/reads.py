@@ -13,7 +13,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from rl_runner.storage.user_code import TOOLS, digest_of, is_users, note_import, outline_of
+from rl_runner.storage.sources.user_code import TOOLS, digest_of, is_users, note_import, outline_of
 
 ABSENT = "absent"
 _EVENTS = frozenset({"open", "os.listdir", "os.scandir", "os.rename", "os.putenv", "ctypes.dlopen"})

@@ -24,8 +24,8 @@ import psutil
 import torch
 from gymnasium.envs.registration import EnvSpec
 
-from rl_runner.storage.bytecode import essence, names_used, parameters, with_inner
-from rl_runner.storage.user_code import (
+from rl_runner.storage.sources.bytecode import essence, names_used, parameters, with_inner
+from rl_runner.storage.sources.user_code import (
     TOOLS,
     digest_of,
     is_users,

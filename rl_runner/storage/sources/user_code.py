@@ -17,7 +17,7 @@ from typing import Any
 
 import psutil
 
-from rl_runner.storage.source_record import DIGEST_LENGTH
+from rl_runner.storage.sources.source_record import DIGEST_LENGTH
 from rl_runner.system.imports import current_folder_importable
 
 TOOLS = {
@@ -30,7 +30,7 @@ _LIBRARIES = {
     *("cloudpickle", "hydra", "joblib", "omegaconf", "optuna", "psutil", "yaml"),
 }
 """Packages that hold no env, or give a changed env a new id, as Gymnasium does."""
-_NOT_THE_USERS = (Path(__file__).parents[1], Path(sysconfig.get_path("stdlib")))
+_NOT_THE_USERS = (Path(__file__).parents[2], Path(sysconfig.get_path("stdlib")))
 SEEN_AT_IMPORT: set[Path] = set()
 _TEXTS_AT_IMPORT: dict[Path, bytes] = {}
 _UNKNOWN_TEXT = b"'an older text, which is no longer on disk'"

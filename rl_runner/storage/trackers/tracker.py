@@ -22,7 +22,7 @@ _SECONDS_IN_A_HURRY = 10
 class Tracker:
     def __init__(self, folder: RunFolder, config: TrainConfig) -> None:
         self.logger = config.logger
-        command = python_command("rl_runner.storage.forwarding", "forward")
+        command = python_command("rl_runner.storage.trackers.forwarding", "forward")
         pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         with folder.log_path.open("ab") as log:
             self.process: Any = subprocess.Popen(

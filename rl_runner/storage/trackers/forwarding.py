@@ -11,8 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from rl_runner.storage.tracker import SECONDS_TO_FINISH
-from rl_runner.storage.tracker_clients import CLIENTS, Client, TrackedRun
+from rl_runner.storage.trackers.tracker import SECONDS_TO_FINISH
+from rl_runner.storage.trackers.tracker_clients import CLIENTS, Client, TrackedRun
 from rl_runner.system.locks import locked
 from rl_runner.system.signals import STOP_SIGNALS
 

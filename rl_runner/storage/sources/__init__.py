@@ -1,0 +1,1 @@
+"""The user's code and data that a result rests on."""
