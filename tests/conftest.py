@@ -17,6 +17,7 @@ import gymnasium as gym
 import pytest
 import torch
 import yaml
+from platformdirs import user_cache_path
 
 from rl_runner import registry
 from rl_runner.cli.main import main
@@ -32,6 +33,8 @@ def pytest_collection_modifyitems(items):
     """Of a test marked `quick_one_in(n)`, the first case and every nth after it stay quick."""
     seen = Counter()
     for item in items:
+        if item.get_closest_marker("scores"):
+            item.add_marker(pytest.mark.slow)
         mark = item.get_closest_marker("quick_one_in")
         if mark and not item.get_closest_marker("slow"):
             if seen[item.function] % mark.args[0]:
@@ -142,11 +145,11 @@ def _entries():
 
 
 @pytest.fixture(scope="session", autouse=True)
-def native_cache(tmp_path_factory, worker_id):
-    """Never the user's own. xdist's workers share it."""
-    folder = tmp_path_factory.getbasetemp()
+def native_cache():
+    """Beside the user's own, and shared by all runs and checkouts: entries go by their source."""
+    folder = user_cache_path("rl_runner-tests")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("XDG_CACHE_HOME", str(folder if worker_id == "master" else folder.parent))
+        patch.setenv("XDG_CACHE_HOME", str(folder))
         yield
 
 
