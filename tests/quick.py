@@ -3,7 +3,7 @@
 import pytest
 
 
-def named(cases, quick):
+def named(cases, quick, others=pytest.mark.slow):
     """For `parametrize`. A case with several arguments is a tuple."""
     cases, quick = list(cases), list(quick)
     assert quick, "no case is quick, so mark the test as slow"
@@ -11,6 +11,6 @@ def named(cases, quick):
     return [
         case
         if case in quick
-        else pytest.param(*(case if isinstance(case, tuple) else [case]), marks=pytest.mark.slow)
+        else pytest.param(*(case if isinstance(case, tuple) else [case]), marks=others)
         for case in cases
     ]
