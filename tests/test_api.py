@@ -10,6 +10,7 @@ import pytest
 
 import rl_runner
 from rl_runner import SAC, TD3, InputError, TrainConfig, load, load_config, train
+from tests.quick import named
 
 pytestmark = pytest.mark.usefixtures("workdir")
 
@@ -35,8 +36,7 @@ def small_config(name):
     return load_config(*f"{LINES[name]} {BUDGET}".split())
 
 
-@pytest.mark.parametrize("name", LINES)
-@pytest.mark.quick_one_in(4)
+@pytest.mark.parametrize("name", named(LINES, quick=["PPO", "DQN", "TQC"]))
 def test_the_command_line_and_every_entry_of_the_api_give_the_same_run(cli, run_files, name):
     run, config = cli(f"{LINES[name]} {BUDGET}").run, small_config(name)
     assert run.record["metrics"]["total_gradient_steps"] > 0
@@ -46,8 +46,7 @@ def test_the_command_line_and_every_entry_of_the_api_give_the_same_run(cli, run_
         assert run_files(result.run_dir).weights() == run.weights()
 
 
-@pytest.mark.parametrize("name", LINES)
-@pytest.mark.quick_one_in(3)
+@pytest.mark.parametrize("name", named(LINES, quick=["A2C", "Rainbow", "SAC", "DDPG"]))
 def test_an_agent_acts_in_its_env_and_survives_saving(name):
     managed = getattr(rl_runner, name)
     agent = managed(small_config(name))

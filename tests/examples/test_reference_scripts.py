@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+from tests.quick import named
+
 SCRIPTS = [
     ("ppo", "cartpole"),
     ("a2c", "cartpole"),
@@ -26,8 +28,10 @@ def script(workdir, monkeypatch):
     return run
 
 
-@pytest.mark.parametrize(("algo", "env"), SCRIPTS)
-@pytest.mark.quick_one_in(3)
+@pytest.mark.parametrize(
+    ("algo", "env"),
+    named(SCRIPTS, quick=[("ppo", "cartpole"), ("dqn", "cartpole"), ("sac", "pendulum")]),
+)
 def test_a_script_trains_with_its_three_options(script, workdir, run_files, capsys, algo, env):
     script(algo, env, "--total-timesteps 1 --output-dir results --seed 3")
     (folder,) = (workdir / "results").iterdir()

@@ -47,7 +47,6 @@ DAMAGE = {
 
 
 @pytest.mark.parametrize("kind", DAMAGE)
-@pytest.mark.quick_one_in(3)
 def test_a_bad_checkpoint_is_refused_by_every_reader(cli, stopped, kind):
     damage, named = DAMAGE[kind]
     damage(stopped.path / "checkpoints" / "last.pt")

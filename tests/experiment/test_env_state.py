@@ -63,7 +63,6 @@ CURRICULUM = {
 
 
 @pytest.mark.parametrize(("workers", "stretch"), [(2, 500), (0, 1)])
-@pytest.mark.quick_one_in(2)
 def test_a_curriculum_survives_a_resume(monkeypatch, workers, stretch):
     monkeypatch.setattr(tracking, "_LEAST_STEPS_IN_A_STRETCH", stretch)
     run = assert_exact([76], env_workers=workers, num_envs=2, **CURRICULUM)

@@ -80,7 +80,6 @@ def test_a_number_that_an_episode_hands_on_to_the_next_comes_back():
     ],
     ids=["a counter", "a simulator", "a global generator", "running statistics"],
 )
-@pytest.mark.quick_one_in(2)
 def test_state_that_lasts_across_episodes_shows(fields, cause):
     ((doubts, _),) = claims([52], **fields)
     assert cause in doubts

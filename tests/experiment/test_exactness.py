@@ -196,7 +196,6 @@ def test_breakout_was_stopped_after_a_lost_life(costly):
 @pytest.mark.parametrize(
     ("algo", "scheduled"), [("dqn", "epsilon"), ("sac", "alpha"), ("ppo", "learning_rate")]
 )
-@pytest.mark.quick_one_in(3)
 def test_two_stops_with_four_envs_leave_schedules_and_intervals_on_course(workdir, algo, scheduled):
     config = walk_config(algo, "run", checkpoint_interval=25)
     train_until(config, 28)
@@ -209,7 +208,6 @@ def test_two_stops_with_four_envs_leave_schedules_and_intervals_on_course(workdi
 
 
 @pytest.mark.parametrize("killed_at", [700, 1500])
-@pytest.mark.quick_one_in(2)
 def test_rows_after_the_checkpoint_are_written_once(workdir, monkeypatch, killed_at):
     """A copy of a live folder is what SIGKILL leaves. At step 700 there is no checkpoint yet."""
     monkeypatch.setattr(supervision, "_SECONDS_BETWEEN_TICKS", 0)

@@ -78,7 +78,6 @@ def mended():
         (crash, "ZeroDivisionError: the simulator broke"),
     ],
 )
-@pytest.mark.quick_one_in(3)
 def test_a_fault_in_a_training_env(cli, experiment, straight, spoil, cause):
     with spoiled(48, spoil):
         outcome = cli(f"{experiment} checkpoint_interval=20")

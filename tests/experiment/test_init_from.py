@@ -11,6 +11,7 @@ from rl_runner.api import Agent
 from rl_runner.training.collector import Collector
 from tests.analysis.synthetic import read_table, write_run
 from tests.experiment.interruptions import outcome_of, train_through, train_until, walk_config
+from tests.quick import named
 from tests.tiny_envs import ALGORITHMS
 
 pytestmark = pytest.mark.usefixtures("workdir")
@@ -20,8 +21,7 @@ def child(algo, source="parent", settings=(), **fields):
     return walk_config(algo, "child", settings, init_from=source, seed=7, **fields)
 
 
-@pytest.mark.parametrize("algo", ALGORITHMS)
-@pytest.mark.quick_one_in(3)
+@pytest.mark.parametrize("algo", named(ALGORITHMS, quick=["ppo", "rainbow", "sac", "td3"]))
 def test_it_takes_the_networks_and_starts_all_else_afresh(algo):
     saved = train_through(walk_config(algo, "parent")).checkpoint()
     algorithm, parts = Agent(child(algo)).algorithm, saved["trainer"]["algorithm"]

@@ -18,6 +18,7 @@ from tests.experiment.interruptions import (
     train_until,
     walk_config,
 )
+from tests.quick import named
 from tests.tiny_envs import ALGORITHMS
 
 
@@ -107,8 +108,7 @@ def test_an_extension_keeps_its_rows_intervals_and_schedules(cli, workdir):
     assert config_to_resume(RunFolder("run"), {"total_timesteps": 10**8}).compile is False
 
 
-@pytest.mark.parametrize("algo", ALGORITHMS)
-@pytest.mark.quick_one_in(4)
+@pytest.mark.parametrize("algo", named(ALGORITHMS, quick=["ppo", "rainbow", "sac"]))
 def test_with_constant_schedules_an_extension_learns_as_the_longer_run(cli, algo):
     """Replay is sized by the budget here, so it has to grow."""
     constant = {

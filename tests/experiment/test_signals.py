@@ -28,7 +28,6 @@ SIGNALS = [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.
 
 
 @pytest.mark.parametrize("number", SIGNALS, ids=lambda number: number.name)
-@pytest.mark.quick_one_in(2)
 def test_a_signal_saves_at_the_next_step(cli, experiment, straight, number):
     handlers = [signal.getsignal(each) for each in SIGNALS]
     with signal_at(44, number):

@@ -19,6 +19,7 @@ from rl_runner.storage.sources.source_record import differing_sources, edits_wit
 from rl_runner.storage.sources.user_code import is_users
 from tests.conftest import RunFiles
 from tests.experiment.interruptions import files_of, train_until
+from tests.quick import named
 
 ENV = """
 import gymnasium as gym
@@ -120,8 +121,12 @@ def project(name, write):
     return config, edited, lambda: write(edited, files[edited].replace("111", "2222"))
 
 
-@pytest.mark.parametrize("name", PROJECTS)
-@pytest.mark.quick_one_in(3)
+@pytest.mark.parametrize(
+    "name",
+    named(
+        PROJECTS, quick=["an entry point", "a lazy import", "a data file", "a file read at import"]
+    ),
+)
 def test_an_edit_refuses_a_finished_run_and_makes_a_resume_inexact(name, write, restart):
     config, edited, edit = project(name, write)
     assert score(config) == 111
@@ -278,7 +283,6 @@ NOTEBOOKS = {
 
 
 @pytest.mark.parametrize("name", NOTEBOOKS)
-@pytest.mark.quick_one_in(3)
 def test_a_cell_may_be_run_again_until_it_is_edited(name, cell):
     text = NOTEBOOKS[name]
     assert cell(text) == 111

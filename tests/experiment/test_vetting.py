@@ -31,7 +31,6 @@ IDLE = {
 
 
 @pytest.mark.parametrize("line", IDLE)
-@pytest.mark.quick_one_in(4)
 def test_a_setting_that_would_do_nothing_is_refused_by_name(cli, line):
     key = line.split()[-1].partition("=")[0]
     assert f"{key} has no effect, since {IDLE[line]}" in cli.refusal(line)
@@ -115,7 +114,6 @@ def seven(algorithm, batch):
         (DQN, "compute_loss", "info_cost"),
     ],
 )
-@pytest.mark.quick_one_in(2)
 def test_a_metric_with_a_name_of_ours_is_refused(register, base, hook, name):
     register(logging(base, hook, **{name: seven}))
     with pytest.raises(InputError, match=f"The run logs {name} already"):

@@ -18,6 +18,7 @@ from rl_runner.registry import get_algorithm_spec
 from tests.conftest import RunFiles
 from tests.experiment.interruptions import train_through, train_until, walk_config
 from tests.manual import example
+from tests.quick import named
 from tests.tiny_envs import ALGORITHMS
 
 pytestmark = pytest.mark.usefixtures("workdir")
@@ -108,7 +109,6 @@ def test_an_encoder_whose_weights_would_be_lost_is_refused(workdir, algo, encode
 
 
 @pytest.mark.parametrize("encoder", [FixedRandom, PretrainedInAList, WithoutGradient])
-@pytest.mark.quick_one_in(3)
 def test_what_is_fixed_on_purpose_scores_the_same_after_loading(encoder):
     result = train(with_encoder("td3", encoder))
     assert load("run").evaluate()["eval_return_mean"] == result.metrics["eval_return_mean"]
@@ -206,7 +206,6 @@ class ReplacedAlone(DQN):
         (ReplacedAlone, r"network\.\S+ was replaced, and no optimiser trains the new one"),
     ],
 )
-@pytest.mark.quick_one_in(2)
 def test_an_algorithm_with_a_weight_that_never_learns_is_refused(register, algorithm, cause):
     register(algorithm)
     with pytest.raises(InputError, match=cause):
@@ -282,8 +281,7 @@ def test_correct_code_raises_no_alarm(register, algorithm):
     assert type(agent.algorithm) is algorithm
 
 
-@pytest.mark.parametrize("algo", ALGORITHMS)
-@pytest.mark.quick_one_in(6)
+@pytest.mark.parametrize("algo", named(ALGORITHMS, quick=["ppo", "rainbow", "sac"]))
 def test_the_shipped_algorithms_pass_the_audit_that_they_are_spared(register, monkeypatch, algo):
     monkeypatch.setattr(vetting, "suppress", lambda *errors: nullcontext())
     register(type("Mine", (get_algorithm_spec(algo).algorithm,), {}))
@@ -419,7 +417,6 @@ def spoil(network):
         (PPO, lambda a: setattr(a.model, "head", nn.Linear(1, 1)), "was added in the course"),
     ],
 )
-@pytest.mark.quick_one_in(3)
 def test_what_goes_wrong_later_stops_the_run_and_spares_its_checkpoint(
     register, algorithm, change, cause
 ):

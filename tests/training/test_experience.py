@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+from tests.quick import named
 from tests.tiny_envs import ALGORITHMS
 from tests.training.watching import clock_agent, joined, make_constant, series, watch
 
@@ -13,7 +14,6 @@ TARGETS = [("truncated", 1 + 0.99 * 10), ("terminated", 1), ("both", 1)]
 
 @pytest.mark.parametrize(("ending", "target"), TARGETS)
 @pytest.mark.parametrize("algo", ["dqn", "sac", "td3"])
-@pytest.mark.quick_one_in(3)
 def test_replay_targets_bootstrap_at_a_time_limit_only(algo, ending, target, tmp_path):
     settings = FROZEN | ({"alpha": 0.0} if algo == "sac" else {})
     agent = clock_agent(algo, tmp_path, {"length": 1, "ending": ending}, settings)
@@ -70,8 +70,7 @@ def test_rollout_returns_bootstrap_from_the_final_observation(algo, ending, targ
     assert second == [pytest.approx([target, *episode, *episode])] * 4
 
 
-@pytest.mark.parametrize("algo", ALGORITHMS)
-@pytest.mark.quick_one_in(2)
+@pytest.mark.parametrize("algo", named(ALGORITHMS, quick=["ppo", "dqn", "td3"]))
 def test_every_episode_has_its_own_row(algo, tmp_path):
     seen = watch(clock_agent(algo, tmp_path, total_timesteps=96))
     expected = [(step, 3) for step in range(12, 97, 12) for _ in range(4)]

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+from tests.quick import named
 from tests.tiny_envs import ALGORITHMS, ALGORITHMS_AND_KINDS, Clock
 from tests.training.watching import clock_agent, short_agent, watch, weights
 
@@ -16,8 +17,18 @@ def final_weights(algo, output_dir, kind=None, **overrides):
     return weights(agent.algorithm.policy)
 
 
-@pytest.mark.parametrize(("algo", "kind"), ALGORITHMS_AND_KINDS)
-@pytest.mark.quick_one_in(4)
+@pytest.mark.parametrize(
+    ("algo", "kind"),
+    named(
+        ALGORITHMS_AND_KINDS,
+        quick=[
+            ("ppo", "discrete"),
+            ("a2c", "bounded"),
+            ("rainbow", "discrete"),
+            ("td3", "bounded"),
+        ],
+    ),
+)
 def test_watching_a_run_does_not_change_it(algo, kind, tmp_path):
     quiet = final_weights(algo, tmp_path, kind, eval_interval=0, log_interval=0)
     intervals = {"eval_interval": 37, "log_interval": 5, "checkpoint_interval": 90}
@@ -25,8 +36,7 @@ def test_watching_a_run_does_not_change_it(algo, kind, tmp_path):
     assert torch.equal(quiet, final_weights(algo, tmp_path, kind, **intervals, **sampling))
 
 
-@pytest.mark.parametrize("algo", ALGORITHMS)
-@pytest.mark.quick_one_in(5)
+@pytest.mark.parametrize("algo", named(ALGORITHMS, quick=["a2c", "noisy_dqn", "sac"]))
 def test_only_the_seed_decides_the_weights(algo, tmp_path):
     finals = []
     for global_seed, seed in enumerate([0, 0, 1]):

@@ -9,7 +9,6 @@ from tests.training.watching import series, short_agent, watch, weights
 
 @pytest.mark.parametrize("num_envs", [1, 3, 4, 12])
 @pytest.mark.parametrize(("frequency", "per_round"), [(1, 1), (10, 3)])
-@pytest.mark.quick_one_in(3)
 def test_gradient_steps_follow_env_steps_over_all_envs(num_envs, frequency, per_round, tmp_path):
     settings = {"learning_starts": 50, "train_frequency": frequency, "gradient_steps": per_round}
     seen = watch(
@@ -94,7 +93,6 @@ def test_dqn_schedules_follow_the_share_of_the_run(tmp_path):
 
 
 @pytest.mark.parametrize("algo", ["ppo", "a2c", "dqn", "sac", "td3"])
-@pytest.mark.quick_one_in(3)
 def test_the_schedule_reaches_the_optimiser(algo, tmp_path):
     finals = []
     for schedule in ("constant", "linear"):
