@@ -126,7 +126,6 @@ def test_a_runs_config_yaml_reruns_it_exactly(cli, line):
         pytest.param("seed: &itself [*itself]", "20,000 values", id="circular alias"),
     ],
 )
-@pytest.mark.quick_one_in(3)
 def test_a_bad_file_is_refused(cli, write, text, named):
     write("experiment.yaml", text)
     assert re.search(named, cli.refusal("--config experiment.yaml total_timesteps=1"))

@@ -50,7 +50,6 @@ def test_it_repeats_the_runs_own_last_evaluation(cli, settings):
         ("env.id=my_envs:Generous", 3, 7, 1400),
     ],
 )
-@pytest.mark.quick_one_in(3)
 def test_overrides_apply_on_top_of_the_run(cli, corridor, overrides, episodes, length, score):
     metrics = cli.evaluate(f"run_dir=first {overrides}")
     assert metrics["eval_episodes"] == episodes
@@ -126,7 +125,6 @@ def test_a_sweep_evaluates_each_scenario(cli, corridor):
         ("run_dir=first env.evaluation.sise=5", "env.evaluation.size"),
     ],
 )
-@pytest.mark.quick_one_in(5)
 def test_what_cannot_be_evaluated_is_refused(cli, corridor, line, named):
     assert named in cli.refusal(f"mode=eval {line}")
 

@@ -9,6 +9,8 @@ from contextlib import suppress
 
 import pytest
 
+from tests.quick import named
+
 
 def test_off_a_terminal_stdout_is_one_json_line_and_stderr_is_plain(process):
     line = "algo=td3 env=pendulum total_timesteps=4e1 eval_interval=0 eval_episodes=1"
@@ -62,22 +64,29 @@ def test_a_terminal_gets_a_live_bar_and_no_json(write):
 
 @pytest.mark.parametrize(
     ("typed", "name"),
-    [
-        ("2024", "2024"),
-        ("'007'", "007"),
-        ("'1e3'", "1e3"),
-        ("'null'", "null"),
-        ("'my runs/lr=0.1,seed=2'", "my runs/lr=0.1,seed=2"),
-        ('"it\'s [a] (b) {c} #1 *"', "it's [a] (b) {c} #1 *"),
-        ("'say \"hi\"'", 'say "hi"'),
-        ("'résumé 実験'", "résumé 実験"),
-        (r"'back\slash'", r"back\slash"),
-        (r"'cost\${x}'", "cost${x}"),
-        ("'./~'", "~"),
-        ("'~/runs'", "home/runs"),
-    ],
+    named(
+        [
+            ("2024", "2024"),
+            ("'007'", "007"),
+            ("'1e3'", "1e3"),
+            ("'null'", "null"),
+            ("'my runs/lr=0.1,seed=2'", "my runs/lr=0.1,seed=2"),
+            ('"it\'s [a] (b) {c} #1 *"', "it's [a] (b) {c} #1 *"),
+            ("'say \"hi\"'", 'say "hi"'),
+            ("'résumé 実験'", "résumé 実験"),
+            (r"'back\slash'", r"back\slash"),
+            (r"'cost\${x}'", "cost${x}"),
+            ("'./~'", "~"),
+            ("'~/runs'", "home/runs"),
+        ],
+        quick=[
+            ("'007'", "007"),
+            ("'my runs/lr=0.1,seed=2'", "my runs/lr=0.1,seed=2"),
+            (r"'cost\${x}'", "cost${x}"),
+            ("'./~'", "~"),
+        ],
+    ),
 )
-@pytest.mark.quick_one_in(6)
 def test_any_run_dir_works_and_so_does_the_printed_command(cli, workdir, monkeypatch, typed, name):
     monkeypatch.setenv("HOME", str(workdir / "home"))  # where a wrongly expanded ~ would lead
     outcome = cli.small("algo=td3 env=pendulum total_timesteps=2", f"run_dir={typed}")

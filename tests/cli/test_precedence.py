@@ -6,6 +6,7 @@ from omegaconf import OmegaConf
 from rl_runner import load_config
 from rl_runner.cli.hydra.config_groups import CONF_DIR, group_options
 from rl_runner.config.keys import flatten
+from tests.quick import named
 
 GLOBAL = "# @package _global_\n"
 PRESETS = [
@@ -13,6 +14,28 @@ PRESETS = [
     for algo in group_options("algo")
     for env in group_options("env")
     if f"{algo}_{env}" in group_options("preset")
+]
+QUICK_PRESETS = [
+    ("a2c", "acrobot"),
+    ("a2c", "pong"),
+    ("crossq", "hopper"),
+    ("ddpg", "mountain_car_continuous"),
+    ("ddpg", "pendulum_tensor"),
+    ("dqn", "atari"),
+    ("dqn", "bit_flipping"),
+    ("dqn", "taxi"),
+    ("droq", "inverted_pendulum"),
+    ("noisy_dqn", "cartpole_tensor"),
+    ("noisy_dqn", "mountain_car"),
+    ("ppo", "cartpole"),
+    ("ppo", "cartpole_no_velocity"),
+    ("rainbow", "breakout"),
+    ("rainbow", "lunar_lander"),
+    ("sac", "halfcheetah"),
+    ("sac", "point_maze"),
+    ("td3", "lunar_lander_continuous"),
+    ("td3", "pendulum"),
+    ("tqc", "walker2d"),
 ]
 
 
@@ -42,8 +65,7 @@ def preset_values(name):
     return inherited | flatten(own)
 
 
-@pytest.mark.parametrize(("algo", "env"), PRESETS)
-@pytest.mark.quick_one_in(7)
+@pytest.mark.parametrize(("algo", "env"), named(PRESETS, quick=QUICK_PRESETS))
 def test_a_preset_applies_by_itself(algo, env):
     preset = preset_values(f"{algo}_{env}")
     game = ["env.id=ALE/Seaquest-v5"] if env == "atari" else []

@@ -67,7 +67,6 @@ def test_an_unknown_key_is_refused_with_the_nearest_one(cli, override, advice):
         "env.evaluation.max_episode_steps=1.5",
     ],
 )
-@pytest.mark.quick_one_in(3)
 def test_a_wrong_type_or_range_is_refused_by_its_key(cli, override):
     assert override.partition("=")[0] in cli.refusal(f"{TD3} {override}")
 

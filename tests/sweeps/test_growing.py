@@ -74,7 +74,6 @@ def test_seeds_are_added_by_resuming_or_by_a_command_and_keep_their_variants_nam
     ],
 )
 @pytest.mark.usefixtures("idle_driver")
-@pytest.mark.quick_one_in(2)
 def test_another_config_is_refused(cli, study, line, cause):
     before = files_of_runs(), (study / "sweep.json").read_text()
     assert cause in cli.refusal(f"{line} run_dir=study")

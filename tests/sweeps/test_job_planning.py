@@ -57,7 +57,6 @@ def settings_of(order):
         ("algo=td3 env=pendulum hydra/launcher=submitit_slurm", "Add -m"),
     ],
 )
-@pytest.mark.quick_one_in(4)
 def test_one_bad_job_refuses_the_sweep_before_any_runs(cli, line, cause):
     assert cause in cli.refusal(line)
 
@@ -102,7 +101,6 @@ def test_values_that_read_alike_get_plain_names_of_their_own(order_of):
         (8, 100, "hydra.launcher.n_jobs=5", "5"),
     ],
 )
-@pytest.mark.quick_one_in(2)
 def test_as_many_jobs_run_as_cores_and_memory_allow(
     order_of, monkeypatch, cores, gigabytes, line, n_jobs
 ):
