@@ -74,6 +74,11 @@ def address_of(subject: Tensor | torch.UntypedStorage) -> int:
 GRADIENT_HOOKS = "_backward_hooks"
 """The attribute of a tensor that `register_hook` fills. Nothing public lists such hooks."""
 
+MODULE_BOOKKEEPING = frozenset(vars(nn.Module())) - {"training"}
+"""Every module has these attributes, and keeps the same objects under them for life."""
+MODULE_MEMBERS = ("_parameters", "_buffers", "_modules")
+"""Those of them whose items a user takes for the module's own attributes."""
+
 
 # A module's public accessors take longer than the arithmetic of a small layer, so the three
 # functions below read its dicts.

@@ -10,6 +10,7 @@ import torch
 from gymnasium import spaces
 
 from rl_runner import TensorEnv, TrainConfig, train
+from rl_runner.algorithms.base import kernel
 from rl_runner.envs.groups.choosing import opened_batch
 from rl_runner.experiment.planning import make_plan
 from rl_runner.native.runtime.backends import NativeBackend
@@ -118,13 +119,14 @@ def played(name, is_native, count=5, **env_kwargs):
     owner, steps, episodes = SimpleNamespace(backend=backend, device=torch.device("cpu")), [], []
     with opened_batch(recipe) as envs:
         envs.reset(range(count))
-        routine = Routine("Stepping", owner, lambda _, a: envs.begin_step(a), env=envs.tensor_env)
+        begin_step = kernel(lambda _, actions: envs.begin_step(actions))
+        routine = Routine("Stepping", owner, begin_step, env=envs.tensor_env)
         for actions in np.random.default_rng(0).integers(3, size=(250, count)):
             step = envs.step(routine(actions))
             steps.append([array.tobytes() for array in step[:5]])
             episodes += step.episodes
     if is_native:
-        assert [kernel.calls for kernel in backend.routines.values()] == [250]
+        assert [each.calls for each in backend.routines.values()] == [250]
         assert (backend.obstacle, routine.is_apart) == (None, False)
     return steps, episodes
 

@@ -15,9 +15,12 @@ from rl_runner.native.guards import python_reads
 from rl_runner.native.lower import elementwise
 from rl_runner.native.runtime.backends import NativeBackend, RehearsalBackend
 from rl_runner.native.runtime.compiler import find_compiler
+from rl_runner.native.runtime.routines import Routine
 
 
 class Owner:
+    clock_attributes = ("env_steps",)
+
     def __init__(self, body, backend=None):
         self.body, self.backend = body, backend
         self.total, self.count, self.history = torch.zeros(3), 0, []
@@ -149,6 +152,27 @@ def test_a_counter_that_is_read_by_a_computed_name_is_never_frozen(unit):
     found = [owner.run(torch.ones(1)).item() for owner.env_steps in range(6)]
     assert found == ([0, 1, 2, 3, 4, 5] if unit == "env" else [7] * 6)
     assert (owner.backend is None, owner.env_steps) == (unit == "env", 5)
+
+
+@pytest.mark.parametrize("is_marked", [True, False])
+def test_a_routine_is_whole_unless_a_users_method_runs_outside_every_kernel(is_marked, capsys):
+    class Talking(Owner):
+        device = torch.device("cpu")
+
+        def any_name(self, x):
+            print("called")
+            return self.run(x)
+
+    if is_marked:
+        Talking.any_name = kernel(Talking.any_name)
+    owner, notes = Talking(lambda self, x: x * 2, NativeBackend(find_compiler())), []
+    owner.backend.note = notes.append
+    routine = Routine("Doubling", owner, Talking.any_name)
+    assert [routine(np.full(3, n, np.float32))[0] for n in range(5)] == [0, 2, 4, 6, 8]
+    assert (routine.is_apart, len(owner.backend.kernels)) == (not is_marked, not is_marked)
+    if not is_marked:
+        assert capsys.readouterr().out == "called\n" * 5
+        assert "any_name is a method of your own, without @kernel" in notes[0]
 
 
 def test_a_kernel_that_differs_from_eager_is_never_used(monkeypatch):

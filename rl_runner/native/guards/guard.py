@@ -108,8 +108,7 @@ def _questions(
     used = set(unasked)
     for path, tensor in tensors.items():
         storage = tensor.untyped_storage() if tensor.layout == torch.strided else None
-        is_ours = "._moments[" in path  # an optimiser's views of its own vectors
-        if id(storage) in used and not is_ours:
+        if id(storage) in used:
             unasked.pop(id(storage), None)
             yield _Answer(f"the memory of {path}", tensor, "")
         if isinstance(tensor, torch.nn.Parameter) or tensor.requires_grad:

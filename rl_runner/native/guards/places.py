@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from rl_runner.core.torch_internals import MODULE_MEMBERS
 from rl_runner.native.trace.nesting import UntraceableError
 from rl_runner.system.generators import generator_state, set_generator_state
 from rl_runner.system.object_graph import slots_of
@@ -78,7 +79,7 @@ class Contents(Place):
             k for k in {**before, **now} if not _is_same(now.get(k, ABSENT), before.get(k, ABSENT))
         ]
         owner, _, name = self.path.rpartition(".")
-        if keys and name in ("_parameters", "_buffers", "_modules"):
+        if keys and name in MODULE_MEMBERS:
             return f"{owner}.{keys[0]}"
         return f"{self.path}[{keys[0]!r}]" if keys else self.path
 

@@ -20,6 +20,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rl_runner.core.torch_internals import MODULE_BOOKKEEPING
 from rl_runner.native.guards.places import (
     ABSENT,
     Contents,
@@ -30,7 +31,7 @@ from rl_runner.native.guards.places import (
     RawBytes,
     UnreadableClock,
 )
-from rl_runner.native.guards.readers import BOOKKEEPING, Reader, is_library, reader_of
+from rl_runner.native.guards.readers import Reader, is_library, reader_of
 from rl_runner.native.trace.nesting import PerhapsOnceError, UntraceableError
 from rl_runner.native.trace.purity import CALLING_UNSEEN, impure_function, is_opaque
 from rl_runner.system.generators import is_generator
@@ -40,7 +41,6 @@ _MOST_OBJECTS = 50_000
 _ATOMS = (bool, int, float, complex, str, bytes, type(None), range, slice, np.generic, torch.dtype)
 _MEMOIZED = type(cache(id))
 _ASIDE = ("logging", "warnings", "_py_warnings", "rl_runner.system.signals")
-_CLOCKS = frozenset({"env_steps", "gradient_steps", "furthest_progress"})
 
 
 class Reading:
@@ -53,6 +53,8 @@ class Reading:
         self.is_strict = is_strict
         self.places: dict[tuple[int, Any], Place] = {}
         self.tensors: dict[str, Tensor] = {}
+        self.outside_kernels: Any = None
+        """The owner, while none of its kernels is running."""
         self._gradients: list[tuple[str, Tensor, Tensor | None]] = []
         self._gradients_left: list[str] = []
         self._lasting: dict[int, tuple[Any, str]] = {id(os.environ): (os.environ, "os.environ")}
@@ -123,6 +125,9 @@ class Reading:
         given = dict(frame.f_locals)
         reader = reader.given(frozenset(value for value in given.values() if type(value) is str))
         if reader.is_users:
+            # It has not promised to keep a kernel's rules, and may do what no trace shows.
+            if (owner := self.outside_kernels) is not None and id(owner) in map(id, given.values()):
+                self._refuse(f"{frame.f_code.co_name} is a method of your own, without @kernel")
             if "datetime64" in reader.names:  # which takes "now"
                 self._refuse_outside("it uses numpy.datetime64")
             self._visit_entries(frame.f_globals, "", reader, is_any=reader.takes_any_global)
@@ -252,9 +257,10 @@ class Reading:
     ) -> None:
         names = reader.names
         if reader.takes_any_attribute if is_any is None else is_any:
-            names |= {name for name in entries if not name.startswith("__")} - _CLOCKS
+            clocks = set(getattr(type(holder), "clock_attributes", ()))
+            names |= {name for name in entries if not name.startswith("__")} - clocks
             # To watch these would make every such kernel eager, though hardly any reads them.
-            for name in (_CLOCKS & entries.keys()) - names:
+            for name in (clocks & entries.keys()) - names:
                 key = id(entries), name
                 if self.is_strict and key not in self.places and key not in self._clocks:
                     self._clocks[key] = UnreadableClock(entries, name)
@@ -264,7 +270,7 @@ class Reading:
             value = entries.get(name, ABSENT)
             if name == "backend" and prefix == "self.":
                 continue
-            is_bookkeeping = name in BOOKKEEPING and isinstance(holder, nn.Module)
+            is_bookkeeping = name in MODULE_BOOKKEEPING and isinstance(holder, nn.Module)
             if value is ABSENT and not _could_appear(name, holder, reader):
                 continue
             if not is_bookkeeping and (id(entries), name) not in self.places:
@@ -332,4 +338,4 @@ def _held_by(value: Any, path: str) -> list[tuple[str, Any]]:
 
 
 def _is_bookkeeping(path: str) -> bool:
-    return path.rpartition(".")[2] in BOOKKEEPING
+    return path.rpartition(".")[2] in MODULE_BOOKKEEPING

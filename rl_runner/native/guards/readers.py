@@ -7,10 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 from types import CodeType, FrameType
 
-from torch import nn
-
-BOOKKEEPING = frozenset(vars(nn.Module())) - {"training"}
-"""Every module has these, and keeps the same objects under them for life."""
+from rl_runner.core.torch_internals import MODULE_BOOKKEEPING
 
 _LIBRARIES = frozenset({"torch", "numpy", "gymnasium", "rl_runner", *sys.stdlib_module_names})
 # Of Python's own modules, those whose objects hold values for their users.
@@ -43,7 +40,7 @@ class Reader:
 
     @cache  # noqa: B019
     def without_bookkeeping(self) -> "Reader":
-        return self if self.is_users else Reader(self.names - BOOKKEEPING)
+        return self if self.is_users else Reader(self.names - MODULE_BOOKKEEPING)
 
 
 def reader_of(frame: FrameType) -> Reader | None:

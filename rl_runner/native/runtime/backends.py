@@ -139,7 +139,7 @@ class NativeBackend:
         return self.changes <= _FREE_CHANGES + calls // _CALLS_FOR_A_CHANGE
 
     def translate(
-        self, method: Method, owner: Any, arguments: tuple[Any, ...], env: Any = None
+        self, method: Method, owner: Any, arguments: Any, env: Any = None, is_kernel: bool = True
     ) -> Kernel:
         """The traced call is undone and then run natively, so a resumed run has no eager step."""
         reading = Reading()
@@ -150,9 +150,16 @@ class NativeBackend:
             path = f"the global generator of {name}"
             reading.places[0, name] = Generator(path, global_generators()[name])
 
+        def as_a_part(*call: Any) -> Any:
+            reading.outside_kernels = None
+            result = _eagerly(*call)
+            reading.outside_kernels = owner
+            return result
+
         def followed(*given: Any) -> Any:
+            reading.outside_kernels = None if is_kernel else owner
             with reading.following():
-                return _eagerly(method, owner, given)
+                return _eagerly(method, owner, given, None if is_kernel else as_a_part)
 
         try:
             try:
@@ -225,8 +232,9 @@ def _users_line(error: BaseException) -> str:
     return next((f" ({Path(f.f_code.co_filename).name}, line {line})" for f, line in own), "")
 
 
-def _eagerly(method: Method, owner: Any, arguments: tuple[Any, ...]) -> Any:
-    backend, owner.backend = owner.backend, None  # a kernel that it calls is a part of it
+def _eagerly(method: Method, owner: Any, arguments: Any, inner: Method | None = None) -> Any:
+    """The kernels that it calls are a part of it, and go to `inner` if they go anywhere."""
+    backend, owner.backend = owner.backend, inner
     try:
         return method(owner, *arguments)
     finally:

@@ -17,9 +17,9 @@ _FREE_CHANGES, _CALLS_FOR_A_CHANGE = 2, 1000
 class Routine:
     """Calls `function(owner, *tensors)`. The owner has a `device`, and a `backend` or None.
 
-    The function need not keep a kernel's rules. If it does not, it runs as Python from then on,
-    and the kernels that it calls stay native. Arrays may have fewer rows than at the first call,
-    and the result may then have rows to spare.
+    If the function breaks a kernel's rules, or calls a user's method outside every kernel, it runs
+    as Python from then on, and the kernels that it calls stay native. Arrays may have fewer rows
+    than at the first call, and the result may then have rows to spare.
     """
 
     def __init__(
@@ -30,10 +30,7 @@ class Routine:
         methods: Sequence[str] = (),
         env: Any = None,
     ) -> None:
-        """`methods` are those of the owner that it calls outside any kernel, and `env` is the
-        tensor env that it steps, if any.
-        """
-        self.methods = methods
+        """`env` is the tensor env that it steps, if any."""
         self.name, self.owner, self.function, self.env = name, owner, function, env
         self.is_apart, self.changes, self.earlier_calls = False, 0, 0
         self._kernel: Kernel | None = None
@@ -103,11 +100,9 @@ class Routine:
             self._make_buffers(arrays)
         if self.changes > _FREE_CHANGES + self.earlier_calls // _CALLS_FOR_A_CHANGE:
             raise UntraceableError(f"{cause} keeps changing in Python")
-        for name in self.methods:  # a user's Python may do what no trace shows, such as printing
-            method = getattr(self.owner, name, None)
-            if not (getattr(method, "is_kernel", method is None) or _is_ours(method)):
-                raise UntraceableError(f"{name} is a method of your own, without @kernel")
-        self._kernel = backend.translate(self.function, self.owner, self._arguments, self.env)
+        self._kernel = backend.translate(
+            self.function, self.owner, self._arguments, self.env, is_kernel=False
+        )
         backend.routines[self] = self._kernel
         return self._kernel
 
@@ -120,10 +115,6 @@ class Routine:
                 for field, leaf in zip(array.dtype.names or [""], leaves_of(tensors), strict=True):
                     self._inputs.append(leaf)
                     self._fillings.append((leaf.numpy(), index, field))
-
-
-def _is_ours(method: Any) -> bool:
-    return str(getattr(method, "__module__", "")).startswith("rl_runner.")
 
 
 def _as_array(tensor: Tensor) -> np.ndarray:
