@@ -16,13 +16,12 @@ from rl_runner.api import Agent
 from rl_runner.deploy import export
 from rl_runner.deploy.export import export_policy
 from rl_runner.errors import RunError
+from tests.quick import named
 from tests.tiny_envs import ALGORITHMS_AND_KINDS, tiny_config
 
 onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
 
-# The default tests export these algorithms with other spaces.
-LEFT_FOR_SLOW = ["dqn", "noisy_dqn", "ppo", "sac", "ddpg", "tqc", "droq"]
 VECTOR, LARGEST = Box(-3, 3, (3,)), np.finfo(np.float32).max
 SPACES = {
     "discrete": (VECTOR, Discrete(4)),
@@ -127,13 +126,8 @@ def slow(*values):
 
 
 @pytest.mark.parametrize(
-    ("algo", "kind"),
-    [
-        slow(*pair) if pair[0] in LEFT_FOR_SLOW or pair == ("a2c", "discrete") else pair
-        for pair in ALGORITHMS_AND_KINDS
-    ],
+    ("algo", "kind"), named(ALGORITHMS_AND_KINDS, quick=[("crossq", "bounded")])
 )
-@pytest.mark.quick_one_in(4)
 def test_onnx_runtime_gives_the_actions_of_every_algorithm(make_agent, tmp_path, algo, kind):
     agent = make_agent(algo, kind, normalize_observations=kind == "bounded")
     path = export_policy(agent.algorithm, tmp_path, "onnx")
@@ -148,13 +142,12 @@ def test_onnx_runtime_gives_the_actions_of_every_algorithm(make_agent, tmp_path,
         ("dqn", "image", "onnx"),
         ("sac", "dict", "onnx"),
         slow("ppo", "dict", "pt2"),
-        ("ppo", "cells", "onnx"),
+        slow("ppo", "cells", "onnx"),
         slow("a2c", "switches", "onnx"),
         slow("td3", "whole numbers", "onnx"),
         slow("ppo", "no real bounds", "pt2"),
     ],
 )
-@pytest.mark.quick_one_in(3)
 def test_any_space_is_inside_the_file(make_agent, tmp_path, algo, name, export_format):
     settings = {"activation": "relu", "normalize_observations": name in ("dict", "cells")}
     agent = make_agent(algo, name, normalize_pixels=name == "dict", **settings)

@@ -41,7 +41,6 @@ def frames(env):
     ],
     ids=["defaults", "all else"],
 )
-@pytest.mark.quick_one_in(2)
 def test_observations_equal_gymnasiums(line, sticky, preprocessing, stack):
     limit = "env.max_num_frames_per_episode=200"
     ours = make(f"env=breakout {limit} {GAME}.fire_on_reset=false {line}", "evaluation")
@@ -79,7 +78,6 @@ def test_observations_equal_gymnasiums(line, sticky, preprocessing, stack):
         ("protocol=machado2018", "evaluation", 0.25, 18, 5, [0], False, 18_000),
     ],
 )
-@pytest.mark.quick_one_in(3)
 def test_each_protocol_gives_each_phase_its_env(
     line, phase, sticky, actions, skip, starts, is_cut_by_lives, limit
 ):

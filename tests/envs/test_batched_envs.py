@@ -16,6 +16,7 @@ from tests.envs import batched_envs
 from tests.envs.batched_envs import LIMIT, Ladders, TensorLadder
 from tests.experiment.interruptions import outcome_of, train_through, train_until
 from tests.manual import example
+from tests.quick import named
 from tests.training.watching import joined, watch
 
 pytestmark = pytest.mark.usefixtures("workdir")
@@ -40,8 +41,7 @@ def config(name, env=(), algo="dqn", settings=(), **fields):
     )
 
 
-@pytest.mark.parametrize("algo", ["dqn", "a2c"])
-@pytest.mark.quick_one_in(2)
+@pytest.mark.parametrize("algo", named(["dqn", "a2c"], quick=["dqn"]))
 def test_plain_envs_workers_and_every_autoreset_mode_store_the_same_transitions(algo):
     def stored(name, env=(), **fields):
         run = RunFiles(train(config(name, env, algo, **fields)).run_dir)
@@ -60,7 +60,6 @@ def test_plain_envs_workers_and_every_autoreset_mode_store_the_same_transitions(
 
 @pytest.mark.parametrize("settings", [{}, {"prioritized": True, "n_step": 2}])
 @pytest.mark.parametrize("form", FORMS)
-@pytest.mark.quick_one_in(3)
 def test_replay_gives_only_true_transitions(form, settings):
     seen = watch(Agent(config(*FORMS[form], settings={"gamma": 0.5, **settings})))
     batch = joined(seen.batches)
@@ -110,14 +109,16 @@ class Curriculum(Callback):
 
 @pytest.mark.parametrize(
     ("name", "algo", "native"),
-    [
-        ("SavedLadders", "dqn", False),
-        ("SavedLadders", "a2c", False),
-        ("TensorLadder", "dqn", False),
-        ("TensorLadder", "a2c", True),
-    ],
+    named(
+        [
+            ("SavedLadders", "dqn", False),
+            ("SavedLadders", "a2c", False),
+            ("TensorLadder", "dqn", False),
+            ("TensorLadder", "a2c", True),
+        ],
+        quick=[("SavedLadders", "dqn", False), ("TensorLadder", "a2c", True)],
+    ),
 )
-@pytest.mark.quick_one_in(3)
 def test_it_resumes_exactly_with_a_curriculum(name, algo, native):
     callbacks = [{"class": f"{__name__}:Curriculum"}]
     straight = config(name, (), algo, compile=native, callbacks=callbacks, run_dir="straight")

@@ -88,7 +88,6 @@ class TensorGusty(TensorLadder):
 
 
 @pytest.mark.parametrize("name", ["Gusty", "TensorGusty"])
-@pytest.mark.quick_one_in(2)
 def test_draws_from_a_global_generator_are_resumed(name):
     train_until(stopped := config(name, run_dir="stopped"), 27)
     run, whole = train_through(stopped), RunFiles(train(config(name)).run_dir)

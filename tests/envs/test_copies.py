@@ -190,7 +190,6 @@ def test_a_run_that_began_before_there_was_a_check_goes_on(monkeypatch):
     ("name", "lost"),
     [("Ramp", "Ramp.episodes"), ("RampInItsModule", "sharing_envs.NUMBERS"), ("SavedRamp", None)],
 )
-@pytest.mark.quick_one_in(3)
 def test_a_curriculum_outside_the_env_is_restored_or_named(name, lost):
     train_until(config(name, num_envs=1), 60)
     Ramp.episodes = 0  # as in a new process

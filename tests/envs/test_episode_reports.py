@@ -71,7 +71,6 @@ def test_an_episode_that_names_no_cost_counts_as_free(cli):
 
 
 @pytest.mark.parametrize("env", ["SavedCostly", "Costly"])
-@pytest.mark.quick_one_in(2)
 def test_an_episodes_sum_goes_on_across_a_resume(workdir, env):
     fields = {"env_id": f"{__name__}:{env}", "env_kwargs": {}, "log_info": ["cost"], "num_envs": 1}
     config = walk_config("a2c", "run", total_timesteps=24, **fields)
@@ -105,7 +104,6 @@ def test_what_is_not_one_finite_number_is_left_out(value):
         ("eval_max_steps=7 env.length=7", 7, None),
     ],
 )
-@pytest.mark.quick_one_in(3)
 def test_evaluation_stops_at_a_cap_and_says_how_many_it_cut(cli, line, length, cut):
     outcome = cli.small(f"{ENDLESS} algo.hidden_sizes=[] {line}")
     metrics = outcome.result["metrics"]

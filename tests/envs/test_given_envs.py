@@ -8,6 +8,7 @@ from rl_runner import DQN, InputError, TrainConfig, load, train, train_dqn
 from rl_runner.system.signals import Stopped
 from tests.conftest import RunFiles
 from tests.experiment.interruptions import outcome_of, signal_at, train_through, walk_config
+from tests.quick import named
 from tests.resume.envs import Walk
 
 pytestmark = pytest.mark.usefixtures("workdir")
@@ -31,8 +32,7 @@ def test_no_other_function_is_called(cli, name):
     assert "annotated to return an env" in cli.refusal(f"algo=dqn env.id={name}")
 
 
-@pytest.mark.parametrize("workers", [0, 2])
-@pytest.mark.quick_one_in(2)
+@pytest.mark.parametrize("workers", named([0, 2], quick=[0]))
 def test_a_function_gives_the_run_that_an_id_does_and_is_asked_for_again(cli, workers):
     straight = train_through(replace(walk_config("dqn", "straight"), env_kwargs={}))
     with signal_at(52), pytest.raises(Stopped):

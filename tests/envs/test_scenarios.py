@@ -28,7 +28,6 @@ CORRIDOR = "algo=a2c env.id=my_envs:Corridor total_timesteps=20"
         pytest.param("env.evaluation.bound=500", 3, 3, id="other observation bounds"),
     ],
 )
-@pytest.mark.quick_one_in(2)
 def test_each_env_is_the_base_plus_its_own_section(cli, overrides, training, evaluation):
     run = cli.train(f"{CORRIDOR} {overrides}")
     assert set(run.values("episode_return")) == {training}

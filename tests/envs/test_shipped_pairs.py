@@ -1,30 +1,45 @@
 """Every algo and env in conf/ run together, or are refused."""
 
 import os
+from itertools import product
 
 import pytest
 
 from rl_runner.cli.hydra.config_groups import group_options
 from rl_runner.registry import get_algorithm_spec
+from tests.quick import named
 from tests.tiny_envs import is_on_policy
 
 GAMES = {"atari", "breakout", "pong"}
 DISCRETE = {*GAMES, "acrobot", "cartpole", "lunar_lander", "mountain_car", "taxi"}
 DISCRETE |= {"bit_flipping", "cartpole_no_velocity", "cartpole_tensor"}
 BRIEFLY = "total_timesteps=8 eval_max_steps=2 threads=1 algo.hidden_sizes=[4]"
-# An emulator takes long to start, so by default each game meets one algorithm.
-QUICK_GAMES = {"ppo": "pong", "noisy_dqn": "atari", "sac": "breakout"}
-PAIRS = [
-    pytest.param(
-        algo, env, marks=[pytest.mark.slow] * (env in GAMES and env != QUICK_GAMES.get(algo))
-    )
-    for algo in group_options("algo")
-    for env in group_options("env")
+PAIRS = list(product(group_options("algo"), group_options("env")))
+QUICK = [
+    ("a2c", "cartpole_no_velocity"),
+    ("a2c", "inverted_pendulum"),
+    ("a2c", "lunar_lander_continuous"),
+    ("crossq", "hopper"),
+    ("ddpg", "mountain_car_continuous"),
+    ("dqn", "bit_flipping"),
+    ("dqn", "taxi"),
+    ("dqn", "walker2d"),
+    ("droq", "halfcheetah"),
+    ("noisy_dqn", "acrobot"),
+    ("noisy_dqn", "mountain_car"),
+    ("ppo", "cartpole_tensor"),
+    ("ppo", "pong"),
+    ("rainbow", "cartpole"),
+    ("rainbow", "lunar_lander"),
+    ("sac", "breakout"),
+    ("sac", "point_maze"),
+    ("td3", "atari"),
+    ("td3", "pendulum_tensor"),
+    ("tqc", "pendulum"),
 ]
 
 
-@pytest.mark.parametrize(("algo", "env"), PAIRS)
-@pytest.mark.quick_one_in(13)
+@pytest.mark.parametrize(("algo", "env"), named(PAIRS, quick=QUICK))
 def test_a_pair_runs_or_names_the_algorithms_that_fit(cli, algo, env):
     line = f"algo={algo} env={env} num_envs=1 {BRIEFLY}"
     line += " env.id=ALE/Seaquest-v5" * (env == "atari")

@@ -149,7 +149,6 @@ TICKS = {(age, age + 1) for age in range(5)}
     ("says", "form"),
     [(None, "objects"), ("SameStep", "batch"), ("NextStep", "batch"), ("Disabled", "objects")],
 )
-@pytest.mark.quick_one_in(2)
 def test_final_observation_shows_a_reset_in_the_same_step(says, form):
     assert require_fives(config(key="final_observation", says=says, form=form)) == TICKS
 
@@ -250,7 +249,6 @@ def test_an_episodes_infos_are_summed_without_those_of_a_reset(env):
 
 
 @pytest.mark.parametrize("kind", ["elsewhere", "gradients", "narrow"])
-@pytest.mark.quick_one_in(2)
 def test_tensors_are_converted(kind):
     seen = require_fives(run := config("OfTensors", kind=kind))
     assert seen == TICKS

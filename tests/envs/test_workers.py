@@ -78,7 +78,6 @@ def test_workers_give_the_weights_and_metrics_of_one_process(cli):
 @pytest.mark.parametrize(
     ("fault", "named"), [("raise", "the floor gave way"), ("exit", "died, with status 7")]
 )
-@pytest.mark.quick_one_in(2)
 def test_a_fault_in_an_env_fails_the_run_and_leaves_no_process(cli, fault, named):
     outcome = cli.small(f"{TRAIN} env_workers=2 env.fault={fault}")
     assert outcome.status == 1

@@ -3,6 +3,7 @@
 import pytest
 
 from rl_runner import train
+from tests.quick import named
 from tests.spaces.space_envs import ANSWERS, CUES
 from tests.tiny_envs import SOLVED, tiny_config
 
@@ -19,16 +20,23 @@ BUDGETS = {
 
 @pytest.mark.parametrize(
     ("algo", "cues", "answers"),
-    [
-        *(("dqn", cues, "discrete") for cues in CUES),
-        *(("a2c", "vector", answers) for answers in ANSWERS if answers != "extremes"),
-        ("ppo", "image_in_dict", "multi_discrete"),
-        ("noisy_dqn", "channels_first", "discrete"),
-        ("sac", "nested", "matrix"),
-        ("td3", "channels_last", "extremes"),
-    ],
+    named(
+        [
+            *(("dqn", cues, "discrete") for cues in CUES),
+            *(("a2c", "vector", answers) for answers in ANSWERS if answers != "extremes"),
+            ("ppo", "image_in_dict", "multi_discrete"),
+            ("noisy_dqn", "channels_first", "discrete"),
+            ("sac", "nested", "matrix"),
+            ("td3", "channels_last", "extremes"),
+        ],
+        quick=[
+            ("dqn", "nested", "discrete"),
+            ("a2c", "vector", "integers"),
+            ("ppo", "image_in_dict", "multi_discrete"),
+            ("td3", "channels_last", "extremes"),
+        ],
+    ),
 )
-@pytest.mark.quick_one_in(5)
 def test_the_cue_is_answered(algo, cues, answers, tmp_path):
     steps, settings = BUDGETS[algo]
     config = tiny_config(
