@@ -13,6 +13,7 @@ from rl_runner.api import Agent
 from rl_runner.experiment.planning import make_plan
 from rl_runner.models.q_networks import MLPQNetwork
 from rl_runner.native.runtime.compiler import find_compiler
+from tests.quick import named
 
 LONG = 1_000_000
 
@@ -56,14 +57,7 @@ LAYERS = {
 
 
 @pytest.mark.usefixtures("workdir")
-@pytest.mark.parametrize(
-    "layers",
-    [
-        n if n in ("batch norm", "dropout") else pytest.param(n, marks=pytest.mark.slow)
-        for n in LAYERS
-    ],
-)
-@pytest.mark.quick_one_in(2)
+@pytest.mark.parametrize("layers", named(LAYERS, quick=["batch norm"]))
 def test_layers_without_a_lowering_train_as_they_do_eagerly(layers, register):
     register(with_encoder(LAYERS[layers]))
     native, eager = (Agent(config("mine", compile=choice)) for choice in (True, False))
@@ -114,9 +108,9 @@ def assert_auto_is_eager_and_true_refuses(algo, reason, workdir, run_files):
     assert auto.weights() == eager.weights()
 
 
-@pytest.mark.parametrize(("change", "reason"), OBSTACLES.values(), ids=OBSTACLES)
-@pytest.mark.quick_one_in(3)
-def test_an_untraceable_kernel(change, reason, register, workdir, run_files):
+@pytest.mark.parametrize("obstacle", named(OBSTACLES, quick=["item", "the algorithm's counter"]))
+def test_an_untraceable_kernel(obstacle, register, workdir, run_files):
+    change, reason = OBSTACLES[obstacle]
     register(with_rewards(change))
     assert_auto_is_eager_and_true_refuses("mine", reason, workdir, run_files)
 

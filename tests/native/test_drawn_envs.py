@@ -17,6 +17,7 @@ from rl_runner.native.runtime.backends import NativeBackend
 from rl_runner.native.runtime.compiler import find_compiler
 from rl_runner.native.runtime.routines import Routine
 from tests.conftest import RunFiles
+from tests.quick import named
 
 pytestmark = pytest.mark.usefixtures("workdir")
 
@@ -131,8 +132,7 @@ def played(name, is_native, count=5, **env_kwargs):
     return steps, episodes
 
 
-@pytest.mark.parametrize("draw", range(60))
-@pytest.mark.quick_one_in(30)
+@pytest.mark.parametrize("draw", named(range(60), quick=[0, 30]))
 def test_whole_episodes_are_equal(draw):
     count = random.Random(draw).choice([1, 5, 19, 64])
     native, eager = (played("Drawn", is_native, count, draw=draw) for is_native in (True, False))

@@ -15,6 +15,7 @@ from rl_runner.algorithms.optimizers import Adam
 from rl_runner.api import Agent
 from rl_runner.experiment import compilation
 from rl_runner.models import MLPQNetwork
+from tests.quick import named
 
 WIDTH, STEPS = 6, 40
 
@@ -206,8 +207,7 @@ def final_state(choice, changes):
 
 
 @pytest.mark.usefixtures("workdir")
-@pytest.mark.parametrize("seed", range(500))
-@pytest.mark.quick_one_in(25)
+@pytest.mark.parametrize("seed", named(range(500), quick=[0, 25, 50]))
 def test_auto_ends_with_eagers_weights(seed, register, monkeypatch):
     monkeypatch.setattr(compilation, "_COMPILING_COSTS", 0)
     draw = random.Random(seed)

@@ -20,6 +20,7 @@ from rl_runner.native.runtime import backends
 from rl_runner.native.runtime.backends import NativeBackend
 from rl_runner.native.runtime.compiler import Compiler, find_compiler
 from rl_runner.registry import get_algorithm_spec, list_algorithm_specs
+from tests.quick import named
 from tests.tiny_envs import (
     ALGORITHMS,
     ALGORITHMS_AND_KINDS,
@@ -124,15 +125,6 @@ def codes(monkeypatch):
     return found
 
 
-def slow(*values):
-    return pytest.param(*values, marks=pytest.mark.slow)
-
-
-def quick_for(*pairs):
-    """Every algorithm with each action kind, all but these marked slow."""
-    return [pair if pair in pairs else slow(*pair) for pair in ALGORITHMS_AND_KINDS]
-
-
 EVERY_KIND = [(spec.name, kind) for spec in list_algorithm_specs() for kind in spec.action_kinds]
 SETTINGS = {
     "usual": {},
@@ -140,15 +132,12 @@ SETTINGS = {
     "wide": {"hidden_sizes": [128, 128], "activation": "relu", "learning_rate": 3e-4},
     **{name: {"activation": name, "normalize_observations": True} for name in get_args(Activation)},
 }
-QUICK = [(*pair, "usual") for pair in dict(ALGORITHMS_AND_KINDS).items() if pair[0] != "ddpg"]
+QUICK = [(*pair, "usual") for pair in dict(ALGORITHMS_AND_KINDS).items()]
 QUICK.append(("a2c", "discrete", "unusual"))
 EVERY_CASE = [(*pair, name) for pair, name in product(EVERY_KIND, SETTINGS)]
 
 
-@pytest.mark.parametrize(
-    ("algo", "kind", "settings"), [case if case in QUICK else slow(*case) for case in EVERY_CASE]
-)
-@pytest.mark.quick_one_in(6)
+@pytest.mark.parametrize(("algo", "kind", "settings"), named(EVERY_CASE, QUICK))
 def test_native_and_eager_steps_agree_with_nothing_left_to_torch(algo, kind, settings, codes):
     native, eager = (build(algo, kind, native, **SETTINGS[settings]) for native in (True, False))
     assert_agree(practise(native, algo), practise(eager, algo))
@@ -156,9 +145,8 @@ def test_native_and_eager_steps_agree_with_nothing_left_to_torch(algo, kind, set
     assert [name for code in codes for name in code.left_to_torch] == []
 
 
-@pytest.mark.parametrize(("algo", "kind"), quick_for(("ppo", "bounded"), ("td3", "bounded")))
+@pytest.mark.parametrize(("algo", "kind"), named(ALGORITHMS_AND_KINDS, [("td3", "bounded")]))
 @pytest.mark.parametrize(("saves", "loads"), [(True, False), (False, True), (True, True)])
-@pytest.mark.quick_one_in(4)
 def test_each_path_goes_on_from_the_state_of_either(algo, kind, saves, loads):
     original, restored = build(algo, kind, saves), build(algo, kind, loads, seed=1)
     practise(original, algo, range(3))
@@ -180,11 +168,10 @@ def short_config(algo, kind, folder, **overrides):
     return tiny_config(algo, folder, kind, known, env_id=env_id, **fields | overrides)
 
 
-WHOLE_RUNS = quick_for(("ppo", "bounded"), ("dqn", "discrete"))
+WHOLE_RUNS = named(ALGORITHMS_AND_KINDS, quick=[("dqn", "discrete")])
 
 
 @pytest.mark.parametrize(("algo", "kind"), WHOLE_RUNS)
-@pytest.mark.quick_one_in(2)
 def test_a_native_run_repeats_exactly_on_a_cold_cache_or_a_warm_one(
     algo, kind, cache, tmp_path, run_files
 ):
@@ -200,7 +187,6 @@ def test_a_native_run_repeats_exactly_on_a_cold_cache_or_a_warm_one(
 
 
 @pytest.mark.parametrize(("algo", "kind"), WHOLE_RUNS)
-@pytest.mark.quick_one_in(2)
 def test_the_rehearsal_finds_the_kernels_of_the_run(algo, kind, tmp_path, codes):
     agent = Agent(short_config(algo, kind, tmp_path))
     rehearsed = {code.source for code in codes}
@@ -209,8 +195,7 @@ def test_the_rehearsal_finds_the_kernels_of_the_run(algo, kind, tmp_path, codes)
     assert {code.source for code in codes} == rehearsed != set()
 
 
-@pytest.mark.parametrize("algo", ALGORITHMS)
-@pytest.mark.quick_one_in(5)
+@pytest.mark.parametrize("algo", named(ALGORITHMS, quick=["a2c", "sac"]))
 def test_other_seeds_and_scalars_have_the_same_code(algo):
     def sources(seed=0, **settings):
         env_id = "CartPole-v1" if "discrete" in spec.action_kinds else "Pendulum-v1"
@@ -246,7 +231,6 @@ def test_building_comes_before_the_first_step(cache, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(("algo", "kind"), WHOLE_RUNS)
-@pytest.mark.quick_one_in(2)
 def test_a_checkpoint_is_the_same_kind_of_file_either_way(algo, kind, tmp_path, run_files):
     def outline(state):
         if isinstance(state, dict):
@@ -259,7 +243,7 @@ def test_a_checkpoint_is_the_same_kind_of_file_either_way(algo, kind, tmp_path, 
     assert load(native.run_dir).evaluate().items() <= native.metrics.items()
 
 
-@pytest.mark.slow
+@pytest.mark.scores
 @pytest.mark.parametrize(("algo", "kind"), ALGORITHMS_AND_KINDS)
 def test_it_learns_natively(algo, kind, tmp_path):
     result = train(tiny_config(algo, tmp_path, kind, compile=True, eval_episodes=50))

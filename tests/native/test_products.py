@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from tests.native.side_by_side import Cases
+from tests.quick import named
 
 FINISHES = ("plain", "bias", "relu", "bias relu", "mask")
 LAYOUTS = ("rows", "columns", "strided", "repeated")
@@ -141,7 +142,7 @@ def test_the_products_are_native_with_their_activations_folded_in(branches):
     assert not re.search(r"using T = float; .* \? 0 :", branches.code.source)
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 2, 3))])
+@pytest.mark.parametrize("seed", named(range(4), quick=[0]))
 def test_seeded_shapes_are_exact(seed):
     products = seeded_products(seed, 50 if seed else 12)
     cases = compiled(products)
@@ -149,8 +150,7 @@ def test_seeded_shapes_are_exact(seed):
         cases.check(product, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("value", [torch.nan, -torch.inf])
-@pytest.mark.quick_one_in(2)
+@pytest.mark.parametrize("value", named([torch.nan, -torch.inf], quick=[torch.nan]))
 def test_zeros_are_not_skipped_against_what_is_not_finite(value):
     products = [
         Product(17, 128, 128, "relu", zeros=1.0),

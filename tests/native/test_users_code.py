@@ -26,6 +26,7 @@ from rl_runner.native.guards import python_reads, telltales
 from tests import tiny_envs
 from tests.conftest import RunFiles
 from tests.experiment.interruptions import outcome_of, train_through, train_until
+from tests.quick import named
 
 pytestmark = pytest.mark.usefixtures("workdir")
 
@@ -157,8 +158,9 @@ CHANGES = {
 }
 
 
-@pytest.mark.parametrize("cause", CHANGES)
-@pytest.mark.quick_one_in(6)
+@pytest.mark.parametrize(
+    "cause", named(CHANGES, quick=["self.w", "self.array", "layers.0.weight", "the hooks of"])
+)
 def test_one_change_late_in_a_run_is_traced_again(register, cause):
     register(Weighted)
     (native, said, is_native), (eager, *_) = (trained(c, CHANGES[cause]) for c in ("auto", False))
@@ -168,8 +170,10 @@ def test_one_change_late_in_a_run_is_traced_again(register, cause):
     assert is_native
 
 
-@pytest.mark.parametrize("cause", ["self.w", "the memory of", "requires_grad", "the hooks of"])
-@pytest.mark.quick_one_in(3)
+@pytest.mark.parametrize(
+    "cause",
+    named(["self.w", "the memory of", "requires_grad", "the hooks of"], quick=["the memory of"]),
+)
 def test_guards_ask_where_memory_gives_no_sign(register, monkeypatch, cause):
     monkeypatch.setattr(telltales, "_telling_offsets", lambda: None)
     monkeypatch.setattr(telltales, "_dicts_have_versions", lambda: False)
@@ -177,24 +181,22 @@ def test_guards_ask_where_memory_gives_no_sign(register, monkeypatch, cause):
     assert cause in trained("auto", CHANGES[cause])[1]
 
 
-@pytest.mark.parametrize(
-    "change",
-    [
-        lambda a: a.network.share_memory(),
-        lambda a: setattr(a, "w", float("1")),
-        lambda a: deepcopy(a.policy),
-    ],
-)
-@pytest.mark.quick_one_in(3)
+HARMLESS = {
+    "moved memory": lambda a: a.network.share_memory(),
+    "an equal number": lambda a: setattr(a, "w", float("1")),
+    "a copy": lambda a: deepcopy(a.policy),
+}
+
+
+@pytest.mark.parametrize("change", named(HARMLESS, quick=["moved memory"]))
 def test_what_changes_no_number_changes_no_number(register, change):
     register(Weighted)
-    weights, _, is_native = trained("auto", change)
+    weights, _, is_native = trained("auto", HARMLESS[change])
     assert weights.equal(trained("auto")[0])
     assert is_native
 
 
-@pytest.mark.parametrize("kept_as", [float, torch.tensor])
-@pytest.mark.quick_one_in(2)
+@pytest.mark.parametrize("kept_as", named([float, torch.tensor], quick=[float]))
 def test_a_value_that_is_assigned_at_every_step_runs_eagerly_from_the_start(register, kept_as):
     class Scheduled(Weighted):
         def advance(self, env_steps, progress):
@@ -331,8 +333,9 @@ class Recurrent(Critic):
         return self.lstm(rows[None])[0][0]
 
 
-@pytest.mark.parametrize("critic", ["Conjugate", "Rotary", "Checkpointed", "Recurrent"])
-@pytest.mark.quick_one_in(4)
+@pytest.mark.parametrize(
+    "critic", named(["Conjugate", "Rotary", "Checkpointed", "Recurrent"], quick=["Rotary"])
+)
 def test_a_critic_that_is_hard_to_trace_trains_as_it_does_eagerly(critic):
     fields = {
         "algo": "ddpg",
