@@ -171,6 +171,8 @@ class Algorithm(Generic[SettingsT]):
     action_kinds: ClassVar[tuple[ActionKind, ...]]
     left_to_the_update: ClassVar[tuple[str, ...]] = ()
     """Shared settings that no code of ours applies for this class."""
+    clock_attributes: ClassVar = ("env_steps", "gradient_steps", "furthest_progress")
+    """They change at every step, so a kernel that reads one of them runs eagerly."""
     backend: Callable[..., Any] | None = None
     """Runs the `@kernel` methods. None runs them eagerly."""
 
