@@ -31,14 +31,13 @@ TASKS = {
         ("mixed-actions", "Aiming"),
     ],
 )
-@pytest.mark.quick_one_in(4)
 def test_the_manuals_command_runs(cli, module, page, having):
     module("my_envs", example("mixed-actions", "class Aiming"))
     _, _, _, *words = shlex.split(example(page, having, "sh").splitlines()[0])
     assert cli.small("total_timesteps=256", *words).result["metrics"]["eval_episodes"] == 1
 
 
-@pytest.mark.slow
+@pytest.mark.scores
 @pytest.mark.parametrize("name", TASKS)
 def test_ppo_solves_a_small_task_on_4_of_5_seeds(name):
     settings, steps, goal = TASKS[name]
@@ -54,13 +53,13 @@ def scores_of(line, metric):
     return scores
 
 
-@pytest.mark.slow
+@pytest.mark.scores
 @pytest.mark.parametrize("algo", ["ppo", "dqn"])
 def test_masks_reach_a_mean_of_7_on_taxi(algo):
     assert sum(scores_of(f"algo={algo} env=taxi", "eval_return_mean")) / 5 >= 7
 
 
-@pytest.mark.slow
+@pytest.mark.scores
 @pytest.mark.parametrize(
     ("line", "metric", "goal", "without"),
     [

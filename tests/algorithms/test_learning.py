@@ -11,7 +11,6 @@ def test_every_algorithm_has_a_task():
 
 
 @pytest.mark.parametrize(("algo", "kind"), ALGORITHMS_AND_KINDS)
-@pytest.mark.quick_one_in(5)
 def test_learns(algo, kind, tmp_path):
     result = train(tiny_config(algo, tmp_path, kind, eval_episodes=100))
     assert result.metrics["eval_return_mean"] > SOLVED
@@ -26,7 +25,6 @@ def test_learns(algo, kind, tmp_path):
         ("ddpg", {"noise_type": "ou", "ou_dt": 1.0, "n_step": 2}),
     ],
 )
-@pytest.mark.quick_one_in(3)
 def test_learns_with_extensions_combined(algo, settings, tmp_path):
     result = train(tiny_config(algo, tmp_path, None, settings, eval_episodes=100))
     assert result.metrics["eval_return_mean"] > SOLVED
@@ -39,7 +37,6 @@ def test_learns_with_extensions_combined(algo, settings, tmp_path):
         ("sac", {"normalize_observations": True, "alpha": "auto"}),
     ],
 )
-@pytest.mark.quick_one_in(2)
 def test_learns_with_normalisation(algo, settings, tmp_path):
     result = train(tiny_config(algo, tmp_path, "bounded", settings, eval_episodes=100))
     assert result.metrics["eval_return_mean"] > SOLVED

@@ -53,7 +53,6 @@ def assigned(algorithm):
 
 @pytest.mark.parametrize("treat", [deepcopy, through_a_vector, assigned])
 @pytest.mark.parametrize(("algo", "kind"), ALGORITHMS_AND_KINDS)
-@pytest.mark.quick_one_in(5)
 def test_it_goes_on_learning_as_if_untouched(algo, kind, treat):
     untouched, treated = build(algo, kind), build(algo, kind)
     before = learn(untouched, algo)
@@ -64,7 +63,6 @@ def test_it_goes_on_learning_as_if_untouched(algo, kind, treat):
 
 
 @pytest.mark.parametrize(("algo", "kind"), ALGORITHMS_AND_KINDS)
-@pytest.mark.quick_one_in(4)
 def test_no_tensor_is_left_on_the_cpu_when_the_device_is_another(algo, kind, monkeypatch):
     """The meta device stands in for a GPU: torch refuses to mix it with the CPU."""
 

@@ -74,7 +74,6 @@ def test_a_group_file_outranks_the_bases_preset_and_a_preset_of_its_own_replaces
         if hasattr(get_algorithm_spec(algo).algorithm, hook)
     ],
 )
-@pytest.mark.quick_one_in(7)
 def test_every_loss_can_be_overridden(register, algo, hook, key):
     base = get_algorithm_spec(algo).algorithm
 

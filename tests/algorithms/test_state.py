@@ -50,7 +50,6 @@ def practise(algorithm, algo, turns):
 
 
 @pytest.mark.parametrize(("algo", "kind"), ALGORITHMS_AND_KINDS)
-@pytest.mark.quick_one_in(3)
 def test_a_restored_algorithm_goes_on_exactly_as_the_original(algo, kind):
     original, restored, file = build(algo, kind, seed=0), build(algo, kind, seed=1), io.BytesIO()
     practise(original, algo, range(5))  # odd: between two delayed or target updates

@@ -49,7 +49,6 @@ class Camera:
 
 
 @pytest.mark.parametrize("seed", range(40))
-@pytest.mark.quick_one_in(3)
 def test_it_gives_what_a_plain_list_of_transitions_holds(seed):
     rng = np.random.default_rng(seed)
     num_envs, stack, capacity = rng.integers(1, [4, 6, 20]).tolist()

@@ -41,7 +41,6 @@ def learned_from(config):
 @pytest.mark.parametrize(
     ("name", "far"), [("Corridor", 2), ("Corridor", 50), ("Dense", 2), ("Silent", 2)]
 )
-@pytest.mark.quick_one_in(2)
 def test_a_goal_that_ends_real_episodes_ends_relabelled_ones(name, far):
     places, goals, rewards, ends = learned_from(config(name, far=far))
     assert ends.equal(places == goals)
@@ -49,7 +48,6 @@ def test_a_goal_that_ends_real_episodes_ends_relabelled_ones(name, far):
 
 
 @pytest.mark.parametrize(("name", "far"), [("Corridor", 2), ("Dense", 2), ("Dense", 50)])
-@pytest.mark.quick_one_in(3)
 def test_a_goal_that_ends_no_real_episode_ends_no_relabelled_one(name, far):
     places, goals, _, ends = learned_from(config(name, far=far, ends=False))
     assert (places == goals).any()

@@ -95,7 +95,6 @@ def test_without_compute_terminated_the_end_is_kept():
 
 @pytest.mark.parametrize("strategy", ["final", "future", "episode"])
 @pytest.mark.parametrize("seed", range(5))
-@pytest.mark.quick_one_in(3)
 def test_goals_come_from_what_is_kept_of_the_same_episode(strategy, seed):
     rng = np.random.default_rng(seed)
     envs, rows = rng.integers(1, 4), rng.integers(2, 9)
@@ -130,7 +129,6 @@ def test_goals_come_from_what_is_kept_of_the_same_episode(strategy, seed):
     ("algo", "name"),
     [*((algo, "Bits") for algo in ALGORITHMS if not is_on_policy(algo)), ("dqn", "bits_batch")],
 )
-@pytest.mark.quick_one_in(7)
 def test_every_off_policy_algorithm_learns_from_relabelled_batches(algo, name):
     env = {"continuous": True} if "bounded" in get_algorithm_spec(algo).action_kinds else {}
     batch = joined(watch(Agent(config(algo, name, env, HER | {"buffer_capacity": 30}))).batches)
