@@ -5,7 +5,7 @@ from typing import ClassVar, Literal
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from rl_runner.algorithms.action_noise import GaussianNoise, OrnsteinUhlenbeckNoise
 from rl_runner.algorithms.base import Reasons, kernel
@@ -17,8 +17,8 @@ from rl_runner.config.settings import setting
 from rl_runner.core.batches import ReplayBatch
 from rl_runner.core.tensors import Observations, batch_size_of
 from rl_runner.errors import InputError
-from rl_runner.models.actors import Actor
-from rl_runner.models.critics import CriticEnsemble
+from rl_runner.models.actors import TD3Actor
+from rl_runner.models.critics import TD3Critic
 from rl_runner.models.custom import custom_subclass
 from rl_runner.spaces import ActionLayout, ObservationLayout
 
@@ -67,44 +67,11 @@ class TD3Settings(ContinuousSettings):
         return super().search_space() | {"exploration_noise": Range(0.02, 0.4)}
 
 
-class TD3Actor(Actor):
-    """The deterministic actor of Fujimoto et al. (2018)."""
-
-    def __init__(
-        self,
-        network: nn.Module,
-        has_target: bool = True,
-        target_policy_noise: float = 0.2,
-        target_policy_noise_clip: float = 0.5,
-    ) -> None:
-        super().__init__(network, has_target)
-        self.target_policy_noise = target_policy_noise
-        self.target_policy_noise_clip = target_policy_noise_clip
-
-    def loss(self, observations: Observations, critic: CriticEnsemble) -> Tensor:
-        """Minus the first critic's value of the actor's actions."""
-        return -critic.first(observations, self.act(observations)).mean()
-
-    def act_target(self, observations: Observations, noise: Tensor) -> Tensor:
-        """1. Target policy smoothing. `noise` is standard normal, in the actions' shape."""
-        network = self.network if self.target is None else self.target
-        clip = self.target_policy_noise_clip
-        smoothing = (noise * self.target_policy_noise).clamp(-clip, clip)
-        return (self._outputs(network, observations).tanh() + smoothing).clamp(-1.0, 1.0)
-
-
-class TD3Critic(CriticEnsemble):
-    def get_bellman_target(self, batch: ReplayBatch, next_actions: Tensor) -> Tensor:
-        """2. Clipped double Q-learning: the target, [batch], takes the lowest critic's value."""
-        next_values = self.lowest_target(batch.next_observations, next_actions)
-        return batch.rewards + batch.discounts * next_values
-
-
 class TD3(ContinuousAlgorithm[TD3Settings]):
     settings_class = TD3Settings
 
     def is_actor_due(self) -> bool:
-        """3. Delayed policy updates: the actor and the targets move every `policy_delay` steps."""
+        """Delayed policy updates: the actor and the targets move every `policy_delay` steps."""
         return (self.gradient_steps + 1) % self.settings.policy_delay == 0
 
     def gradient_step(self, batch: ReplayBatch, moves_actor: bool) -> tuple[Metrics, None]:

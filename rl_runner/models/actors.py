@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from rl_runner.core.randomness import Stream
 from rl_runner.core.tensors import Observations
+from rl_runner.models.critics import CriticEnsemble
 from rl_runner.models.modules import evaluating, holds_foreign_code
 from rl_runner.models.policy import ActingNetwork
 from rl_runner.models.targets import frozen_copy, move_toward
@@ -39,6 +40,32 @@ class Actor(ActingNetwork):
             return network(observations)
         with evaluating(network):
             return network(observations)
+
+
+class TD3Actor(Actor):
+    """The deterministic actor of Fujimoto et al. (2018)."""
+
+    def __init__(
+        self,
+        network: nn.Module,
+        has_target: bool = True,
+        target_policy_noise: float = 0.2,
+        target_policy_noise_clip: float = 0.5,
+    ) -> None:
+        super().__init__(network, has_target)
+        self.target_policy_noise = target_policy_noise
+        self.target_policy_noise_clip = target_policy_noise_clip
+
+    def loss(self, observations: Observations, critic: CriticEnsemble) -> Tensor:
+        """Minus the first critic's value of the actor's actions."""
+        return -critic.first(observations, self.act(observations)).mean()
+
+    def act_target(self, observations: Observations, noise: Tensor) -> Tensor:
+        """Target policy smoothing. `noise` is standard normal, in the actions' shape."""
+        network = self.network if self.target is None else self.target
+        clip = self.target_policy_noise_clip
+        smoothing = (noise * self.target_policy_noise).clamp(-clip, clip)
+        return (self._outputs(network, observations).tanh() + smoothing).clamp(-1.0, 1.0)
 
 
 class ActionSample(NamedTuple):

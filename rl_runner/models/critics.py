@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from rl_runner.core.batches import ReplayBatch
 from rl_runner.core.tensors import Observations
 from rl_runner.errors import InputError
 from rl_runner.models.targets import frozen_copy, move_toward
@@ -48,3 +49,10 @@ class CriticEnsemble(nn.Module):
     def update_target(self, tau: float) -> None:
         if self.target is not None:
             move_toward(self.target, self.network, tau)
+
+
+class TD3Critic(CriticEnsemble):
+    def get_bellman_target(self, batch: ReplayBatch, next_actions: Tensor) -> Tensor:
+        """Clipped double Q-learning: the target, [batch], takes the lowest critic's value."""
+        next_values = self.lowest_target(batch.next_observations, next_actions)
+        return batch.rewards + batch.discounts * next_values
