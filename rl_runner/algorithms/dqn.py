@@ -14,7 +14,7 @@ from rl_runner.config.search_space import Range, SearchSpace
 from rl_runner.config.settings import setting
 from rl_runner.core.batches import ReplayBatch
 from rl_runner.core.tensors import Observations, batch_size_of
-from rl_runner.models.masking import any_allowed
+from rl_runner.models.distributions import any_allowed
 from rl_runner.models.q_networks import MLPQNetwork
 from rl_runner.spaces import ActionLayout, ObservationLayout
 

@@ -13,7 +13,7 @@ from rl_runner.config.settings import setting
 from rl_runner.core.batches import Inputs, Prioritization, ReplayBatch
 from rl_runner.core.tensors import Observations
 from rl_runner.errors import InputError
-from rl_runner.models.masking import any_allowed, best_allowed
+from rl_runner.models.distributions import any_allowed, best_allowed
 from rl_runner.models.q_networks import MLPQNetwork
 from rl_runner.models.targets import frozen_copy, move_toward
 from rl_runner.spaces import ActionLayout, ObservationLayout

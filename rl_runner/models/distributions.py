@@ -1,4 +1,4 @@
-"""Action distributions as functions of a network's outputs and of noise that is passed in."""
+"""Choosing actions, by a network's outputs, by noise that is passed in, and within a mask."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,9 +8,10 @@ from torch import Tensor, nn
 
 from rl_runner.core.randomness import Stream
 from rl_runner.models.actors import HALF_LOG_TWO_PI
-from rl_runner.models.masking import masked_logits
 from rl_runner.models.policy import split_parts
 from rl_runner.spaces import ActionLayout
+
+_FORBIDDEN_LOGIT = -1e8  # finite, so that a probability of 0 times its logarithm is 0
 
 
 class Distribution(nn.Module):
@@ -51,7 +52,7 @@ class Categorical(Distribution):
         return log_probs.gather(1, actions.unsqueeze(1)).squeeze(1), entropy
 
     def restrict(self, outputs: Tensor, mask: Tensor) -> Tensor:
-        return masked_logits(outputs, mask)
+        return torch.where(mask, outputs, _FORBIDDEN_LOGIT)
 
 
 class MultiCategorical(Categorical):
@@ -134,3 +135,16 @@ def distribution_for(actions: ActionLayout, log_std_init: float) -> Distribution
     if actions.kind == "multi_discrete":
         return MultiCategorical(actions.counts)
     return Gaussian(actions.size, log_std_init)
+
+
+def best_allowed(values: Tensor, mask: Tensor | None) -> Tensor:
+    if mask is not None:  # an allowed action must win even if its value has diverged
+        values = torch.where(mask, values.clamp(min=torch.finfo(values.dtype).min), -torch.inf)
+    return values.argmax(dim=-1)
+
+
+def any_allowed(shares: Tensor, mask: Tensor) -> Tensor:
+    """For `shares` that are uniform in [0, 1), each allowed action is as likely."""
+    counted = mask.cumsum(dim=1)
+    chosen = (shares * counted[:, -1]).long()
+    return (counted <= chosen[:, None]).sum(dim=1)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from rl_runner.core.batches import Inputs
 from rl_runner.core.randomness import Stream
 from rl_runner.core.tensors import Observations
-from rl_runner.models.masking import best_allowed
+from rl_runner.models.distributions import best_allowed
 from rl_runner.models.mlp import MLP
 from rl_runner.models.noisy import NoisyMLP
 from rl_runner.models.policy import ActingNetwork
