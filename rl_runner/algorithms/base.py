@@ -53,7 +53,6 @@ def kernel(method: Kernel) -> Kernel:
         backend = self.backend
         return method(self, *arguments) if backend is None else backend(method, self, arguments)
 
-    vars(run)["is_kernel"] = True
     return cast(Kernel, run)
 
 
@@ -225,15 +224,6 @@ class Algorithm(Generic[SettingsT]):
                 holder, _, place = path.rpartition(".")
                 setattr(self._policy.get_submodule(holder), place, part)
         return self._policy
-
-    @property
-    def exploration_noise(self) -> Stream:
-        """`acting_noise`, for subclasses that were written against this name."""
-        return self.acting_noise
-
-    @exploration_noise.setter
-    def exploration_noise(self, stream: Stream) -> None:
-        self.acting_noise = stream
 
     def build(self) -> ActingNetwork:
         """Make the networks and optimisers, as attributes, and return the network that acts."""
