@@ -73,7 +73,7 @@ class GoalRules:
         is_due = self._turns <= _TURNS_ALL_CHECKED or self._turns % _TURNS_BETWEEN_CHECKS == 0
         if not (is_due or np.count_nonzero(terminated)):
             return
-        if (chosen := step["valid"] & (terminated | is_due)).any():
+        if (chosen := step.get("valid", True) & (terminated | is_due)).any():
             before, after = step["observations"], step["next_observations"]
             self._check(self.real(before, after, paid, terminated, chosen))
 

@@ -53,7 +53,11 @@ class Hindsight(SingleSteps):
         self._close(envs, self._newest)
 
     def take(self, slots: np.ndarray, weights: np.ndarray | None = None) -> Any:
-        batch, rules, generator = super().take(slots, weights), self.rules, self.sampler.generator
+        batch, rules, generator = (
+            super().take(slots, weights),
+            self.rules,
+            self.sampler.stream.generator,
+        )
         chosen = generator.permutation(len(slots))[: int(self.share * len(slots))]
         if len(chosen):
             sources = self._sources(slots[chosen], generator.random(len(chosen)))

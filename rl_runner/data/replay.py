@@ -24,10 +24,11 @@ def replay_store(capacity: int, num_envs: int, layout: ObservationLayout, stack:
 class SingleSteps(Picker):
     def __init__(self, store: Store, sampler: UniformSampler, gamma: float) -> None:
         self.store, self.sampler, self.gamma = store, sampler, gamma
-        self._discount_if_terminated = np.array([gamma, 0], np.float32).take
+        self._discounts = np.array([gamma, 0], np.float32)
+        """Of a step that goes on, and of one that terminates."""
 
     def notice(self, block: Block, slots: slice) -> None:
-        self.sampler.add(slots, block["valid"])
+        self.sampler.add(slots, block.get("valid", True))
 
     def pick(self, progress: float = 0.0) -> ReplayBatch:
         return self.take(*self.sampler.draw(progress))
@@ -43,10 +44,9 @@ class SingleSteps(Picker):
 
     def _returns(self, slots: np.ndarray) -> Any:
         """Each return's last slot, sum of rewards and discount."""
-        return slots, self.store.columns["rewards"].take(slots), self._discounts(slots)
-
-    def _discounts(self, slots: np.ndarray) -> np.ndarray:
-        return self._discount_if_terminated(self.store.columns["terminated"].take(slots))
+        columns = self.store.columns
+        discounts = self._discounts.take(columns["terminated"].take(slots))
+        return slots, columns["rewards"].take(slots), discounts
 
     def state_dict(self) -> dict[str, Any]:
         return {"sampler": self.sampler.state_dict()}
@@ -92,4 +92,5 @@ class NSteps(SingleSteps):
         factors = self._powers_of_gamma * (self._ahead <= last[:, None])
         rewards = np.einsum("ij,ij->i", store.columns["rewards"][ahead], factors)
         last_slots = (slots + last * store.num_envs) % store.capacity
-        return last_slots, rewards, self._powers_of_gamma[last] * self._discounts(last_slots)
+        _, _, discounts = super()._returns(last_slots)
+        return last_slots, rewards, self._powers_of_gamma[last] * discounts

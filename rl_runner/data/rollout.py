@@ -9,7 +9,7 @@ from rl_runner.core.batches import Inputs, RolloutBatch
 from rl_runner.data.returns import RewardScaler, generalized_advantages
 from rl_runner.data.store import Picker, Store, observations_in
 
-_BY_STEP = ("rewards", "values", "final_values", "terminated", "truncated", "valid")
+_BY_STEP = ("rewards", "values", "final_values", "terminated", "truncated")
 
 
 class WholeRollout(Picker):
@@ -22,18 +22,17 @@ class WholeRollout(Picker):
         gamma: float,
         gae_lambda: float,
         normalize_rewards: bool = False,
-        may_skip: bool = False,
     ) -> None:
-        """Without `may_skip` every step is valid, and a loss need not ask."""
-        self.store, self.latest_values, self.may_skip = store, latest_values, may_skip
+        self.store, self.latest_values = store, latest_values
         self.gamma, self.gae_lambda = gamma, gae_lambda
         self.scaler = RewardScaler(store.num_envs, gamma) if normalize_rewards else None
 
     def pick(self, progress: float = 0.0) -> RolloutBatch:
         columns: dict[str, Any] = self.store.drain()
-        rewards, values, final_values, terminated, truncated, valid = (
+        rewards, values, final_values, terminated, truncated = (
             columns[name].reshape(-1, self.store.num_envs) for name in _BY_STEP
         )
+        valid = columns.get("valid", np.ones(rewards.size, bool)).reshape(rewards.shape)
         following = np.concatenate([values[1:], self.latest_values()[None]])
         next_values = np.where(truncated, final_values, following)
         if self.scaler is not None:
@@ -51,7 +50,7 @@ class WholeRollout(Picker):
             columns["log_probs"],
             advantages.ravel(),  # type: ignore[arg-type]
             (advantages + values).ravel(),
-            columns["valid"] if self.may_skip else None,
+            columns.get("valid"),
         )
 
     def inherit(self, state: dict[str, Any]) -> None:

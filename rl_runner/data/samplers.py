@@ -19,23 +19,17 @@ class UniformSampler:
 
     def __init__(self, store: Store, stream: Stream, count: int) -> None:
         self.store, self.stream, self.count = store, stream, count
-        self._are_all_valid = True
 
-    @property
-    def generator(self) -> np.random.Generator:
-        return self.stream.generator
-
-    def add(self, slots: slice, valid: np.ndarray) -> None:
+    def add(self, slots: slice, valid: np.ndarray | bool) -> None:
         """These slots hold new steps."""
-        self._are_all_valid &= np.count_nonzero(valid) == len(valid)
 
     def draw(self, progress: float) -> tuple[np.ndarray, np.ndarray | None]:
         """The slots, and their importance weights if they need any."""
-        size, valid, random = len(self.store), self.store.columns["valid"], self.generator.random
-        # Generator.integers takes three times as long for a small batch.
+        size, valid = len(self.store), self.store.columns.get("valid")
+        random = self.stream.generator.random  # `integers` takes three times as long
         slots = (random(self.count) * size).astype(np.intp)
-        while not self._are_all_valid and (missing := np.count_nonzero(again := ~valid[slots])):
-            if missing == self.count and not valid.any():
+        while valid is not None and (missing := np.count_nonzero(again := ~valid[slots])):
+            if missing == self.count and not valid[:size].any():
                 raise RunError("replay holds nothing but resets. Raise algo.buffer_capacity")
             slots[again] = random(missing) * size
         return slots, None
@@ -48,8 +42,6 @@ class UniformSampler:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.stream.load_state_dict(state["stream"])
-        if size := len(self.store):
-            self._are_all_valid = bool(self.store.columns["valid"][:size].all())
 
 
 class PrioritizedSampler(UniformSampler):
@@ -63,12 +55,12 @@ class PrioritizedSampler(UniformSampler):
         self.largest_mass = 1.0
         self._drawn = np.zeros(0, np.intp)
 
-    def add(self, slots: slice, valid: np.ndarray) -> None:
+    def add(self, slots: slice, valid: np.ndarray | bool) -> None:
         self.masses.set(np.arange(slots.start, slots.stop), self.largest_mass * valid)
 
     def draw(self, progress: float) -> tuple[np.ndarray, np.ndarray | None]:
         count = self.count
-        shares = (np.arange(count) + self.generator.random(count)) / count  # stratified
+        shares = (np.arange(count) + self.stream.generator.random(count)) / count  # stratified
         self._drawn = self.masses.find(shares)
         masses, start = self.masses.values[self._drawn], self.exponents.importance_exponent
         # (size * probability)^-beta, over the largest of the batch.

@@ -16,14 +16,13 @@ from rl_runner.core.tensors import (
 Block = dict[str, np.ndarray]
 """Columns with a row for each env at each of some steps: all envs' first step, then the second.
 
-Every block has `actions`, `rewards`, `terminated`, `truncated` and `valid`, which is false where
-an env spent the step on a reset. Whoever collects it may add other columns.
+Every block has `actions`, `rewards`, `terminated` and `truncated`. Where envs may spend a step on a
+reset it also has `valid`, which is false for such a step. Whoever collects it may add other columns.
 """
 
 
 def joined(blocks: Sequence[Block]) -> Block:
-    first, *later = blocks
-    return {name: np.concatenate([b[name] for b in blocks]) for name in first} if later else first
+    return {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
 
 
 def steps_of(block: Block, num_envs: int) -> Iterator[Block]:
@@ -49,7 +48,7 @@ class Store:
         self.columns = {name: self._column_like(rows) for name, rows in kinds.items()}
 
     def __len__(self) -> int:
-        return min(self.added, self.capacity)
+        return self.added if self.added < self.capacity else self.capacity
 
     @property
     def room(self) -> int:
@@ -67,6 +66,8 @@ class Store:
         for name, rows in block.items():
             if name not in columns:
                 columns[name] = self._column_like(rows)
+                if name == "valid":  # as the steps are that came without it
+                    columns[name][:] = True
             columns[name][slots] = rows
         self.added += count
         return slots

@@ -164,9 +164,7 @@ def _replay_as_columns(buffer: Stored) -> Stored:
     ended, store = buffer.pop("ended"), buffer.pop("store")
     columns["terminated"] = ended & (buffer.pop("discounts") == 0)
     columns["truncated"] = ended & ~columns["terminated"]
-    columns["valid"] = _valid(ended, buffer["sampler"].pop("skipped"))
-    if "masses" in buffer["sampler"]:  # which kept no list of them
-        columns["valid"] = buffer["sampler"]["masses"] > 0
+    columns |= _valid(ended, buffer["sampler"].pop("skipped"))
     for name in store.keys() & {"observations", "next_observations", "depths"}:
         columns[name] = store.pop(name)
     return {"store": {**store, "added": buffer.pop("added"), "columns": columns}, "picker": buffer}
@@ -181,14 +179,14 @@ def _rollout_as_columns(buffer: Stored, trainer: Stored) -> Stored:
     added = len(columns.get("actions", ()))
     for name in ("rewards", "terminated", "truncated", "final_values"):
         columns[name] = buffer[name].flatten()[:added]
-    columns["valid"] = _valid(columns["terminated"], buffer["skipped"])
+    columns |= _valid(columns["terminated"], buffer["skipped"])
     return {"store": {"added": added, "columns": columns}, "picker": {"scaler": buffer["scaler"]}}
 
 
-def _valid(flags: Any, skipped: list[int]) -> Any:
+def _valid(flags: Any, skipped: list[int]) -> Stored:
     valid = flags.new_ones(len(flags))
     valid[skipped] = False
-    return valid
+    return {"valid": valid} if skipped else {}
 
 
 _ROUTINES = {

@@ -13,14 +13,14 @@ from rl_runner.core.batches import Inputs
 from rl_runner.core.tensors import Observations
 from rl_runner.data.carry import Carry
 from rl_runner.data.store import Block, leaves_as_columns
-from rl_runner.envs.groups.stepping import EnvGroup, Step
+from rl_runner.envs.groups.stepping import EnvGroup
 from rl_runner.native.runtime.routines import Routine
 from rl_runner.training.collector import Collector
 
 
 class Behaviour:
-    def play(self, collector: Collector) -> tuple[Step, Block]:
-        """Make one step of every env. Gives its outcome, and `actions` among columns of its own."""
+    def play(self, collector: Collector) -> Block:
+        """Make one step of every env."""
         raise NotImplementedError
 
     def leave(self, envs: np.ndarray, observations: np.ndarray) -> Block:
@@ -47,18 +47,18 @@ class Sampling(Behaviour):
         self.memory = Carry(num_envs, algorithm.settings.carry_size)
         self._no_values = np.zeros(num_envs, np.float32)
 
-    def play(self, collector: Collector) -> tuple[Step, Block]:
+    def play(self, collector: Collector) -> Block:
         remembered = self.memory.columns
         columns, carry, move = self.deciding(collector.observations, *remembered.values())
         step = collector.step(move)
         self.memory.advance(carry)
-        columns |= remembered
+        columns |= remembered | step.columns(collector.envs.may_skip)
         columns["final_values"] = self._no_values
         if step.any_ended:
             if np.count_nonzero(step.truncated):  # from what it remembers before the reset
                 columns["final_values"] = self.values(step.next_observations)
             self.memory.forget(step.terminated | step.truncated)
-        return step, columns
+        return columns
 
     def leave(self, envs: np.ndarray, observations: np.ndarray) -> Block:
         ending = {"final_values": self.values(observations)}
@@ -79,7 +79,7 @@ class Exploring(Behaviour):
         self.warming_up = _acting(algorithm, _act_randomly, envs)
         self.exploring = _acting(algorithm, _explore, envs)
 
-    def play(self, collector: Collector) -> tuple[Step, Block]:
+    def play(self, collector: Collector) -> Block:
         observations, before = collector.observations, collector.global_step
         act = self.warming_up if before < self.random_steps else self.exploring
         actions, move = act(observations)
@@ -87,8 +87,10 @@ class Exploring(Behaviour):
         if step.any_ended:
             self.algorithm.end_episodes(step.terminated | step.truncated)
         self.algorithm.advance(collector.global_step, before / self.total_steps)
-        seen = {"observations": observations, "next_observations": step.next_observations}
-        return step, {**seen, "actions": actions}
+        columns = step.columns(collector.envs.may_skip)
+        columns["observations"], columns["next_observations"] = observations, step.next_observations
+        columns["actions"] = actions
+        return columns
 
     def leave(self, envs: np.ndarray, observations: np.ndarray) -> Block:
         self.algorithm.end_episodes(envs)

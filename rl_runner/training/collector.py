@@ -52,7 +52,8 @@ class Collector:
         if step.any_ended:
             self.finished_episodes += step.episodes
             self._require_finite(self.observations)
-        require_a_choice(self.layout, self.observations)
+        if self.layout.is_masked:
+            require_a_choice(self.layout, self.observations)
         return step
 
     def judge(self, name: str, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray | None:

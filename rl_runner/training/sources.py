@@ -31,15 +31,13 @@ class EnvSource(Source):
 
     def __init__(self, collector: Collector, behaviour: Behaviour) -> None:
         self.collector, self.behaviour = collector, behaviour
-        self._all_valid = np.ones(collector.num_envs, bool)
 
     def collect(self, steps: int, should_pause: Callable[[], object]) -> Block:
         blocks: list[Block] = []
         while True:
-            step, own = self.behaviour.play(self.collector)
-            blocks.append(own | step.columns(self._all_valid))
+            blocks.append(block := self.behaviour.play(self.collector))
             if len(blocks) == steps or should_pause():
-                return joined(blocks)
+                return joined(blocks) if len(blocks) > 1 else block
 
     def restart_episodes(self, envs: np.ndarray) -> Block:
         ending = self.behaviour.leave(envs, self.collector.observations)

@@ -2,7 +2,6 @@
 
 import math
 import time
-from contextlib import nullcontext
 from copy import deepcopy
 from typing import Any
 
@@ -40,7 +39,6 @@ _SECONDS_BETWEEN_TICKS = 0.2
 _SECONDS_BETWEEN_SAVES = 60
 _TRAINING_PER_SAVING = 21  # which keeps saving under 5% of the time
 _SAVED_ATTRIBUTES = ("best", "evaluated_at", "stop_reason")
-_NATIVE_CODE_FLUSHES = nullcontext()
 
 
 class Supervisor:
@@ -210,19 +208,26 @@ class Supervisor:
         if not ends_collecting:
             return
         if self.hooks.on_collect_end:
-            result = CollectResult(self.step - self._collected_at, self._collected_episodes)
-            self._collected_at, self._collected_episodes = self.step, []
+            step = self.trainer.step
+            result = CollectResult(step - self._collected_at, self._collected_episodes)
+            self._collected_at, self._collected_episodes = step, []
             self._call("on_collect_end", result)
-        self.watch.be_patient(True)
-        with denormals_flushed() if self.algorithm.backend is None else _NATIVE_CODE_FLUSHES:
-            for update in self.trainer.updates():
-                self.journal.unlogged_losses.update(update.metrics)
-                if self.hooks.on_update_end:
-                    self.watch.be_patient(False)
-                    self._call("on_update_end", _with_tensors(update))
-                    self.watch.be_patient(True)
-        self.watch.be_patient(False)
+        if self.algorithm.backend is not None:  # which flushes them itself
+            self._update()
+        else:
+            with denormals_flushed():
+                self._update()
         self.journal.require_finite_losses(self.weights.find_non_finite)
+
+    def _update(self) -> None:
+        self.watch.be_patient(True)
+        for update in self.trainer.updates():
+            self.journal.unlogged_losses.update(update.metrics)
+            if self.hooks.on_update_end:
+                self.watch.be_patient(False)
+                self._call("on_update_end", _with_tensors(update))
+                self.watch.be_patient(True)
+        self.watch.be_patient(False)
 
     def _record_episodes(self) -> None:
         episodes = self.collector.finished_episodes

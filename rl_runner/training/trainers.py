@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rl_runner.algorithms.base import Algorithm, UpdateResult, crossings
+from rl_runner.algorithms.base import Algorithm, UpdateResult
 from rl_runner.algorithms.off_policy import OffPolicyAlgorithm
 from rl_runner.algorithms.on_policy import OnPolicyAlgorithm
 from rl_runner.config.train_config import TrainConfig
@@ -45,12 +45,14 @@ class Trainer:
     def collect(self, until: int, should_pause: Callable[[], object] = bool) -> bool:
         """Go on to the step `until` at the most, and say whether updates have fallen due."""
         store, interval, before = self.store, self.learner.interval, self.step
-        wanted = min(until - before, interval - before % interval)
-        block = self.source.collect(min(-(-wanted // store.num_envs), store.room), should_pause)
+        steps, due = 1, before - before % interval + interval
+        if due - before > store.num_envs:
+            steps = min(-((before - min(until, due)) // store.num_envs), store.room)
+        block = self.source.collect(steps, should_pause)
         slots = store.add(block)
         self.picker.notice(block, slots)
         self.step += slots.stop - slots.start
-        return crossings(interval, before, self.step) > 0
+        return self.step >= due
 
     def updates(self) -> Iterator[UpdateResult]:
         return self.learner.learn(self.picker, self.step - self.store.num_envs, self.step)
@@ -94,7 +96,6 @@ def _on_policy(algorithm: OnPolicyAlgorithm, collector: Collector, config: Train
         settings.gamma,
         settings.gae_lambda,
         settings.normalize_rewards,
-        envs.may_skip,
     )
     learner = FromRollouts(algorithm, store.capacity, total_steps)
     return Trainer(algorithm, EnvSource(collector, behaviour), store, picker, learner, total_steps)

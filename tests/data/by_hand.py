@@ -16,7 +16,6 @@ def block(before, rewards, after, terminated, truncated, **others):
         "next_observations": after,
         "terminated": np.array(terminated, bool),
         "truncated": np.array(truncated, bool),
-        "valid": np.ones(len(before), bool),
         **others,
     }
 

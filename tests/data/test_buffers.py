@@ -73,10 +73,10 @@ def test_replay_never_draws_a_step_that_is_no_transition():
         assert each.sample(500).actions.unique().tolist() == [0, 1, 2, 4, 5]
 
 
-def rollout(normalize_rewards=False, may_skip=False):
+def rollout(normalize_rewards=False):
     """The states after its last step are worth 4 and 6."""
     latest = np.float32([4, 6]).copy
-    return Fed(WholeRollout(Store(8, 2), latest, 0.5, 1.0, normalize_rewards, may_skip))
+    return Fed(WholeRollout(Store(8, 2), latest, 0.5, 1.0, normalize_rewards))
 
 
 def fill_rollout(buffer, steps, **others):
@@ -93,7 +93,7 @@ def finish(buffer):
 
 
 def test_a_step_that_is_no_transition_keeps_its_row_and_has_no_advantage():
-    buffer = rollout(may_skip=True)
+    buffer = rollout()
     fill_rollout(buffer, [0])  # env 0 terminates, and spends the next step on its reset
     fill_rollout(buffer, [1], valid=np.array([False, True]), terminated=np.array([True, False]))
     fill_rollout(buffer, [2, 3])

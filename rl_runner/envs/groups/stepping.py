@@ -34,14 +34,13 @@ class Step(NamedTuple):
     skipped: np.ndarray | None = None
     """The envs that spent this step on a reset. They count as terminated, without a reward."""
 
-    def columns(self, all_valid: np.ndarray) -> dict[str, np.ndarray]:
+    def columns(self, may_skip: bool = True) -> dict[str, np.ndarray]:
         """What every store keeps of it."""
-        return {
-            "rewards": self.rewards,
-            "terminated": self.terminated,
-            "truncated": self.truncated,
-            "valid": all_valid if self.skipped is None else ~self.skipped,
-        }
+        kept = {"rewards": self.rewards, "terminated": self.terminated, "truncated": self.truncated}
+        if may_skip:
+            is_whole = self.skipped is None
+            kept["valid"] = np.ones(len(self.rewards), bool) if is_whole else ~self.skipped
+        return kept
 
 
 class EnvGroup:

@@ -98,7 +98,7 @@ def _play(
         chosen = to_tensors(actions.trial(generator, count, layout.masks_in(rows)))
         step = envs.step(mapped(to_array, envs.begin_step(chosen)))
         seen = {"observations": rows, "next_observations": step.next_observations}
-        steps.append(seen | step.columns(np.ones(count, bool)))
+        steps.append(seen | step.columns())
         rows = step.observations
         if rules is not None:
             _ask_about(steps[-1:], rules)
