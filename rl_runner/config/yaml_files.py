@@ -26,6 +26,13 @@ _QUICK_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _NO_BREAK_SPACE = re.compile(r"^ *(?:[\w.]+:)?\xa0", re.MULTILINE)  # as an indent, or after a key
 
 
+class _Dumper(yaml.SafeDumper):
+    """It quotes the text 1e3, which OmegaConf would read as a number."""
+
+
+_Dumper.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[-+\d._]+[eE][-+\d]+$"), None)
+
+
 def read_config_file(path: str | Path) -> dict[str, Any]:
     """A file in either shape, as the command line's keys. Interpolations are left as written."""
     with _refusing_bad_yaml(path):
@@ -117,15 +124,18 @@ def resolve_interpolations(keys: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def config_to_yaml(keys: Mapping[str, Any]) -> str:
-    return OmegaConf.to_yaml(_escape_interpolations(spelled_out(keys, (str, int, float, bool))))
+    plain = _escape_interpolations(spelled_out(keys, (str, int, float, bool)))
+    return yaml.dump(plain, Dumper=_Dumper, allow_unicode=True, sort_keys=False)
 
 
 def require_recordable(keys: Mapping[str, Any]) -> None:
     """A run whose config.yaml does not read back as its config could never be resumed."""
     text = config_to_yaml(keys)
-    require_small_text(text, "The config")
-    read_back = plain_data(resolve_interpolations(yaml.load(text, _QUICK_LOADER)), "The config")
-    for key, change in differences(keys, read_back).items():
+    require_small_text(text, "The config", _QUICK_LOADER)
+    read_back = yaml.load(text, _QUICK_LOADER)
+    if "${" in text or "???" in text:  # OmegaConf, which is slow, gives all else back as it is
+        read_back = resolve_interpolations(read_back)
+    for key, change in differences(keys, plain_data(read_back, "The config")).items():
         raise InputError(f"{key} would not read back from config.yaml ({change}). Change it.")
 
 

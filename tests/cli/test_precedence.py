@@ -143,3 +143,9 @@ def test_a_config_yaml_in_the_config_dir_does_not_hide_the_packaged_one(cli, wri
 def test_a_protocol_without_its_package_line_is_told_to_add_it(cli, write):
     write("mine/protocol/strict.yaml", "eval_episodes: 3")
     assert GLOBAL.strip() in cli.refusal("--config-dir mine algo=td3 env=pendulum protocol=strict")
+
+
+def test_an_edited_file_is_read_as_it_is_now(cli, write):
+    for gravity in (3.5, 4.5):
+        write("mine/env/swing.yaml", f"id: Pendulum-v1\ng: {gravity}")
+        assert cli.resolve("--config-dir mine algo=td3 env=swing")["env"]["g"] == gravity

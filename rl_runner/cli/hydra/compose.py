@@ -22,7 +22,11 @@ from omegaconf.errors import OmegaConfBaseException
 
 from rl_runner.cli.arguments import parse_arguments
 from rl_runner.cli.hydra.config_groups import CONF_DIR, GROUPS, group_options
-from rl_runner.cli.hydra.hydra_internals import ConfigLoaderImpl, create_config_search_path
+from rl_runner.cli.hydra.hydra_internals import (
+    ConfigLoaderImpl,
+    Repository,
+    create_config_search_path,
+)
 from rl_runner.cli.hydra.layering import (
     advice_on_presets,
     require_some_effect,
@@ -122,6 +126,7 @@ class Composer(ConfigLoaderImpl):
                     read_yaml_text(file)
             search_path.prepend("command-line", f"file://{config_dir}", SearchPathQuery("main"))
         super().__init__(search_path)
+        self.repository: Repository = Repository(search_path)
         ConfigStore.instance().store(_PRIMARY, OmegaConf.load(CONF_DIR / "config.yaml"))
         setup_globals()
         self.arguments = (config_dir, config_file, config_name)
@@ -143,9 +148,10 @@ class Composer(ConfigLoaderImpl):
             return self.load_configuration(self.config_name, list(overrides), run_mode)
 
     def request(self, overrides: Sequence[str]) -> Request:
-        composed = self.compose(overrides)
-        if composed.get("mode") != "train":  # a preset is for a new run
-            composed = self.compose([*overrides, "preset=none"])
+        modes = [word.partition("=")[2] for word in overrides if key_of(word) == "mode"]
+        is_named_otherwise = bool(modes) and modes[-1] in set(group_options("mode")) - {"train"}
+        if is_named_otherwise or (composed := self._compose_job(overrides)).get("mode") != "train":
+            composed = self._compose_job([*overrides, "preset=none"])  # which is for a new run
         keys: Any = OmegaConf.to_container(composed)
         hydra = keys.pop("hydra")
         preset = self._preset_of(hydra)
@@ -180,6 +186,15 @@ class Composer(ConfigLoaderImpl):
         inherited = {key: value for key, value in passed_down.items() if f"algo.{key}" not in typed}
         return Request(mode, keys, Origin(preset, inherited), is_literal, advice)
 
+    def _compose_job(self, overrides: Sequence[str]) -> DictConfig:
+        """Without Hydra's own groups, unless a word or a file of the user's may name them."""
+        is_packaged = self.config_dir is None and self.config_name == _PRIMARY
+        self.repository.has_hydras_groups = not is_packaged or "hydra" in " ".join(overrides)
+        try:
+            return self.compose(overrides)
+        finally:
+            self.repository.has_hydras_groups = True
+
     def _under_its_base(
         self, name: str, overrides: Sequence[str], keys: dict[str, Any], hydra: dict[str, Any]
     ) -> tuple[dict[str, Any], str | None]:
@@ -201,7 +216,7 @@ class Composer(ConfigLoaderImpl):
 
     def _keys_of(self, overrides: Sequence[str]) -> tuple[dict[str, Any], dict[str, Any]]:
         """Ours, and Hydra's own."""
-        keys: Any = OmegaConf.to_container(self.compose(overrides))
+        keys: Any = OmegaConf.to_container(self._compose_job(overrides))
         return keys, keys.pop("hydra")
 
     def _shipped_keys(self, preset: str | None) -> dict[str, Any]:

@@ -4,6 +4,7 @@
 takes no flag or file of ours.
 """
 
+import copy
 from argparse import ArgumentParser
 from typing import Any
 
@@ -12,6 +13,9 @@ from hydra._internal.callbacks import Callbacks
 
 # Launchers compose each job again through the loader, so ours has to be one of these.
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
+
+# Where the loader finds its files. Ours spares it two thirds of its work.
+from hydra._internal.config_repository import ConfigRepository
 
 # Its order of combinations is the one that Hydra's users know.
 from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
@@ -28,10 +32,32 @@ __all__ = [
     "Callbacks",
     "ConfigLoaderImpl",
     "Hydra",
+    "Repository",
     "create_config_search_path",
     "get_args_parser",
     "give_backend",
 ]
+
+
+class Repository(ConfigRepository):
+    """It keeps no file, so one that was edited is read as it is now."""
+
+    has_hydras_groups = True
+    """Its launcher, sweeper, logging and help, which say nothing about a job."""
+
+    def __deepcopy__(self, memo: Any) -> "Repository":
+        """Each composition copies it, and a deep copy would take in every plugin's config."""
+        return copy.copy(self)
+
+    def load_config(self, config_path: str) -> Any:
+        loaded: Any = super().load_config(config_path)
+        if loaded is not None and not self.has_hydras_groups:
+            loaded.defaults_list = [
+                default
+                for default in loaded.defaults_list
+                if "hydra/" not in f"{config_path} {getattr(default, 'group', '')}"
+            ]
+        return loaded
 
 
 def get_args_parser() -> ArgumentParser:
