@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import torch
 
-from rl_runner.native.emit.codegen import generate
+from rl_runner.native.emit.scheduling import generate
 from rl_runner.native.runtime.compiler import find_compiler
 from rl_runner.native.runtime.program import Program
 from rl_runner.native.trace.nesting import builder_like

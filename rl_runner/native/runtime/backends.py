@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from rl_runner.errors import InputError
-from rl_runner.native.emit.codegen import Code, generate
+from rl_runner.native.emit.scheduling import Code, generate
 from rl_runner.native.guards.guard import Guard, guard_source
 from rl_runner.native.guards.places import Generator
 from rl_runner.native.guards.python_reads import Reading

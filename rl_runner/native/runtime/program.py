@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rl_runner.native.emit.codegen import Code, Entry
+from rl_runner.native.emit.scheduling import Code, Entry
 from rl_runner.native.lower.adam_and_dropout import GENERATOR
 from rl_runner.native.lower.statements import TorchStatement
 from rl_runner.native.trace.graph import Call, View
