@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import torch
 
-from rl_runner.native.emit.scheduling import generate
+from rl_runner.native.emit.cpp import Code
 from rl_runner.native.runtime.compiler import find_compiler
 from rl_runner.native.runtime.program import Program
 from rl_runner.native.trace.nesting import builder_like
@@ -27,7 +27,7 @@ class Cases:
             self.graph, result = trace(together, (draw(),))
             for call in self.graph.calls:
                 call.is_exact, call.author = exact, "library"
-            self.code = generate(self.graph)
+            self.code = Code(self.graph)
             program = Program(self.code, find_compiler().load(self.code.source))
             for _ in range(draws):
                 tensors = draw()

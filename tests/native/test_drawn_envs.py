@@ -152,4 +152,4 @@ def test_a_deadline_is_met_in_training_and_in_evaluation():
     run = RunFiles(result.run_dir)
     assert run.values("episode_return") == [100, 100]
     assert result.metrics["eval_return_mean"] == 100
-    assert not run.checkpoint()["trainer"]["routines"]["decide"]["is_apart"]
+    assert not run.checkpoint()["trainer"]["source"]["behaviour"]["deciding"]["is_apart"]

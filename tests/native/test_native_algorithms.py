@@ -16,6 +16,7 @@ from rl_runner.api import Agent
 from rl_runner.config.train_config import Origin
 from rl_runner.experiment.planning import make_plan
 from rl_runner.models.mlp import Activation
+from rl_runner.native.emit.cpp import Code
 from rl_runner.native.runtime import backends
 from rl_runner.native.runtime.backends import NativeBackend
 from rl_runner.native.runtime.compiler import Compiler, find_compiler
@@ -115,13 +116,13 @@ def assert_agree(native, eager):
 @pytest.fixture
 def codes(monkeypatch):
     """The code of every kernel that is traced."""
-    found, generate = [], backends.generate
+    found = []
 
     def record(graph):
-        found.append(generate(graph))
+        found.append(Code(graph))
         return found[-1]
 
-    monkeypatch.setattr(backends, "generate", record)
+    monkeypatch.setattr(backends, "Code", record)
     return found
 
 

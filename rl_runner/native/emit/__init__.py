@@ -1,1 +1,1 @@
-"""From statements to C++."""
+"""From statements to a schedule, and from that to C++."""

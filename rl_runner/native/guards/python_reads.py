@@ -32,8 +32,9 @@ from rl_runner.native.guards.places import (
     UnreadableClock,
 )
 from rl_runner.native.guards.purity import CALLING_UNSEEN, impure_function, is_opaque
-from rl_runner.native.guards.readers import Reader, is_library, reader_of
+from rl_runner.native.guards.readers import Reader, reader_of
 from rl_runner.native.trace.nesting import PerhapsOnceError, UntraceableError
+from rl_runner.native.trace.tracing import is_library
 from rl_runner.system.generators import is_generator
 from rl_runner.system.object_graph import attributes_of
 

@@ -8,8 +8,8 @@ from functools import cache
 from types import CodeType, FrameType
 
 from rl_runner.core.torch_internals import MODULE_BOOKKEEPING
+from rl_runner.native.trace.tracing import is_library
 
-_LIBRARIES = frozenset({"torch", "numpy", "gymnasium", "rl_runner", *sys.stdlib_module_names})
 # Of Python's own modules, those whose objects hold values for their users.
 _HOLDERS = ("collections", "_collections_abc", "configparser", "os", "threading", "queue")
 _BY_TEXT = frozenset({"getattr", "hasattr", "setattr", "vars", "__dict__", "attrgetter"})
@@ -45,10 +45,6 @@ class Reader:
 
 def reader_of(frame: FrameType) -> Reader | None:
     return _reader_for(frame.f_code, frame.f_globals.get("__name__", ""))
-
-
-def is_library(module: str | None) -> bool:
-    return module != "__main__" and (module or "").partition(".")[0] in _LIBRARIES
 
 
 @cache

@@ -9,11 +9,10 @@ import torch
 from torch import Tensor
 
 from rl_runner.errors import InputError
-from rl_runner.native.emit.scheduling import Code, generate
+from rl_runner.native.emit.cpp import Code
 from rl_runner.native.guards.guard import Guard, guard_source
 from rl_runner.native.guards.places import Generator
 from rl_runner.native.guards.python_reads import Reading
-from rl_runner.native.guards.readers import is_library
 from rl_runner.native.runtime.compiler import Compiler
 from rl_runner.native.runtime.program import Program
 from rl_runner.native.runtime.verification import verified
@@ -26,7 +25,7 @@ from rl_runner.native.trace.nesting import (
     mapped,
 )
 from rl_runner.native.trace.precision import mark_exact
-from rl_runner.native.trace.tracing import trace
+from rl_runner.native.trace.tracing import is_library, trace
 from rl_runner.system.generators import global_generators
 
 # Tracing again costs about as much as this many native calls save.
@@ -176,7 +175,7 @@ class NativeBackend:
                 raise PerhapsOnceError(f"it changes {changed[0]}, which is state kept in Python")
             guard = Guard(reading, storages, self.compiler.load(guard_source()))
             mark_exact(graph)
-            self._load(generate(graph), kernel := Kernel(graph, guard, result))
+            self._load(Code(graph), kernel := Kernel(graph, guard, result))
             return kernel
         except UntraceableError as error:
             raise type(error)(f"{error}{_users_line(error)}") from None

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rl_runner.native.emit.scheduling import Code, Entry
+from rl_runner.native.emit.cpp import Code
 from rl_runner.native.lower.adam_and_dropout import GENERATOR
-from rl_runner.native.lower.statements import TorchStatement
+from rl_runner.native.lower.statements import Statement, TorchStatement
 from rl_runner.native.trace.graph import Call, View
 
 
@@ -29,7 +29,12 @@ class Program:
         )
         self._table[self._passed.stop :] = [self.storages[m].data_ptr() for m in code.state]
         self._draws = [draw.make for draw in code.draws]
-        self._steps = [self._step(step, library) for step in code.steps]
+        self._steps = [
+            self._in_torch(step.call)
+            if isinstance(step, TorchStatement)
+            else self._native(library[f"step{index}"], step)
+            for index, step in enumerate(code.steps)
+        ]
 
     def __call__(self, inputs: list[Tensor]) -> list[Tensor]:
         """Run on inputs of the traced shapes and dtypes. The outputs are new tensors."""
@@ -52,15 +57,11 @@ class Program:
                     "An index in a compiled kernel is out of range. compile=false shows the line."
                 )
 
-    def _step(self, step: Entry | TorchStatement, library: ctypes.PyDLL) -> Callable[[], Any]:
-        if isinstance(step, TorchStatement):
-            if any(view.memory.kind == "input" for view in step.call.views()):  # which move
-                return lambda: self._in_torch(step.call)()
-            return self._in_torch(step.call)
-        function = library[step.name]
+    def _native(self, function: Any, statements: list[Statement]) -> Callable[[], bool]:
         function.restype = ctypes.c_bool
         native = partial(function, self._table)
-        return partial(self._with_generator, native) if step.uses_generator else native
+        draws = any(GENERATOR in statement.writes for statement in statements)
+        return partial(self._with_generator, native) if draws else native
 
     def _with_generator(self, native: Callable[[], bool]) -> bool:
         self.generator_state.copy_(torch.get_rng_state())
@@ -69,6 +70,11 @@ class Program:
         return failed
 
     def _in_torch(self, call: Call) -> Callable[[], None]:
+        if any(view.memory.kind == "input" for view in call.views()):  # which move
+            return lambda: self._bound(call)()
+        return self._bound(call)
+
+    def _bound(self, call: Call) -> Callable[[], None]:
         def resolve(value: Any) -> Any:
             if isinstance(value, list):
                 return [resolve(item) for item in value]

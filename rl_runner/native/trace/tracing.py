@@ -14,10 +14,10 @@ from torch.overrides import TorchFunctionMode
 
 from rl_runner.core.randomness import DRAW_TRACER, Sample, Stream
 from rl_runner.core.torch_internals import OperationWatcher, schema_of
-from rl_runner.native.guards.readers import is_library
 from rl_runner.native.trace.graph import Author, Call, Draw, Graph, Memory, View
 from rl_runner.native.trace.nesting import UntraceableError, builder_like, collect_tensors
 
+_LIBRARIES = frozenset({"torch", "numpy", "gymnasium", "rl_runner", *sys.stdlib_module_names})
 _LEAVING_TORCH = (
     *(Tensor.numpy, Tensor.tolist, Tensor.__array__, Tensor.data_ptr, Tensor.__dlpack__),
     *(Tensor.__float__, Tensor.__int__, Tensor.__index__),
@@ -183,6 +183,10 @@ class Recorder(OperationWatcher):
             self.saved_generators.append((value, value.get_state()))
             self.graph.generators.append(value)
         return self.view(value) if isinstance(value, Tensor) else value
+
+
+def is_library(module: str | None) -> bool:
+    return module != "__main__" and (module or "").partition(".")[0] in _LIBRARIES
 
 
 def _author() -> Author:
