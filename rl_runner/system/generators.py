@@ -4,17 +4,18 @@ import random
 import sys
 from collections.abc import Callable
 from functools import partial
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 
+_KINDS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
+
 
 def is_generator(value: Any) -> bool:
-    kinds = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
-    torch = sys.modules.get("torch")  # an env's worker process does without it
-    is_seedable = not isinstance(value, random.SystemRandom)
-    return isinstance(value, (*kinds, *([torch.Generator] if torch else []))) and is_seedable
+    if isinstance(value, _KINDS):
+        return not isinstance(value, random.SystemRandom)
+    # An env's worker process does without torch.
+    return getattr(sys.modules.get("torch"), "Generator", None) in type(value).__mro__
 
 
 def global_generators() -> dict[str, Any]:
@@ -30,22 +31,19 @@ def seed_global(name: str, seed: int) -> None:
 
 
 def bookmark_of(generator: Any) -> Callable[[], None]:
-    """Gives a function that puts it back as it is now. Much faster than by plain data."""
-    source = generator.bit_generator if isinstance(generator, np.random.Generator) else generator
-    if isinstance(source, np.random.BitGenerator):
-        return partial(setattr, source, "state", source.state)
-    if isinstance(source, random.Random) or source is random:
-        return partial(source.setstate, source.getstate())
-    return partial(source.set_state, source.get_state())
+    """Gives a function that puts it back as it is now."""
+    if hasattr(generator, "manual_seed"):  # torch's state takes long to turn into a list
+        return partial(generator.set_state, generator.get_state())
+    return partial(set_generator_state, generator, generator_state(generator))
 
 
 def generator_state(generator: Any) -> Any:
     source = generator.bit_generator if isinstance(generator, np.random.Generator) else generator
+    if source is np.random or isinstance(source, np.random.RandomState):
+        return _without_arrays(source.get_state(legacy=False))
     if isinstance(source, np.random.BitGenerator):
         return _without_arrays(source.state)
-    if isinstance(source, np.random.RandomState) or source is np.random:
-        return _without_arrays(source.get_state(legacy=False))
-    if isinstance(source, random.Random | ModuleType):
+    if source is random or isinstance(source, random.Random):
         version, words, spare = source.getstate()
         return [version, list(words), spare]
     return source.get_state().tolist()
@@ -53,11 +51,11 @@ def generator_state(generator: Any) -> Any:
 
 def set_generator_state(generator: Any, state: Any) -> None:
     source = generator.bit_generator if isinstance(generator, np.random.Generator) else generator
-    if isinstance(source, np.random.BitGenerator):
-        source.state = state
-    elif isinstance(source, np.random.RandomState) or source is np.random:
+    if source is np.random or isinstance(source, np.random.RandomState):
         source.set_state(state)
-    elif isinstance(source, random.Random | ModuleType):
+    elif isinstance(source, np.random.BitGenerator):
+        source.state = state
+    elif source is random or isinstance(source, random.Random):
         source.setstate((state[0], tuple(state[1]), state[2]))
     else:
         source.set_state(source.get_state().new_tensor(state))

@@ -7,7 +7,7 @@ import secrets
 import threading
 import weakref
 import zlib
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from enum import Enum
@@ -30,6 +30,8 @@ _MOST_OBJECTS = 200_000
 _TOO_MUCH = (_ for _ in ())  # stands for all that was not looked at, and cannot be pickled
 _ATOMS = frozenset({bool, int, float, complex, str, bytes, type(None), range, slice})
 _VALUES = (np.generic, np.dtype, Enum, bytearray)
+_COLLECTIONS = (list, tuple, deque, set, frozenset)
+_NAMED = (type, BuiltinFunctionType)
 _WITHOUT_STATE = (
     *(ModuleType, np.ufunc, logging.Logger, io.TextIOBase),
     *(weakref.ref, type(threading.Lock()), type(threading.RLock())),
@@ -78,9 +80,11 @@ def walk(
     while pending:
         attribute, path, value = pending.popleft()
         kind = type(value)
+        if (kind is dict or kind is OrderedDict) and not value:  # a torch module has a dozen
+            continue
         if kind in _ATOMS or issubclass(kind, _VALUES):
             yield Held(attribute, path, value)
-        elif issubclass(kind, type | BuiltinFunctionType):
+        elif issubclass(kind, _NAMED):
             yield Held(attribute, path, value.__qualname__)
         elif len(seen) > _MOST_OBJECTS:
             yield Held(attribute, attribute, _TOO_MUCH, is_opaque=True)
@@ -97,7 +101,7 @@ def walk(
                 if issubclass(kind, ends) or _is_whole_value(value):
                     yield Held(attribute, path, value)
                     continue
-                parts = _parts_of(value)
+                parts = parts_of(value)
             if parts is None:
                 yield Held(attribute, path, value, is_opaque=True)
             pending += [(attribute, path + step, part) for step, part in parts or ()]
@@ -130,7 +134,7 @@ def opened(item: Held) -> Held:
 
 
 def _is_whole_value(value: Any) -> bool:
-    if isinstance(value, list | tuple | deque | set | frozenset):
+    if isinstance(value, _COLLECTIONS):
         return _ATOMS.issuperset(map(type, value))
     is_array = isinstance(value, np.ndarray) and not value.dtype.hasobject
     return is_array or _is_tensor(value) or is_generator(value)
@@ -140,14 +144,14 @@ def _is_tensor(value: Any) -> bool:
     return hasattr(type(value), "untyped_storage")  # without importing torch
 
 
-def _parts_of(value: Any) -> list[tuple[str, Any]] | None:
+def parts_of(value: Any) -> list[tuple[str, Any]] | None:
     """Each with the step that leads to it."""
     if isinstance(value, dict):
         return [
             (f"[{key!r}]" if type(key) in _ATOMS else f"[#{place}]", item)
             for place, (key, item) in enumerate(dict.items(value))
         ]
-    if isinstance(value, list | tuple | deque | set | frozenset | np.ndarray):
+    if isinstance(value, (*_COLLECTIONS, np.ndarray)):
         items: Any = value.flat if isinstance(value, np.ndarray) else value
         if isinstance(value, set | frozenset):  # whose order differs between processes
             items = sorted(value, key=repr)
@@ -172,8 +176,8 @@ def _parts_of(value: Any) -> list[tuple[str, Any]] | None:
 
 
 def _bytes_of(value: Any) -> Any:
-    if type(value) is bytes:
-        return value
+    if type(value) in _ATOMS:
+        return value if type(value) is bytes else repr(value).encode(errors="replace")
     if _is_tensor(value):
         value = value.detach().to_dense().resolve_conj().cpu().contiguous().reshape(-1)
         return value.view(value.new_empty(0).byte().dtype).numpy()

@@ -4,13 +4,14 @@ import csv
 import shlex
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import ClassVar
 
 import pytest
 
 from rl_runner import InputError, RunError, TrainConfig, load, train
-from rl_runner.envs.checks import copies
+from rl_runner.envs.checks import copies, rivals
 from rl_runner.envs.restoring.outside import Outside
 from rl_runner.experiment.checks import probing
 from rl_runner.experiment.planning import make_plan
@@ -160,9 +161,40 @@ class LoadsLate(Twenty):
         return self.prices.get("bonus", 0) + self.wage
 
 
-def test_the_trials_do_not_undo_what_is_loaded_only_once():
-    run = train_through(replace(config(), env_id=f"{__name__}:LoadsLate"))
+WAGES = {}
+
+
+@cache
+def load_wages():
+    WAGES["late"] = 1.0
+
+
+class LoadsThroughACache(Twenty):
+    def pay(self):
+        return 1.0 if self.clock.now < 3 else load_wages() or WAGES.get("late", 0)
+
+
+class LoadsInACachedMethod(Twenty):
+    wage = 0.0
+
+    @classmethod
+    @cache
+    def load(cls):
+        cls.wage = 1.0
+
+    def pay(self):
+        return 1.0 if self.clock.now < 3 else self.load() or self.wage
+
+
+@pytest.mark.parametrize("name", ["LoadsLate", "LoadsThroughACache", "LoadsInACachedMethod"])
+def test_the_trials_do_not_undo_what_is_loaded_only_once(name):
+    run = train_through(replace(config(), env_id=f"{__name__}:{name}"))
     assert returns_of(run) == ({20}, {20})
+
+
+def test_evaluation_does_not_repeat_the_trial_that_planning_made(monkeypatch):
+    monkeypatch.setattr(copies, "find_sharing", None)  # planning has its own name for it
+    assert returns_of(train_through(config("Twenty"))) == ({20}, {20})
 
 
 def test_the_rows_of_a_data_set_are_not_read():
@@ -178,7 +210,7 @@ def test_the_rows_of_a_data_set_are_not_read():
 
 def test_a_run_that_began_before_there_was_a_check_goes_on(monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(probing, "look_for_a_clash", lambda *_: (None, False))
+        patch.setattr(probing, "look_for_a_clash", lambda *_: rivals.Rivalry())
         train_until(config("DefaultClock"), 24)
     with pytest.warns(UserWarning, match="Copies of .* share|not exact") as caught:
         load("run").learn()

@@ -142,6 +142,9 @@ def test_a_seed_that_the_env_drops_still_fixes_the_run_or_is_named():
 def test_a_simulator_that_allows_one_instance(cli):
     with pytest.raises(InputError, match=r"no licence is free.*\n.*set eval_interval=0"):
         train(config("Licensed", eval_interval=30))
+    with pytest.raises(InputError, match=r"Copy 2 .*no licence is free.*\n.*set num_envs=1"):
+        train(config("Licensed", num_envs=2))
+    assert not Path("run").exists()
     train_until(config("Licensed"), 52)
     assert cli("resume run_dir=run").run.record["status"] == "finished"
     assert cli("resume run_dir=run total_timesteps=120").run.record["exact"]

@@ -109,7 +109,7 @@ class Watch:
         self.recipe = recipe
         self.harm: str | None = None
         """To the training envs, in words."""
-        self._take_turns: bool | None = None
+        self._take_turns = False if recipe.are_copies_apart else None
         self._tried: set[str] = set()
         self._has_tried, self._began = False, math.inf
 

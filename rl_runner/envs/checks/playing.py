@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ from rl_runner.envs.restoring.outside import Outside, go_back, mark_of_name
 from rl_runner.spaces import ActionLayout, ObservationLayout, as_arrays, layout_for
 from rl_runner.system.generators import bookmark_of, global_generators, is_generator
 
-_STEPS_AT_ANY_COST = 4
+_STEPS_AT_ANY_COST, _STEPS_DRAWN_AT_ONCE = 4, 32
 
 
 class Script(NamedTuple):
@@ -55,17 +56,15 @@ class Player:
         """
         self.rewind_draws()
         seen: list[Any] = []
-        deadline, outcome = time.monotonic() + script.seconds, None
+        deadline = time.monotonic() + script.seconds
         try:
             for outcome in self.moves(script):
+                early = None if looks_late else self.rows().tobytes()
                 if meanwhile is not None:
-                    early = None if looks_late else self.rows().tobytes()
                     rewind = self._mark_draws()
                     next(meanwhile), next(meanwhile)  # so that it overtakes this one
                     rewind()
-                    seen.append((outcome, early or self.rows().tobytes()))
-                else:
-                    seen.append((outcome, self.rows().tobytes()))
+                seen.append((outcome, early or self.rows().tobytes()))
                 if len(seen) > _STEPS_AT_ANY_COST and time.monotonic() > deadline:
                     break
         except Exception as error:  # training will meet it, and say more
@@ -74,14 +73,11 @@ class Player:
 
     def moves(self, script: Script) -> Iterator[Any]:
         """A reset, and then steps to the episode's end."""
-        generator = np.random.default_rng(script.seed)
         self.reset(script.seed)
         yield None
-        for step in range(script.steps):
-            given = script.actions[step : step + 1]
-            actions = np.array(given) if given else self._draw_actions(generator)
-            *outcome, is_over = self.step(actions)
-            yield (*outcome, is_over)
+        for actions in islice(self._actions_of(script), script.steps):
+            outcome, is_over = self.step(actions)
+            yield outcome, is_over
             if is_over:
                 return
 
@@ -95,12 +91,12 @@ class Player:
             yield
 
     def reset(self, seed: int) -> None:
-        self.observation = self.env.reset(seed=seed)[0]
+        self.observation, _ = self.env.reset(seed=seed)
 
-    def step(self, actions: np.ndarray) -> tuple[Any, ...]:
-        """It ends with whether the episode does."""
+    def step(self, actions: np.ndarray) -> tuple[Any, bool]:
+        """What it paid and whether it terminated, and whether the episode is over."""
         self.observation, reward, terminated, truncated, _ = self.env.step(actions[0])
-        return repr(as_reward(reward)), bool(terminated), bool(terminated or truncated)
+        return (repr(as_reward(reward)), bool(terminated)), bool(terminated or truncated)
 
     def rows(self) -> np.ndarray:
         return self.layout.stack([self.observation])
@@ -110,18 +106,14 @@ class Player:
         marks = [*map(mark_of_name, self._names), *map(bookmark_of, [*self._generators, *named])]
         return lambda: go_back(marks)
 
-    def _draw_actions(self, generator: np.random.Generator) -> np.ndarray:
-        layout = self.actions
-        masks = self.layout.masks_in(self.rows()) if self.layout.is_masked else None
-        calm = layout.harmless(self.count, masks)
-        if masks is not None or layout.parts:
-            return calm
-        flat = calm.reshape(self.count, -1)
-        if layout.counts:
-            drawn = layout.low + generator.integers(layout.counts, size=flat.shape)
-        else:
-            drawn = np.clip(flat + generator.uniform(-1, 1, flat.shape), layout.low, layout.high)
-        return drawn.astype(calm.dtype).reshape(calm.shape)
+    def _actions_of(self, script: Script) -> Iterator[np.ndarray]:
+        yield from (np.array([action]) for action in script.actions)
+        generator = np.random.default_rng(script.seed)
+        while self.layout.is_masked:
+            yield self.actions.trial(generator, self.count, self.layout.masks_in(self.rows()))
+        while True:
+            drawn = self.actions.trial(generator, _STEPS_DRAWN_AT_ONCE * self.count)
+            yield from drawn.reshape(-1, self.count, *drawn.shape[1:])
 
 
 class GroupPlayer(Player):
@@ -136,10 +128,10 @@ class GroupPlayer(Player):
     def reset(self, seed: int) -> None:
         self._rows = self.envs.reset(range(seed * self.count, (seed + 1) * self.count))
 
-    def step(self, actions: np.ndarray) -> tuple[Any, ...]:
+    def step(self, actions: np.ndarray) -> tuple[Any, bool]:
         step = self.envs.step(as_arrays(self.envs.begin_step(to_tensors(actions))))
         self._rows, ended = step.next_observations, step.terminated | step.truncated
-        return step.rewards.tobytes(), step.terminated.tobytes(), bool(ended.any())
+        return step.rewards.tobytes() + step.terminated.tobytes(), bool(ended.any())
 
     def rows(self) -> np.ndarray:
         return self._rows

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from functools import partial
-from typing import Any
+from typing import NamedTuple
 
 from rl_runner.config.train_config import TrainConfig
-from rl_runner.envs.checks.copies import NoRoomError, Sharing, explain, find_sharing
+from rl_runner.envs.checks.copies import NoRoomError, explain, find_sharing
 from rl_runner.envs.checks.playing import GroupPlayer, Player, opened_player
 from rl_runner.envs.episodes import InfoReader
 from rl_runner.envs.groups.stepping import PlainEnvs
@@ -15,31 +15,36 @@ from rl_runner.envs.making.factory import Recipe
 from rl_runner.envs.making.scenario import scenarios_are_alike
 
 
+class Rivalry(NamedTuple):
+    clash: str | None = None
+    is_exposed: bool = False
+    """Training would suffer from a clash that shows only later."""
+    are_copies_apart: bool = False
+    """As in a Recipe, of evaluation."""
+
+
 def look_for_a_clash(
     config: TrainConfig, recipes: Sequence[Recipe], holds_plain_copies: bool
-) -> tuple[str | None, bool]:
-    """The clash in words, or else whether training is exposed to one that shows only later.
-
-    It opens two envs at once only if the run does.
-    """
+) -> Rivalry:
+    """It opens two envs at once only if the run does."""
     training, evaluation = recipes
     are_several = config.num_envs > 1 and (holds_plain_copies or not training.is_batched)
     is_each_apart = config.env_workers >= config.num_envs
     is_beside_evaluation = bool(config.eval_interval) and not config.env_workers
-    if are_several and (found := _sharing(training, training)) is not None:
-        if is_each_apart and (found.names or _sharing(training, training, _in_a_worker) is None):
-            return None, False
-        return explain(found, training, among_copies=True), False
-    is_unchecked = is_beside_evaluation and not (are_several and scenarios_are_alike(config))
-    if is_unchecked and (found := _sharing(training, evaluation)) is not None:
-        return explain(found, training, among_copies=False), False
-    return None, is_beside_evaluation or (are_several and not is_each_apart)
-
-
-def _sharing(recipe: Recipe, other: Recipe, open_other: Any = opened_player) -> Sharing | None:
+    is_one_trial, are_apart = are_several and scenarios_are_alike(config), False
     with suppress(NoRoomError):  # which the run itself meets, or avoids with its workers
-        return find_sharing(recipe, other, None, open_other)
-    return None
+        if are_several and (found := find_sharing(training, training)) is not None:
+            if is_each_apart and (
+                found.names or find_sharing(training, training, None, _in_a_worker) is None
+            ):
+                return Rivalry()
+            return Rivalry(explain(found, training, among_copies=True))
+        are_apart = is_one_trial
+    with suppress(NoRoomError):
+        is_unchecked = is_beside_evaluation and not is_one_trial
+        if is_unchecked and (found := find_sharing(training, evaluation)) is not None:
+            return Rivalry(explain(found, training, among_copies=False))
+    return Rivalry(None, is_beside_evaluation or (are_several and not is_each_apart), are_apart)
 
 
 @contextmanager

@@ -79,6 +79,8 @@ class Recipe:
     """If each episode needs a seed: the global generators that the env seeds with it."""
     exposed: "Recipe | None" = None
     """Of training envs that would suffer too, should two copies of this one turn out to clash."""
+    are_copies_apart: bool = False
+    """A trial has shown that they leave each other alone."""
     is_for_a_check: bool = False
 
     @property
@@ -112,7 +114,16 @@ class Recipe:
         with ExitStack() as stack:
             stack.enter_context(staying_in_this_folder())
             os.chdir(self.folder)
-            env = self._named(number).make()
+            try:
+                env = self._named(number).make()
+            except Exception as error:
+                if not number or self.scenario.phase != "training" or type(error) is InputError:
+                    raise
+                raise InputError(
+                    f"Copy {number + 1} of {self.scenario.id} cannot be made while the others are "
+                    f"open: {error!r}\nIf the simulator allows only one instance, set num_envs=1 "
+                    "eval_interval=0. If one in each process, set env_workers to num_envs."
+                ) from None
             if self.kind is TensorEnv:  # which has no episodes of its own, and nothing to close
                 yield env
                 return

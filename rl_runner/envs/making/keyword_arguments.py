@@ -19,7 +19,9 @@ def as_declared(function: Callable[..., Any], kwargs: Mapping[str, Any]) -> dict
 
     YAML has no tuples or paths, and every key on a command line is text.
     """
-    declared, made = parameters_of(function), deepcopy(dict(kwargs))
+    made = deepcopy(dict(kwargs))
+    is_in_doubt = any(isinstance(value, list | str | dict) for value in made.values())
+    declared = parameters_of(function) if is_in_doubt else {}  # which takes long
     for name in made.keys() & declared.keys():
         kinds = _kinds_of(declared[name])
         if isinstance(made[name], list) and "tuple" in kinds and "list" not in kinds:

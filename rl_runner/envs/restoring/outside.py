@@ -5,7 +5,7 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from functools import partial
+from functools import cache, lru_cache, partial
 from itertools import count
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
@@ -20,6 +20,8 @@ from rl_runner.system.object_graph import Held, attributes_of, differing, finger
 from rl_runner.system.own_state import has_own_state
 
 _LIBRARIES = frozenset({"gymnasium", "rl_runner", "numpy", "torch", *sys.stdlib_module_names})
+_CODE = (type, FunctionType)
+_CACHED = type(cache(int))
 _CONTAINERS = (list, dict, set, deque)
 _PASSAGES = (tuple, frozenset, CellType, MethodType, partial, SimpleNamespace)
 # Beyond these, it is taken for a data set, which would take seconds to read.
@@ -58,8 +60,8 @@ class Outside:
     def bookmark(self) -> Callable[[], None]:
         """Gives a function that puts it all back as it is now.
 
-        If a name that is None or false has been set by then, all stays as it is. It may say that
-        a library is set up or that a table is filled, which the env will not do again.
+        If by then a name that is None or false has been set, or a function under `functools.cache`
+        has run, all stays as it is. The env may have filled a table, and will not do so again.
         """
         survey = _Survey(self)
         marks = [
@@ -67,7 +69,13 @@ class Outside:
             *map(_mark_of_contents, survey.holders),
         ]
         unset = [place for place, value in survey.places.items() if not _is_set(value)]
-        return lambda: None if any(_is_set(vars(h).get(n)) for h, n in unset) else go_back(marks)
+
+        def loads() -> list[int]:
+            misses = [function.cache_info().misses for function in survey.cached]
+            return misses + [_is_set(vars(holder).get(name)) for holder, name in unset]
+
+        before = loads()
+        return lambda: go_back(marks if loads() == before else ())
 
     def generators(self) -> tuple[list[Any], list[Place]]:
         """Those in it, also in spaces, and the names that hold them."""
@@ -107,6 +115,7 @@ class _Survey:
         self.holders: list[Any] = []
         """The containers, arrays, objects and generators on the way."""
         self.held: list[Held] = []
+        self.cached: list[Any] = []
         self._roots, self._seen = dict(also or {}), set(map(id, outside.trusted))
         for number, owner in enumerate(outside.owners):
             self._take(f"factory{number}" if "factory" in self._roots else "factory", owner)
@@ -115,8 +124,10 @@ class _Survey:
             self.held += walk(roots, [*outside.layers, *self.holders], enters=self._enters)
 
     def _take(self, name: str, value: Any) -> None:
-        if isinstance(value, type | FunctionType):
+        if isinstance(value, _CODE):
             self._follow(value)
+        elif type(value) is _CACHED:
+            self.cached.append(value)
         elif not isinstance(value, ModuleType):
             self._roots[name] = value
 
@@ -138,24 +149,25 @@ class _Survey:
         for name, value in list(vars(owner).items()):
             if type(value) in (staticmethod, classmethod, property):
                 value = value.fget if type(value) is property else value.__func__
-            if isinstance(value, FunctionType):
-                self._follow(value)
+            if isinstance(value, FunctionType | _CACHED):
+                self._take(name, value)
             elif not name.startswith("__"):
                 self._take_place(owner, name, f"{owner.__name__}.{name}")
 
     def _read_function(self, function: Any) -> None:
         code, title = function.__code__, function.__qualname__.replace(".<locals>", "")
-        names = sorted(_names_in(code))
+        names = _names_in(code)
         last = reversed(code.co_varnames[: code.co_argcount])
         defaults = dict(zip(last, reversed(function.__defaults__ or ()), strict=False))
         for name, value in (defaults | (function.__kwdefaults__ or {})).items():
             self._take(f"{title}({name}=...)", value)
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             with suppress(ValueError):  # it is empty
-                is_code = isinstance(cell.cell_contents, type | FunctionType)
+                is_code = isinstance(cell.cell_contents, _CODE)
                 self._take(f"{name} in {title}", cell.cell_contents if is_code else cell)
-        self._take(title, vars(function) or None)
-        modules = [sys.modules.get(name) for name in (function.__globals__["__name__"], *names)]
+        if vars(function):
+            self._take(title, vars(function))
+        modules = [*filter(None, map(sys.modules.get, (function.__globals__["__name__"], *names)))]
         for module in modules:  # which grows by those that it names, as in `settings.LEVEL`
             if isinstance(module, ModuleType) and self._is_followed(module.__name__):
                 for name in filter(vars(module).__contains__, names):
@@ -171,8 +183,8 @@ class _Survey:
 
     def _enters(self, value: Any) -> bool:
         kind = type(value)
-        if kind is FunctionType:
-            self._follow(value)
+        if kind in (FunctionType, _CACHED):
+            self._take("", value)
             return False
         if issubclass(kind, np.ndarray) or hasattr(kind, "untyped_storage"):
             is_entered = value.nbytes <= _MOST_BYTES
@@ -210,9 +222,10 @@ def _cost_of(container: Any) -> int:
     return len(container) * (1 if is_flat else _COST_OF_A_PART * (1 + len(parts)))
 
 
-def _names_in(code: CodeType) -> set[str]:
+@lru_cache(4096)
+def _names_in(code: CodeType) -> list[str]:
     inner = (_names_in(each) for each in code.co_consts if isinstance(each, CodeType))
-    return set(code.co_names).union(*inner)
+    return sorted(set(code.co_names).union(*inner))
 
 
 def _path_of(item: Held) -> str:
@@ -249,7 +262,7 @@ def _mark_of_contents(holder: Any) -> Callable[[], None]:
             return partial(setattr, holder, "cell_contents", holder.cell_contents)
     contents = holder if isinstance(holder, _CONTAINERS) else attributes_of(holder)
     if contents is None:
-        return _stay
+        return lambda: None
     saved = dict(contents) if isinstance(contents, dict) else list(contents)
     return partial(_refill, contents, saved)
 
@@ -266,7 +279,3 @@ def _refill(contents: Any, saved: Any) -> None:
     if identities(contents) != identities(saved):
         contents.clear()
         (contents.update if isinstance(contents, dict | set) else contents.extend)(saved)
-
-
-def _stay() -> None:
-    """For what cannot change."""

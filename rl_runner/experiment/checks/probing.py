@@ -61,7 +61,8 @@ class Probe:
     """Asking the env about goals changes it."""
     borrowed: tuple[str, ...] | None = None
     exposed: Recipe | None = None
-    """This and the last are as in a Recipe."""
+    are_copies_apart: bool = False
+    """These three are as in a Recipe."""
     learners: tuple[Learner, ...] = ()
     holds_plain_copies: bool = False
     """It is a SyncVectorEnv."""
@@ -70,7 +71,7 @@ class Probe:
     def informed(self, recipe: Recipe) -> Recipe:
         if recipe.scenario.phase == "training":
             return replace(recipe, borrowed=self.borrowed)
-        return replace(recipe, exposed=self.exposed)
+        return replace(recipe, exposed=self.exposed, are_copies_apart=self.are_copies_apart)
 
     @classmethod
     def from_checkpoint(cls, checkpoint: Mapping[str, Any]) -> "Probe":
@@ -101,7 +102,7 @@ def probe_both_envs(config: TrainConfig, recipes: Sequence[Recipe], trained: Pro
         # A bad value may fail only in a step: better now than at the first evaluation, hours in.
         evaluated = _probe(recipes[1], checks=True)
         _require_like_spaces(trained, evaluated)
-    clash, is_exposed = look_for_a_clash(config, recipes, trained.holds_plain_copies)
+    clash, is_exposed, are_apart = look_for_a_clash(config, recipes, trained.holds_plain_copies)
     learners = objection_to(trained.learners, evaluated.learners)
     warned = (*trained.warnings, *evaluated.warnings)
     objections: list[str] = [text for text in warned if isinstance(text, Objection)]
@@ -110,7 +111,7 @@ def probe_both_envs(config: TrainConfig, recipes: Sequence[Recipe], trained: Pro
         raise InputError(objections[0])
     found = dict.fromkeys([*warned, *objections])
     exposed = recipes[0] if is_exposed and trained.class_name == evaluated.class_name else None
-    return replace(trained, warnings=tuple(found), exposed=exposed)
+    return replace(trained, warnings=tuple(found), exposed=exposed, are_copies_apart=are_apart)
 
 
 def require_evaluation_fits(recipe: Recipe, trained: Probe) -> None:
