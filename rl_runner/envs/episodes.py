@@ -52,6 +52,20 @@ class RewardKeeper(gym.vector.VectorWrapper):
         return outcome
 
 
+class OldApiError(Exception):
+    pass
+
+
+def unpacked(result: Any, count: int) -> tuple[Any, ...]:
+    method = "reset" if count == 2 else "step"
+    if not (isinstance(result, tuple | list) and len(result) == count):
+        found = f"{len(result)} values" if isinstance(result, tuple) else "one value"
+        raise OldApiError(f"{method} returns {found}")
+    if not (result[-1] is None or isinstance(result[-1], dict)):
+        raise OldApiError(f"{method} returns no info dict at the end")
+    return tuple(result)
+
+
 def as_reward(reward: Any) -> float:
     try:
         return float(reward.item() if type(reward) is np.ndarray else reward)

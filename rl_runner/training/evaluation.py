@@ -18,7 +18,8 @@ from rl_runner.envs.episodes import Episode, as_reward
 from rl_runner.envs.groups.batched import BatchedEnvs
 from rl_runner.envs.groups.choosing import info_reader, opened_batch
 from rl_runner.envs.groups.stepping import EnvGroup
-from rl_runner.envs.making.factory import Recipe, time_limit_of
+from rl_runner.envs.layers import time_limit_of
+from rl_runner.envs.making.factory import Recipe
 from rl_runner.errors import RunError
 from rl_runner.models.policy import Policy
 from rl_runner.native.runtime.backends import NativeBackend

@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from rl_runner.envs.episodes import as_reward
+from rl_runner.envs.episodes import OldApiError, as_reward, unpacked
 from rl_runner.envs.making.adapters import Masks
 from rl_runner.envs.restoring.inner_state import own_states
 from rl_runner.envs.restoring.outside import go_back
@@ -31,16 +31,6 @@ Gymnasium's are:
         return observation, info
     def step(self, action):
         return observation, reward, terminated, truncated, info"""
-
-
-def require_spaces(env: Any, name: str) -> None:
-    start = "single_" if isinstance(env, gym.vector.VectorEnv) else ""
-    for attribute in (f"{start}observation_space", f"{start}action_space"):
-        space = getattr(env, attribute, None)
-        if not isinstance(space, gym.Space):
-            raise InputError(
-                f"{name} needs an {attribute} from gymnasium.spaces, and has {space!r}."
-            )
 
 
 def check_contract(
@@ -86,20 +76,6 @@ def require_a_choice(layout: ObservationLayout, rows: np.ndarray, who: str = "en
         raise RunError(f"{who.format(index)} gave a mask that allows no action, in a live episode")
 
 
-class _OldApiError(Exception):
-    pass
-
-
-def unpacked(result: Any, count: int) -> tuple[Any, ...]:
-    method = "reset" if count == 2 else "step"
-    if not (isinstance(result, tuple | list) and len(result) == count):
-        found = f"{len(result)} values" if isinstance(result, tuple) else "one value"
-        raise _OldApiError(f"{method} returns {found}")
-    if not (result[-1] is None or isinstance(result[-1], dict)):
-        raise _OldApiError(f"{method} returns no info dict at the end")
-    return tuple(result)
-
-
 @contextmanager
 def naming_the_fault(env: Any, name: str) -> Iterator[None]:
     try:
@@ -108,9 +84,9 @@ def naming_the_fault(env: Any, name: str) -> Iterator[None]:
         raise InputError(f"{name} gave {error}.") from None
     except RunError as error:
         raise InputError(f"{name}: {error}.") from None
-    except (_OldApiError, TypeError, ValueError) as error:
+    except (OldApiError, TypeError, ValueError) as error:
         if not (
-            isinstance(error, _OldApiError)
+            isinstance(error, OldApiError)
             or (_OLD_API.search(str(error)) and _is_at_the_border(error))
         ):
             raise

@@ -13,8 +13,8 @@ from gymnasium.wrappers import TransformObservation, TransformReward
 
 from rl_runner.envs.checks.playing import Player, Script, without_a_trace
 from rl_runner.envs.episodes import RewardKeeper, ScoreKeeper
+from rl_runner.envs.layers import layers_of
 from rl_runner.envs.making.factory import Recipe
-from rl_runner.envs.restoring.inner_state import layers_of
 from rl_runner.system.object_graph import fingerprint, walk
 
 _STATISTICS = {"obs_rms": "observations", "return_rms": "rewards"}

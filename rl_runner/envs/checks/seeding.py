@@ -14,6 +14,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from rl_runner.envs.making.adapters import EpisodeSeeds as EpisodeSeeds
 from rl_runner.envs.restoring.inner_state import held_by, tables_in
 from rl_runner.system.generators import (
     generator_state,
@@ -25,33 +26,6 @@ from rl_runner.system.object_graph import differing
 
 _REPEATS = 12
 _SEEN = "observation"
-
-
-class EpisodeSeeds(gym.Wrapper):
-    """The global generators that the env seeds are `borrowed`. They are seeded anew for each step,
-    so that no copy depends on what the others have drawn, and each can be played again alone.
-    """
-
-    def __init__(self, env: gym.Env, borrowed: Sequence[str]) -> None:
-        super().__init__(env)
-        self.borrowed, self.seeds = tuple(borrowed), np.random.default_rng(0)
-
-    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
-        if seed is not None:
-            self.seeds = np.random.default_rng([seed, 1])  # not what the env makes of this seed
-        self._lend()
-        return self.env.reset(seed=self._draw() if seed is None else seed, options=options)
-
-    def step(self, action: Any) -> Any:
-        self._lend()
-        return self.env.step(action)
-
-    def _lend(self) -> None:
-        for name in self.borrowed:
-            seed_global(name, self._draw())
-
-    def _draw(self) -> int:
-        return int(self.seeds.integers(2**31))
 
 
 class ResetTrial:

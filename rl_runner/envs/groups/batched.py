@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import VectorEnv
 
-from rl_runner.envs.checks.contract import require_spaces
 from rl_runner.envs.episodes import Episode, InfoReader, RewardKeeper
 from rl_runner.envs.groups.stepping import EnvGroup, drawn_globals, global_states, set_globals
-from rl_runner.envs.making.adapters import Masks
+from rl_runner.envs.making.adapters import Masks, require_spaces
 from rl_runner.envs.making.factory import Recipe
 from rl_runner.envs.restoring.inner_state import describe, set_in_layers
 from rl_runner.envs.restoring.outside import Outside

@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import Space, spaces
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
-from rl_runner.envs.restoring.inner_state import layers_of
+from rl_runner.envs.layers import layers_of
 from rl_runner.errors import InputError, RunError
 
 GOAL_KEYS = ("achieved_goal", "desired_goal")

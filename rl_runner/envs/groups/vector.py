@@ -23,9 +23,9 @@ from rl_runner.envs.groups.vector_infos import (
     require_last_masks,
     with_one_info,
 )
+from rl_runner.envs.layers import layers_of
 from rl_runner.envs.making.adapters import OF_PLAIN_ENVS
 from rl_runner.envs.making.atari_vector import HIDDEN_POINTS, AtariGames, hides_points
-from rl_runner.envs.restoring.inner_state import layers_of
 from rl_runner.envs.restoring.replaying import Restored
 from rl_runner.errors import InputError, RunError
 from rl_runner.spaces import MASK_KEY, UnfitObservationError, as_arrays, joined_mask

@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rl_runner.envs.checks.contract import unpacked
-from rl_runner.envs.episodes import Episode, InfoReader, info_numbers
+from rl_runner.envs.episodes import Episode, InfoReader, info_numbers, unpacked
 from rl_runner.errors import RunError
 from rl_runner.spaces import MASK_KEY, as_arrays
 

@@ -1,6 +1,6 @@
 """The outermost wrappers: a mask goes beside its observation, and mixed actions come flat."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from typing import Any
 
@@ -8,9 +8,10 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
-from rl_runner.envs.restoring.inner_state import layers_of
-from rl_runner.errors import RunError
+from rl_runner.envs.layers import layers_of
+from rl_runner.errors import InputError, RunError
 from rl_runner.spaces import MASK_KEY, ActionLayout, joined_mask
+from rl_runner.system.generators import seed_global
 
 OF_PLAIN_ENVS = (SyncVectorEnv, AsyncVectorEnv)
 
@@ -83,6 +84,43 @@ class FlatActions(gym.ActionWrapper):
 
     def action(self, action: np.ndarray) -> Any:
         return self.layout.structured(part[0] for part in self.layout.split(action[None]))
+
+
+def require_spaces(env: Any, name: str) -> None:
+    start = "single_" if isinstance(env, gym.vector.VectorEnv) else ""
+    for attribute in (f"{start}observation_space", f"{start}action_space"):
+        space = getattr(env, attribute, None)
+        if not isinstance(space, gym.Space):
+            raise InputError(
+                f"{name} needs an {attribute} from gymnasium.spaces, and has {space!r}."
+            )
+
+
+class EpisodeSeeds(gym.Wrapper):
+    """The global generators that the env seeds are `borrowed`. They are seeded anew for each step,
+    so that no copy depends on what the others have drawn, and each can be played again alone.
+    """
+
+    def __init__(self, env: gym.Env, borrowed: Sequence[str]) -> None:
+        super().__init__(env)
+        self.borrowed, self.seeds = tuple(borrowed), np.random.default_rng(0)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        if seed is not None:
+            self.seeds = np.random.default_rng([seed, 1])  # not what the env makes of this seed
+        self._lend()
+        return self.env.reset(seed=self._draw() if seed is None else seed, options=options)
+
+    def step(self, action: Any) -> Any:
+        self._lend()
+        return self.env.step(action)
+
+    def _lend(self) -> None:
+        for name in self.borrowed:
+            seed_global(name, self._draw())
+
+    def _draw(self) -> int:
+        return int(self.seeds.integers(2**31))
 
 
 def adapted(env: gym.Env, is_masked: bool) -> gym.Env:

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import VectorWrapper
 
+from rl_runner.envs.layers import layers_of
 from rl_runner.envs.making.scenario import Scenario
-from rl_runner.envs.restoring.inner_state import layers_of
 
 _DEFAULTS = {"reward_clipping": True, "episodic_life": False, "life_loss_info": False}
 HIDDEN_POINTS = (

@@ -16,6 +16,7 @@ from gymnasium.vector import VectorEnv, VectorWrapper
 from rl_runner.config.keys import merge
 from rl_runner.config.train_config import GIVEN_IN_PYTHON, TrainConfig, top_level_keys
 from rl_runner.envs.episodes import RewardKeeper, ScoreKeeper
+from rl_runner.envs.layers import time_limit_of
 from rl_runner.envs.making.adapters import adapted
 from rl_runner.envs.making.atari_vector import with_whole_scores
 from rl_runner.envs.making.copy_names import copy_name, with_name
@@ -332,14 +333,6 @@ def _time_limit(scenario: Scenario) -> int | None:
         key = scenario.key("max_episode_steps")
         raise InputError(f"{key} must be a whole number above 0, or -1 for none, not {limit!r}.")
     return int(limit)
-
-
-def time_limit_of(env: Any) -> int | None:
-    while isinstance(env, gym.Wrapper):
-        if isinstance(env, gym.wrappers.TimeLimit):
-            return env._max_episode_steps
-        env = env.env
-    return None
 
 
 def _name_of(env: Any) -> str:

@@ -1,7 +1,7 @@
 """What an env and its wrappers hold: generators to set, and all the rest to compare."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from contextlib import suppress
 from functools import reduce
 from typing import Any, NamedTuple
@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
+from rl_runner.envs.layers import layers_of
 from rl_runner.envs.making.copy_names import has_copy_name
 from rl_runner.errors import RunError
 from rl_runner.system.generators import generator_state, is_generator, set_generator_state
@@ -169,12 +170,3 @@ def _is_harmless(item: Held) -> bool:
         and kind.__name__ != "MjModel"
     )
     return item.is_opaque and is_known
-
-
-def layers_of(env: Any) -> Iterator[tuple[str, Any]]:
-    names: list[str] = []
-    while isinstance(env, gym.Wrapper | gym.vector.VectorWrapper):
-        names.append(name := type(env).__name__)
-        yield name + "'" * (names.count(name) - 1), env
-        env = env.env
-    yield "env", env

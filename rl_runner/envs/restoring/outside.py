@@ -14,7 +14,7 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.vector import SyncVectorEnv
 
-from rl_runner.envs.restoring.inner_state import layers_of
+from rl_runner.envs.layers import layers_of
 from rl_runner.system.generators import bookmark_of, is_generator
 from rl_runner.system.object_graph import Held, attributes_of, differing, fingerprint, walk
 from rl_runner.system.own_state import has_own_state

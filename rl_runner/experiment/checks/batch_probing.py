@@ -6,6 +6,7 @@ from typing import Any
 from gymnasium.vector import AutoresetMode
 
 from rl_runner.core.tensors import to_array, to_tensors
+from rl_runner.envs.checks.batches import forgets_its_seed, require_true_resets
 from rl_runner.envs.checks.contract import (
     doubts_about_masks,
     doubts_about_seeding,
@@ -16,7 +17,6 @@ from rl_runner.envs.groups.batched import BatchedEnvs
 from rl_runner.envs.groups.vector import VectorEnvs
 from rl_runner.envs.making.atari_vector import HIDDEN_POINTS, hides_points
 from rl_runner.errors import RunError
-from rl_runner.experiment.checks.reset_probing import forgets_its_seed, require_true_resets
 from rl_runner.native.trace.nesting import mapped
 
 

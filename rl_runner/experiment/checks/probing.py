@@ -15,7 +15,6 @@ from rl_runner.core.randomness import seeded_globals
 from rl_runner.envs.checks.contract import (
     UNREPEATABLE,
     check_contract,
-    require_spaces,
 )
 from rl_runner.envs.checks.learning_wrappers import (
     Learner,
@@ -29,6 +28,7 @@ from rl_runner.envs.checks.rivals import look_for_a_clash
 from rl_runner.envs.checks.seeding import ResetTrial
 from rl_runner.envs.groups.choosing import opened_batch
 from rl_runner.envs.groups.goals import Judge, require_a_goal_env
+from rl_runner.envs.making.adapters import require_spaces
 from rl_runner.envs.making.factory import Recipe
 from rl_runner.envs.making.scenario import scenarios_are_alike
 from rl_runner.envs.making.wrappers import frame_stack_of
