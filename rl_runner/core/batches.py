@@ -65,7 +65,7 @@ class RolloutBatch(NamedTuple):
     advantages: Tensor
     returns: Tensor
     valid: Tensor | None = None
-    """False where an env spent the step on a reset. None if these envs never do."""
+    """False where an env spent the step on a reset. None if no step of the rollout was one."""
 
     def select(self, indices: Tensor) -> "RolloutBatch":
         def chosen(column: Tensor) -> Tensor:

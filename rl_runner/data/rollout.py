@@ -50,7 +50,7 @@ class WholeRollout(Picker):
             columns["log_probs"],
             advantages.ravel(),  # type: ignore[arg-type]
             (advantages + values).ravel(),
-            columns.get("valid"),
+            None if valid.all() else columns["valid"],
         )
 
     def inherit(self, state: dict[str, Any]) -> None:

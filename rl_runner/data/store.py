@@ -17,7 +17,7 @@ Block = dict[str, np.ndarray]
 """Columns with a row for each env at each of some steps: all envs' first step, then the second.
 
 Every block has `actions`, `rewards`, `terminated` and `truncated`. Where envs may spend a step on a
-reset it also has `valid`, which is false for such a step. Whoever collects it may add other columns.
+reset it also has `valid`, which is false for such a step. Its source may add other columns.
 """
 
 
