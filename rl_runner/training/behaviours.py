@@ -43,7 +43,7 @@ class Sampling(Behaviour):
 
     def __init__(self, algorithm: OnPolicyAlgorithm, envs: EnvGroup, num_envs: int) -> None:
         self.deciding = _acting(algorithm, _decide, envs)
-        self.valuing = Routine("Valuing", algorithm, _value, ("prepare", "value"))
+        self.valuing = Routine("Valuing", algorithm, _value)
         self.memory = Carry(num_envs, algorithm.settings.carry_size)
         self._no_values = np.zeros(num_envs, np.float32)
 
@@ -99,13 +99,7 @@ class Exploring(Behaviour):
 
 def _acting(algorithm: Algorithm, way: Callable[..., Any], envs: EnvGroup) -> Routine:
     name = "Acting in the tensor env" if envs.tensor_env else "Acting"
-    return Routine(
-        name,
-        algorithm,
-        partial(way, envs.begin_step),
-        ("observe", "explore", "act_randomly", "to_env"),
-        envs.tensor_env,
-    )
+    return Routine(name, algorithm, partial(way, envs.begin_step), env=envs.tensor_env)
 
 
 def _decide(begin_step: Any, algorithm: OnPolicyAlgorithm, raw: Observations, *memory: Any) -> Any:

@@ -14,17 +14,6 @@ from rl_runner.core.tensors import map_leaves, to_array, to_tensors
 from rl_runner.data.store import Picker
 from rl_runner.native.runtime.routines import Routine
 
-# The methods that run as Python round an update's kernels.
-_ROUND_LEARNING = (
-    "prepare",
-    "gradient_step",
-    "draw_loss_noise",
-    "update_network",
-    "update_networks",
-    "update_critic",
-    "update_actor_and_targets",
-)
-
 
 class Learner:
     interval: int
@@ -64,7 +53,7 @@ class FromReplay(Learner):
             self.settings.train_frequency,
             self.settings.learning_starts,
         )
-        learning = partial(Routine, "Learning", algorithm, methods=_ROUND_LEARNING)
+        learning = partial(Routine, "Learning", algorithm)
         self.without_the_actor = learning(partial(_gradient_step, False))
         self.with_the_actor = learning(partial(_gradient_step, True))
 
