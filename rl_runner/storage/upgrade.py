@@ -111,6 +111,8 @@ def _checkpoint_from_format_1(checkpoint: Stored) -> None:
     clocks = ("env_steps", "gradient_steps", "furthest_progress")
     algorithm["_plain"] = {name: algorithm.pop(name) for name in clocks}
     algorithm["acting_noise"] = algorithm.pop("exploration_noise")
+    if "epsilon_start" not in checkpoint["config"]["algo"] and not algorithm.get("epsilon", 1):
+        del algorithm["epsilon"]  # noisy networks held one, which was always 0
     checkpoint |= {"callbacks": {}, "fingerprint": {}, "native": {"changes": 0, "obstacle": None}}
     speed = checkpoint["run"]["metrics"].get("steps_per_second")
     checkpoint["run"]["seconds"] = checkpoint["global_step"] / speed if speed else 0.0
@@ -138,6 +140,9 @@ def _checkpoint_from_format_2(checkpoint: Stored) -> None:
     unknown = {f"info_{name}_{kind}": math.nan for name in names for kind in ("sum", "max")}
     for env in checkpoint["trainer"]["collector"]["envs"]:
         env |= {"info_totals": unknown, "outside": {}, "is_strict": False}
+        if "progress" in env:  # a vector or tensor env, which did not save the seeds of its reset
+            seeds = ("list", list(range(checkpoint["config"]["num_envs"])))
+            env["progress"] = ("dict", [("seeds", seeds), *env["progress"][1]])
     buffer = checkpoint["trainer"]["buffer"]
     if "first_steps" in buffer:  # hindsight, whose rules are read off the steps that it holds
         live = buffer["rewards"][buffer["discounts"] > 0].tolist()

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rl_runner.envs.checks.seeding import EpisodeSeeds
 from rl_runner.envs.episodes import Episode, InfoReader
 from rl_runner.envs.groups.goals import Judge
+from rl_runner.envs.making.adapters import EpisodeSeeds
 from rl_runner.envs.making.factory import Recipe
 from rl_runner.envs.restoring.outside import Outside
 from rl_runner.envs.restoring.replaying import Restored, bring_back, state_of
@@ -46,6 +46,8 @@ class Step(NamedTuple):
 class EnvGroup:
     """It resets each env by itself when an episode ends."""
 
+    count: int
+    env: Any
     process_ids: Sequence[int] = ()
     tensor_env: Any = None
     may_skip = False
@@ -93,7 +95,7 @@ class PlainEnvs(EnvGroup):
     ) -> None:
         """`numbers` are those of its envs among all of the run."""
         self.recipe, self.layout, self.read_info, self.numbers = recipe, layout, read_info, numbers
-        self._none_ended = np.zeros(len(numbers), bool)
+        self.count, self._none_ended = len(numbers), np.zeros(len(numbers), bool)
         self._opened = ExitStack()
 
     def open(self) -> None:
@@ -103,7 +105,7 @@ class PlainEnvs(EnvGroup):
         if self.recipe.borrowed is not None:
             made = [EpisodeSeeds(env, self.recipe.borrowed) for env in made]
         self.envs = [TrackedEnv(env, self.read_info) for env in made]
-        self._judge = Judge(made[0])
+        self.env, self._judge = made[0], Judge(made[0])
         self._first_globals = global_states()
 
     def close(self) -> None:
