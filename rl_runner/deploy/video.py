@@ -47,26 +47,20 @@ class Studio:
                 f"video=true films plain envs, and {scenario.id} is a batched one. Name a plain "
                 "one with env.evaluation.id, or set vectorized=false."
             )
-        self.env_count = min(config.num_envs, config.eval_episodes)
-        self.env_numbers = itertools.count()
 
     @contextmanager
-    def opened(self) -> Iterator[gym.Env]:
+    def opened(self, number: int) -> Iterator[gym.Env]:
         with ExitStack() as stack:
-            camera = _Camera(
-                self._open(stack), self, itertools.count(next(self.env_numbers), self.env_count)
-            )
+            try:
+                env = stack.enter_context(self.recipe.opened(number))
+            except (InputError, TypeError) as error:  # without render_mode, it has been made before
+                raise InputError(
+                    f"video=true needs an env that takes render_mode='rgb_array', and "
+                    f"{self.recipe.scenario.id} does not: {error}"
+                ) from None
+            camera = _Camera(env, self, itertools.count(number, self.recipe.count))
             stack.callback(camera.cut)
             yield camera
-
-    def _open(self, stack: ExitStack) -> gym.Env:
-        try:
-            return stack.enter_context(self.recipe.opened())
-        except (InputError, TypeError) as error:  # without render_mode, it has been made before
-            raise InputError(
-                f"video=true needs an env that takes render_mode='rgb_array', and "
-                f"{self.recipe.scenario.id} does not: {error}"
-            ) from None
 
 
 class _Camera(gym.Wrapper):

@@ -22,8 +22,9 @@ from rl_runner.native.guards.python_reads import leaving_no_trace
 from rl_runner.native.runtime.backends import NativeBackend, RehearsalBackend
 from rl_runner.native.runtime.compiler import Compiler, find_compiler
 from rl_runner.system.machine import available_cores, cpu_name
+from rl_runner.training.actors import PolicyActor
 from rl_runner.training.evaluation import Evaluator
-from rl_runner.training.rehearsal import rehearse
+from rl_runner.training.rehearsal import BlankCollector, rehearse
 from rl_runner.training.reporter import Reporter
 
 # Typical seconds, fixed so that the decision depends on the config alone.
@@ -110,8 +111,10 @@ def _rehearse(
                 for _ in rehearse(stand_in, config, envs):
                     if rehearsal.obstacle:
                         return rehearsal.obstacle
-            with _stand_in_envs(recipes[1]) as envs:
-                Evaluator(stand_in, config, recipes[1], rehearsal).rehearse(envs)
+            actor, count = PolicyActor(stand_in, config, rehearsal), recipes[1].count
+            with _stand_in_envs(recipes[1]) as envs, actor.playing(envs.begin_step) as act:
+                actor.start(count)
+                act(BlankCollector(envs, count, env.observations).observations, slice(None))
         except Exception as error:  # blank data may be to blame; if not, the run will meet it too
             return f"a rehearsal on blank data raised {type(error).__name__}: {error}"
     return rehearsal.obstacle or ""
@@ -131,7 +134,8 @@ def _stand_in_envs(recipe: Recipe) -> Iterator[EnvGroup]:
 def evaluator_for(algorithm: Algorithm, config: TrainConfig, recipe: Recipe) -> Evaluator:
     """It acts natively if training does, or did, and this machine can."""
     compiler = find_compiler() if config.compile is True and config.device == "cpu" else None
-    return Evaluator(algorithm, config, recipe, NativeBackend(compiler) if compiler else None)
+    actor = PolicyActor(algorithm, config, NativeBackend(compiler) if compiler else None)
+    return Evaluator(actor, algorithm.observation_layout, config, recipe)
 
 
 def build_kernels(compilation: Compilation, reporter: Reporter) -> None:

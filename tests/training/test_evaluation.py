@@ -2,12 +2,18 @@
 
 import math
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
 
-from rl_runner import Callback, load
+from rl_runner import Callback, TrainConfig, load
+from rl_runner.envs.making.factory import recipe_for
+from rl_runner.envs.making.scenario import scenario_for
 from rl_runner.errors import RunError
+from rl_runner.spaces import ObservationLayout
+from rl_runner.training.actors import Actor
+from rl_runner.training.evaluation import Evaluator
 from tests.tiny_envs import ALGORITHMS, Clock
 from tests.training.watching import clock_agent, series, short_agent, watch, weights
 
@@ -94,3 +100,52 @@ def test_a_nan_in_evaluation_ends_the_run_and_keeps_its_training(tmp_path, monke
     (run_dir,) = tmp_path.iterdir()
     assert torch.equal(weights(load(run_dir).algorithm.policy), weights(agent.algorithm.policy))
     assert not (run_dir / "checkpoints/best.pt").exists()
+
+
+def scores_of(actor, env_id, **fields):
+    config = TrainConfig(algo="ppo", env_id=env_id, threads=1, **fields)
+    layout = ObservationLayout(gym.make("CartPole-v1").observation_space)
+    recipe = recipe_for(scenario_for(config, "evaluation"))
+    return Evaluator(actor, layout, config, recipe).evaluate()
+
+
+class Balancer(Actor):
+    def act(self, rows, envs):
+        return (rows @ [0.1, 0.5, 10, 2] > 0).astype(np.int64)
+
+
+class Counter(Actor):
+    """Pushes left until the pole falls, and notes how long each episode took."""
+
+    def start(self, count):
+        self.ages, self.lengths = np.zeros(count, int), []
+
+    def act(self, rows, envs):
+        self.ages[envs] += 1
+        return np.zeros(len(rows), np.int64)
+
+    def forget(self, ended):
+        self.lengths += self.ages[ended].tolist()
+        self.ages[ended] = 0
+
+
+@pytest.mark.parametrize(
+    ("env_id", "vectorized"),
+    [
+        ("CartPole-v1", False),
+        ("CartPole-v1", True),
+        ("rl_runner.envs.classic_tensors:CartPole", False),
+    ],
+)
+def test_a_controller_that_is_no_algorithm_is_evaluated(env_id, vectorized):
+    fields = {"num_envs": 2, "eval_episodes": 3, "eval_max_steps": 60, "vectorized": vectorized}
+    assert scores_of(Balancer(), env_id, **fields)["eval_return_mean"] == 60
+    assert scores_of(Counter(), env_id, **fields)["eval_return_mean"] < 12
+
+
+def test_an_actor_is_told_which_envs_play_and_which_begin_again():
+    scores = scores_of(actor := Counter(), "CartPole-v1", num_envs=3, eval_episodes=7)
+    lengths = [*actor.lengths, *actor.ages]
+    assert len(lengths) == 7
+    assert np.mean(lengths) == pytest.approx(scores["eval_length_mean"])
+    assert np.std(lengths) == pytest.approx(scores["eval_return_std"])
