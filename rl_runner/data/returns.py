@@ -34,13 +34,13 @@ class RewardScaler:
         self.returns = np.zeros(num_envs)
         self.moments = RunningMoments(1)
 
-    def scale(self, rewards: np.ndarray, ended: np.ndarray, valid: np.ndarray) -> np.ndarray:
+    def scale(self, rewards: np.ndarray, ended: np.ndarray, valid: np.ndarray | None) -> np.ndarray:
         returns = np.empty(rewards.shape)
         for step in range(len(rewards)):
             returns[step] = self.returns * self.gamma + rewards[step]
             self.returns = returns[step] * ~ended[step]
-        if valid.any():
-            self.moments.update(torch.from_numpy(returns[valid, None]))
+        if len(counted := returns.ravel() if valid is None else returns.ravel()[valid.ravel()]):
+            self.moments.update(torch.from_numpy(counted[:, None]))
         return self.moments.scale(torch.from_numpy(rewards)).numpy()
 
     def state_dict(self) -> dict[str, Any]:

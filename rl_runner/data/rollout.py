@@ -32,7 +32,7 @@ class WholeRollout(Picker):
         rewards, values, final_values, terminated, truncated = (
             columns[name].reshape(-1, self.store.num_envs) for name in _BY_STEP
         )
-        valid = columns.get("valid", np.ones(rewards.size, bool)).reshape(rewards.shape)
+        valid = None if "valid" not in columns or columns["valid"].all() else columns["valid"]
         following = np.concatenate([values[1:], self.latest_values()[None]])
         next_values = np.where(truncated, final_values, following)
         if self.scaler is not None:
@@ -40,7 +40,8 @@ class WholeRollout(Picker):
         advantages = generalized_advantages(
             rewards, values, next_values, terminated, truncated, self.gamma, self.gae_lambda
         )
-        advantages[~valid] = 0  # so that even a loss which overlooks `valid` finds nothing to learn
+        if valid is not None:  # so that even a loss which overlooks it finds nothing to learn
+            advantages.flat[~valid] = 0
         inputs = Inputs(
             observations_in(columns), None, columns.get("carry"), columns.get("serials")
         )
@@ -50,7 +51,7 @@ class WholeRollout(Picker):
             columns["log_probs"],
             advantages.ravel(),  # type: ignore[arg-type]
             (advantages + values).ravel(),
-            None if valid.all() else columns["valid"],
+            valid,
         )
 
     def inherit(self, state: dict[str, Any]) -> None:

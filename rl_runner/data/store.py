@@ -62,14 +62,16 @@ class Store:
 
     def add(self, block: Block) -> slice:
         start, count, columns = self.added % self.capacity, len(block["rewards"]), self.columns
-        slots = slice(start, start + count)
+        slots, self.added = slice(start, start + count), self.added + count
+        if not columns and count == self.capacity > self.num_envs:  # joined, so nobody else's
+            self.columns = dict(block)
+            return slots
         for name, rows in block.items():
             if name not in columns:
                 columns[name] = self._column_like(rows)
                 if name == "valid":  # as the steps are that came without it
                     columns[name][:] = True
             columns[name][slots] = rows
-        self.added += count
         return slots
 
     def truncate(self, envs: np.ndarray, ending: Block) -> None:
