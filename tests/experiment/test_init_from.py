@@ -101,7 +101,7 @@ def test_seeds_that_each_have_a_parent_of_their_own_are_one_group(cli, workdir):
     assert [row["seeds"] for row in read_table(workdir)] == ["2"]
 
 
-@pytest.mark.slow
+@pytest.mark.scores
 @pytest.mark.parametrize("seed", [1, 2, 3])
 def test_sac_fine_tuned_at_another_gravity_is_ahead_after_1000_steps(seed):
     def score(*words):
