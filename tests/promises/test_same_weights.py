@@ -1,68 +1,119 @@
-"""Today's code learns a release's weights, natively to rounding. It needs the git history."""
+"""Today's code learns the weights of earlier commits, natively to rounding. It needs git."""
 
 import json
 import os
 import subprocess
 import sys
+from functools import cache
 
 import pytest
 import torch
 
 from tests.conftest import RunFiles
 from tests.experiment.interruptions import ROOT, walk_config
+from tests.promises.make_fixtures import EXTENDED_DQN, RUNS, config_of
+from tests.promises.skipping_envs import LENGTH
 
-RELEASE = "643f352"
-ALGORITHMS = ["ppo", "a2c", "dqn", "noisy_dqn", "rainbow", "sac", "td3", "ddpg"]
-EXTENSIONS = {"double": True, "dueling": True, "prioritized": True, "n_step": 3}
+FIRST_RELEASE, SECOND_RELEASE, BEFORE_NAMED_COLUMNS = "643f352", "6c986f3", "ee67c8b"
+FIRST_ALGORITHMS = ["ppo", "a2c", "dqn", "noisy_dqn", "rainbow", "sac", "td3", "ddpg"]
 VARIANTS = {
-    **{algo: (algo, {}) for algo in ALGORITHMS},
-    "dqn_extended": ("dqn", EXTENSIONS),
-    "noisy_dqn_extended": ("noisy_dqn", EXTENSIONS),
+    **{algo: (algo, {}) for algo in FIRST_ALGORITHMS},
+    "dqn_extended": ("dqn", EXTENDED_DQN),
+    "noisy_dqn_extended": ("noisy_dqn", EXTENDED_DQN),
     "td3_clipped": ("td3", {"max_grad_norm": 0.1, "noise_type": "ou"}),
 }
+ASKED_FOR = ("algo", "env_id", "env_kwargs", "algo_kwargs", "num_envs", "eval_episodes")
+SKIPPING_ALGORITHMS = ["ppo", "a2c", "dqn", "rainbow", "sac"]
+LAST_STEP_BEFORE_A_SKIP = 2 * LENGTH
 TRAIN_ALL = """
 import json, sys
 import rl_runner
 assert rl_runner.__file__.startswith(sys.argv[1]), rl_runner.__file__
+train_config = sys.modules[rl_runner.TrainConfig.__module__]
 for fields in json.load(sys.stdin):
+    if hasattr(train_config, "Origin"):  # as a preset's, the settings may fall idle
+        fields["origin"] = train_config.Origin(inherited=fields["algo_kwargs"])
     rl_runner.train(rl_runner.TrainConfig(**fields))
 """
-ASKED_FOR = ("algo", "env_id", "env_kwargs", "algo_kwargs", "num_envs", "eval_episodes", "compile")
 
 pytestmark = pytest.mark.slow
 
 
+def fields_of(config, steps, *others):
+    return {key: getattr(config, key) for key in (*ASKED_FOR, *others)} | {"total_timesteps": steps}
+
+
+def skipping(algo, steps):
+    config = walk_config(algo, None, env_id="tests.promises.skipping_envs:Skipping", num_envs=2)
+    return fields_of(config, steps, "log_interval", "eval_interval")
+
+
+PLAIN = {
+    f"plain_{name}": fields_of(walk_config(algo, None, settings), 600)
+    for name, (algo, settings) in VARIANTS.items()
+}
+FEATURES = {
+    name: fields_of(config_of(name), 264, "eval_interval", "eval_max_steps", *overrides)
+    for name, (_, overrides) in RUNS.items()
+    if "compile" not in overrides  # each is run in both ways
+}
+UNTIL_A_SKIP = {
+    f"{algo}_until_a_skip": skipping(algo, LAST_STEP_BEFORE_A_SKIP) for algo in SKIPPING_ALGORITHMS
+}
+PAST_A_SKIP = {f"{algo}_past_a_skip": skipping(algo, 156) for algo in SKIPPING_ALGORITHMS}
+SAME_AS = {
+    FIRST_RELEASE: PLAIN,
+    SECOND_RELEASE: FEATURES,
+    BEFORE_NAMED_COLUMNS: FEATURES | UNTIL_A_SKIP,
+}
+
+
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("release")
-    archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True)
-    if archive.returncode != 0:
-        pytest.skip(f"needs commit {RELEASE}")
-    subprocess.run(["tar", "x"], input=archive.stdout, cwd=folder, check=True)
-    for side, code in {"then": folder, "now": ROOT}.items():
-        configs = []
-        for name, (algo, settings) in VARIANTS.items():
-            for native in (False, True):
-                config = walk_config(algo, None, settings, compile=native)
-                run_dir = str(folder / side / f"{name}-{native}")
-                fields = {key: getattr(config, key) for key in ASKED_FOR}
-                configs.append({**fields, "total_timesteps": 600, "run_dir": run_dir})
-        subprocess.run(
-            [sys.executable, "-c", TRAIN_ALL, str(code)],
-            input=json.dumps(configs).encode(),
-            cwd=code,
-            env=os.environ | {"XDG_CACHE_HOME": str(folder / "cache")},
-            check=True,
+    """Gives the run of that name by a commit's code, and by today's."""
+
+    @cache
+    def code_of(commit):
+        archive = subprocess.run(
+            ["git", "archive", commit, "rl_runner", "conf"], cwd=ROOT, capture_output=True
         )
-    return folder
+        if archive.returncode != 0:
+            pytest.skip(f"needs commit {commit}")
+        folder = tmp_path_factory.mktemp(commit)
+        subprocess.run(["tar", "x"], input=archive.stdout, cwd=folder, check=True)
+        return folder
+
+    @cache
+    def train_all(commit, native):
+        code = code_of(commit) if commit else ROOT
+        configs = SAME_AS[commit] if commit else PLAIN | FEATURES | UNTIL_A_SKIP
+        if commit in (None, BEFORE_NAMED_COLUMNS) and not native:
+            configs = configs | PAST_A_SKIP
+        listed = [fields | {"run_dir": name, "compile": native} for name, fields in configs.items()]
+        done = subprocess.run(
+            [sys.executable, "-c", TRAIN_ALL, str(code)],
+            input=json.dumps(listed),
+            cwd=(folder := tmp_path_factory.mktemp("runs")),
+            env=os.environ | {"PYTHONPATH": os.pathsep.join([str(code), str(ROOT)])},
+            capture_output=True,
+            text=True,
+        )
+        return folder, done
+
+    def both(commit, name, native):
+        for folder, done in (train_all(commit, native), train_all(None, native)):
+            assert done.returncode == 0, done.stderr
+            yield RunFiles(folder / name)
+
+    return both
 
 
-@pytest.mark.parametrize("native", [False, True], ids=["eager", "native"])
-@pytest.mark.parametrize("name", VARIANTS)
-def test_a_short_run_gives_the_releases_weights(runs, name, native):
-    then, now = (RunFiles(runs / side / f"{name}-{native}") for side in ("then", "now"))
+@pytest.mark.parametrize(("commit", "name"), [(c, name) for c in SAME_AS for name in SAME_AS[c]])
+@pytest.mark.parametrize("native", [False, True], ids=["eager", "natively"])
+def test_a_short_run_gives_the_earlier_weights(runs, commit, name, native):
+    then, now = runs(commit, name, native)
     assert (now.config["compile"], now.record["reason"]) == (native, None)
-    assert now.record["metrics"]["total_gradient_steps"] > 20
+    assert now.record["metrics"]["total_gradient_steps"] > (5 if name in UNTIL_A_SKIP else 20)
     if native:
         torch.testing.assert_close(
             now.checkpoint()["policy"], then.checkpoint()["policy"], rtol=0, atol=2e-3
@@ -70,3 +121,19 @@ def test_a_short_run_gives_the_releases_weights(runs, name, native):
     else:
         assert now.weights() == then.weights()
         assert now.values("eval_return_mean") == then.values("eval_return_mean")
+
+
+@pytest.mark.parametrize("name", PAST_A_SKIP)
+def test_an_eager_run_differs_only_once_a_step_was_skipped(runs, name):
+    """Such a step weighs nothing now, where another row used to be copied in its place."""
+
+    def early_rows(run):
+        times = dict.fromkeys(["steps_per_second", "wall_time"])
+        return [row | times for row in run.rows() if row["global_step"] <= LAST_STEP_BEFORE_A_SKIP]
+
+    then, now = runs(BEFORE_NAMED_COLUMNS, name, False)
+    assert any("loss" in metric for row in early_rows(now) for metric in row)
+    assert early_rows(now) == early_rows(then)
+    ends = [row["global_step"] for row in now.rows("episode_return")]
+    assert ends == [row["global_step"] for row in then.rows("episode_return")]
+    assert ends[-1] == 2 * LAST_STEP_BEFORE_A_SKIP + 2  # so each env spent a step on its reset
