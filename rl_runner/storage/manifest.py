@@ -2,9 +2,10 @@
 
 import json
 import re
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from rl_runner.config.values import spelled_out
 from rl_runner.errors import InputError
@@ -13,6 +14,7 @@ from rl_runner.storage.upgrade import FORMAT_VERSION, upgraded
 from rl_runner.system.credentials import command_without_secrets
 
 MANIFEST_NAME = "sweep.json"
+T = TypeVar("T")
 
 
 @dataclass
@@ -23,33 +25,40 @@ class Manifest:
     """The overrides that chose and set up the launcher."""
 
     def write(self, folder: Path) -> None:
-        contents = {"format_version": FORMAT_VERSION, **spelled_out(asdict(self), (str,))}
-        contents["launcher"] = command_without_secrets(self.launcher)
-        write_text(folder / MANIFEST_NAME, json.dumps(contents, indent=1) + "\n")
+        launcher = command_without_secrets(self.launcher)
+        contents = spelled_out(asdict(self), (str,)) | {"launcher": launcher}
+        write_versioned(folder / MANIFEST_NAME, contents)
 
 
 def read_manifest(folder: Path) -> Manifest | None:
-    path = folder / MANIFEST_NAME
+    return read_versioned(folder / MANIFEST_NAME, _manifest_of)
+
+
+def _manifest_of(contents: dict[str, Any]) -> Manifest:
+    manifest = Manifest(dict(contents["jobs"]), list(contents["launcher"]))
+    for name, job in manifest.jobs.items():
+        has_parts = isinstance(job["config"], dict) and isinstance(job["preset"], str | None)
+        if not (has_parts and re.fullmatch(r"[\w.-]*-seed\d+", name)):
+            raise ValueError
+    return manifest
+
+
+def write_versioned(path: Path, contents: dict[str, Any]) -> None:
+    write_text(path, json.dumps({"format_version": FORMAT_VERSION, **contents}, indent=1) + "\n")
+
+
+def read_versioned(path: Path, parse: Callable[[dict[str, Any]], T]) -> T | None:
+    """sweep.json or study.json, if it is there."""
     if not path.is_file():
         return None
     try:
-        contents = upgraded("sweep", json.loads(path.read_text(encoding="utf-8-sig")), path)
-        manifest = Manifest(dict(contents["jobs"]), list(contents["launcher"]))
-        if not _is_well_formed(manifest):
+        contents = upgraded(path.stem, json.loads(path.read_bytes()), path)
+        if not all(isinstance(word, str) for word in contents["launcher"]):
             raise ValueError
-        return manifest
+        return parse(contents)
     except InputError:
         raise
     except (OSError, AttributeError, KeyError, TypeError, ValueError):
         raise InputError(
-            f"{path} is damaged. Delete it, and repeat the sweep's command with this run_dir."
+            f"{path} is damaged. Delete it, and repeat the {path.stem}'s command with this run_dir."
         ) from None
-
-
-def _is_well_formed(manifest: Manifest) -> bool:
-    return all(isinstance(word, str) for word in manifest.launcher) and all(
-        re.fullmatch(r"[\w.-]*-seed\d+", name)
-        and isinstance(entry["config"], dict)
-        and isinstance(entry["preset"], str | None)
-        for name, entry in manifest.jobs.items()
-    )

@@ -1,15 +1,12 @@
 """study.json: what a study searches, so that it can go on; and the names in its folder."""
 
-import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from rl_runner.config.search_space import Range, SearchSpace
 from rl_runner.config.values import spelled_out
-from rl_runner.errors import InputError
-from rl_runner.storage.atomic import write_text
-from rl_runner.storage.upgrade import FORMAT_VERSION, upgraded
+from rl_runner.storage.manifest import read_versioned, write_versioned
 
 STUDY_NAME, TRIALS_NAME = "study.json", "trials.csv"
 TRIAL_COLUMNS = ("trial", "status", "score", "rank", "steps", "reason")
@@ -40,8 +37,7 @@ class StudyFile:
     def write(self, folder: Path) -> None:
         space = {k: v._asdict() if isinstance(v, Range) else v for k, v in self.space.items()}
         contents = asdict(self) | {"space": space, "config": spelled_out(self.config, (str,))}
-        text = json.dumps({"format_version": FORMAT_VERSION, **contents}, indent=1)
-        write_text(folder / STUDY_NAME, text + "\n")
+        write_versioned(folder / STUDY_NAME, contents)
 
 
 def trial_folder(study: Path, number: int) -> Path:
@@ -54,23 +50,13 @@ def is_in_a_trial(run: Path) -> bool:
 
 
 def read_study(folder: Path) -> StudyFile | None:
-    path = folder / STUDY_NAME
-    if not path.is_file():
-        return None
-    try:
-        contents = upgraded("study", json.loads(path.read_text(encoding="utf-8-sig")), path)
-        del contents["format_version"]
-        study = StudyFile(**contents)
-        study.space = {
-            k: Range(**v) if isinstance(v, dict) else v for k, v in contents["space"].items()
-        }
-        numbers = [*study.seeds, *study.test_seeds, study.trials, study.winner or 0]
-        if {*map(type, numbers)} != {int} or not all(isinstance(w, str) for w in study.launcher):
-            raise ValueError
-        return study
-    except InputError:
-        raise
-    except (OSError, AttributeError, KeyError, TypeError, ValueError):
-        raise InputError(
-            f"{path} is damaged. Delete it, and repeat the study's command with this run_dir."
-        ) from None
+    return read_versioned(folder / STUDY_NAME, _study_of)
+
+
+def _study_of(contents: dict[str, Any]) -> StudyFile:
+    del contents["format_version"]
+    space = {k: Range(**v) if isinstance(v, dict) else v for k, v in contents["space"].items()}
+    study = StudyFile(**contents | {"space": space})
+    if {*map(type, [*study.seeds, *study.test_seeds, study.trials, study.winner or 0])} != {int}:
+        raise ValueError
+    return study

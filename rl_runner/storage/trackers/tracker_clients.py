@@ -7,10 +7,10 @@ import posixpath
 import re
 import time
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from rl_runner.config.keys import flatten
@@ -47,16 +47,6 @@ class TrackedRun(NamedTuple):
     def variant(self) -> str:
         """What the seeds of one setting share, in a sweep."""
         return self.name.rpartition("/")[2].rpartition("-seed")[0]
-
-
-class Client(Protocol):
-    """It is made from the run and its bookmark, in which it may keep what it needs next time."""
-
-    address: str
-
-    def send(self, rows: list[Row]) -> None: ...
-
-    def finish(self, status: str) -> None: ...
 
 
 class WandbClient:
@@ -178,7 +168,6 @@ def _as_allowed(name: str, plain: str, longest: int) -> str:
     return f"{plain[: longest - 9]}-{zlib.crc32(name.encode(errors='replace')):08x}"
 
 
-CLIENTS: dict[str, Callable[[TrackedRun, dict[str, Any]], Client]] = {
-    "wandb": WandbClient,
-    "mlflow": MlflowClient,
-}
+Client = WandbClient | MlflowClient
+"""Each is made from the run and its bookmark, in which it may keep what it needs next time."""
+CLIENTS: dict[str, type[Client]] = {"wandb": WandbClient, "mlflow": MlflowClient}
