@@ -22,6 +22,7 @@ from platformdirs import user_cache_path
 from rl_runner import registry
 from rl_runner.cli.main import main
 from rl_runner.registry import AlgorithmSpec
+from rl_runner.storage.sources import reads
 from rl_runner.sweeps import driver_process
 
 SHIPPED_ALGORITHMS = dict(registry._SPECS)
@@ -151,6 +152,16 @@ def native_cache():
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(folder))
         yield
+
+
+@pytest.fixture(autouse=True)
+def own_reads():
+    """A function may keep what it has read for a later run, but not for another test's."""
+    yield
+    for function in [function for function in reads._readers if function[1] != reads.AT_IMPORT]:
+        del reads._readers[function]
+    reads.forget_traffic()
+    reads.ENV_PACKAGES.clear()
 
 
 @pytest.fixture

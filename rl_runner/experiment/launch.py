@@ -26,7 +26,6 @@ from rl_runner.experiment.checks.probing import (
 )
 from rl_runner.experiment.compilation import build_kernels, evaluator_for, running_natively
 from rl_runner.experiment.exactness import doubts_about
-from rl_runner.experiment.parents import count_parameters
 from rl_runner.experiment.planning import Plan
 from rl_runner.experiment.resuming import allowed_changes, changes_since, stored_config
 from rl_runner.experiment.sources import SourceKeeper, Survey
@@ -132,7 +131,9 @@ def launch(
             reporter.resumable(folder.path)
         else:
             run.end(result)
-            folder.update_sources()  # a callback may have kept the result, or written a file
+            folder.write_record(
+                at_any_cost=True
+            )  # a callback may have kept the result, or written a file
             if watch.received:
                 run.note(f"The run is finished, at step {run.step:,}: the signal came too late.")
     if result is None or watch.received:
@@ -214,9 +215,9 @@ def _announce(
     if checkpoint is None:
         encoder = describe_encoder(plan.env.observations.plain, plan.settings.encoder)
         start = f", from the weights in {plan.parent.path}" if plan.parent else ""
-        run.note(
-            f"Encoder: {encoder}. {count_parameters(run.algorithm):,} parameters learn{start}."
-        )
+        weights = {id(weight): weight for weight in run.weights.trained.values()}.values()
+        count = sum(weight.numel() for weight in weights if weight.requires_grad)
+        run.note(f"Encoder: {encoder}. {count:,} parameters learn{start}.")
     if hidden := config.hidden_keys():
         run.note(f"Not stored, as secret, so give it again to resume: {', '.join(hidden)}")
     for key, change in changes.items():

@@ -14,7 +14,7 @@ from rl_runner.config.train_config import TrainConfig
 from rl_runner.errors import InputError
 from rl_runner.experiment.checks.probing import Probe, shapes_of
 from rl_runner.storage.checkpoints import find_checkpoint, read_checkpoint
-from rl_runner.storage.folder import RunFolder
+from rl_runner.storage.folder import has_a_checkpoint
 from rl_runner.storage.paths import user_path
 
 _SHAPING = (
@@ -103,9 +103,7 @@ class Parent:
 
 def read_parent(config: TrainConfig) -> Parent | None:
     """None also for a run that has a checkpoint of its own: its parent may be gone by then."""
-    if config.init_from is None or (
-        config.run_dir and RunFolder(config.run_dir).checkpoint("last").exists()
-    ):
+    if config.init_from is None or has_a_checkpoint(config):
         return None
     path = user_path(config.init_from).absolute()
     if not path.exists():
@@ -132,16 +130,6 @@ def _learning_parts(holder: Any, saved: Any, prefix: str = "") -> Iterator[tuple
             yield f"{prefix}{key}", (part, state)
         elif isinstance(part, dict | list | tuple):
             yield from _learning_parts(part, state, f"{prefix}{key}.")
-
-
-def count_parameters(algorithm: Algorithm) -> int:
-    parts = [algorithm.policy, *(part for _, (part, _) in _learning_parts(algorithm, None))]
-    tensors = {
-        id(p): p
-        for part in parts
-        for p in (part.parameters() if isinstance(part, nn.Module) else [part])
-    }
-    return sum(tensor.numel() for tensor in tensors.values() if tensor.requires_grad)
 
 
 def _is_copy_of(part: Any, network: nn.Module) -> bool:

@@ -10,35 +10,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from rl_runner.config.keys import flatten
 from rl_runner.config.train_config import TrainConfig
 from rl_runner.envs.making.factory import NONE_GIVEN, GivenEnvs, recipe_for
 from rl_runner.envs.making.scenario import PHASES, scenario_for
 from rl_runner.errors import InputError
 from rl_runner.registry import get_algorithm_spec
+from rl_runner.storage.sources import reads, user_code
 from rl_runner.storage.sources.definitions import SCRIPT, Definitions, is_users_class, users_folders
-from rl_runner.storage.sources.reads import (
-    ABSENT,
-    AT_IMPORT,
-    ENV_PACKAGES,
-    count_changes_from_here,
-    file_digest,
-    forget_file,
-    traffic_of,
-    watch_files,
-)
+from rl_runner.storage.sources.reads import ABSENT, file_digest, watch_files
 from rl_runner.storage.sources.source_record import Sources, changed_sources
-from rl_runner.storage.sources.user_code import (
-    SEEN_AT_IMPORT,
-    digest_of,
-    is_users,
-    module_file,
-    module_name,
-    outline_of,
-    package_version,
-    text_in_use,
-    user_modules,
-)
+from rl_runner.storage.sources.user_code import digest_of, is_users, module_file, module_name
 from rl_runner.system.credentials import is_secret
 from rl_runner.system.imports import BEFORE_USERS_IMPORTS
 
@@ -62,7 +43,7 @@ def _may_import_users_modules() -> bool:
     script = module_file(SCRIPT)
     if script is None or not is_users(script):
         return getattr(sys.modules[SCRIPT], "__package__", None) != "rl_runner"
-    return len(user_modules([SCRIPT])[0]) > 1
+    return len(user_code.user_modules([SCRIPT])[0]) > 1
 
 
 # As early as possible, for what a module reads as it is imported, but not for shipped envs alone.
@@ -79,6 +60,7 @@ class Survey:
     ) -> None:
         self.config, self.home = config, os.getcwd()
         keys = config.to_keys()
+        self._settings = list(_texts_in([keys["env"], keys["algo"]]))
         self.callbacks = {
             f"the callback {type(each).__name__}": each
             for each in callbacks
@@ -100,12 +82,12 @@ class Survey:
             for name, owner in self.definitions.numbers.items()
         }
         used = self.definitions.modules
-        self.modules, self.packages = user_modules(used - {SCRIPT})
+        self.modules, self.packages = user_code.user_modules(used - {SCRIPT})
         self.packages |= {p for s, p in _SIMULATORS.items() if any(m.startswith(s) for m in used)}
         self.script = module_file(SCRIPT)
         self.readers = {*map(module_name, self.modules), *used & {SCRIPT}, *self.packages}
         if self.readers:
-            ENV_PACKAGES.update(self.packages)
+            reads.ENV_PACKAGES.update(self.packages)
             watch_files()
 
     def definitions_now(self) -> Definitions:
@@ -116,24 +98,24 @@ class Survey:
 
     def files_to_copy(self) -> dict[str, Path]:
         is_script_used = SCRIPT in self.readers and is_users(self.script)
-        files = self.modules | (user_modules([SCRIPT])[0] if is_script_used else {})
+        files = self.modules | (user_code.user_modules([SCRIPT])[0] if is_script_used else {})
         return {place: file for place, file in files.items() if file.suffix == ".py"}
+
+    def _outlines(self) -> Iterator[tuple[str, Path, user_code.Outline]]:
+        for place, file in self.modules.items():
+            with suppress(OSError):
+                yield place, file, user_code.outline_in_use(module_name(place), file)
 
     def code_in_use(self) -> dict[str, str]:
         """A script that is also imported is judged by its definitions, like any script."""
-        code = {}
-        for place, file in self.modules.items():
-            if file != self.script:
-                with suppress(OSError):
-                    code[place] = outline_of(text_in_use(module_name(place), file)).digest
-        return code
+        return {place: each.digest for place, file, each in self._outlines() if file != self.script}
 
     def sources(self, before: Sources) -> Sources:
         """As they are on disk, also for what an earlier run came upon only in its course."""
-        outlines = [outline_of(text_in_use(module_name(p), f)) for p, f in self.modules.items()]
-        variables = self.definitions.variables.union(*(each.variables for each in outlines))
+        read = (outline.uses.variables for _, _, outline in self._outlines())
+        variables = self.definitions.variables.union(*read)
         packages = sorted({*self.packages, *before.get("packages", {})})
-        versions = {name: package_version(name) for name in packages}
+        versions = {name: user_code.package_version(name) for name in packages}
         files = {self.name_of(path): file_digest(path) for path in self.named_files()}
         weights = {n: file_digest(self.find(n, before)) for n in before.get("weights", {})}
         return {
@@ -167,15 +149,12 @@ class Survey:
 
     def named_files(self) -> set[str]:
         """For reads that are not reported: by a package, by C code, or before our import."""
-        keys = self.config.to_keys()
-        settings = list(_texts_in([keys["env"], keys["algo"]]))
         met = [text for text in self.definitions.texts if text.endswith(_READ_OUTSIDE_PYTHON)]
-        paths = {os.path.join(self.home, os.path.expanduser(text)) for text in [*settings, *met]}
-        for place, file in self.modules.items():
-            outline = outline_of(text_in_use(module_name(place), file))
-            texts = {text for text in outline.texts if text.endswith(_READ_OUTSIDE_PYTHON)}
-            if file not in SEEN_AT_IMPORT and module_name(place) in sys.modules:
-                texts |= outline.texts_at_import
+        paths = {os.path.join(self.home, os.path.expanduser(text)) for text in self._settings + met}
+        for place, file, (_, uses) in self._outlines():
+            texts = {text for text in uses.texts if text.endswith(_READ_OUTSIDE_PYTHON)}
+            if file not in user_code.TEXTS_AT_IMPORT and module_name(place) in sys.modules:
+                texts |= uses.texts_at_import
             paths |= {os.path.join(f, text) for f in (self.home, file.parent) for text in texts}
         return _with_included(path for path in paths if not path.endswith(".py"))
 
@@ -184,7 +163,7 @@ class SourceKeeper:
     """A sitting's `sources`. What the run writes or changes itself drops out as that shows."""
 
     def __init__(self, survey: Survey, before: Sources, parent: Path | None = None) -> None:
-        count_changes_from_here()
+        reads.count_changes_from_here()
         self.survey, self.sources, self._started = survey, survey.sources(before), time.time()
         self._outputs = set(before.get("state", {}))
         self._only_named = set(map(survey.name_of, survey.named_files()))
@@ -207,9 +186,8 @@ class SourceKeeper:
         survey, sources, files = self.survey, self.sources, self.sources["files"]
         sources["code"] |= survey.code_in_use()
         modules = set(map(str, survey.modules.values()))
-        functions = survey.definitions.functions | {(file, AT_IMPORT) for file in modules}
-        traffic = traffic_of(survey.readers, functions)
-        for path, digest in traffic.read.items():
+        functions = survey.definitions.functions | {(file, reads.AT_IMPORT) for file in modules}
+        for path, digest in reads.files_read(survey.readers, functions | {reads.WORKERS}).items():
             name = survey.name_of(path)
             if path in modules or not _is_data(path, name, survey.home):
                 continue
@@ -217,7 +195,7 @@ class SourceKeeper:
             is_scratch = not os.path.isfile(path) and file_digest(path) != digest
             if is_output or is_scratch:
                 files.pop(name, None)
-                forget_file(path)
+                reads.forget_file(path)
                 continue
             self._only_named.discard(name)
             if name not in files or digest == ABSENT or os.path.getmtime(path) < self._started:
@@ -227,8 +205,8 @@ class SourceKeeper:
         for name in self._only_named & files.keys():
             if file_digest(os.path.join(survey.home, name)) != files[name]:
                 self._outputs.add(name)
-        self._outputs |= {*map(survey.name_of, traffic.written)} & files.keys()
-        self._outputs |= traffic.written & sources["variables"].keys()
+        self._outputs |= {*map(survey.name_of, reads.outputs())} & files.keys()
+        self._outputs |= reads.outputs() & sources["variables"].keys()
         for name in self._outputs:
             sources["state"].setdefault(name, survey.first_values.get(name, ""))
             for kind in ("files", "definitions", "variables"):
@@ -238,7 +216,7 @@ class SourceKeeper:
 def code_on_disk(places: Iterable[str], script: Path | None = None) -> dict[str, str]:
     files = {place: module_file(module_name(place)) for place in places}
     return {
-        place: outline_of(file.read_bytes()).digest
+        place: user_code.outline_of(file.read_bytes()).digest
         for place, file in files.items()
         if file is not None and file != script
     }
@@ -263,7 +241,7 @@ def _texts_in(value: Any) -> Iterator[str]:
     if isinstance(value, str):
         yield value
     elif isinstance(value, dict | list | tuple):
-        for item in flatten(value).values() if isinstance(value, dict) else value:
+        for item in value.values() if isinstance(value, dict) else value:
             yield from _texts_in(item)
 
 

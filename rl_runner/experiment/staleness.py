@@ -13,7 +13,7 @@ from rl_runner.envs.making.factory import NONE_GIVEN, GivenEnvs
 from rl_runner.errors import InputError
 from rl_runner.experiment.planning import make_plan
 from rl_runner.experiment.sources import SourceKeeper, Survey, code_on_disk
-from rl_runner.storage.folder import RunFolder, Status
+from rl_runner.storage.folder import RunFolder, has_a_checkpoint
 from rl_runner.storage.sources.code_copies import keep_copies
 from rl_runner.storage.sources.source_record import (
     changed_sources,
@@ -32,29 +32,15 @@ class RecordingFolder(RunFolder):
     keeper: SourceKeeper | None = None
     _next_update = 0.0
 
-    def set_status(self, status: Status, *others: Any, **named: Any) -> None:
-        if status != "running" or time.monotonic() >= self._next_update:
-            self._update()
-        super().set_status(status, *others, **named)
-
-    def update_sources(self) -> None:
-        before = json.dumps(self.sitting)
-        self._update()
-        if json.dumps(self.sitting) != before:
-            status, step, metrics, reason = map(
-                self.record.__getitem__, ("status", "global_step", "metrics", "reason")
-            )
-            super().set_status(status, step, metrics, reason)
-
-    def _update(self) -> None:
-        if self.keeper is None:
-            return
+    def write_record(self, at_any_cost: bool = False) -> None:
         started, copied = time.monotonic(), self.sitting["code"]
-        with suppress(OSError):  # the status matters more
-            self.keeper.update(self.path)
-            late = {p: file for p, file in self.keeper.late_modules.items() if p not in copied}
-            copied.update(keep_copies(late, self.path))
-        self._next_update = started + _TRAINING_PER_UPDATE * (time.monotonic() - started)
+        if self.keeper and (self.record["status"] != "running" or started >= self._next_update):
+            with suppress(OSError):  # the status matters more
+                self.keeper.update(self.path)
+                late = {p: file for p, file in self.keeper.late_modules.items() if p not in copied}
+                copied.update(keep_copies(late, self.path))
+            self._next_update = started + _TRAINING_PER_UPDATE * (time.monotonic() - started)
+        super().write_record(at_any_cost)
 
 
 def changes_since_run(
@@ -103,10 +89,6 @@ def require_same_runs(root: Path, runs: Iterable[Path], way_out: str) -> None:
             f"{with_verb(names)} changed since {listed(list(stale))} in {root} ran, so old and "
             f"new results would be mixed.\n{way_out}"
         )
-
-
-def has_a_checkpoint(config: TrainConfig) -> bool:
-    return config.run_dir is not None and RunFolder(config.run_dir).checkpoint("last").exists()
 
 
 def require_code_unchanged(code: dict[str, str]) -> None:

@@ -22,5 +22,5 @@ class WatchedWorkers(WorkerEnvs):
     def state_dict(self) -> dict[str, Any]:
         state = super().state_dict()
         for traffic in state.pop("traffic"):
-            take_in(traffic)
+            take_in(*traffic)
         return state

@@ -11,20 +11,13 @@ from typing import Any, Literal
 import psutil
 
 from rl_runner.config.train_config import TrainConfig
-from rl_runner.config.yaml_files import (
-    config_to_yaml,
-    read_stored_config,
-)
+from rl_runner.config.yaml_files import config_to_yaml, read_stored_config
 from rl_runner.errors import InputError, RunError
 from rl_runner.storage.atomic import write_text
-from rl_runner.storage.paths import (
-    make_folder,
-    make_unique_folder,
-    run_name,
-    user_path,
-)
+from rl_runner.storage.paths import make_folder, make_unique_folder, run_name, user_path
 from rl_runner.storage.provenance import provenance
 from rl_runner.storage.sources.code_copies import keep_copies
+from rl_runner.storage.sources.source_record import latest_sitting
 from rl_runner.storage.upgrade import FORMAT_VERSION, upgraded, upgraded_config
 from rl_runner.system.credentials import without_secrets
 from rl_runner.system.locks import HeldError, locked
@@ -128,7 +121,7 @@ class RunFolder:
         """run.json, which a run that was killed in its first moment does not have."""
         if self.record_path.exists():
             try:
-                record = dict(json.loads(self.record_path.read_text(encoding="utf-8-sig")))
+                record = dict(json.loads(self.record_path.read_bytes()))
             except (OSError, TypeError, ValueError) as error:
                 raise self._unreadable_record(error) from None
             record = upgraded("run", record, self.record_path)
@@ -179,7 +172,7 @@ class RunFolder:
     ) -> None:
         first = {"format_version": FORMAT_VERSION, "status": "running", "started_at": _now()}
         self.sitting = {**origin, "changes": dict(changes)}
-        self.previous_sitting = dict([self.record, *self.record.get("resumes", [])][-1])
+        self.previous_sitting = dict(latest_sitting(self.record))
         if self.record.get("checkpoint_step") is None:  # the run starts over, and so here
             self.record |= origin
         self.record = {**first, **origin, "exact": True, "resumes": [], **self.record}
@@ -221,10 +214,12 @@ class RunFolder:
             "updated_at": _now(),
             "ended_at": None if status == "running" else _now(),
         }
+        self.write_record(at_any_cost)
+
+    def write_record(self, at_any_cost: bool = False) -> None:
+        text = json.dumps(self.record, indent=2) + "\n"
         try:
-            self.write(
-                lambda: write_text(self.record_path, json.dumps(self.record, indent=2) + "\n")
-            )
+            self.write(lambda: write_text(self.record_path, text))
         except OSError:
             if not at_any_cost:
                 raise
@@ -239,6 +234,10 @@ class RunFolder:
             self.log_path.open("a", encoding="utf-8", errors="backslashreplace") as file,
         ):
             file.write(f"{_now()} {without_secrets(text)}\n")
+
+
+def has_a_checkpoint(config: TrainConfig) -> bool:
+    return config.run_dir is not None and RunFolder(config.run_dir).checkpoint("last").exists()
 
 
 def _is_at(path: Path, folder: os.stat_result) -> bool:

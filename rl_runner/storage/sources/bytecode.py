@@ -1,32 +1,31 @@
-"""What a function does and which names it uses, from its bytecode: a notebook keeps no source."""
+"""What a function or a module does and uses, from its bytecode: a notebook keeps no source."""
 
 import dis
+import inspect
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterable
 from functools import cache
-from itertools import pairwise
 from types import CodeType
 from typing import Any
 
 # A method's call compiles in another way where the import of its module is in the same cell.
 _FILLERS = ("NOP", "EXTENDED_ARG", "PUSH_NULL")
+_WRITTEN_OUT = ("LOAD_CONST", "LOAD_SMALL_INT", "BUILD_LIST", "BUILD_MAP", "SET_UPDATE")
+_READERS_OF_VARIABLES = {"environ", "getenv"}
 
 
 def parameters(code: CodeType | None) -> tuple[str, ...]:
     return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount] if code else ()
 
 
-def with_inner(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from with_inner(constant)
+def _instructions(code: CodeType) -> list[dis.Instruction]:
+    return [op for op in dis.get_instructions(code) if op.opname not in _FILLERS]
 
 
 @cache
 def essence(code: CodeType) -> list[Any]:
     """Its instructions, without its lines, its docstring and what depends on its neighbours."""
-    ops = [op for op in dis.get_instructions(code) if op.opname not in _FILLERS]
+    ops = _instructions(code)
     offsets = [op.offset for op in ops]
     found: list[Any] = [parameters(code)]
     for op in ops:
@@ -43,26 +42,67 @@ def essence(code: CodeType) -> list[Any]:
     return found
 
 
-@cache
-def names_used(code: CodeType) -> list[list[Any]]:
-    """Each is its kind, a name, and the attributes and (keys,) that are taken from it in turn."""
-    found: list[list[Any]] = []
-    for inner in with_inner(code):
-        chain: list[Any] = []
-        package = ""
-        ops = [op for op in dis.get_instructions(inner) if op.opname != "EXTENDED_ARG"]
-        for op, after in pairwise(ops):
-            is_key = after.opname == "BINARY_SUBSCR" or after.argrepr == "[]"
+class Uses:
+    """Of some code and all the code inside it."""
+
+    def __init__(self, code: CodeType) -> None:
+        self.chains: list[list[Any]] = []
+        """Each is its kind, a name, and the attributes and (keys,) that are taken from it."""
+        self.imports: set[str] = set()
+        """With leading dots where they are relative. Some name a module's member."""
+        self.functions: set[str] = set()
+        self.texts: set[str] = set()
+        self.texts_at_import: set[str] = set()
+        self.variables: set[str] = set()
+        """The environment variables that it reads."""
+        self.constants: set[str] = set()
+        """Names that a module or a class gives a value that is written out."""
+        self.state: set[str] = set()
+        """Names that start empty, or that functions assign."""
+        self._read(code)
+
+    def _read(self, code: CodeType) -> None:
+        self.functions.add(code.co_name)
+        texts = self._texts_among(code.co_consts)
+        self.texts |= texts
+        if not code.co_flags & inspect.CO_OPTIMIZED:  # it is no function
+            self.texts_at_import |= texts
+        elif _READERS_OF_VARIABLES & {*code.co_names}:  # the name may reach it by a detour
+            self.variables.update(filter(str.isupper, texts))
+        ops, chain, package = _instructions(code), [], ""
+        for at, op in enumerate(ops[:-1]):
+            name, after = op.argval, ops[at + 1]
+            is_text = op.opname == "LOAD_CONST" and isinstance(name, str)
+            if is_text and _READERS_OF_VARIABLES & {*chain[-2:]}:
+                self.variables.add(name)
             if op.opname in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF"):
-                found.append(chain := ["closure" if "DEREF" in op.opname else "global", op.argval])
+                self.chains.append(chain := ["closure" if "DEREF" in op.opname else "global", name])
             elif op.opname in ("LOAD_ATTR", "LOAD_METHOD"):
-                chain.append(op.argval)
-            elif op.opname == "LOAD_CONST" and is_key and isinstance(op.argval, str):
-                chain.append((op.argval,))
-            elif op.opname == "IMPORT_NAME":
-                found.append(["import", package := op.argval])
-            elif op.opname == "IMPORT_FROM":
-                found.append(["import", f"{package}.{op.argval}"])
+                chain.append(name)
+            elif is_text and (after.opname == "BINARY_SUBSCR" or after.argrepr == "[]"):
+                chain.append((name,))
             else:
                 chain = []
-    return found
+            if op.opname == "IMPORT_NAME":
+                self.imports.add(package := "." * ops[at - 2].argval + name)
+            elif op.opname == "IMPORT_FROM":
+                self.imports.add(package + "." * (not package.endswith(".")) + name)
+            elif op.opname in ("STORE_GLOBAL", "STORE_ATTR"):
+                self.state.add(name)
+            elif after.opname == "STORE_NAME" and op.opname in _WRITTEN_OUT:
+                is_empty = name is None or (op.opname.startswith("BUILD") and not name)
+                (self.state if is_empty else self.constants).add(after.argval)
+
+    def _texts_among(self, constants: Iterable[Any]) -> set[str]:
+        texts = set()
+        for constant in constants:
+            if isinstance(constant, CodeType):
+                self._read(constant)
+            elif isinstance(constant, tuple | frozenset):
+                texts |= self._texts_among(constant)
+            elif isinstance(constant, str):
+                texts.add(constant)
+        return texts
+
+
+uses_of = cache(Uses)

@@ -12,12 +12,7 @@ from itertools import accumulate, count
 from pathlib import Path
 from typing import Any
 
-from rl_runner.system.credentials import (
-    HIDDEN,
-    is_secret,
-    remember,
-    without_secrets,
-)
+from rl_runner.system.credentials import HIDDEN, is_secret, remember, without_secrets
 
 _GIVING = re.compile(r"""\b(\w+) *= *b?["']([^"'\s{}]+)["']""")
 

@@ -24,18 +24,17 @@ import psutil
 import torch
 from gymnasium.envs.registration import EnvSpec
 
-from rl_runner.storage.sources.bytecode import essence, names_used, parameters, with_inner
+from rl_runner.storage.sources.bytecode import essence, parameters, uses_of
 from rl_runner.storage.sources.user_code import (
     TOOLS,
     digest_of,
     is_users,
     module_file,
-    outline_of,
-    text_in_use,
+    outline_in_use,
 )
 from rl_runner.system.credentials import is_secret
 from rl_runner.system.generators import is_generator
-from rl_runner.system.object_graph import attributes_of, slots_of
+from rl_runner.system.object_graph import attributes_of, parts_of
 
 SCRIPT = "__main__"
 _REFERENCE = re.compile(r"([\w.]+):([\w./-]+)")
@@ -43,7 +42,7 @@ _ATOMS = frozenset({bool, int, complex, bytes, type(None), range, slice, type(..
 _COLLECTIONS = (list, tuple, deque, set, frozenset)
 _METHODS = (FunctionType, staticmethod, classmethod, property)
 _ENVS = (gym.Env, gym.vector.VectorEnv)
-_BOOKKEEPING = re.compile(r"__\w+__|_abc_impl|_np_random\w*|_cached_spec")
+_BOOKKEEPING = re.compile(r"(?!__self__|__func__)__\w+__|_abc_impl|_np_random\w*|_cached_spec")
 _MOST_OBJECTS, _DEEPEST, _DEEPEST_NAME = 200_000, 40, 24
 _MOST_SETTINGS = 50
 _LEAST_CLOCK_READING = 1000
@@ -109,8 +108,8 @@ class Definitions:
             if self._is_new(value) and self._name.count(".") < _DEEPEST_NAME:
                 arguments = parameters(getattr(type(value).__init__, "__code__", None))
                 self._pending += [
-                    (f"{self._name}.{name}", item, value if name in arguments else None)
-                    for name, item in _attributes(value).items()
+                    (self._name + step, item, value if step[1:] in arguments else None)
+                    for step, item in _own_parts(value)
                 ]
         elif isinstance(value, FunctionType):
             self._feed_function(value, is_named=True)
@@ -202,14 +201,12 @@ class Definitions:
             with suppress(ValueError):
                 cells[name] = cell.cell_contents
         if is_own:
-            for kind, name, *steps in names_used(code):
-                if kind == "import":
-                    self.modules.add(name)
-                elif kind == "global" and name in space:
+            self._follow_uses(code)
+            for kind, name, *steps in uses_of(code).chains:
+                if kind == "global" and name in space:
                     self._follow_global(space, name, steps)
                 elif kind == "closure" and name in cells:
                     held.update([_narrowed(name, cells[name], steps)])
-            self._follow_texts(code)
         if not is_named:
             self._feed(held if is_own else [*cells.values()])
         elif self._is_new(function):
@@ -232,18 +229,16 @@ class Definitions:
         if steps and steps[0] in space and _is_users_space(space):
             self._follow_global(space, steps[0], steps[1:])
 
-    def _follow_texts(self, code: CodeType) -> None:
-        for inner in with_inner(code):
-            self.functions.add((inner.co_filename, inner.co_name))
-            texts = [text for text in inner.co_consts if isinstance(text, str)]
-            self._pending.append(("", texts, None))
-            if {"environ", "getenv"} & {*inner.co_names}:
-                self.variables.update(filter(str.isupper, texts))
-            if "import_module" in inner.co_names:
-                self.modules.update(text for text in texts if re.fullmatch(r"[\w.]+", text))
-            if {"make", "make_vec"} & {*inner.co_names} and not gym.registry.keys() & texts:
-                for spec in filter(_is_users_spec, list(gym.registry.values())):
-                    self._follow_spec(spec)  # its id is computed, and may be any of these
+    def _follow_uses(self, code: CodeType) -> None:
+        uses = uses_of(code)
+        called = {chain[-1] for chain in uses.chains}
+        self.functions.update((code.co_filename, name) for name in uses.functions)
+        self.variables |= uses.variables
+        self.modules |= uses.imports | (uses.texts if "import_module" in called else set())
+        self._pending.append(("", sorted(uses.texts), None))
+        if {"make", "make_vec"} & called and not gym.registry.keys() & uses.texts:
+            for spec in filter(_is_users_spec, list(gym.registry.values())):
+                self._follow_spec(spec)  # its id is computed, and may be any of these
 
 
 def _title(module: str, name: str) -> str:
@@ -271,10 +266,6 @@ def _is_settings(value: Any) -> bool:
     )
 
 
-def _is_code(value: Any) -> bool:
-    return callable(value) or isinstance(value, _METHODS)
-
-
 def _is_users_space(space: dict[str, Any]) -> bool:
     return (space.get("__name__") or SCRIPT) == SCRIPT or is_users(space.get("__file__"))
 
@@ -286,55 +277,47 @@ def is_users_class(kind: type) -> bool:
 
 def _is_users_spec(spec: EnvSpec) -> bool:
     entry = spec.entry_point
-    module = entry.partition(":")[0] if isinstance(entry, str) else getattr(entry, "__module__", "")
-    top = module.partition(".")[0]
-    return top == SCRIPT or (top not in ("", "gymnasium") and is_users(module_file(top)))
+    module = entry if isinstance(entry, str) else getattr(entry, "__module__", "")
+    top = re.split("[.:]", module)[0]
+    return top == SCRIPT or is_users(module_file(top))
 
 
 def _counts(module: str, name: str, value: Any) -> bool:
     """A module's text tells most. What it computes, such as a port, may differ in each process."""
-    if module == SCRIPT or _is_code(value) or (file := module_file(module)) is None:
+    is_code = callable(value) or isinstance(value, _METHODS)
+    if module == SCRIPT or is_code or (file := module_file(module)) is None:
         return True
-    outline = outline_of(text_in_use(module, file))
+    uses = outline_in_use(module, file).uses
     is_data = isinstance(value, list | tuple | dict) or hasattr(type(value), "__array__")
-    return name not in outline.state and (is_data or name in outline.constants)
+    return name not in uses.state and (is_data or name in uses.constants)
 
 
-def _attributes(value: Any) -> dict[str, Any]:
-    found = {name: getattr(value, name, None) for name in slots_of(value)}
-    found |= attributes_of(value) or {}
-    return {n: found[n] for n in sorted(found, key=str) if not _BOOKKEEPING.fullmatch(str(n))}
+def _own_parts(value: Any) -> list[tuple[str, Any]]:
+    return [part for part in parts_of(value) or () if not _BOOKKEEPING.fullmatch(part[0][1:])]
 
 
 def _parts_of(value: Any) -> list[Any]:
     home = type(value).__module__
-    if not TOOLS.isdisjoint(home.split(".")) or is_generator(value):
+    if not TOOLS.isdisjoint(home.split(".")) or home == "os" or is_generator(value):
         return []
-    if isinstance(value, Mapping) and home != "os":
+    if home.startswith("rl_runner.native."):  # it only stands for the Python that it traced
+        return []
+    if isinstance(value, Mapping):
         return [part for pair in value.items() for part in pair]
-    if isinstance(value, set | frozenset):  # whose order differs between processes
-        return sorted(value, key=repr)
-    if isinstance(value, (*_COLLECTIONS, np.ndarray)):
-        return list(value.flat if isinstance(value, np.ndarray) else value)
+    if isinstance(value, list | tuple | deque):
+        return list(value)
     if home.startswith("pandas") and hasattr(value, "to_csv"):
         return [sys.modules["pandas"].util.hash_pandas_object(value).to_numpy(), [*value.keys()]]
-    if isinstance(value, Enum):
-        return [value.name, value.value]
-    if isinstance(value, MethodType):
-        return [value.__func__, value.__self__]
-    if isinstance(value, partial):
-        return [value.func, value.args, value.keywords]
     if isinstance(value, property):
         return [value.fget, value.fset]
-    if hasattr(type(value), "__get__") or callable(value):  # a decorator's result
-        for name in ("__wrapped__", "__func__"):
-            if inner := getattr(value, name, None):
-                return [inner]
+    is_decorated = (callable(value) or type(value) is classmethod) and hasattr(value, "__wrapped__")
+    if is_decorated and not isinstance(value, MethodType | partial):
+        return [value.__wrapped__]  # without what it has cached
     if home.startswith("rl_runner.") and hasattr(value, "algorithm"):  # an agent, as an opponent
         return [value.algorithm.policy.state_dict()]
     if isinstance(value, torch.nn.Module) and home.startswith("rl_runner."):
         return [value.state_dict()]
-    return [getattr(value, "__name__", None) if callable(value) else None, _attributes(value)]
+    return [getattr(value, "__name__", None) if callable(value) else None, *_own_parts(value)]
 
 
 def _narrowed(name: str, value: Any, steps: list[Any]) -> tuple[str, Any]:

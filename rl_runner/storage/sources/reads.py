@@ -13,7 +13,13 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from rl_runner.storage.sources.user_code import TOOLS, digest_of, is_users, note_import, outline_of
+from rl_runner.storage.sources.user_code import (
+    TEXTS_AT_IMPORT,
+    TOOLS,
+    digest_of,
+    is_users,
+    outline_of,
+)
 
 ABSENT = "absent"
 _EVENTS = frozenset({"open", "os.listdir", "os.scandir", "os.rename", "os.putenv", "ctypes.dlopen"})
@@ -24,6 +30,7 @@ _ALWAYS_CHANGING = 3
 
 Function = tuple[str, str]
 """Its file and its name."""
+WORKERS: Function = "", "<workers>"
 
 
 @dataclass
@@ -37,16 +44,6 @@ class _Reader:
     """Files too, which Python reads only once."""
     is_recent: bool = False
     has_read_again: bool = False
-
-
-@dataclass
-class Traffic:
-    read: dict[str, str] = field(default_factory=dict)
-    """By path, each file's digest as it was last read."""
-    written: set[str] = field(default_factory=set)
-    """Paths, and the names of environment variables."""
-    modules: set[str] = field(default_factory=set)
-    """Those whose code has read."""
 
 
 ENV_PACKAGES: set[str] = set()
@@ -63,29 +60,31 @@ def watch_files() -> None:
     sys.addaudithook(_on_event)
 
 
-def traffic_of(modules: Collection[str], functions: Collection[Function] = ()) -> Traffic:
+def files_read(modules: Collection[str], functions: Collection[Function]) -> dict[str, str]:
     """What those modules have read since the last run, and what `functions` may have kept."""
-    traffic = Traffic(written=_written | {p for p, n in _changes.items() if n >= _ALWAYS_CHANGING})
+    read: dict[str, str] = {}
     for function, reader in list(_readers.items()):
-        was_imported = function[1] == AT_IMPORT and function[0] in traffic.read
+        was_imported = function[1] == AT_IMPORT and function[0] in read
         is_recent = reader.is_recent and not reader.modules.isdisjoint(modules)
         if is_recent or was_imported or function in functions:
-            traffic.read |= reader.files | reader.imports
-            traffic.modules |= reader.modules
-    return traffic
+            read |= reader.files | reader.imports
+    return read
 
 
-def all_traffic() -> Traffic:
-    return traffic_of((), _readers)
+def outputs() -> set[str]:
+    """The paths that have been written, and the environment variables that have been set."""
+    return _written | {path for path, count in _changes.items() if count >= _ALWAYS_CHANGING}
 
 
-def take_in(traffic: Traffic) -> None:
-    """Another process's, for the run that is going on."""
-    reader = _readers["", "<workers>"]
-    reader.files |= traffic.read
-    reader.modules |= traffic.modules
-    reader.is_recent = reader.has_read_again = True
-    _written.update(traffic.written)
+def all_traffic() -> tuple[dict[str, str], set[str]]:
+    return files_read((), _readers), outputs()
+
+
+def take_in(read: dict[str, str], written: set[str]) -> None:
+    """A worker's, for the run that is going on."""
+    _readers[WORKERS].files |= read
+    _readers[WORKERS].has_read_again = True
+    _written.update(written)
 
 
 def count_changes_from_here() -> None:
@@ -149,7 +148,7 @@ def _note(event: str, arguments: tuple[Any, ...], frame: FrameType) -> None:
         path = importlib.util.source_from_cache(path) if path.endswith(".pyc") else path
         if not is_users(path):
             return
-        note_import(Path(path))
+        TEXTS_AT_IMPORT[Path(path)] = Path(path).read_bytes()
         _readers.pop((path, AT_IMPORT), None)
     elif event in ("os.rename", "os.putenv") or (
         event == "open" and arguments[2] & (os.O_WRONLY | os.O_CREAT)

@@ -7,16 +7,16 @@ import os
 import re
 import sys
 import sysconfig
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import psutil
 
+from rl_runner.storage.sources.bytecode import Uses
 from rl_runner.storage.sources.source_record import DIGEST_LENGTH
 from rl_runner.system.imports import current_folder_importable
 
@@ -31,26 +31,15 @@ _LIBRARIES = {
 }
 """Packages that hold no env, or give a changed env a new id, as Gymnasium does."""
 _NOT_THE_USERS = (Path(__file__).parents[2], Path(sysconfig.get_path("stdlib")))
-SEEN_AT_IMPORT: set[Path] = set()
-_TEXTS_AT_IMPORT: dict[Path, bytes] = {}
-_UNKNOWN_TEXT = b"'an older text, which is no longer on disk'"
+TEXTS_AT_IMPORT: dict[Path, bytes] = {}
 
 
-@dataclass
-class Outline:
+class Outline(NamedTuple):
     """What a module's text says, leaving out what runs only when it is the program."""
 
     digest: str
-    imports: list[str] = field(default_factory=list)
-    """With leading dots where they are relative. Some name a module's member."""
-    texts: set[str] = field(default_factory=set)
-    texts_at_import: set[str] = field(default_factory=set)
-    variables: set[str] = field(default_factory=set)
-    """The environment variables that it reads."""
-    constants: set[str] = field(default_factory=set)
-    """Names that it gives a value that is written out."""
-    state: set[str] = field(default_factory=set)
-    """Names that start empty, or that its functions assign."""
+    """A word for the text, and one that comments and layout leave alone."""
+    uses: Uses
 
 
 def digest_of(contents: bytes) -> str:
@@ -95,7 +84,7 @@ def user_modules(names: Iterable[str]) -> tuple[dict[str, Path], set[str]]:
             continue
         is_package = file.stem == "__init__"
         found[name.replace(".", "/") + "/__init__" * is_package + file.suffix] = file
-        for imported in outline_of(text_in_use(name, file)).imports:
+        for imported in outline_in_use(name, file).uses.imports:
             with suppress(ImportError):
                 package = name if is_package else parent
                 pending.append(importlib.util.resolve_name(imported, package))
@@ -120,45 +109,37 @@ def module_file(name: str) -> Path | None:
     return None
 
 
-def note_import(file: Path) -> None:
-    _TEXTS_AT_IMPORT[file] = file.read_bytes()
-    SEEN_AT_IMPORT.add(file)
-
-
-def text_in_use(name: str, file: Path) -> bytes:
+def outline_in_use(name: str, file: Path) -> Outline:
     """An edit on disk does not reach a module that has been imported."""
     if name not in sys.modules:
-        return file.read_bytes()
-    if file not in _TEXTS_AT_IMPORT:  # it was imported before rl_runner was
-        is_stale = _was_edited_after_compiling(sys.modules[name], file)
-        _TEXTS_AT_IMPORT[file] = _UNKNOWN_TEXT if is_stale else file.read_bytes()
-    return _TEXTS_AT_IMPORT[file]
+        return outline_of(file.read_bytes())
+    text = TEXTS_AT_IMPORT[file] if file in TEXTS_AT_IMPORT else _text_imported_early(name, file)
+    return outline_of(text)
 
 
-def _was_edited_after_compiling(module: Any, file: Path) -> bool:
-    """Importing the edited file would have written its bytecode again."""
-    with suppress(OSError, AttributeError, TypeError):
-        compiled = max(os.stat(module.__cached__).st_mtime, psutil.Process().create_time())
-        is_kept_fresh = not sys.dont_write_bytecode and os.access(module.__cached__, os.W_OK)
-        return is_kept_fresh and file.stat().st_mtime > compiled
-    return False
+@cache
+def _text_imported_early(name: str, file: Path) -> bytes:
+    """Before rl_runner was. Importing an edited file would have written its bytecode again."""
+    bytecode = getattr(sys.modules[name], "__cached__", None) or ""
+    if not sys.dont_write_bytecode and os.access(bytecode, os.W_OK):
+        compiled = max(os.path.getmtime(bytecode), psutil.Process().create_time())
+        if file.stat().st_mtime > compiled:
+            return b"'an older text, which is no longer on disk'"
+    return file.read_bytes()
 
 
 @lru_cache(maxsize=1024)
 def outline_of(text: bytes) -> Outline:
-    """Its digest has a word for the text, and one that comments and layout leave alone."""
     try:
         tree = ast.parse(text)
+        tree.body = [node for node in tree.body if not _is_main_block(node)]
+        uses = Uses(compile(tree, "", "exec"))
     except (SyntaxError, ValueError):  # an extension module, or an edit that is half done
-        return Outline(digest_of(text))
-    tree.body = [node for node in tree.body if not _is_main_block(node)]
-    outline = Outline("")
+        return Outline(digest_of(text), Uses(compile("", "", "exec")))
     for node in ast.walk(tree):
         if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef):
             node.body = node.body[ast.get_docstring(node) is not None :]
-        _note(node, outline)
-    outline.digest = f"{digest_of(text)} {digest_of(ast.unparse(tree).encode())}"
-    return outline
+    return Outline(f"{digest_of(text)} {digest_of(ast.unparse(tree).encode())}", uses)
 
 
 def _is_main_block(node: ast.stmt) -> bool:
@@ -166,47 +147,12 @@ def _is_main_block(node: ast.stmt) -> bool:
     return is_if and ast.unparse(node.test) == "__name__ == '__main__'"  # type: ignore[attr-defined]
 
 
-def _note(node: ast.AST, outline: Outline) -> None:
-    match node:
-        case ast.Import(names):
-            outline.imports += [alias.name for alias in names]
-        case ast.ImportFrom(module, names, level):
-            start = "." * level + (f"{module}." if module else "")
-            outline.imports += [start + alias.name for alias in names]
-        case ast.Constant(str(text)):
-            outline.texts.add(text)
-        case ast.Call(reader, [ast.Constant(str(name)), *_]) | ast.Subscript(
-            reader, ast.Constant(str(name)), ast.Load()
-        ) if re.search(r"\b(environ|environ\.get|getenv)$", ast.unparse(reader)):
-            outline.variables.add(name)
-        case ast.Global(names):
-            outline.state.update(names)
-        case ast.Attribute(_, name, ast.Store()):
-            outline.state.add(name)
-        case ast.Module(body) | ast.ClassDef(body=body):
-            plain = [each for each in body if not isinstance(each, ast.FunctionDef | ast.ClassDef)]
-            constants = [n for each in plain for n in ast.walk(each) if isinstance(n, ast.Constant)]
-            outline.texts_at_import.update(n.value for n in constants if isinstance(n.value, str))
-            for name, value in _written_out(body):
-                is_empty = value is None or value in ([], {}, set())
-                (outline.state if is_empty else outline.constants).add(name)
-
-
-def _written_out(body: list[ast.stmt]) -> Iterator[tuple[str, Any]]:
-    for node in body:
-        match node:
-            case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(ast.Name(name), _, value):
-                with suppress(ValueError, TypeError):
-                    yield name, ast.literal_eval(value)  # type: ignore[arg-type]
-
-
 def package_version(name: str) -> str | None:
     """One that was installed from a folder or a repository may change and keep its number."""
-    found = next(iter(metadata.distributions(name=name)), None)
-    if found is None and (owners := _distributions().get(name)):
-        found = next(iter(metadata.distributions(name=owners[0])), None)
-    if found is None:
+    owner = name if any(metadata.distributions(name=name)) else _distributions().get(name, [""])[0]
+    if not owner:
         return None
+    found = metadata.distribution(owner)
     if not found.read_text("direct_url.json"):
         return found.version
     files = re.findall(r"^.*\.py,.*$", found.read_text("RECORD") or "", re.MULTILINE)
