@@ -9,7 +9,6 @@ import shutil
 import subprocess
 import sys
 import textwrap
-from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,16 +30,9 @@ SMALL_BUDGET = "total_timesteps=40 eval_interval=0 eval_episodes=1 eval_max_step
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Of a test marked `quick_one_in(n)`, the first case and every nth after it stay quick."""
-    seen = Counter()
     for item in items:
         if item.get_closest_marker("scores"):
             item.add_marker(pytest.mark.slow)
-        mark = item.get_closest_marker("quick_one_in")
-        if mark and not item.get_closest_marker("slow"):
-            if seen[item.function] % mark.args[0]:
-                item.add_marker(pytest.mark.slow)
-            seen[item.function] += 1
 
 
 def pytest_collection_finish():
