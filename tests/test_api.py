@@ -36,7 +36,7 @@ def small_config(name):
     return load_config(*f"{LINES[name]} {BUDGET}".split())
 
 
-@pytest.mark.parametrize("name", named(LINES, quick=["PPO", "DQN", "TQC"]))
+@pytest.mark.parametrize("name", named(LINES, quick=["PPO", "DQN"]))
 def test_the_command_line_and_every_entry_of_the_api_give_the_same_run(cli, run_files, name):
     run, config = cli(f"{LINES[name]} {BUDGET}").run, small_config(name)
     assert run.record["metrics"]["total_gradient_steps"] > 0
@@ -46,7 +46,7 @@ def test_the_command_line_and_every_entry_of_the_api_give_the_same_run(cli, run_
         assert run_files(result.run_dir).weights() == run.weights()
 
 
-@pytest.mark.parametrize("name", named(LINES, quick=["A2C", "Rainbow", "SAC", "DDPG"]))
+@pytest.mark.parametrize("name", named(LINES, quick=["A2C", "TQC"]))
 def test_an_agent_acts_in_its_env_and_survives_saving(name):
     managed = getattr(rl_runner, name)
     agent = managed(small_config(name))

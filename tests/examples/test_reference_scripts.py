@@ -30,7 +30,7 @@ def script(workdir, monkeypatch):
 
 @pytest.mark.parametrize(
     ("algo", "env"),
-    named(SCRIPTS, quick=[("ppo", "cartpole"), ("dqn", "cartpole"), ("sac", "pendulum")]),
+    named(SCRIPTS, quick=[("dqn", "cartpole"), ("sac", "pendulum")]),
 )
 def test_a_script_trains_with_its_three_options(script, workdir, run_files, capsys, algo, env):
     script(algo, env, "--total-timesteps 1 --output-dir results --seed 3")

@@ -10,6 +10,7 @@ import torch
 
 from rl_runner import InputError, load
 from tests.experiment.interruptions import outcome_of, refusal_of, train_through, walk_config
+from tests.quick import named
 from tests.resume.envs import Walk
 
 
@@ -46,7 +47,7 @@ DAMAGE = {
 }
 
 
-@pytest.mark.parametrize("kind", DAMAGE)
+@pytest.mark.parametrize("kind", named(DAMAGE, quick=["one bit", "pickled code", "newer"]))
 def test_a_bad_checkpoint_is_refused_by_every_reader(cli, stopped, kind):
     damage, named = DAMAGE[kind]
     damage(stopped.path / "checkpoints" / "last.pt")

@@ -7,6 +7,7 @@ from rl_runner.envs.restoring import tracking
 from rl_runner.errors import RunError
 from tests.envs.odd_envs import Endless
 from tests.experiment.interruptions import outcome_of, train_through, train_until, walk_config
+from tests.quick import named
 
 pytestmark = pytest.mark.usefixtures("workdir")
 
@@ -34,13 +35,14 @@ def wrapped(*classes, **kwargs):
     return {"wrappers": {"custom": custom}, "evaluation": evaluation, **kwargs}
 
 
-@pytest.mark.parametrize("limit", [None, 7])
+@pytest.mark.parametrize("limit", named([None, 7], quick=[7]))
 def test_an_env_that_saves_itself_is_exact_under_any_wrappers_with_no_replay(limit):
     env_kwargs = wrapped("gymnasium.wrappers:NormalizeReward", max_episode_steps=limit)
     assert_exact([20, 52], env_id=f"{ENVS}:Endless", env_kwargs=env_kwargs)
     assert Endless.steps == 96 - 52 + 2  # and two to check the env
 
 
+@pytest.mark.slow
 def test_a_wrapper_that_saves_itself_is_exact_over_an_env_that_is_replayed(monkeypatch):
     monkeypatch.setattr(tracking, "_LEAST_STEPS_IN_A_STRETCH", 1)
     assert_exact([40, 70], num_envs=1, env_kwargs=wrapped(f"{ENVS}:Visits"))
@@ -62,7 +64,7 @@ CURRICULUM = {
 }
 
 
-@pytest.mark.parametrize(("workers", "stretch"), [(2, 500), (0, 1)])
+@pytest.mark.parametrize(("workers", "stretch"), named([(2, 500), (0, 1)], quick=[(0, 1)]))
 def test_a_curriculum_survives_a_resume(monkeypatch, workers, stretch):
     monkeypatch.setattr(tracking, "_LEAST_STEPS_IN_A_STRETCH", stretch)
     run = assert_exact([76], env_workers=workers, num_envs=2, **CURRICULUM)
@@ -107,7 +109,10 @@ def test_a_run_stops_at_the_first_evaluation_that_reaches_its_goal(cli):
 
 
 @pytest.mark.parametrize(
-    ("best_by", "choose"), [("eval_success_rate", max), ("-eval_return_mean", min)]
+    ("best_by", "choose"),
+    named(
+        [("eval_success_rate", max), ("-eval_return_mean", min)], quick=[("-eval_return_mean", min)]
+    ),
 )
 def test_any_metric_chooses_the_best_policy(cli, best_by, choose):
     run, name = cli.train(f"{LINE} success_key=won best_by={best_by}"), best_by.lstrip("-")
@@ -115,6 +120,7 @@ def test_any_metric_chooses_the_best_policy(cli, best_by, choose):
     assert run.checkpoint("best")["metrics"][name] == choose(run.values(name))
 
 
+@pytest.mark.slow
 def test_a_metric_that_cannot_come_is_refused_and_one_that_does_not_is_named(cli):
     assert "Did you mean eval_return_mean?" in cli.refusal(f"{LINE} stop_at.eval_return=1")
     assert "must be a number" in cli.refusal(f"{LINE} stop_at.eval_return_mean=high")

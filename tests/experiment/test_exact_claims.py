@@ -16,6 +16,7 @@ from rl_runner.system.object_graph import fingerprint, walk
 from rl_runner.system.signals import Stopped
 from tests.conftest import RunFiles
 from tests.experiment.interruptions import signal_at, train_through, train_until, walk_config
+from tests.quick import named
 from tests.resume.envs import Walk
 
 pytestmark = pytest.mark.usefixtures("workdir")
@@ -55,6 +56,7 @@ def test_a_generator_is_found_wherever_the_env_keeps_it():
     assert list(claims([3, 52], env_id=f"{ENVS}:WithDeepGenerator")) == [("", True)] * 2
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("long_run")
 def test_a_number_that_an_episode_hands_on_to_the_next_comes_back():
     assert list(claims([52, 70], env_id=f"{ENVS}:HandingOn")) == [("", True)] * 2
@@ -85,6 +87,7 @@ def test_state_that_lasts_across_episodes_shows(fields, cause):
     assert cause in doubts
 
 
+@pytest.mark.slow
 def test_a_short_run_is_played_again_from_its_seed_so_any_such_state_comes_back():
     assert list(claims([52], env_id=f"{ENVS}:GettingHarder")) == [("", True)]
 
@@ -114,6 +117,7 @@ def test_state_that_an_algorithm_keeps_in_a_private_attribute_shows(register):
     assert "algorithm's _updates may not be as it was" in doubts
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "change"),
     [
@@ -157,7 +161,10 @@ def test_a_set_is_the_same_in_whatever_order_it_lies():
     assert fingerprint(walk({"a": one})) == fingerprint(walk({"a": other}))
 
 
-@pytest.mark.parametrize(("section", "name"), [("versions", "torch"), ("machine", "cpu")])
+@pytest.mark.parametrize(
+    ("section", "name"),
+    named([("versions", "torch"), ("machine", "cpu")], quick=[("versions", "torch")]),
+)
 def test_other_libraries_or_another_cpu_may_round_otherwise(stopped, section, name):
     record = stopped.record
     record[section][name] = "another"
@@ -177,6 +184,7 @@ def test_a_run_on_a_gpu_is_never_called_exact(stopped, monkeypatch):
     assert "a GPU does not repeat" in resumed(walk_config("dqn", "run"))[1]
 
 
+@pytest.mark.slow
 def test_a_gpus_generator_is_seeded_saved_and_put_back(monkeypatch):
     """A generator of the CPU stands in for it."""
     gpu = torch.Generator()

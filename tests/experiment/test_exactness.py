@@ -23,6 +23,7 @@ from tests.experiment.interruptions import (
     train_until,
     walk_config,
 )
+from tests.quick import named
 from tests.tiny_envs import ALGORITHMS
 
 RESUME_ALL = """
@@ -63,10 +64,14 @@ def atari(**settings):
 
 EXTENSIONS = {"double": True, "dueling": True, "prioritized": True, "n_step": 3}
 CASES = {
-    **{algo: Case(algo, {}) for algo in ALGORITHMS},
-    "before_learning_starts": Case("td3", {}, 8),
+    "ppo": Case("ppo", {}),
+    "sac": Case("sac", {}),
     "native": Case("dqn", {"compile": True, "algo_kwargs": EXTENSIONS}),
     "ou_noise": Case("ddpg", {"algo_kwargs": {"noise_type": "ou", "n_step": 3}}),
+}
+OTHER_CASES = {
+    **{algo: Case(algo, {}) for algo in ALGORITHMS if algo not in CASES},
+    "before_learning_starts": Case("td3", {}, 8),
 }
 COSTLY_CASES = {
     "workers": Case("a2c", {"env_workers": 2}),
@@ -135,6 +140,11 @@ def resumed(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
+def others(tmp_path_factory):
+    return stop_and_resume(OTHER_CASES, tmp_path_factory)
+
+
+@pytest.fixture(scope="module")
 def costly(tmp_path_factory):
     return stop_and_resume(COSTLY_CASES, tmp_path_factory)
 
@@ -168,6 +178,12 @@ def test_a_resumed_run_equals_the_straight_one(resumed, name):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("name", OTHER_CASES)
+def test_so_does_every_other_algorithm(others, name):
+    check(others, name, OTHER_CASES[name])
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NATIVE_CASES)
 def test_every_algorithm_resumes_exactly_in_native_code(resumed_natively, name):
     check(resumed_natively, name, NATIVE_CASES[name])
@@ -194,7 +210,11 @@ def test_breakout_was_stopped_after_a_lost_life(costly):
 
 
 @pytest.mark.parametrize(
-    ("algo", "scheduled"), [("dqn", "epsilon"), ("sac", "alpha"), ("ppo", "learning_rate")]
+    ("algo", "scheduled"),
+    named(
+        [("dqn", "epsilon"), ("sac", "alpha"), ("ppo", "learning_rate")],
+        quick=[("ppo", "learning_rate")],
+    ),
 )
 def test_two_stops_with_four_envs_leave_schedules_and_intervals_on_course(workdir, algo, scheduled):
     config = walk_config(algo, "run", checkpoint_interval=25)
@@ -207,7 +227,7 @@ def test_two_stops_with_four_envs_leave_schedules_and_intervals_on_course(workdi
     assert outcome_of(run) == outcome_of(straight)
 
 
-@pytest.mark.parametrize("killed_at", [700, 1500])
+@pytest.mark.parametrize("killed_at", named([700, 1500], quick=[1500]))
 def test_rows_after_the_checkpoint_are_written_once(workdir, monkeypatch, killed_at):
     """A copy of a live folder is what SIGKILL leaves. At step 700 there is no checkpoint yet."""
     monkeypatch.setattr(supervision, "_SECONDS_BETWEEN_TICKS", 0)

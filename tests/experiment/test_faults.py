@@ -13,6 +13,7 @@ from rl_runner import DQN, Callback
 from rl_runner.errors import RunError
 from tests.conftest import RunFiles
 from tests.experiment.interruptions import at_step, outcome_of, train_through, walk_config
+from tests.quick import named
 from tests.resume.envs import Walk
 
 
@@ -71,12 +72,19 @@ def mended():
 
 @pytest.mark.parametrize(
     ("spoil", "cause"),
-    [
-        (nan_reward, "env 1 gave a reward of nan"),
-        (infinite_reward, "env 1 gave a reward of inf"),
-        (nan_observation, "env 1 gave nan in observation[1]"),
-        (crash, "ZeroDivisionError: the simulator broke"),
-    ],
+    named(
+        [
+            (nan_reward, "env 1 gave a reward of nan"),
+            (infinite_reward, "env 1 gave a reward of inf"),
+            (nan_observation, "env 1 gave nan in observation[1]"),
+            (crash, "ZeroDivisionError: the simulator broke"),
+        ],
+        quick=[
+            (nan_reward, "env 1 gave a reward of nan"),
+            (nan_observation, "env 1 gave nan in observation[1]"),
+            (crash, "ZeroDivisionError: the simulator broke"),
+        ],
+    ),
 )
 def test_a_fault_in_a_training_env(cli, experiment, straight, spoil, cause):
     with spoiled(48, spoil):
@@ -96,7 +104,10 @@ def test_an_env_that_exits_does_not_leave_the_run_marked_as_running(workdir):
 
 @pytest.mark.parametrize(
     ("spoil", "cause"),
-    [(nan_reward, "the evaluation env gave a reward of nan"), (crash, "ZeroDivisionError")],
+    named(
+        [(nan_reward, "the evaluation env gave a reward of nan"), (crash, "ZeroDivisionError")],
+        quick=[(crash, "ZeroDivisionError")],
+    ),
 )
 def test_a_fault_in_an_evaluation_env_costs_no_training(cli, experiment, straight, spoil, cause):
     with spoiled(48, spoil, "evaluation"):

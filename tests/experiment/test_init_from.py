@@ -21,7 +21,7 @@ def child(algo, source="parent", settings=(), **fields):
     return walk_config(algo, "child", settings, init_from=source, seed=7, **fields)
 
 
-@pytest.mark.parametrize("algo", named(ALGORITHMS, quick=["ppo", "rainbow", "sac", "td3"]))
+@pytest.mark.parametrize("algo", named(ALGORITHMS, quick=["rainbow", "sac"]))
 def test_it_takes_the_networks_and_starts_all_else_afresh(algo):
     saved = train_through(walk_config(algo, "parent")).checkpoint()
     algorithm, parts = Agent(child(algo)).algorithm, saved["trainer"]["algorithm"]
@@ -77,16 +77,25 @@ def test_it_names_its_parent_and_resumes_without_it(finished):
 
 @pytest.mark.parametrize(
     ("changes", "cause"),
-    [
-        (
-            {"settings": {"hidden_sizes": [9]}},
-            r"layers.0.weight is of the shape \[2, 8\].*hidden_sizes",
-        ),
-        ({"settings": {"layer_norm": True}}, "norms.0.weight is absent"),
-        ({"settings": {"activation": "tanh"}}, r"algo.activation \('relu' -> 'tanh'\)"),
-        ({"env_id": "CartPole-v1", "env_kwargs": {}}, "trained with the observation space"),
-        ({"source": "nowhere"}, "no run folder or checkpoint nowhere"),
-    ],
+    named(
+        [
+            (
+                {"settings": {"hidden_sizes": [9]}},
+                r"layers.0.weight is of the shape \[2, 8\].*hidden_sizes",
+            ),
+            ({"settings": {"layer_norm": True}}, "norms.0.weight is absent"),
+            ({"settings": {"activation": "tanh"}}, r"algo.activation \('relu' -> 'tanh'\)"),
+            ({"env_id": "CartPole-v1", "env_kwargs": {}}, "trained with the observation space"),
+            ({"source": "nowhere"}, "no run folder or checkpoint nowhere"),
+        ],
+        quick=[
+            (
+                {"settings": {"hidden_sizes": [9]}},
+                r"layers.0.weight is of the shape \[2, 8\].*hidden_sizes",
+            ),
+            ({"env_id": "CartPole-v1", "env_kwargs": {}}, "trained with the observation space"),
+        ],
+    ),
 )
 def test_what_does_not_fit_is_refused_by_name(finished, workdir, changes, cause):
     with pytest.raises(InputError, match=f"init_from: .*{cause}"):

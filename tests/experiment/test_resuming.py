@@ -57,14 +57,21 @@ def test_another_config_for_the_folder_is_refused_with_the_difference(
 
 @pytest.mark.parametrize(
     ("override", "named"),
-    [
-        ("algo.learning_rate=0.5", "algo.learning_rate: 0.01 -> 0.5"),
-        ("env.evaluation.note=1", "env.evaluation.note: unset -> 1"),
-        ("seed=1", "seed: 0 -> 1"),
-        ("total_timesteps=60", "can only be raised"),
-        ("checkpoint=best", "last.pt"),
-        ("device=cuda:99", "device=cpu"),
-    ],
+    named(
+        [
+            ("algo.learning_rate=0.5", "algo.learning_rate: 0.01 -> 0.5"),
+            ("env.evaluation.note=1", "env.evaluation.note: unset -> 1"),
+            ("seed=1", "seed: 0 -> 1"),
+            ("total_timesteps=60", "can only be raised"),
+            ("checkpoint=best", "last.pt"),
+            ("device=cuda:99", "device=cpu"),
+        ],
+        quick=[
+            ("algo.learning_rate=0.5", "algo.learning_rate: 0.01 -> 0.5"),
+            ("total_timesteps=60", "can only be raised"),
+            ("checkpoint=best", "last.pt"),
+        ],
+    ),
 )
 def test_an_override_that_cannot_be_applied_is_refused(cli, stopped, override, named):
     assert named in refusal_of(cli, stopped, f"resume run_dir=run {override}")
@@ -108,7 +115,7 @@ def test_an_extension_keeps_its_rows_intervals_and_schedules(cli, workdir):
     assert config_to_resume(RunFolder("run"), {"total_timesteps": 10**8}).compile is False
 
 
-@pytest.mark.parametrize("algo", named(ALGORITHMS, quick=["ppo", "rainbow", "sac"]))
+@pytest.mark.parametrize("algo", named(ALGORITHMS, quick=["rainbow"]))
 def test_with_constant_schedules_an_extension_learns_as_the_longer_run(cli, algo):
     """Replay is sized by the budget here, so it has to grow."""
     constant = {
@@ -153,7 +160,7 @@ def test_a_compiled_run_that_moves_to_a_gpu_goes_on_eagerly(stopped):
     )
 
 
-@pytest.mark.parametrize("algo", ["ppo", "dqn"])
+@pytest.mark.parametrize("algo", named(["ppo", "dqn"], quick=["ppo"]))
 def test_an_env_that_cannot_be_replayed_goes_on_from_a_fresh_episode(cli, algo):
     run = train_until(
         walk_config(algo, "run", env_id="tests.experiment.stateful_envs:Unrepeatable"), 52

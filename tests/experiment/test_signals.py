@@ -22,12 +22,15 @@ from tests.experiment.interruptions import (
     train_through,
     walk_config,
 )
+from tests.quick import named
 from tests.resume.envs import Walk
 
 SIGNALS = [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2]
 
 
-@pytest.mark.parametrize("number", SIGNALS, ids=lambda number: number.name)
+@pytest.mark.parametrize(
+    "number", named(SIGNALS, quick=[signal.SIGINT, signal.SIGTERM]), ids=lambda number: number.name
+)
 def test_a_signal_saves_at_the_next_step(cli, experiment, straight, number):
     handlers = [signal.getsignal(each) for each in SIGNALS]
     with signal_at(44, number):
@@ -118,7 +121,7 @@ def test_a_launchers_handler_runs_once_the_run_is_saved_and_free(cli, experiment
     assert seen == [(signal.SIGUSR2, "interrupted"), straight]
 
 
-@pytest.mark.parametrize("evaluated_step", [60, 96], ids=["midway", "last"])
+@pytest.mark.parametrize("evaluated_step", named([60, 96], quick=[60]), ids=["midway", "last"])
 def test_a_signal_abandons_an_evaluation_and_resuming_repeats_it(
     workdir, monkeypatch, straight, evaluated_step
 ):
@@ -159,6 +162,7 @@ def test_a_run_in_another_thread_does_without_signals(workdir, straight):
     assert outcome_of(run) == straight
 
 
+@pytest.mark.slow
 def test_a_live_process_holds_its_folder_until_a_signal_ends_it(cli, experiment):
     line = f"{experiment} total_timesteps=1e9 eval_interval=0"
     command = [sys.executable, "-m", "rl_runner", *line.split()]

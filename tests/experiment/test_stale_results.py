@@ -123,9 +123,7 @@ def project(name, write):
 
 @pytest.mark.parametrize(
     "name",
-    named(
-        PROJECTS, quick=["an entry point", "a lazy import", "a data file", "a file read at import"]
-    ),
+    named(PROJECTS, quick=["an entry point", "a data file"]),
 )
 def test_an_edit_refuses_a_finished_run_and_makes_a_resume_inexact(name, write, restart):
     config, edited, edit = project(name, write)
@@ -282,7 +280,9 @@ NOTEBOOKS = {
 }
 
 
-@pytest.mark.parametrize("name", NOTEBOOKS)
+@pytest.mark.parametrize(
+    "name", named(NOTEBOOKS, quick=["Pay.pay", "args.amount", "the callback Raise.to", "env.level"])
+)
 def test_a_cell_may_be_run_again_until_it_is_edited(name, cell):
     text = NOTEBOOKS[name]
     assert cell(text) == 111

@@ -14,6 +14,7 @@ from rl_runner.storage import atomic
 from rl_runner.system import locks
 from tests.conftest import RunFiles
 from tests.experiment.interruptions import ROOT, at_step, outcome_of
+from tests.quick import named
 
 
 @pytest.mark.slow
@@ -28,7 +29,9 @@ def test_it_trains_on_when_its_pipe_is_closed_and_stderrs_disk_is_full(experimen
     assert "evaluation return" in Path("run/run.log").read_text()
 
 
-@pytest.mark.parametrize(("old", "new"), [("runs/a", "runs/b"), ("runs", "kept")])
+@pytest.mark.parametrize(
+    ("old", "new"), named([("runs/a", "runs/b"), ("runs", "kept")], quick=[("runs/a", "runs/b")])
+)
 def test_a_live_runs_folder_can_be_renamed(cli, workdir, experiment, straight, old, new):
     with at_step(44, lambda: os.rename(old, new)):
         run = cli(f"{experiment} run_dir=runs/a").run

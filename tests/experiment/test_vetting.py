@@ -12,6 +12,7 @@ from rl_runner.api import Agent
 from rl_runner.experiment.checks import vetting
 from tests.conftest import RunFiles
 from tests.experiment.interruptions import train_through, train_until, walk_config
+from tests.quick import named
 
 pytestmark = pytest.mark.usefixtures("workdir")
 
@@ -104,15 +105,22 @@ def seven(algorithm, batch):
 
 @pytest.mark.parametrize(
     ("base", "hook", "name"),
-    [
-        (SAC, "compute_critic_loss", "alpha"),
-        (SAC, "compute_critic_loss", "entropy"),
-        (PPO, "compute_loss", "eval_return_mean"),
-        (TD3, "compute_actor_loss", "target_q_mean"),
-        (DQN, "compute_loss", "epsilon"),
-        (DQN, "compute_loss", "global_step"),
-        (DQN, "compute_loss", "info_cost"),
-    ],
+    named(
+        [
+            (SAC, "compute_critic_loss", "alpha"),
+            (SAC, "compute_critic_loss", "entropy"),
+            (PPO, "compute_loss", "eval_return_mean"),
+            (TD3, "compute_actor_loss", "target_q_mean"),
+            (DQN, "compute_loss", "epsilon"),
+            (DQN, "compute_loss", "global_step"),
+            (DQN, "compute_loss", "info_cost"),
+        ],
+        quick=[
+            (SAC, "compute_critic_loss", "alpha"),
+            (PPO, "compute_loss", "eval_return_mean"),
+            (DQN, "compute_loss", "global_step"),
+        ],
+    ),
 )
 def test_a_metric_with_a_name_of_ours_is_refused(register, base, hook, name):
     register(logging(base, hook, **{name: seven}))

@@ -94,12 +94,18 @@ def with_encoder(algo, encoder):
 
 @pytest.mark.parametrize(
     ("algo", "encoder", "cause"),
-    [
-        ("dqn", InAList, r"encoder\.module\.other\[0\]\.(weight|bias), and no optimiser"),
-        ("ppo", MadeInForward, "neither trained nor saved"),
-        ("sac", FrozenInAList, r"other\[0\]\.\w+ shapes the actions"),
-        ("a2c", RandomArray, "other shapes the actions.*register_buffer"),
-    ],
+    named(
+        [
+            ("dqn", InAList, r"encoder\.module\.other\[0\]\.(weight|bias), and no optimiser"),
+            ("ppo", MadeInForward, "neither trained nor saved"),
+            ("sac", FrozenInAList, r"other\[0\]\.\w+ shapes the actions"),
+            ("a2c", RandomArray, "other shapes the actions.*register_buffer"),
+        ],
+        quick=[
+            ("dqn", InAList, r"encoder\.module\.other\[0\]\.(weight|bias), and no optimiser"),
+            ("ppo", MadeInForward, "neither trained nor saved"),
+        ],
+    ),
 )
 def test_an_encoder_whose_weights_would_be_lost_is_refused(workdir, algo, encoder, cause):
     with pytest.raises(InputError, match=cause) as refusal:
@@ -108,7 +114,9 @@ def test_an_encoder_whose_weights_would_be_lost_is_refused(workdir, algo, encode
     assert not (workdir / "run").exists()
 
 
-@pytest.mark.parametrize("encoder", [FixedRandom, PretrainedInAList, WithoutGradient])
+@pytest.mark.parametrize(
+    "encoder", named([FixedRandom, PretrainedInAList, WithoutGradient], quick=[FixedRandom])
+)
 def test_what_is_fixed_on_purpose_scores_the_same_after_loading(encoder):
     result = train(with_encoder("td3", encoder))
     assert load("run").evaluate()["eval_return_mean"] == result.metrics["eval_return_mean"]
@@ -194,17 +202,25 @@ class ReplacedAlone(DQN):
 
 @pytest.mark.parametrize(
     ("algorithm", "cause"),
-    [
-        (Headed, r"depends on head\.\w+, and no optimiser trains it"),
-        (HeadInTheNetwork, r"depends on head\.\w+, and no optimiser trains it"),
-        (PrivateHead, r"_head\.\w+ changes in training, and a resume would not get it back"),
-        (OptimizerNeverUsed, "its optimiser is never given such a loss"),
-        (UsedLate, r"depends on head\."),
-        (ZeroScalar, "depends on offset"),
-        (AnotherNetworkActs, "No update changes the network that `build` returns"),
-        (DetachedLoss, "see that its loss has a gradient"),
-        (ReplacedAlone, r"network\.\S+ was replaced, and no optimiser trains the new one"),
-    ],
+    named(
+        [
+            (Headed, r"depends on head\.\w+, and no optimiser trains it"),
+            (HeadInTheNetwork, r"depends on head\.\w+, and no optimiser trains it"),
+            (PrivateHead, r"_head\.\w+ changes in training, and a resume would not get it back"),
+            (OptimizerNeverUsed, "its optimiser is never given such a loss"),
+            (UsedLate, r"depends on head\."),
+            (ZeroScalar, "depends on offset"),
+            (AnotherNetworkActs, "No update changes the network that `build` returns"),
+            (DetachedLoss, "see that its loss has a gradient"),
+            (ReplacedAlone, r"network\.\S+ was replaced, and no optimiser trains the new one"),
+        ],
+        quick=[
+            (Headed, r"depends on head\.\w+, and no optimiser trains it"),
+            (OptimizerNeverUsed, "its optimiser is never given such a loss"),
+            (AnotherNetworkActs, "No update changes the network that `build` returns"),
+            (DetachedLoss, "see that its loss has a gradient"),
+        ],
+    ),
 )
 def test_an_algorithm_with_a_weight_that_never_learns_is_refused(register, algorithm, cause):
     register(algorithm)
@@ -281,7 +297,7 @@ def test_correct_code_raises_no_alarm(register, algorithm):
     assert type(agent.algorithm) is algorithm
 
 
-@pytest.mark.parametrize("algo", named(ALGORITHMS, quick=["ppo", "rainbow", "sac"]))
+@pytest.mark.parametrize("algo", named(ALGORITHMS, quick=["ppo", "sac"]))
 def test_the_shipped_algorithms_pass_the_audit_that_they_are_spared(register, monkeypatch, algo):
     monkeypatch.setattr(vetting, "suppress", lambda *errors: nullcontext())
     register(type("Mine", (get_algorithm_spec(algo).algorithm,), {}))
@@ -409,13 +425,20 @@ def spoil(network):
 
 @pytest.mark.parametrize(
     ("algorithm", "change", "cause"),
-    [
-        (InLists, lambda a: spoil(a.networks[0]), r"weights in networks\[0\]\S+ hold NaN"),
-        (InLists, lambda a: a.build(), "which training has left behind"),
-        (SAC, lambda a: spoil(a.critic.target), r"weights in critic\.target\S+ hold NaN"),
-        (SAC, lambda a: setattr(a, "critic", deepcopy(a.critic)), r"critic\.\S+ was replaced"),
-        (PPO, lambda a: setattr(a.model, "head", nn.Linear(1, 1)), "was added in the course"),
-    ],
+    named(
+        [
+            (InLists, lambda a: spoil(a.networks[0]), r"weights in networks\[0\]\S+ hold NaN"),
+            (InLists, lambda a: a.build(), "which training has left behind"),
+            (SAC, lambda a: spoil(a.critic.target), r"weights in critic\.target\S+ hold NaN"),
+            (SAC, lambda a: setattr(a, "critic", deepcopy(a.critic)), r"critic\.\S+ was replaced"),
+            (PPO, lambda a: setattr(a.model, "head", nn.Linear(1, 1)), "was added in the course"),
+        ],
+        quick=[
+            (InLists, lambda a: a.build(), "which training has left behind"),
+            (SAC, lambda a: spoil(a.critic.target), r"weights in critic\.target\S+ hold NaN"),
+            (PPO, lambda a: setattr(a.model, "head", nn.Linear(1, 1)), "was added in the course"),
+        ],
+    ),
 )
 def test_what_goes_wrong_later_stops_the_run_and_spares_its_checkpoint(
     register, algorithm, change, cause

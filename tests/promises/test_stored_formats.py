@@ -12,11 +12,16 @@ from rl_runner import load, load_results
 from tests.conftest import RunFiles
 from tests.experiment.interruptions import ROOT
 from tests.promises.make_fixtures import STOP, STUDY, SWEEP, actions_of
+from tests.quick import named
 from tests.sweeps.live_sweep import runs_in, statuses_in
 
 STORED = ROOT / "tests" / "resume"
 WRITTEN_BY = {1: "0.1.0", 2: "0.2.0"}
 RUNS = [(n, file.stem) for n in WRITTEN_BY for file in sorted(STORED.glob(f"format_{n}/*.json"))]
+QUICK_RUNS = [
+    *((1, name) for name in ("ppo", "dqn_images", "sac")),
+    *((2, name) for name in ("rainbow", "lstm", "hindsight", "masks", "vector_env")),
+]
 KNOWN_DOUBTS = {
     "vector_env": ["the vector env does not save itself"],
     "own_method": ["critic may not be as it was"],  # its checksum took in an unseeded space
@@ -29,7 +34,7 @@ def stored(workdir, monkeypatch):
     return lambda name, version=2: Path(shutil.copytree(STORED / f"format_{version}" / name, name))
 
 
-@pytest.mark.parametrize(("version", "name"), RUNS)
+@pytest.mark.parametrize(("version", "name"), named(RUNS, quick=QUICK_RUNS))
 def test_a_run_loads_acts_evaluates_and_resumes(cli, stored, version, name):
     run = RunFiles(stored(name, version))
     expected = json.loads((STORED / f"format_{version}" / f"{name}.json").read_text())
@@ -78,9 +83,8 @@ def test_a_half_finished_sweep_is_finished(cli, stored, line):
     assert load_results(sweep)
 
 
-@pytest.mark.parametrize(
-    "line", ["resume run_dir=study", pytest.param(STUDY, marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("line", ["resume run_dir=study", STUDY])
 def test_a_half_finished_study_is_finished(cli, stored, line):
     def trials():
         return list(csv.DictReader((study / "trials.csv").read_text().splitlines()))

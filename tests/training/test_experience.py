@@ -25,7 +25,7 @@ def test_replay_targets_bootstrap_at_a_time_limit_only(algo, ending, target, tmp
 
 
 @pytest.mark.parametrize(("ending", "discount"), [("truncated", 0.5), ("terminated", 0)])
-@pytest.mark.parametrize("algo", ["rainbow", "sac", "ddpg"])
+@pytest.mark.parametrize("algo", named(["rainbow", "sac", "ddpg"], quick=["rainbow", "sac"]))
 def test_n_step_returns_reach_the_update(algo, ending, discount, tmp_path):
     settings = {"n_step": 2, "gamma": 0.5, "learning_starts": 80, "train_frequency": 12}
     batch = joined(watch(clock_agent(algo, tmp_path, {"ending": ending}, settings)).batches)
@@ -70,7 +70,7 @@ def test_rollout_returns_bootstrap_from_the_final_observation(algo, ending, targ
     assert second == [pytest.approx([target, *episode, *episode])] * 4
 
 
-@pytest.mark.parametrize("algo", named(ALGORITHMS, quick=["ppo", "dqn", "td3"]))
+@pytest.mark.parametrize("algo", named(ALGORITHMS, quick=["ppo", "dqn"]))
 def test_every_episode_has_its_own_row(algo, tmp_path):
     seen = watch(clock_agent(algo, tmp_path, total_timesteps=96))
     expected = [(step, 3) for step in range(12, 97, 12) for _ in range(4)]

@@ -19,15 +19,7 @@ def final_weights(algo, output_dir, kind=None, **overrides):
 
 @pytest.mark.parametrize(
     ("algo", "kind"),
-    named(
-        ALGORITHMS_AND_KINDS,
-        quick=[
-            ("ppo", "discrete"),
-            ("a2c", "bounded"),
-            ("rainbow", "discrete"),
-            ("td3", "bounded"),
-        ],
-    ),
+    named(ALGORITHMS_AND_KINDS, quick=[("ppo", "discrete"), ("td3", "bounded")]),
 )
 def test_watching_a_run_does_not_change_it(algo, kind, tmp_path):
     quiet = final_weights(algo, tmp_path, kind, eval_interval=0, log_interval=0)
@@ -36,7 +28,7 @@ def test_watching_a_run_does_not_change_it(algo, kind, tmp_path):
     assert torch.equal(quiet, final_weights(algo, tmp_path, kind, **intervals, **sampling))
 
 
-@pytest.mark.parametrize("algo", named(ALGORITHMS, quick=["a2c", "noisy_dqn", "sac"]))
+@pytest.mark.parametrize("algo", named(ALGORITHMS, quick=["noisy_dqn"]))
 def test_only_the_seed_decides_the_weights(algo, tmp_path):
     finals = []
     for global_seed, seed in enumerate([0, 0, 1]):

@@ -4,10 +4,11 @@ import pytest
 import torch
 
 from rl_runner import Callback
+from tests.quick import named
 from tests.training.watching import series, short_agent, watch, weights
 
 
-@pytest.mark.parametrize("num_envs", [1, 3, 4, 12])
+@pytest.mark.parametrize("num_envs", named([1, 3, 4, 12], quick=[3, 12]))
 @pytest.mark.parametrize(("frequency", "per_round"), [(1, 1), (10, 3)])
 def test_gradient_steps_follow_env_steps_over_all_envs(num_envs, frequency, per_round, tmp_path):
     settings = {"learning_starts": 50, "train_frequency": frequency, "gradient_steps": per_round}
@@ -92,7 +93,9 @@ def test_dqn_schedules_follow_the_share_of_the_run(tmp_path):
     assert shares == pytest.approx([0.75, 0.5, 0.25, 0], abs=0.006)
 
 
-@pytest.mark.parametrize("algo", ["ppo", "a2c", "dqn", "sac", "td3"])
+@pytest.mark.parametrize(
+    "algo", named(["ppo", "a2c", "dqn", "sac", "td3"], quick=["ppo", "dqn", "sac"])
+)
 def test_the_schedule_reaches_the_optimiser(algo, tmp_path):
     finals = []
     for schedule in ("constant", "linear"):
