@@ -25,7 +25,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 0
     if os.getcwd() not in sys.path:  # as under `python -m`, for an env's own later imports
         sys.path.insert(0, os.getcwd())
-    from rl_runner.cli.arguments import parse_arguments
+    from rl_runner.cli.hydra.arguments import parse_arguments
     from rl_runner.cli.hydra.compose import hydra_version_base
     from rl_runner.cli.outcomes import exit_status_of
 
@@ -65,7 +65,7 @@ def _run(composer: "Composer", overrides: list[str], is_a_sweep: bool) -> int:
         return _sweep(composer, overrides, request)
     if _names_submitit(overrides):
         raise InputError("Hydra uses a launcher only for a sweep. Add -m, even for one job.")
-    from rl_runner.cli.modes import run_mode
+    from rl_runner.cli.commands.modes import run_mode
 
     run_mode(request)
     return 0

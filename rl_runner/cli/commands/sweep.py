@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from hydra.types import RunMode
 
+from rl_runner.cli.commands.modes import run_mode
 from rl_runner.cli.commands.train import training_config
 from rl_runner.cli.display.sweep_display import SweepDisplay
 from rl_runner.cli.display.terminal import command_for, print_result, say
@@ -12,7 +13,6 @@ from rl_runner.cli.hydra.compose import Composer, Request, hydra_errors_as_input
 from rl_runner.cli.hydra.launchers import HydraLauncher, launcher_words
 from rl_runner.cli.hydra.stored_launcher import launcher_to_resume
 from rl_runner.cli.hydra.sweep_expansion import expand, requests_of
-from rl_runner.cli.modes import run_mode
 from rl_runner.cli.outcomes import FAILED
 from rl_runner.config.hidden_settings import apart_from_secrets
 from rl_runner.errors import InputError

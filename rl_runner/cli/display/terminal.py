@@ -10,7 +10,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rl_runner.cli.arguments import program
+from rl_runner.cli.hydra.arguments import program
 from rl_runner.core.digits import score_text
 from rl_runner.system.streams import result_stream
 from rl_runner.training.reporter import Reporter

@@ -20,7 +20,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from rl_runner.cli.arguments import parse_arguments
+from rl_runner.cli.hydra.arguments import parse_arguments
 from rl_runner.cli.hydra.config_groups import CONF_DIR, GROUPS, group_options
 from rl_runner.cli.hydra.hydra_internals import (
     ConfigLoaderImpl,
