@@ -23,7 +23,7 @@ from rl_runner.storage.atomic import write_text
 from rl_runner.storage.checkpoints import find_checkpoint, read_checkpoint
 from rl_runner.storage.sources.reads import forget_traffic
 from rl_runner.storage.sources.source_record import changed_sources
-from rl_runner.sweeps.job import Channel, JobState
+from rl_runner.sweeps.channel import Channel, JobState
 from rl_runner.training.evaluation import AbandonedError
 from rl_runner.training.snapshots import load_policy
 

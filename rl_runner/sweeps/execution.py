@@ -19,8 +19,8 @@ from rl_runner.experiment.planning import make_plan
 from rl_runner.experiment.resuming import config_to_repeat
 from rl_runner.experiment.staleness import has_a_checkpoint, require_code_unchanged
 from rl_runner.storage.folder import RunFolder
+from rl_runner.sweeps.channel import Channel, Job, JobState
 from rl_runner.sweeps.gpus import least_used_gpu
-from rl_runner.sweeps.job import Channel, Job, JobState
 from rl_runner.system.signals import STOP_SIGNALS, Hung, SignalWatch, Stopped
 from rl_runner.system.streams import printing_to
 from rl_runner.training.callbacks import TrainResult

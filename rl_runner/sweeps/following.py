@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from rl_runner.errors import NO_ROOM, RunError
+from rl_runner.sweeps.channel import JobState
 from rl_runner.sweeps.driver import Order
 from rl_runner.sweeps.driver_process import DriverProcess
-from rl_runner.sweeps.job import JobState
 from rl_runner.sweeps.slurm import SlurmQueue
 from rl_runner.system.signals import SignalWatch, is_hangup
 

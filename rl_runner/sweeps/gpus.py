@@ -6,7 +6,7 @@ from itertools import count
 
 import torch
 
-from rl_runner.sweeps.job import Channel
+from rl_runner.sweeps.channel import Channel
 from rl_runner.system.locks import HeldError, locked
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 import psutil
 
 from rl_runner.errors import lack_of_room
-from rl_runner.sweeps.job import Channel, Job, Work
+from rl_runner.sweeps.channel import Channel, Job, Work
 from rl_runner.system.machine import available_cores, memory_limit
 
 if TYPE_CHECKING:

@@ -14,7 +14,7 @@ from rl_runner.experiment.resuming import allowed_changes, config_to_repeat, con
 from rl_runner.experiment.sources import Survey
 from rl_runner.storage.folder import RunFolder
 from rl_runner.storage.manifest import Manifest
-from rl_runner.sweeps.job import Job
+from rl_runner.sweeps.channel import Job
 from rl_runner.sweeps.naming import distinguished
 from rl_runner.training.callbacks import TrainResult
 

@@ -33,9 +33,9 @@ from rl_runner.storage.study_file import (
     read_study,
     trial_folder,
 )
+from rl_runner.sweeps.channel import Job
 from rl_runner.sweeps.driver_process import DriverProcess
 from rl_runner.sweeps.following import Observer, Outcome
-from rl_runner.sweeps.job import Job
 from rl_runner.sweeps.launcher import Launcher, Needs
 from rl_runner.sweeps.roster import quick_plan
 from rl_runner.sweeps.sweep import launch_all

@@ -15,10 +15,10 @@ from rl_runner.storage.folder import RunFolder
 from rl_runner.storage.manifest import Manifest, read_manifest
 from rl_runner.storage.paths import make_folder, make_unique_folder
 from rl_runner.storage.study_file import STUDY_NAME
+from rl_runner.sweeps.channel import Channel, Job, Work
 from rl_runner.sweeps.driver import Order
 from rl_runner.sweeps.driver_process import DriverProcess
 from rl_runner.sweeps.following import Observer, Outcome, follow
-from rl_runner.sweeps.job import Channel, Job, Work
 from rl_runner.sweeps.launcher import Launcher, Needs, Task
 from rl_runner.sweeps.roster import Roster, placed_jobs, resumed_jobs
 from rl_runner.system.credentials import command_without_secrets

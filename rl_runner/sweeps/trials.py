@@ -21,7 +21,7 @@ from rl_runner.config.train_config import TrainConfig
 from rl_runner.errors import NO_ROOM, InputError
 from rl_runner.experiment.staleness import require_code_unchanged
 from rl_runner.storage.study_file import StudyFile, trial_folder
-from rl_runner.sweeps.job import Channel, Job, JobState
+from rl_runner.sweeps.channel import Channel, Job, JobState
 from rl_runner.system.locks import HeldError, locked
 
 JOURNAL_NAME = "journal.log"

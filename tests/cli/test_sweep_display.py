@@ -5,7 +5,7 @@ import sys
 from types import SimpleNamespace
 
 from rl_runner.cli.display import sweep_display as display
-from rl_runner.sweeps.job import JobState
+from rl_runner.sweeps.channel import JobState
 
 
 def test_bars_tell_long_names_apart_and_the_estimate_counts_only_this_sitting(

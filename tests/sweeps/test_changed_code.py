@@ -12,8 +12,8 @@ import pytest
 from rl_runner import train
 from rl_runner.storage.manifest import Manifest
 from rl_runner.sweeps import evaluations
+from rl_runner.sweeps.channel import Channel
 from rl_runner.sweeps.evaluations import KEPT, EvaluationJob
-from rl_runner.sweeps.job import Channel
 from tests.analysis.synthetic import read_table
 from tests.experiment.interruptions import train_until
 from tests.experiment.test_stale_results import REGISTER, config_for, env_that, restart

@@ -2,9 +2,9 @@
 
 import pytest
 
+from rl_runner.sweeps.channel import Job
 from rl_runner.sweeps.driver_process import DriverProcess
 from rl_runner.sweeps.following import Observer
-from rl_runner.sweeps.job import Job
 from rl_runner.sweeps.naming import job_name
 from rl_runner.sweeps.sweep import Sweep
 from tests.experiment.interruptions import walk_config

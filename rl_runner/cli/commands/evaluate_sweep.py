@@ -21,10 +21,10 @@ from rl_runner.storage.checkpoints import find_checkpoint, read_checkpoint
 from rl_runner.storage.folder import RunFolder
 from rl_runner.storage.paths import make_folder
 from rl_runner.storage.study_file import read_study
+from rl_runner.sweeps.channel import Job, JobState
 from rl_runner.sweeps.driver_process import DriverProcess
 from rl_runner.sweeps.evaluations import KEPT, EvaluationJob
 from rl_runner.sweeps.following import Observer
-from rl_runner.sweeps.job import Job, JobState
 from rl_runner.sweeps.launcher import Launcher, Needs
 from rl_runner.sweeps.sweep import launch_all
 from rl_runner.training.scores import describe_evaluation

@@ -19,8 +19,8 @@ from rl_runner.errors import InputError
 from rl_runner.experiment.planning import with_defaults
 from rl_runner.storage.manifest import MANIFEST_NAME, Manifest, read_manifest
 from rl_runner.storage.paths import user_path
+from rl_runner.sweeps.channel import Job
 from rl_runner.sweeps.driver_process import DriverProcess
-from rl_runner.sweeps.job import Job
 from rl_runner.sweeps.naming import job_name
 from rl_runner.sweeps.sweep import Sweep
 

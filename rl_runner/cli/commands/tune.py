@@ -28,9 +28,9 @@ from rl_runner.experiment.planning import with_defaults
 from rl_runner.registry import get_algorithm_spec
 from rl_runner.storage.paths import user_path
 from rl_runner.storage.study_file import STUDY_NAME, TRIALS_NAME, StudyFile, read_study
+from rl_runner.sweeps.channel import JobState
 from rl_runner.sweeps.driver_process import DriverProcess
 from rl_runner.sweeps.following import Outcome
-from rl_runner.sweeps.job import JobState
 from rl_runner.sweeps.study import Study
 from rl_runner.sweeps.sweep import Sweep
 

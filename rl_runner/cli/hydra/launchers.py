@@ -21,8 +21,8 @@ from rl_runner.cli.hydra.hydra_internals import Callbacks, Hydra, give_backend
 from rl_runner.cli.hydra.sweep_expansion import is_tuned
 from rl_runner.errors import InputError
 from rl_runner.storage.paths import run_name
+from rl_runner.sweeps.channel import Job, JobState
 from rl_runner.sweeps.forks import Forks
-from rl_runner.sweeps.job import Job, JobState
 from rl_runner.sweeps.launcher import Needs, Task
 from rl_runner.sweeps.slurm import LARGEST_ARRAY, submitit_folder
 from rl_runner.system.credentials import without_secrets
