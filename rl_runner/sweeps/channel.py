@@ -33,7 +33,7 @@ class Job:
     """The digests of the user's modules, as the command found them."""
 
     def run(self, channel: "Channel", is_requeued: bool) -> float:
-        from rl_runner.sweeps.execution import run_job  # a driver that only submits needs no torch
+        from rl_runner.sweeps.job import run_job  # a driver that only submits needs no torch
 
         return run_job(self, channel, is_requeued)
 

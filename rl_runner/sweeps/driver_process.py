@@ -14,7 +14,7 @@ from rl_runner.system.processes import kill_with_descendants, python_command
 _LINES_OF_AN_ERROR = 15
 # The first is the training code. A run imports the others only on its way.
 _MODULES_OF_A_JOB = (
-    "rl_runner.sweeps.execution",
+    "rl_runner.sweeps.job",
     "rl_runner.storage.trackers.tensorboard",
     "torch.utils.serialization",
 )
