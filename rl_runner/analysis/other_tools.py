@@ -69,7 +69,7 @@ def _cells_in(file: str, columns: list[str]) -> tuple[Rows, str]:
 
 def _header_in(file: str, lines: list[str], columns: list[str]) -> tuple[int, str, list[str]]:
     """Its line's number, its separator and its names. It is the first line that has the columns,
-    so a title or a note may stand above it.
+    so a title or a note may stand above it. `csv.Sniffer` is misled by a comma in a column's name.
     """
     nearest: tuple[int, int, list[str]] = (0, 0, [])
     for (number, line), delimiter in product(enumerate(lines, start=1), _DELIMITERS):

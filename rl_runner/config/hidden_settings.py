@@ -26,7 +26,7 @@ Place = tuple[str, ...]
 
 
 def secrets_in(keys: Mapping[str, Any]) -> dict[Place, Any]:
-    found = {place: value for place, value in _leaves(keys) if _is_secret(place, value)}
+    found = {at: value for at, value in values_by_place(keys).items() if _is_secret(at, value)}
     for place, value in found.items():
         remember(value, ".".join(place))
     return found
@@ -76,7 +76,10 @@ def require_secrets(keys: Mapping[str, Any]) -> None:
 
 
 def values_by_place(keys: Mapping[str, Any]) -> dict[Place, Any]:
-    return dict(_leaves(keys))
+    """The texts and whole numbers in the sections that may hold a secret."""
+    found: dict[Place, Any] = {}
+    _mapped(keys, (), found.__setitem__)
+    return {at: v for at, v in found.items() if at[0] in _SECTIONS and type(v) in (str, int)}
 
 
 @contextmanager
@@ -125,13 +128,7 @@ def unpickled_with_secrets(data: bytes) -> Any:
 
 
 def _hidden_in(keys: Mapping[str, Any]) -> list[Place]:
-    return [place for place, value in _leaves(keys) if value == HIDDEN]
-
-
-def _leaves(keys: Mapping[str, Any]) -> list[tuple[Place, Any]]:
-    found: list[tuple[Place, Any]] = []
-    _mapped(keys, (), lambda place, value: found.append((place, value)))
-    return [(place, v) for place, v in found if place[0] in _SECTIONS and type(v) in (str, int)]
+    return [place for place, value in values_by_place(keys).items() if value == HIDDEN]
 
 
 def _with_values(keys: Mapping[str, Any], values: Mapping[Place, Any]) -> dict[str, Any]:

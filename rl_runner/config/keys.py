@@ -79,8 +79,7 @@ def nest(dotted_key: str, value: Any) -> dict[str, Any]:
 
 
 def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, str]:
-    """For each dotted key whose value differs, the text `old -> new`."""
-    # Format 1 recorded a tuple as a list.
+    """For each dotted key whose value differs, the text `old -> new`. A tuple equals a list."""
     before, after = (flatten(as_lists(side, is_deep=True)) for side in (old, new))
     shown = {
         key: [repr(side[key]) if key in side else "unset" for side in (before, after)]

@@ -25,6 +25,7 @@ def runs_of(tmp_path, contents):
         PLAIN.replace(",", "\t"),
         PLAIN.replace(",", "|"),
         "Results of March\n\n" + PLAIN,
+        PLAIN.replace(",", ";").replace("value", "value;note, if any"),
         '\ufeff"Ours, theirs, and a 5" screen;;;;\n;;;;\nseed;1\n' + PLAIN.replace(",", ";"),
         "# value, by step\n" + PLAIN.replace("2.5\n", "2.5\n\n" + HEADER.upper()),
         PLAIN.replace("500,", "500.000,").replace("1000,", "1000.000,"),
