@@ -14,8 +14,7 @@ from rl_runner.system.imports import import_for_good, require_extra
 from rl_runner.system.streams import forgiving_streams, stdout_kept_for_results
 
 if TYPE_CHECKING:
-    from rl_runner.cli.hydra.compose import Composer, Request
-    from rl_runner.sweeps.driver_process import DriverProcess
+    from rl_runner.cli.hydra.compose import Composer
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -52,53 +51,34 @@ def _dispatch(arguments: Namespace) -> int:
 
 
 def _run(composer: "Composer", overrides: list[str], is_a_sweep: bool) -> int:
-    if "mode=tune" in overrides:
-        return _study(composer, overrides)
-    if is_a_sweep or "hydra.mode=MULTIRUN" in overrides:
-        return _sweep(composer, overrides, None)
-    request = composer.request(overrides)
-    if request.resumes_a_study():
-        return _study(composer, overrides)
-    if request.evaluates_a_sweep():
-        return _sweep(composer, overrides, None)
-    if request.resumes_a_sweep():
-        return _sweep(composer, overrides, request)
-    if _names_submitit(overrides):
-        raise InputError("Hydra uses a launcher only for a sweep. Add -m, even for one job.")
-    from rl_runner.cli.commands.modes import run_mode
+    is_a_study = "mode=tune" in overrides
+    is_submitted = any(word.lstrip("+").startswith("hydra/launcher=submitit") for word in overrides)
+    if not (is_a_study or is_a_sweep or "hydra.mode=MULTIRUN" in overrides):
+        request = composer.request(overrides)
+        is_a_study = request.resumes_a_study()
+        if not (is_a_study or request.evaluates_a_sweep() or request.resumes_a_sweep()):
+            if is_submitted:
+                raise InputError(
+                    "Hydra uses a launcher only for a sweep. Add -m, even for one job."
+                )
+            from rl_runner.cli.commands.modes import run_mode
 
-    run_mode(request)
-    return 0
-
-
-def _names_submitit(overrides: list[str]) -> bool:
-    return any(word.lstrip("+").startswith("hydra/launcher=submitit") for word in overrides)
-
-
-def _driver(overrides: list[str]) -> "DriverProcess":
-    """Start it first, so that both processes import torch at the same time."""
+            run_mode(request)
+            return 0
+    if is_a_study:
+        require_extra("tune", "mode=tune", "optuna")
     from rl_runner.sweeps.driver_process import DriverProcess
 
-    return DriverProcess(not _names_submitit(overrides), "rl_runner.cli.hydra.launchers")
-
-
-def _study(composer: "Composer", overrides: list[str]) -> int:
-    require_extra("tune", "mode=tune", "optuna")
-    with _driver(overrides) as driver:
+    new_driver = partial(DriverProcess, not is_submitted, "rl_runner.cli.hydra.launchers")
+    with new_driver() as driver:  # first, so that both processes import torch at the same time
         import_for_good("rl_runner.experiment.planning")
-        from rl_runner.cli.commands.tune import tune
+        if is_a_study:
+            from rl_runner.cli.commands.tune import tune
 
-        return tune(driver, partial(_driver, overrides), composer, overrides)
+            return tune(driver, new_driver, composer, overrides)
+        from rl_runner.cli.commands.sweep import sweep
 
-
-def _sweep(composer: "Composer", overrides: list[str], resumed: "Request | None") -> int:
-    with _driver(overrides) as driver:
-        import_for_good("rl_runner.experiment.planning")
-        from rl_runner.cli.commands.sweep import resume_sweep, sweep
-
-        if resumed is None:
-            return sweep(driver, composer, overrides)
-        return resume_sweep(driver, composer, overrides, [resumed])
+        return sweep(driver, composer, overrides)
 
 
 def _print_algorithm_help(section: dict) -> None:

@@ -163,6 +163,10 @@ class TrainConfig(Settings):
         keys = with_secrets_of(values_by_place(overrides), self._keys())
         return self.from_keys(merge(keys, overrides))
 
+    def from_preset(self, preset: str | None) -> "TrainConfig":
+        """For a sweep's or a study's stored config, beside which its preset's name is kept."""
+        return replace(self, origin=self.origin._replace(preset=preset))
+
     def with_secrets_of(self, other: "TrainConfig") -> "TrainConfig":
         """For a stored config, which has none, and the `other` that it was stored from."""
         keys = with_secrets_of(values_by_place(other._keys()), self._keys())

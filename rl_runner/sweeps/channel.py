@@ -1,4 +1,4 @@
-"""A job, and the files through which it and its sweep talk, even from another machine."""
+"""The files through which a sweep and its jobs talk, even from another machine."""
 
 import json
 import tempfile
@@ -6,10 +6,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 from rl_runner.config.hidden_settings import pickled_without_secrets, unpickled_with_secrets
-from rl_runner.config.train_config import TrainConfig
 from rl_runner.errors import lack_of_room
 from rl_runner.system.credentials import without_secrets
 
@@ -17,33 +16,8 @@ from rl_runner.system.credentials import without_secrets
 class Work(Protocol):
     """What a launcher hands to one process."""
 
-    def run(self, channel: "Channel", is_requeued: bool) -> float:
+    def run(self, channel: "Channel") -> float:
         """Gives a score for Hydra's sweepers, or NaN."""
-
-
-@dataclass(frozen=True)
-class Job:
-    name: str
-    config: TrainConfig
-    preset: str | None
-    listed: TrainConfig | None = None
-    """When resuming: the config as asked for, with every `auto` still open."""
-    callbacks: tuple[Any, ...] = ()
-    code: dict[str, str] = field(default_factory=dict)
-    """The digests of the user's modules, as the command found them."""
-
-    def run(self, channel: "Channel", is_requeued: bool) -> float:
-        from rl_runner.sweeps.job import run_job  # a driver that only submits needs no torch
-
-        return run_job(self, channel, is_requeued)
-
-    @property
-    def is_resumed(self) -> bool:
-        """Its config is then a checked change of the folder's, and need not equal it."""
-        return self.listed is not None
-
-    def within(self, folder: Path) -> "Job":
-        return replace(self, config=replace(self.config, run_dir=str(folder / self.name)))
 
 
 @dataclass
@@ -64,6 +38,8 @@ class Channel:
 
     folder: Path
     token: str
+    requeues: bool = False
+    """Its launcher starts a job again that a signal has stopped."""
 
     @property
     def stop_file(self) -> Path:

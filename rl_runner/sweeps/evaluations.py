@@ -36,7 +36,7 @@ class EvaluationJob:
     scenarios: dict[str, dict[str, Any]]
     """The overrides of each, by the name under which its result is published."""
 
-    def run(self, channel: Channel, is_requeued: bool) -> float:
+    def run(self, channel: Channel) -> float:
         for name, overrides in self.scenarios.items():
             try:
                 state = self._evaluate(dict(overrides), channel)

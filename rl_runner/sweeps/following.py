@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,11 +25,8 @@ class Outcome:
     launcher_error: str | None = None
 
 
-class Observer:
+class Observer(AbstractContextManager):
     """Is told how a sweep goes, between `with` and its end. This one does nothing."""
-
-    def __enter__(self) -> "Observer":
-        return self
 
     def __exit__(self, *error: Any) -> None:
         pass

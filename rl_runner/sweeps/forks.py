@@ -1,9 +1,7 @@
 """A joblib backend whose workers are forks of the driver, so that torch is imported once."""
 
 import multiprocessing
-import os
-import threading
-import time
+import signal
 from collections.abc import Callable
 from concurrent.futures import Future, ProcessPoolExecutor
 from typing import Any
@@ -12,8 +10,7 @@ import cloudpickle
 from joblib import parallel  # type: ignore[import-untyped]
 
 from rl_runner.system.machine import available_cores
-
-_SECONDS_BETWEEN_LOOKS = 1
+from rl_runner.system.processes import signal_at_parents_death
 
 
 class Forks(parallel.ParallelBackendBase):
@@ -26,7 +23,7 @@ class Forks(parallel.ParallelBackendBase):
     def configure(self, n_jobs: int = 1, **others: Any) -> int:
         count = self.effective_n_jobs(n_jobs)
         context = multiprocessing.get_context("fork")
-        self.pool = ProcessPoolExecutor(count, context, _end_with, (os.getpid(),))
+        self.pool = ProcessPoolExecutor(count, context, signal_at_parents_death, (signal.SIGKILL,))
         return count
 
     def submit(self, func: Callable[[], Any], callback: Any = None) -> Future[bytes]:
@@ -47,12 +44,3 @@ class Forks(parallel.ParallelBackendBase):
 
 def _call(pickled: bytes) -> bytes:
     return cloudpickle.dumps(cloudpickle.loads(pickled)())
-
-
-def _end_with(parent: int) -> None:
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(_SECONDS_BETWEEN_LOOKS)
-        os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()

@@ -1,6 +1,5 @@
-"""Running one job, in whichever process Hydra's launcher has put it."""
+"""One job, and running it in whichever process Hydra's launcher has put it."""
 
-import ctypes
 import faulthandler
 import math
 import multiprocessing
@@ -12,15 +11,23 @@ import time
 import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from dataclasses import dataclass, field, replace
+from itertools import count
+from pathlib import Path
+from typing import Any
 
+import torch
+
+from rl_runner.config.train_config import TrainConfig
 from rl_runner.errors import InputError, RunError, cause_of
 from rl_runner.experiment.launch import launch, stored_result
 from rl_runner.experiment.planning import make_plan
 from rl_runner.experiment.resuming import config_to_repeat
 from rl_runner.experiment.staleness import has_a_checkpoint, require_code_unchanged
 from rl_runner.storage.folder import RunFolder
-from rl_runner.sweeps.channel import Channel, Job, JobState
-from rl_runner.sweeps.gpus import least_used_gpu
+from rl_runner.sweeps.channel import Channel, JobState
+from rl_runner.system.locks import HeldError, locked
+from rl_runner.system.processes import signal_at_parents_death
 from rl_runner.system.signals import STOP_SIGNALS, Hung, SignalWatch, Stopped
 from rl_runner.system.streams import printing_to
 from rl_runner.training.callbacks import TrainResult
@@ -28,26 +35,39 @@ from rl_runner.training.reporter import Reporter
 
 _SECONDS_BETWEEN_STATES = 0.5
 _SECONDS_BETWEEN_LOOKS = 0.2
-_SIGNAL_AT_PARENTS_DEATH = 1  # Linux's PR_SET_PDEATHSIG
 
 
-def run_job(job: Job, channel: Channel, is_requeued: bool) -> float:
-    """The last evaluation return, for Hydra's sweepers to optimise; NaN if there is none."""
-    if channel.stop_file.exists():
-        return math.nan
-    # submitit's handler requeues the job and exits. The watch holds it back until the job is saved.
-    with SignalWatch() if is_requeued else nullcontext(SignalWatch()) as watch:
-        channel.publish(job.name, JobState())
-        if sys.platform == "linux":
-            _train_in_a_fork(job, channel, watch.received)
-        else:
-            _train(job, channel)
-        state = channel.read(job.name) or JobState()
-        if state.status != "interrupted" or channel.stop_file.exists():
-            watch.received.clear()
-    if watch.received:  # a job that returned would count as done, and would not be restarted
-        raise SystemExit(128 + watch.received[0])
-    return state.metrics.get("eval_return_mean", math.nan)
+@dataclass(frozen=True)
+class Job:
+    name: str
+    config: TrainConfig
+    listed: TrainConfig | None = None
+    """When resuming: the config as asked for, with every `auto` still open. `config` is then a
+    checked change of the folder's, and need not equal it."""
+    callbacks: tuple[Any, ...] = ()
+    code: dict[str, str] = field(default_factory=dict)
+    """The digests of the user's modules, as the command found them."""
+
+    def within(self, folder: Path) -> "Job":
+        return replace(self, config=replace(self.config, run_dir=str(folder / self.name)))
+
+    def run(self, channel: Channel) -> float:
+        """The last evaluation return, for Hydra's sweepers to optimise; NaN if there is none."""
+        if channel.stop_file.exists():
+            return math.nan
+        # submitit's handler requeues the job and exits. The watch holds it back until all is saved.
+        with SignalWatch() if channel.requeues else nullcontext(SignalWatch()) as watch:
+            channel.publish(self.name, JobState())
+            if sys.platform == "linux":
+                _train_in_a_fork(self, channel, watch.received)
+            else:
+                _train(self, channel)
+            state = channel.read(self.name) or JobState()
+            if state.status != "interrupted" or channel.stop_file.exists():
+                watch.received.clear()
+        if watch.received:  # a job that returned would count as done, and would not be restarted
+            raise SystemExit(128 + watch.received[0])
+        return state.metrics.get("eval_return_mean", math.nan)
 
 
 def _train_in_a_fork(job: Job, channel: Channel, signals: list[int]) -> None:
@@ -78,7 +98,7 @@ def _train_quietly(job: Job, channel: Channel) -> None:
         signal.signal(number, signal.SIG_IGN)
     # Outside its run, a job has nothing to save, and may hang in making an env.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    ctypes.CDLL(None).prctl(_SIGNAL_AT_PARENTS_DEATH, signal.SIGTERM)
+    signal_at_parents_death(signal.SIGTERM)
     with ExitStack() as stack:
         with suppress(InputError, OSError):
             stack.enter_context(printing_to(RunFolder.make(job.config).log_path))
@@ -90,14 +110,14 @@ def _train(job: Job, channel: Channel) -> None:
     reporter = _JobReporter(job.name, channel)
     state, parent = reporter.state, os.getppid()
     try:
-        config = job.config if job.is_resumed else config_to_repeat(job.config)
+        config = config_to_repeat(job.config) if job.listed is None else job.config
         result = stored_result(config)
         if result is None:
             if not has_a_checkpoint(config):
                 require_code_unchanged(job.code)
             plan = make_plan(config)
             with _stopping_on_request(channel, parent), least_used_gpu(plan.config.device, channel):
-                result = launch(plan, plan.build_algorithm(), job.callbacks, reporter, job.preset)
+                result = launch(plan, plan.build_algorithm(), job.callbacks, reporter)
     except (KeyboardInterrupt, Stopped, Hung) as stop:
         if isinstance(stop, Stopped) and stop.number == signal.SIGINT:
             channel.stop_file.touch()  # or the next job might start before the main process acts
@@ -152,6 +172,19 @@ def _stopping_on_request(channel: Channel, parent: int) -> Iterator[None]:
     finally:
         is_over.set()
         watcher.join()
+
+
+@contextmanager
+def least_used_gpu(device: str, channel: Channel) -> Iterator[None]:
+    """Inside, `cuda` means that GPU. The configs stay alike, so that a report pools them."""
+    with ExitStack() as stack:
+        if device == "cuda" and (gpus := torch.cuda.device_count()) > 1:
+            for seat in count():  # seats go round the GPUs, and each job takes the first free one
+                with suppress(HeldError):
+                    stack.enter_context(locked(channel.folder / f".seat-{seat}", 0))
+                    break
+            torch.cuda.set_device(seat % gpus)
+        yield
 
 
 class _JobReporter(Reporter):

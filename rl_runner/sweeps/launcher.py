@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import psutil
 
+from rl_runner.config.train_config import TrainConfig
 from rl_runner.errors import lack_of_room
-from rl_runner.sweeps.channel import Channel, Job, Work
+from rl_runner.sweeps.channel import Channel, Work
 from rl_runner.system.machine import available_cores, memory_limit
 
 if TYPE_CHECKING:
@@ -29,12 +30,13 @@ class Needs(NamedTuple):
     """For jobs that learn from those before them."""
 
     @classmethod
-    def of(cls, plans: Iterable["Plan"], jobs: Iterable[Job]) -> "Needs":
+    def of(cls, plans: Iterable["Plan"], configs: Iterable[TrainConfig]) -> "Needs":
+        """The `configs` name the device, since a plan for a cluster has this machine's."""
         sizes = [(int(p.config.threads), p.config.env_workers, p.memory) for p in plans]
         return cls(
             max(max(threads, workers) for threads, workers, _ in sizes),
             max(memory + _BYTES_OF_A_PROCESS * (1 + workers) for _, workers, memory in sizes),
-            any(job.config.device.startswith("cuda") for job in jobs),
+            any(config.device.startswith("cuda") for config in configs),
         )
 
     def jobs_at_once(self) -> int:
@@ -49,13 +51,12 @@ class Task:
     """What a launcher calls for each job. It is small, since a cluster stores a copy a job."""
 
     channel: Channel
-    is_requeued: bool
     command: list[str]
 
     def run(self, job: Work | None) -> float:
         sys.orig_argv = self.command  # which run.json records
         try:
-            return math.nan if job is None else job.run(self.channel, self.is_requeued)
+            return math.nan if job is None else job.run(self.channel)
         except OSError as error:
             if not lack_of_room(error):
                 raise

@@ -14,7 +14,7 @@ from rl_runner.experiment.resuming import allowed_changes, config_to_repeat, con
 from rl_runner.experiment.sources import Survey
 from rl_runner.storage.folder import RunFolder
 from rl_runner.storage.manifest import Manifest
-from rl_runner.sweeps.channel import Job
+from rl_runner.sweeps.job import Job
 from rl_runner.sweeps.naming import distinguished
 from rl_runner.training.callbacks import TrainResult
 
@@ -48,7 +48,7 @@ class Roster:
                 return
             self.pending.append(replace(job, code=self.code[variant]))
         listed = job.listed or job.config
-        self.manifest.jobs[job.name] = {"config": listed.to_keys(), "preset": job.preset}
+        self.manifest.jobs[job.name] = {"config": listed.to_keys(), "preset": listed.origin.preset}
 
 
 def quick_plan(config: TrainConfig, runs_here: bool) -> Plan:
@@ -89,10 +89,11 @@ def resumed_jobs(
     jobs = {}
     for name, entry in manifest.jobs.items():
         listed = _listed_config(entry)
-        asked = with_defaults(listed.with_overrides(overrides))
-        job = Job(name, asked, entry["preset"], listed=asked)
+        asked = with_defaults(listed.with_overrides(overrides)).from_preset(entry["preset"])
+        job = Job(name, asked, listed=asked)
         if _has_begun(folder, job):
-            job = replace(job, config=config_to_resume(RunFolder(folder / name), overrides))
+            resumed = config_to_resume(RunFolder(folder / name), overrides)
+            job = replace(job, config=resumed.from_preset(entry["preset"]))
         else:
             allowed_changes(listed, asked)
         jobs[name] = job.within(folder)
@@ -101,7 +102,7 @@ def resumed_jobs(
             config = replace(job.listed or job.config, seed=seed)
             name = f"{_stem(job.name)}-seed{config.seed}"
             if name not in jobs:
-                jobs[name] = Job(name, config, job.preset).within(folder)
+                jobs[name] = Job(name, config).within(folder)
                 config_to_repeat(jobs[name].config)
     return list(jobs.values())
 

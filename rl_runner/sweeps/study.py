@@ -33,9 +33,9 @@ from rl_runner.storage.study_file import (
     read_study,
     trial_folder,
 )
-from rl_runner.sweeps.channel import Job
 from rl_runner.sweeps.driver_process import DriverProcess
 from rl_runner.sweeps.following import Observer, Outcome
+from rl_runner.sweeps.job import Job
 from rl_runner.sweeps.launcher import Launcher, Needs
 from rl_runner.sweeps.roster import quick_plan
 from rl_runner.sweeps.sweep import launch_all
@@ -77,7 +77,7 @@ class Study:
                 code |= Survey(config).code_in_use() if isinstance(value, str | dict | list) else {}
                 if not key.startswith("algo."):
                     plans.append(quick_plan(config, not launcher.is_on_cluster))
-        needs = Needs.of(plans, [Job("", base, None)])._replace(most_at_once=_MOST_AT_ONCE)
+        needs = Needs.of(plans, [base])._replace(most_at_once=_MOST_AT_ONCE)
         place = (
             make_unique_folder(output_dir, "tune")
             if folder is None
@@ -108,13 +108,10 @@ class Study:
 
     def test_jobs(self) -> list[Job]:
         values = {"tuned": values_of(self._trials()[self.file.winner or 0]), "untuned": {}}
+        configs = {label: config_with(self.file, own) for label, own in values.items()}
         return [
             Job(
-                f"{name}-seed{seed}",
-                with_defaults(
-                    replace(config_with(self.file, values[label]), seed=seed, label=label)
-                ),
-                self.file.preset,
+                f"{name}-seed{seed}", with_defaults(replace(configs[label], seed=seed, label=label))
             )
             for label, name in self.file.test_names().items()
             for seed in self.file.test_seeds

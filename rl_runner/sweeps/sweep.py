@@ -15,10 +15,11 @@ from rl_runner.storage.folder import RunFolder
 from rl_runner.storage.manifest import Manifest, read_manifest
 from rl_runner.storage.paths import make_folder, make_unique_folder
 from rl_runner.storage.study_file import STUDY_NAME
-from rl_runner.sweeps.channel import Channel, Job, Work
+from rl_runner.sweeps.channel import Channel, Work
 from rl_runner.sweeps.driver import Order
 from rl_runner.sweeps.driver_process import DriverProcess
 from rl_runner.sweeps.following import Observer, Outcome, follow
+from rl_runner.sweeps.job import Job
 from rl_runner.sweeps.launcher import Launcher, Needs, Task
 from rl_runner.sweeps.roster import Roster, placed_jobs, resumed_jobs
 from rl_runner.system.credentials import command_without_secrets
@@ -67,16 +68,16 @@ class Sweep:
 
     def run(self, driver: DriverProcess, observe: Callable[["Sweep"], Observer]) -> Outcome:
         """`observe` is called once the folder is ours."""
-        roster, is_tuned = self.roster, self.launcher.trials is not None
+        roster = self.roster
         with RunFolder(self.folder).lock():
-            if not is_tuned:
+            if self.launcher.trials is None:
                 roster.manifest.launcher = self.launcher.record
                 roster.manifest.write(self.folder)
             observer = observe(self)
             if not roster.pending:
                 driver.kill()
                 return Outcome()
-            needs = Needs.of(roster.plans.values(), roster.pending)
+            needs = Needs.of(roster.plans.values(), [job.config for job in roster.pending])
             return launch_all(roster.pending, self.folder, self.launcher, needs, driver, observer)
 
 
@@ -89,11 +90,11 @@ def launch_all(
     observer: Observer,
 ) -> Outcome:
     """Call it with the folder's lock."""
-    channel = Channel(folder, secrets.token_hex(4))
+    channel = Channel(folder, secrets.token_hex(4), launcher.requeues)
     channel.clear()
     channel.submit(work if launcher.trials is None else [])
     launcher = launcher.fitted_to(folder, needs)
-    task = Task(channel, launcher.requeues, command_without_secrets(sys.orig_argv))
+    task = Task(channel, command_without_secrets(sys.orig_argv))
     return follow(driver, Order(launcher, task, len(work), os.getpid(), handed_on()), observer)
 
 

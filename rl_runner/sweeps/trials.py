@@ -2,6 +2,7 @@
 
 import json
 import math
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -21,7 +22,8 @@ from rl_runner.config.train_config import TrainConfig
 from rl_runner.errors import NO_ROOM, InputError
 from rl_runner.experiment.staleness import require_code_unchanged
 from rl_runner.storage.study_file import StudyFile, trial_folder
-from rl_runner.sweeps.channel import Channel, Job, JobState
+from rl_runner.sweeps.channel import Channel, JobState
+from rl_runner.sweeps.job import Job
 from rl_runner.system.locks import HeldError, locked
 
 JOURNAL_NAME = "journal.log"
@@ -30,21 +32,12 @@ _LEAST_RIVALS = 3
 _SECONDS_TO_LOCK = 600
 
 
-class _JournalLock:
-    """Optuna's own is a file that a kill leaves behind. All our uses hold the folder's lock."""
-
-    def acquire(self) -> bool:
-        return True
-
-    def release(self) -> None:
-        pass
-
-
 @contextmanager
 def opened_journal(folder: Path) -> Iterator[optuna.Study]:
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     with locked(folder / ".journal.lock", _SECONDS_TO_LOCK):
-        path, lock = folder / JOURNAL_NAME, _JournalLock()
+        # Optuna's own lock is a file that a kill leaves behind, and ours is held already.
+        path, lock = folder / JOURNAL_NAME, threading.Lock()
         with path.open("a+b") as file:  # a line that a kill cut short
             file.seek(0)
             file.truncate(file.read().rfind(b"\n") + 1)
@@ -63,7 +56,7 @@ def config_with(study: StudyFile, values: dict[str, Any]) -> TrainConfig:
     keys = study.config
     for key, value in values.items():
         keys = merge(keys, nest(key, value))
-    return TrainConfig.from_keys(keys)
+    return TrainConfig.from_keys(keys).from_preset(study.preset)
 
 
 @dataclass(frozen=True)
@@ -91,7 +84,7 @@ class NextTrial:
     study: StudyFile
     code: dict[str, str]
 
-    def run(self, channel: Channel, is_requeued: bool) -> float:
+    def run(self, channel: Channel) -> float:
         try:
             require_code_unchanged(self.code)
         except InputError:  # no trial is spent on it, and the command says why
@@ -103,7 +96,7 @@ class NextTrial:
                 return math.nan
             scores: dict[int, float] = {}  # by the halves of a run that it has had
             try:
-                status, reason = self._run_seeds(trial, scores, channel, is_requeued)
+                status, reason = self._run_seeds(trial, scores, channel)
             except InputError as error:
                 status, reason = "failed", str(error)
             if NO_ROOM in reason:
@@ -147,7 +140,7 @@ class NextTrial:
         return journal.trials[number]
 
     def _run_seeds(
-        self, trial: FrozenTrial, scores: dict[int, float], channel: Channel, is_requeued: bool
+        self, trial: FrozenTrial, scores: dict[int, float], channel: Channel
     ) -> tuple[str, str]:
         """Gives the trial's status, and why."""
         config, seeds, finals = config_with(self.study, values_of(trial)), self.study.seeds, []
@@ -159,14 +152,11 @@ class NextTrial:
             pruning = [_Pruning(_least(channel.folder, 1))] * (count == 1)
             own = replace(config, seed=seed, run_dir=str(place))
             name = f"trial{trial.number}-seed{seed}"
-            job = Job(name, own, self.study.preset, callbacks=(*pruning,), code=self.code)
-            job.run(channel, is_requeued)
-            state = channel.read(job.name) or JobState("interrupted")
+            Job(name, own, callbacks=(*pruning,), code=self.code).run(channel)
+            state = channel.read(name) or JobState("interrupted")
             if state.status != "finished":
-                return (
-                    "failed" if state.status == "failed" else "interrupted",
-                    state.reason.partition("\n")[0],
-                )
+                status = "failed" if state.status == "failed" else "interrupted"
+                return status, state.reason.partition("\n")[0]
             (run,) = read_runs(place)
             if count == 1:
                 scores[1] = run.curve[
@@ -213,6 +203,7 @@ def _lock(folder: Path, number: int, stack: ExitStack) -> None:
 
 
 def _least(folder: Path, halves: int) -> float:
+    """Optuna's MedianPruner would leave out the pruned rivals, and judge by a trial's best mean."""
     with opened_journal(folder) as journal:
         ended = journal.get_trials(states=[TrialState.COMPLETE, TrialState.PRUNED])
     rivals = [

@@ -1,5 +1,6 @@
 """Helper processes of this package."""
 
+import ctypes
 import subprocess
 import sys
 import time
@@ -8,6 +9,7 @@ from contextlib import suppress
 import psutil
 
 _SECONDS_TO_DIE = 10
+_PR_SET_PDEATHSIG = 1
 
 
 def python_command(module: str, function: str) -> list[str]:
@@ -19,6 +21,11 @@ def python_command(module: str, function: str) -> list[str]:
     paths = [str(path) for path in sys.path]
     start = f"import sys; sys.path[:] = {paths!r}; from {module} import {function}; {function}()"
     return [sys.executable, "-c", start]
+
+
+def signal_at_parents_death(number: int) -> None:
+    """On Linux only."""
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, number)
 
 
 def kill_with_descendants(process: subprocess.Popen) -> None:

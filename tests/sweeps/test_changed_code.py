@@ -41,7 +41,7 @@ def pays(write, restart):
 def evaluated(*xs):
     """In this process: each result, and whether it is one from before."""
     (channel := Channel(Path("kept").absolute(), "t")).folder.mkdir(exist_ok=True)
-    EvaluationJob(Path("run"), {str(x): {"env": {"x": x}} for x in xs}).run(channel, False)
+    EvaluationJob(Path("run"), {str(x): {"env": {"x": x}} for x in xs}).run(channel)
     states = [channel.read(str(x)) for x in xs]
     return [(s.metrics.get("eval_return_mean", s.reason), s.reason == KEPT) for s in states]
 

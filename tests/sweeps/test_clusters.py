@@ -14,7 +14,7 @@ from rl_runner.cli.hydra import launchers as hydra_launchers
 from rl_runner.sweeps import sweep
 from rl_runner.sweeps.channel import Channel
 from rl_runner.sweeps.following import Outcome
-from rl_runner.sweeps.gpus import least_used_gpu
+from rl_runner.sweeps.job import least_used_gpu
 
 SLURM = "-m algo=td3 env=pendulum hydra/launcher=submitit_slurm"
 

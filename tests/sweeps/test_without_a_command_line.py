@@ -2,9 +2,9 @@
 
 import pytest
 
-from rl_runner.sweeps.channel import Job
 from rl_runner.sweeps.driver_process import DriverProcess
 from rl_runner.sweeps.following import Observer
+from rl_runner.sweeps.job import Job
 from rl_runner.sweeps.naming import job_name
 from rl_runner.sweeps.sweep import Sweep
 from tests.experiment.interruptions import walk_config
@@ -30,7 +30,7 @@ def test_it_runs_and_takes_more_seeds(workdir):
             return sweep.run(driver, lambda sweep: Observer())
 
     config = walk_config("a2c", None)
-    sweep = Sweep.of_jobs([Job(job_name(config, {}), config, None)], workdir / "study", InTurn())
+    sweep = Sweep.of_jobs([Job(job_name(config, {}), config)], workdir / "study", InTurn())
     assert run(sweep).finished == 1
     assert statuses_in("study") == {"a2c-walk-seed0": "finished"}
     grown = Sweep.resumed(workdir / "study", {}, [0, 7], InTurn())

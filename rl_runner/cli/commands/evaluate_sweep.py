@@ -21,7 +21,7 @@ from rl_runner.storage.checkpoints import find_checkpoint, read_checkpoint
 from rl_runner.storage.folder import RunFolder
 from rl_runner.storage.paths import make_folder
 from rl_runner.storage.study_file import read_study
-from rl_runner.sweeps.channel import Job, JobState
+from rl_runner.sweeps.channel import JobState
 from rl_runner.sweeps.driver_process import DriverProcess
 from rl_runner.sweeps.evaluations import KEPT, EvaluationJob
 from rl_runner.sweeps.following import Observer
@@ -54,7 +54,7 @@ def evaluate_sweep(driver: DriverProcess, requests: list[Request], launcher: Lau
                 wanted[name] = Evaluation(group, run, scenario, {}, trained_at)
             jobs.append(EvaluationJob(_folder_of(run), dict(zip(names, overrides, strict=True))))
     folder, display = make_folder(root / "evaluations", "run_dir"), _Display(wanted, overrides)
-    needs = Needs.of(plans, [Job("", plan.config, None) for plan in plans])
+    needs = Needs.of(plans, [plan.config for plan in plans])
     with RunFolder(folder).lock():
         say(f"Evaluating {len(jobs)} runs in {len(requests)} scenario{'s' * (len(requests) > 1)}")
         for earlier in (root / "report").glob("evaluations.*"):  # this command may write none

@@ -19,8 +19,8 @@ from rl_runner.errors import InputError
 from rl_runner.experiment.planning import with_defaults
 from rl_runner.storage.manifest import MANIFEST_NAME, Manifest, read_manifest
 from rl_runner.storage.paths import user_path
-from rl_runner.sweeps.channel import Job
 from rl_runner.sweeps.driver_process import DriverProcess
+from rl_runner.sweeps.job import Job
 from rl_runner.sweeps.naming import job_name
 from rl_runner.sweeps.sweep import Sweep
 
@@ -32,7 +32,7 @@ def sweep(driver: DriverProcess, composer: Composer, overrides: list[str]) -> in
     combinations, swept_keys = expand(composer, overrides, master)
     requests = requests_of(composer, combinations, swept_keys)
     if all(request.resumes_a_sweep() for request in requests) and swept_keys <= {"seed"}:
-        return resume_sweep(driver, composer, overrides, requests)
+        return _resume(driver, composer, overrides, requests)
     if all(request.evaluates_a_sweep() for request in requests) and "run_dir" not in swept_keys:
         from rl_runner.cli.commands.evaluate_sweep import evaluate_sweep
 
@@ -51,7 +51,7 @@ def sweep(driver: DriverProcess, composer: Composer, overrides: list[str]) -> in
     folder = None if named is None else user_path(named).absolute()
     launcher = HydraLauncher.chosen_by(composer, overrides, master)
     jobs = [
-        Job(job_name(config, request.scenario), replace(config, run_dir=None), request.preset)
+        Job(job_name(config, request.scenario), replace(config, run_dir=None))
         for config, request in zip(configs, requests, strict=True)
     ]
     planned = Sweep.of_jobs(jobs, folder, launcher, _CheckingProgress())
@@ -75,7 +75,7 @@ class _CheckingProgress:
             say(f"Checked {done:,} of {total:,} jobs")
 
 
-def resume_sweep(
+def _resume(
     driver: DriverProcess, composer: Composer, overrides: list[str], requests: list[Request]
 ) -> int:
     changes = dict(requests[0].keys)
@@ -84,7 +84,7 @@ def resume_sweep(
     changes.pop("seed", None)
     stored = (read_manifest(folder) or Manifest()).launcher
     words = launcher_to_resume(stored, folder / MANIFEST_NAME, launcher_words(overrides))
-    launcher = HydraLauncher.chosen_by(composer, words, composer.compose(words, RunMode.MULTIRUN))
+    launcher = HydraLauncher.chosen_by(composer, words)
     resumed = Sweep.resumed(folder, changes, seeds, launcher)
     if changes := apart_from_secrets(changes):
         say(f"For every unfinished job: {', '.join(f'{k}={v}' for k, v in changes.items())}")

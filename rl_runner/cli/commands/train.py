@@ -39,7 +39,7 @@ def train(request: Request) -> None:
         raise InputError(f"{config.run_dir} holds a sweep. Add -m to put this run among its jobs.")
     if config.run_dir is not None and (RunFolder(config.run_dir).path / STUDY_NAME).exists():
         raise InputError(f"{config.run_dir} holds a study of mode=tune. Choose another run_dir.")
-    _train_to_the_end(config_to_repeat(config), request.preset, request.advice)
+    _train_to_the_end(config_to_repeat(config), request.advice)
 
 
 def resume(request: Request) -> None:
@@ -51,7 +51,7 @@ def resume(request: Request) -> None:
     _train_to_the_end(config_to_resume(RunFolder.existing(overrides["run_dir"]), overrides))
 
 
-def _train_to_the_end(config: TrainConfig, preset: str | None = None, advice: str = "") -> None:
+def _train_to_the_end(config: TrainConfig, advice: str = "") -> None:
     started = time.monotonic()
     result = finished_result(config)
     if result is not None:
@@ -69,7 +69,7 @@ def _train_to_the_end(config: TrainConfig, preset: str | None = None, advice: st
         if has_images and on_one_core and (cores := available_cores()) > 1:
             say(f"Convolutions are faster on idle cores: try threads={min(cores, 8)}.")
         with TerminalReporter() as reporter:
-            result = launch(plan, plan.build_algorithm(), (), reporter, preset)
+            result = launch(plan, plan.build_algorithm(), (), reporter)
         summary = (
             f"Finished {result.metrics['global_step']:,} steps in "
             f"{clock(time.monotonic() - started)} "

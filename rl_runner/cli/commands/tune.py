@@ -5,15 +5,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from hydra.types import RunMode
-
 from rl_runner.cli.commands.sweep import announce
 from rl_runner.cli.commands.train import training_config
 from rl_runner.cli.display.sweep_display import SweepDisplay
 from rl_runner.cli.display.terminal import command_for, say
+from rl_runner.cli.hydra.arguments import key_of
 from rl_runner.cli.hydra.compose import Composer, Request, section_in
 from rl_runner.cli.hydra.config_groups import GROUPS
-from rl_runner.cli.hydra.launchers import HydraLauncher, key_of, launcher_words
+from rl_runner.cli.hydra.launchers import HydraLauncher, launcher_words
 from rl_runner.cli.hydra.stored_launcher import launcher_to_resume
 from rl_runner.cli.hydra.sweep_expansion import search_space_in
 from rl_runner.cli.outcomes import FAILED
@@ -120,7 +119,7 @@ def _study_of(composer: Composer, overrides: list[str]) -> Study:
     )
     if any(key_of(word).startswith(("hydra/sweeper", "hydra.sweeper")) for word in fixed):
         raise InputError("mode=tune has a search of its own. Hydra's sweepers are for -m.")
-    launcher = HydraLauncher.chosen_by(composer, words, composer.compose(words, RunMode.MULTIRUN))
+    launcher = HydraLauncher.chosen_by(composer, words)
     return Study.checked(file, folder, keys.get("output_dir", TrainConfig.output_dir), launcher)
 
 
@@ -145,7 +144,7 @@ def _new_file(request: Request, space: SearchSpace, seeds: Any, fixed: list[str]
         raise InputError("Every setting of the search space has been given a value.")
     values = flatten(config.to_keys())
     space = {key: _checked(key, own, values.get(key)) for key, own in space.items()}
-    return StudyFile(config.to_keys(), request.preset, space, seeds, 0, [])
+    return StudyFile(config.to_keys(), config.origin.preset, space, seeds, 0, [])
 
 
 def _checked(key: str, own: Range | list[Any], untuned: Any) -> Range | list[Any]:

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import shlex
 import sys
 import time
@@ -10,7 +9,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rl_runner.cli.hydra.arguments import program
+from rl_runner.cli.hydra.arguments import quote_for_hydra
 from rl_runner.core.digits import score_text
 from rl_runner.system.streams import result_stream
 from rl_runner.training.reporter import Reporter
@@ -38,14 +37,8 @@ def command_for(mode: str, run_dir: Path, home: Path | None = None) -> str:
     inside = run_dir.is_relative_to(home := home or Path.cwd())
     path = os.path.relpath(run_dir, home) if inside else str(run_dir)
     path = f"./{path}" if path.startswith("~") else path
-    return f"{program()} mode={mode} {shlex.quote(f'run_dir={quote_for_hydra(path)}')}"
-
-
-def quote_for_hydra(path: str) -> str:
-    if re.fullmatch(r"[A-Za-z0-9_./-]+", path) and path != "null":
-        return path
-    escaped = re.sub(r'(\\*)("|\$\{|$)', lambda m: m[1] * 2 + (m[2] and "\\" + m[2]), path)
-    return f'"{escaped}"'
+    program = "rl-runner" if sys.argv[0].endswith("rl-runner") else "python -m rl_runner"
+    return f"{program} mode={mode} {shlex.quote(f'run_dir={quote_for_hydra(path)}')}"
 
 
 def clock(seconds: float) -> str:

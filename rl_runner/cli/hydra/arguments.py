@@ -1,6 +1,6 @@
 """The command line's words: Hydra's flags in any place, `--config`, and a first bare word."""
 
-import sys
+import re
 from argparse import Namespace
 from collections.abc import Sequence
 from typing import NoReturn
@@ -34,9 +34,15 @@ def parse_arguments(words: Sequence[str]) -> Namespace:
     return arguments
 
 
-def program() -> str:
-    """This program, as the user called it."""
-    return "rl-runner" if sys.argv[0].endswith("rl-runner") else "python -m rl_runner"
+def key_of(override: str) -> str:
+    return override.lstrip("+~").partition("=")[0]
+
+
+def quote_for_hydra(path: str) -> str:
+    if re.fullmatch(r"[A-Za-z0-9_./-]+", path) and path != "null":
+        return path
+    escaped = re.sub(r'(\\*)("|\$\{|$)', lambda m: m[1] * 2 + (m[2] and "\\" + m[2]), path)
+    return f'"{escaped}"'
 
 
 def _refuse(message: str) -> NoReturn:

@@ -20,7 +20,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from rl_runner.cli.hydra.arguments import parse_arguments
+from rl_runner.cli.hydra.arguments import key_of, parse_arguments
 from rl_runner.cli.hydra.config_groups import CONF_DIR, GROUPS, group_options
 from rl_runner.cli.hydra.hydra_internals import (
     ConfigLoaderImpl,
@@ -66,10 +66,6 @@ class Request:
     scenario: Mapping[str, str] = field(default_factory=dict)
     """Under -m: its values of the keys that vary, as they were typed."""
 
-    @property
-    def preset(self) -> str | None:
-        return self.origin.preset
-
     def config(self) -> TrainConfig:
         return TrainConfig.from_keys(self.keys, self.origin)
 
@@ -91,10 +87,6 @@ class Request:
     def _folder_has(self, name: str) -> bool:
         folder = self.keys.get("run_dir")
         return isinstance(folder, str) and (user_path(folder) / name).is_file()
-
-
-def key_of(override: str) -> str:
-    return override.lstrip("+~").partition("=")[0]
 
 
 def folders_in(value: object) -> list[Path]:

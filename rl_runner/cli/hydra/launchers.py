@@ -15,13 +15,13 @@ from hydra.core.utils import JobReturn
 from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from rl_runner.cli.display.terminal import quote_for_hydra
-from rl_runner.cli.hydra.compose import Composer, hydra_version_base, key_of
+from rl_runner.cli.hydra.arguments import key_of, quote_for_hydra
+from rl_runner.cli.hydra.compose import Composer, hydra_version_base
 from rl_runner.cli.hydra.hydra_internals import Callbacks, Hydra, give_backend
 from rl_runner.cli.hydra.sweep_expansion import is_tuned
 from rl_runner.errors import InputError
 from rl_runner.storage.paths import run_name
-from rl_runner.sweeps.channel import Job, JobState
+from rl_runner.sweeps.channel import JobState, Work
 from rl_runner.sweeps.forks import Forks
 from rl_runner.sweeps.launcher import Needs, Task
 from rl_runner.sweeps.slurm import LARGEST_ARRAY, submitit_folder
@@ -29,12 +29,10 @@ from rl_runner.system.credentials import without_secrets
 
 _MOST_TIMEOUTS = 1000
 
-ComposerArguments = tuple[str | None, str | None, str | None]
-
 
 @dataclass(frozen=True)
 class HydraLauncher:
-    composer_arguments: ComposerArguments
+    composer_arguments: tuple[str | None, str | None, str | None]
     overrides: list[str]
     name: str
     """JoblibLauncher, SlurmLauncher, LocalLauncher (submitit's), BasicLauncher or another."""
@@ -45,9 +43,10 @@ class HydraLauncher:
 
     @classmethod
     def chosen_by(
-        cls, composer: Composer, overrides: list[str], master: DictConfig
+        cls, composer: Composer, overrides: list[str], master: DictConfig | None = None
     ) -> "HydraLauncher":
-        """`master` is what `overrides` compose to."""
+        """`master` is what `overrides` compose to, where the caller has it."""
+        master = master or composer.compose(overrides, RunMode.MULTIRUN)
         settings, sweeper = master.hydra.launcher, master.hydra.sweeper
         name = settings["_target_"].rpartition(".")[2]
         if name == "JoblibLauncher" and settings.n_jobs == 0:
@@ -164,7 +163,9 @@ class HydraLauncher:
         # To Optuna None is a failed trial, after which the study goes on. NaN would end it.
         return None if math.isnan(score) and self.is_optuna else score
 
-    def _trial(self, task: Task) -> Job | None:
+    def _trial(self, task: Task) -> Work | None:
+        from rl_runner.sweeps.job import Job  # a driver that only submits needs no torch
+
         hydra = HydraConfig.get()
         trial = f"trial{hydra.job.num}"
         try:
@@ -173,7 +174,7 @@ class HydraLauncher:
         except InputError as error:
             task.channel.publish(trial, JobState("failed", reason=str(error)))
             return None
-        return Job(run_name(config, trial), config, request.preset).within(task.channel.folder)
+        return Job(run_name(config, trial), config).within(task.channel.folder)
 
 
 def _run_job(task: Task, composed: DictConfig) -> float:

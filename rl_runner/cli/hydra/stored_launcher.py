@@ -4,7 +4,7 @@ import re
 import shlex
 from pathlib import Path
 
-from rl_runner.cli.hydra.launchers import key_of
+from rl_runner.cli.hydra.arguments import key_of
 from rl_runner.errors import InputError
 
 # Resources and limits only. Other keys name classes, programs, folders or lines of shell.

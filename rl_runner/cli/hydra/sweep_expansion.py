@@ -11,6 +11,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import IntervalSweep, Override, RangeSweep, Transformer
 from omegaconf import DictConfig
 
+from rl_runner.cli.hydra.arguments import key_of
 from rl_runner.cli.hydra.compose import Composer, Request, hydra_errors_as_input_errors
 from rl_runner.cli.hydra.hydra_internals import BasicSweeper
 from rl_runner.config.hidden_settings import secrets_in
@@ -66,11 +67,7 @@ def requests_of(
     requests = []
     for words in combinations:
         scenario = varied_in(words, swept_keys)
-        plain = {
-            word: key
-            for word in words
-            if _is_plain(key := word.lstrip("+").partition("=")[0], word, swept_keys)
-        }
+        plain = {word: key for word in words if _is_plain(key := key_of(word), word, swept_keys)}
         rest = tuple(word for word in words if word not in plain)
         if (request := templates.get(rest)) is None:
             request = composer.request(words)
