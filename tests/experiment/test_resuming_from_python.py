@@ -11,7 +11,6 @@ from rl_runner import DQN, Callback, InputError, load, train
 from rl_runner.storage.folder import RunFolder
 from tests.conftest import RunFiles
 from tests.experiment.interruptions import files_of, outcome_of, signal_at, train_until, walk_config
-from tests.quick import named
 
 
 def weights_of(agent):
@@ -29,12 +28,7 @@ def test_learn_after_a_ctrl_c_goes_on_in_the_same_folder(workdir, straight):
     assert weights_of(agent) == straight["weights"]
 
 
-@pytest.mark.parametrize(
-    "make",
-    named(
-        [lambda: load("run"), lambda: DQN(walk_config("dqn", "run"))], quick=[lambda: load("run")]
-    ),
-)
+@pytest.mark.parametrize("make", [lambda: load("run"), lambda: DQN(walk_config("dqn", "run"))])
 def test_a_new_agent_resumes_reports_and_extends(stopped, straight, make):
     result = make().learn()
     assert outcome_of(stopped) == straight
@@ -75,7 +69,6 @@ def test_a_run_that_a_callback_ended_is_finished_and_can_be_extended(workdir):
     assert load("run").learn(total_timesteps=100).metrics["global_step"] == 100
 
 
-@pytest.mark.slow
 def test_callbacks_draw_from_the_global_generators_as_if_there_had_been_no_stop(workdir):
     class Draw(Callback):
         def __init__(self):

@@ -425,20 +425,13 @@ def spoil(network):
 
 @pytest.mark.parametrize(
     ("algorithm", "change", "cause"),
-    named(
-        [
-            (InLists, lambda a: spoil(a.networks[0]), r"weights in networks\[0\]\S+ hold NaN"),
-            (InLists, lambda a: a.build(), "which training has left behind"),
-            (SAC, lambda a: spoil(a.critic.target), r"weights in critic\.target\S+ hold NaN"),
-            (SAC, lambda a: setattr(a, "critic", deepcopy(a.critic)), r"critic\.\S+ was replaced"),
-            (PPO, lambda a: setattr(a.model, "head", nn.Linear(1, 1)), "was added in the course"),
-        ],
-        quick=[
-            (InLists, lambda a: a.build(), "which training has left behind"),
-            (SAC, lambda a: spoil(a.critic.target), r"weights in critic\.target\S+ hold NaN"),
-            (PPO, lambda a: setattr(a.model, "head", nn.Linear(1, 1)), "was added in the course"),
-        ],
-    ),
+    [
+        (InLists, lambda a: spoil(a.networks[0]), r"weights in networks\[0\]\S+ hold NaN"),
+        (InLists, lambda a: a.build(), "which training has left behind"),
+        (SAC, lambda a: spoil(a.critic.target), r"weights in critic\.target\S+ hold NaN"),
+        (SAC, lambda a: setattr(a, "critic", deepcopy(a.critic)), r"critic\.\S+ was replaced"),
+        (PPO, lambda a: setattr(a.model, "head", nn.Linear(1, 1)), "was added in the course"),
+    ],
 )
 def test_what_goes_wrong_later_stops_the_run_and_spares_its_checkpoint(
     register, algorithm, change, cause
