@@ -72,19 +72,12 @@ def mended():
 
 @pytest.mark.parametrize(
     ("spoil", "cause"),
-    named(
-        [
-            (nan_reward, "env 1 gave a reward of nan"),
-            (infinite_reward, "env 1 gave a reward of inf"),
-            (nan_observation, "env 1 gave nan in observation[1]"),
-            (crash, "ZeroDivisionError: the simulator broke"),
-        ],
-        quick=[
-            (nan_reward, "env 1 gave a reward of nan"),
-            (nan_observation, "env 1 gave nan in observation[1]"),
-            (crash, "ZeroDivisionError: the simulator broke"),
-        ],
-    ),
+    [
+        (nan_reward, "env 1 gave a reward of nan"),
+        pytest.param(infinite_reward, "env 1 gave a reward of inf", marks=pytest.mark.slow),
+        (nan_observation, "env 1 gave nan in observation[1]"),
+        (crash, "ZeroDivisionError: the simulator broke"),
+    ],
 )
 def test_a_fault_in_a_training_env(cli, experiment, straight, spoil, cause):
     with spoiled(48, spoil):

@@ -77,25 +77,24 @@ def test_it_names_its_parent_and_resumes_without_it(finished):
 
 @pytest.mark.parametrize(
     ("changes", "cause"),
-    named(
-        [
-            (
-                {"settings": {"hidden_sizes": [9]}},
-                r"layers.0.weight is of the shape \[2, 8\].*hidden_sizes",
-            ),
-            ({"settings": {"layer_norm": True}}, "norms.0.weight is absent"),
-            ({"settings": {"activation": "tanh"}}, r"algo.activation \('relu' -> 'tanh'\)"),
-            ({"env_id": "CartPole-v1", "env_kwargs": {}}, "trained with the observation space"),
-            ({"source": "nowhere"}, "no run folder or checkpoint nowhere"),
-        ],
-        quick=[
-            (
-                {"settings": {"hidden_sizes": [9]}},
-                r"layers.0.weight is of the shape \[2, 8\].*hidden_sizes",
-            ),
-            ({"env_id": "CartPole-v1", "env_kwargs": {}}, "trained with the observation space"),
-        ],
-    ),
+    [
+        (
+            {"settings": {"hidden_sizes": [9]}},
+            r"layers.0.weight is of the shape \[2, 8\].*hidden_sizes",
+        ),
+        pytest.param(
+            {"settings": {"layer_norm": True}}, "norms.0.weight is absent", marks=pytest.mark.slow
+        ),
+        pytest.param(
+            {"settings": {"activation": "tanh"}},
+            r"algo.activation \('relu' -> 'tanh'\)",
+            marks=pytest.mark.slow,
+        ),
+        ({"env_id": "CartPole-v1", "env_kwargs": {}}, "trained with the observation space"),
+        pytest.param(
+            {"source": "nowhere"}, "no run folder or checkpoint nowhere", marks=pytest.mark.slow
+        ),
+    ],
 )
 def test_what_does_not_fit_is_refused_by_name(finished, workdir, changes, cause):
     with pytest.raises(InputError, match=f"init_from: .*{cause}"):

@@ -57,21 +57,16 @@ def test_another_config_for_the_folder_is_refused_with_the_difference(
 
 @pytest.mark.parametrize(
     ("override", "named"),
-    named(
-        [
-            ("algo.learning_rate=0.5", "algo.learning_rate: 0.01 -> 0.5"),
-            ("env.evaluation.note=1", "env.evaluation.note: unset -> 1"),
-            ("seed=1", "seed: 0 -> 1"),
-            ("total_timesteps=60", "can only be raised"),
-            ("checkpoint=best", "last.pt"),
-            ("device=cuda:99", "device=cpu"),
-        ],
-        quick=[
-            ("algo.learning_rate=0.5", "algo.learning_rate: 0.01 -> 0.5"),
-            ("total_timesteps=60", "can only be raised"),
-            ("checkpoint=best", "last.pt"),
-        ],
-    ),
+    [
+        ("algo.learning_rate=0.5", "algo.learning_rate: 0.01 -> 0.5"),
+        pytest.param(
+            "env.evaluation.note=1", "env.evaluation.note: unset -> 1", marks=pytest.mark.slow
+        ),
+        pytest.param("seed=1", "seed: 0 -> 1", marks=pytest.mark.slow),
+        ("total_timesteps=60", "can only be raised"),
+        ("checkpoint=best", "last.pt"),
+        pytest.param("device=cuda:99", "device=cpu", marks=pytest.mark.slow),
+    ],
 )
 def test_an_override_that_cannot_be_applied_is_refused(cli, stopped, override, named):
     assert named in refusal_of(cli, stopped, f"resume run_dir=run {override}")

@@ -12,7 +12,6 @@ from rl_runner.api import Agent
 from rl_runner.experiment.checks import vetting
 from tests.conftest import RunFiles
 from tests.experiment.interruptions import train_through, train_until, walk_config
-from tests.quick import named
 
 pytestmark = pytest.mark.usefixtures("workdir")
 
@@ -105,22 +104,15 @@ def seven(algorithm, batch):
 
 @pytest.mark.parametrize(
     ("base", "hook", "name"),
-    named(
-        [
-            (SAC, "compute_critic_loss", "alpha"),
-            (SAC, "compute_critic_loss", "entropy"),
-            (PPO, "compute_loss", "eval_return_mean"),
-            (TD3, "compute_actor_loss", "target_q_mean"),
-            (DQN, "compute_loss", "epsilon"),
-            (DQN, "compute_loss", "global_step"),
-            (DQN, "compute_loss", "info_cost"),
-        ],
-        quick=[
-            (SAC, "compute_critic_loss", "alpha"),
-            (PPO, "compute_loss", "eval_return_mean"),
-            (DQN, "compute_loss", "global_step"),
-        ],
-    ),
+    [
+        (SAC, "compute_critic_loss", "alpha"),
+        pytest.param(SAC, "compute_critic_loss", "entropy", marks=pytest.mark.slow),
+        (PPO, "compute_loss", "eval_return_mean"),
+        pytest.param(TD3, "compute_actor_loss", "target_q_mean", marks=pytest.mark.slow),
+        pytest.param(DQN, "compute_loss", "epsilon", marks=pytest.mark.slow),
+        (DQN, "compute_loss", "global_step"),
+        pytest.param(DQN, "compute_loss", "info_cost", marks=pytest.mark.slow),
+    ],
 )
 def test_a_metric_with_a_name_of_ours_is_refused(register, base, hook, name):
     register(logging(base, hook, **{name: seven}))

@@ -94,18 +94,16 @@ def with_encoder(algo, encoder):
 
 @pytest.mark.parametrize(
     ("algo", "encoder", "cause"),
-    named(
-        [
-            ("dqn", InAList, r"encoder\.module\.other\[0\]\.(weight|bias), and no optimiser"),
-            ("ppo", MadeInForward, "neither trained nor saved"),
-            ("sac", FrozenInAList, r"other\[0\]\.\w+ shapes the actions"),
-            ("a2c", RandomArray, "other shapes the actions.*register_buffer"),
-        ],
-        quick=[
-            ("dqn", InAList, r"encoder\.module\.other\[0\]\.(weight|bias), and no optimiser"),
-            ("ppo", MadeInForward, "neither trained nor saved"),
-        ],
-    ),
+    [
+        ("dqn", InAList, r"encoder\.module\.other\[0\]\.(weight|bias), and no optimiser"),
+        ("ppo", MadeInForward, "neither trained nor saved"),
+        pytest.param(
+            "sac", FrozenInAList, r"other\[0\]\.\w+ shapes the actions", marks=pytest.mark.slow
+        ),
+        pytest.param(
+            "a2c", RandomArray, "other shapes the actions.*register_buffer", marks=pytest.mark.slow
+        ),
+    ],
 )
 def test_an_encoder_whose_weights_would_be_lost_is_refused(workdir, algo, encoder, cause):
     with pytest.raises(InputError, match=cause) as refusal:
@@ -202,25 +200,29 @@ class ReplacedAlone(DQN):
 
 @pytest.mark.parametrize(
     ("algorithm", "cause"),
-    named(
-        [
-            (Headed, r"depends on head\.\w+, and no optimiser trains it"),
-            (HeadInTheNetwork, r"depends on head\.\w+, and no optimiser trains it"),
-            (PrivateHead, r"_head\.\w+ changes in training, and a resume would not get it back"),
-            (OptimizerNeverUsed, "its optimiser is never given such a loss"),
-            (UsedLate, r"depends on head\."),
-            (ZeroScalar, "depends on offset"),
-            (AnotherNetworkActs, "No update changes the network that `build` returns"),
-            (DetachedLoss, "see that its loss has a gradient"),
-            (ReplacedAlone, r"network\.\S+ was replaced, and no optimiser trains the new one"),
-        ],
-        quick=[
-            (Headed, r"depends on head\.\w+, and no optimiser trains it"),
-            (OptimizerNeverUsed, "its optimiser is never given such a loss"),
-            (AnotherNetworkActs, "No update changes the network that `build` returns"),
-            (DetachedLoss, "see that its loss has a gradient"),
-        ],
-    ),
+    [
+        (Headed, r"depends on head\.\w+, and no optimiser trains it"),
+        pytest.param(
+            HeadInTheNetwork,
+            r"depends on head\.\w+, and no optimiser trains it",
+            marks=pytest.mark.slow,
+        ),
+        pytest.param(
+            PrivateHead,
+            r"_head\.\w+ changes in training, and a resume would not get it back",
+            marks=pytest.mark.slow,
+        ),
+        (OptimizerNeverUsed, "its optimiser is never given such a loss"),
+        pytest.param(UsedLate, r"depends on head\.", marks=pytest.mark.slow),
+        pytest.param(ZeroScalar, "depends on offset", marks=pytest.mark.slow),
+        (AnotherNetworkActs, "No update changes the network that `build` returns"),
+        (DetachedLoss, "see that its loss has a gradient"),
+        pytest.param(
+            ReplacedAlone,
+            r"network\.\S+ was replaced, and no optimiser trains the new one",
+            marks=pytest.mark.slow,
+        ),
+    ],
 )
 def test_an_algorithm_with_a_weight_that_never_learns_is_refused(register, algorithm, cause):
     register(algorithm)
