@@ -72,11 +72,7 @@ def stored_result(config: TrainConfig) -> TrainResult | None:
 
 
 def launch(
-    plan: Plan,
-    algorithm: Algorithm,
-    callbacks: Sequence[Callback],
-    reporter: Reporter,
-    preset: str | None = None,
+    plan: Plan, algorithm: Algorithm, callbacks: Sequence[Callback], reporter: Reporter
 ) -> TrainResult:
     """Train to the end. If `run_dir` holds this run already, go on from its last checkpoint."""
     config = plan.config
@@ -118,7 +114,7 @@ def launch(
         )
         stack.callback(run.end_tracking)
         with _recording_failure(run):
-            _announce(run, plan, preset, checkpoint, changes)
+            _announce(run, plan, checkpoint, changes)
             if unloaded and checkpoint is None:
                 run.warn(unloaded)
             _take_up(run, checkpoint, changes, edited)
@@ -197,13 +193,11 @@ def _inspect(
     return checkpoint, changes
 
 
-def _announce(
-    run: Supervisor, plan: Plan, preset: str | None, checkpoint: Any, changes: dict[str, str]
-) -> None:
+def _announce(run: Supervisor, plan: Plan, checkpoint: Any, changes: dict[str, str]) -> None:
     config = plan.config
     facts = [f"seed {config.seed}", config.device, "native" if config.compile else "eager"]
     if checkpoint is None:
-        preset = preset or config.origin.preset
+        preset = config.origin.preset
         facts.insert(1, f"preset {preset}" if preset else "no preset")
     verb, span = ("Training", "for")
     if checkpoint is not None:
