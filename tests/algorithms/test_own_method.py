@@ -10,7 +10,8 @@ import pytest
 import rl_runner
 from rl_runner import InputError, load, load_config, train
 from rl_runner.algorithms import DQN, SAC
-from rl_runner.registry import AlgorithmSpec, get_algorithm_spec, register_algorithm
+from rl_runner.api import Agent
+from rl_runner.registry import get_algorithm_spec
 from tests.analysis.synthetic import read_table
 from tests.experiment.interruptions import outcome_of, train_through, train_until, walk_config
 from tests.manual import example
@@ -140,21 +141,44 @@ def test_an_on_policy_algorithm_needs_only_an_update(workdir):
 )
 def test_a_class_that_cannot_work_is_refused(cli, module, body, cause):
     module("wrong", f"from rl_runner.algorithms import *\n{body}")
-    assert cause in cli.refusal("algo=wrong:A env=pendulum")
+    env = "cartpole" if "DQN" in body else "pendulum"
+    assert cause in cli.refusal(f"algo=wrong:A env={env}")
 
 
-def test_a_loss_method_of_its_own_is_fine_if_the_class_calls_it(monkeypatch):
+@pytest.mark.parametrize("every", [1, 30])
+def test_a_loss_method_of_its_own_is_fine_if_the_class_calls_it(register, every):
     class Own(SAC):
         def compute_loss(self, batch):
             return batch.rewards.mean()
 
         def update(self, batch):
-            self.compute_loss(batch)
+            if (self.gradient_steps + 1) % every == 0:
+                self.compute_loss(batch)
             return super().update(batch)
 
-    monkeypatch.setattr(rl_runner.registry, "_SPECS", {})
-    register_algorithm(AlgorithmSpec("own", Own))
-    assert get_algorithm_spec("own").algorithm is Own
+    register(Own)
+    assert type(Agent(walk_config("mine", "run", total_timesteps=1000)).algorithm) is Own
+    assert "__getattribute__" not in {*vars(Own), *vars(Own.settings_class)}
+
+
+def test_a_misnamed_hook_is_refused_though_other_code_of_its_module_mentions_it(cli, module):
+    code = "class A(SAC):\n def compute_loss(self, b): pass\ndef unused(a): a.compute_loss(0)"
+    module("wrong", f"from rl_runner.algorithms import *\n{code}")
+    assert "compute_loss, which nothing calls" in cli.refusal(
+        "-m algo=wrong:A env=pendulum seed=1,2"
+    )
+
+
+def test_a_setting_that_is_read_by_a_computed_name_is_not_idle(register):
+    class Own(DQN):
+        def build(self):
+            self.exponent = getattr(self.settings, "priority_exponent".lower())
+            return super().build()
+
+    register(Own)
+    assert Agent(walk_config("mine", "run", {"priority_exponent": 0.9})).algorithm.exponent == 0.9
+    with pytest.raises(InputError, match=r"algo\.importance_exponent has no effect"):
+        Agent(walk_config("mine", "run", {"importance_exponent": 0.9}))
 
 
 @pytest.mark.parametrize(

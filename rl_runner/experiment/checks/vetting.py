@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import fields
+from dataclasses import MISSING, fields
+from functools import partial
 from itertools import count
 
-from rl_runner.algorithms.base import Algorithm, AlgorithmSettings, UpdateResult
+from rl_runner.algorithms.base import Algorithm, AlgorithmSettings, Reasons, UpdateResult
 from rl_runner.algorithms.loss_terms import CLASHING
 from rl_runner.algorithms.off_policy import OffPolicySettings
-from rl_runner.algorithms.subclasses import attributes_read_by, require_declared
+from rl_runner.algorithms.q_learning import QLearning
+from rl_runner.algorithms.subclasses import misnamed_hooks, require_declared, striking_what_is_read
 from rl_runner.config.train_config import TrainConfig
 from rl_runner.core.devices import torch_threads
 from rl_runner.core.randomness import seeded_globals
@@ -34,17 +36,26 @@ def require_settings_that_work(
     """An inherited value is a preset's or a stored run's, and so no wish of the user's."""
     if _has_begun(config):
         return
-    inherited = config.origin.inherited
     idle = settings.idle_settings(env.observations.plain, env.actions)
     for name in spec.algorithm.left_to_the_update:
-        idle[name] = f"your update never reads self.settings.{name}"
-    values, defaults = settings.to_mapping(), {item.name: item.default for item in fields(settings)}
-    for name, reason in idle.items():
-        is_chosen = getattr(settings, name) != defaults[name] and (
-            name not in inherited or values[name] != inherited[name]
+        idle[name] = (
+            f"your update never reads self.settings.{name} in a rehearsal, nor does `build`"
         )
-        if is_chosen and name not in attributes_read_by(spec.algorithm):
-            raise InputError(f"algo.{name} has no effect, since {reason}. Leave algo.{name} out.")
+    values, defaults = settings.to_mapping(), {item.name: item.default for item in fields(settings)}
+    doubts = misnamed_hooks(spec.algorithm, spec.name) | {
+        name: f"algo.{name} has no effect, since {reason}. Leave algo.{name} out."
+        for name, reason in idle.items()
+        if getattr(settings, name) != defaults[name]
+        and values[name] != config.origin.inherited.get(name, MISSING)
+    }
+    if doubts and is_shipped(spec.algorithm):
+        raise InputError(next(iter(doubts.values())))
+    if doubts:  # the user's own code may have a use for them
+        with (
+            striking_what_is_read(doubts, spec.algorithm),
+            striking_what_is_read(doubts, spec.settings),
+        ):
+            _rehearse(config, spec, values, env, "cpu", doubts)
 
 
 def require_sound_code(
@@ -53,17 +64,18 @@ def require_sound_code(
     """Rehearse a user's algorithm or network on blank data. A run that has begun may go on."""
     values = settings.to_mapping()
     names_a_class = any(isinstance(value, str) and ":" in value for value in values.values())
-    if _has_begun(config) or (is_shipped(spec.algorithm) and not names_a_class):
-        return
+    if (names_a_class or not is_shipped(spec.algorithm)) and not _has_begun(config):
+        _rehearse(config, spec, values, env, device, {})
+
+
+def _rehearse(
+    config: TrainConfig, spec: AlgorithmSpec, values: dict, env: Probe, device: str, doubts: Reasons
+) -> None:
     require_declared(spec.settings)
     values |= {name: value for name, value in _HASTE.items() if name in values}
-
-    def build(seed: int) -> Algorithm:
-        spaces = env.observations.space, env.actions.space
-        return spec.algorithm(*spaces, seed=seed, device=device, **values)
-
+    build = partial(spec.algorithm, env.observations.space, env.actions.space, device=device)
     with leaving_no_trace(), seeded_globals(config.seed, "rehearsal"), torch_threads(1):
-        fault = _find_fault(config, spec, build)
+        fault = _find_fault(config, lambda seed: build(seed=seed, **values), doubts)
     if fault:
         raise InputError(f"{fault.removesuffix('.')}.")
 
@@ -73,16 +85,19 @@ def _has_begun(config: TrainConfig) -> bool:
 
 
 def _find_fault(
-    config: TrainConfig, spec: AlgorithmSpec, build: Callable[[int], Algorithm]
+    config: TrainConfig, build: Callable[[int], Algorithm], doubts: Reasons
 ) -> str | None:
+    """`doubts` are faults if they are still there after the last update."""
     stand_in, is_complete = build(config.seed), False
     audit, watch = WeightAudit(stand_in), WeightWatch(stand_in)
     try:
         # Blank data may be to blame for an error. If not, the run will meet it too.
         with suppress(Exception):
-            for result in _turns(config, audit):
+            for result in _turns(config, audit, doubts):
                 if fault := _fault_in(result, stand_in, config) or watch.find_fault(audit.now):
                     return fault
+            if doubts:
+                return next(iter(doubts.values()))
             is_complete = True
         if fault := audit.find_untrained(is_complete):
             return fault
@@ -93,7 +108,7 @@ def _find_fault(
     return None
 
 
-def _turns(config: TrainConfig, audit: WeightAudit) -> Iterator[UpdateResult]:
+def _turns(config: TrainConfig, audit: WeightAudit, doubts: Reasons) -> Iterator[UpdateResult]:
     """A few from the run's start, and a few from its end, for what is switched on late."""
     algorithm, last = audit.algorithm, config.total_timesteps
     updates = int(algorithm.settings.count_gradient_steps(last, config.num_envs))
@@ -109,7 +124,7 @@ def _turns(config: TrainConfig, audit: WeightAudit) -> Iterator[UpdateResult]:
             if result is None:
                 break
             yield result
-            if turn > 1 and audit.has_seen_every_optimizer():
+            if turn > 1 and audit.has_seen_every_optimizer() and not doubts:
                 break
 
 
@@ -129,7 +144,7 @@ def _fault_in(result: UpdateResult, algorithm: Algorithm, config: TrainConfig) -
     settings, priorities = algorithm.settings, result.priorities
     is_prioritized = isinstance(settings, OffPolicySettings) and settings.prioritization()
     if priorities is not None and not is_prioritized:
-        way = "Set algo.prioritized=true, or give" if hasattr(settings, "prioritized") else "Give"
+        way = "Set algo.prioritized=true, or give" if isinstance(algorithm, QLearning) else "Give"
         return f"The update gives priorities, and this run does not draw by priority. {way} none"
     if is_prioritized and getattr(priorities, "shape", None) != (settings.batch_size,):
         return (
