@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from rl_runner.algorithms.loss_terms import Metrics
 from rl_runner.algorithms.optimizers import Adam
-from rl_runner.algorithms.saved_state import has_state, is_plain, loaded, refilled, state_of
+from rl_runner.algorithms.saved_state import has_state, is_plain, loaded, state_of
 from rl_runner.config.search_space import Range, SearchSpace
 from rl_runner.config.settings import Settings, setting
 from rl_runner.core.randomness import Stream, seeded_globals
@@ -319,14 +319,11 @@ class Algorithm(Generic[SettingsT]):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         if missing := self.state_dict().keys() - state.keys():
             raise KeyError(", ".join(sorted(missing)))
-        for name, saved in state["_plain"].items():
-            if is_plain(getattr(self, name, None)):
-                setattr(self, name, refilled(getattr(self, name, None), deepcopy(saved)))
-        for name, saved in state.items():
-            if not name.startswith("_"):
-                part = loaded(getattr(self, name, None), saved, self.device)
-                if part is not None:
-                    setattr(self, name, part)
+        parts = {name: saved for name, saved in state.items() if not name.startswith("_")}
+        for name, saved in (deepcopy(state["_plain"]) | parts).items():
+            part = loaded(getattr(self, name, None), saved, self.device)
+            if part is not None or saved is None:
+                setattr(self, name, part)
 
 
 def crossings(interval: int, before: int, after: int) -> int:

@@ -37,33 +37,27 @@ def state_of(part: Any) -> Any:
 
 
 def loaded(part: Any, state: Any, device: torch.device) -> Any:
-    """`part` with `state`: itself where it can be changed in place. It may be None."""
+    """`part` with `state`: changed in place where it can be, since other code may hold it too."""
     if isinstance(state, Tensor):
         if isinstance(part, Tensor) and (part.requires_grad or part.shape == state.shape):
             part.detach().copy_(state)
             return part
         return state.to(device, copy=True)
+    if (
+        is_plain(part)
+        and is_plain(state)
+        and (type(part) is not type(state) or type(part) in _PLAIN)
+    ):
+        return state
     if hasattr(part, "load_state_dict"):
         part.load_state_dict(state)
     elif isinstance(part, dict) and isinstance(state, dict):
-        part.update({key: loaded(part.get(key), item, device) for key, item in state.items()})
+        items = {key: loaded(part.get(key), item, device) for key, item in state.items()}
+        if is_plain(part):  # and so it was saved whole
+            part.clear()
+        part.update(items)
     elif isinstance(part, _SEQUENCES) and isinstance(state, list | tuple):
         return _loaded_sequence(part, state, device)
-    elif is_plain(part) and is_plain(state):
-        return refilled(part, state)
-    return part
-
-
-def refilled(part: Any, plain: Any) -> Any:
-    """A list or dict stays the same object, since other code may hold it too."""
-    if type(part) is type(plain) is dict:
-        items = {key: refilled(part.get(key), item) for key, item in plain.items()}
-        part.clear()
-        part.update(items)
-    elif type(part) is type(plain) is list:
-        part[:] = map(refilled, [*part, *[None] * len(plain)], plain)
-    else:
-        return plain
     return part
 
 
