@@ -326,6 +326,12 @@ class Algorithm(Generic[SettingsT]):
                 setattr(self, name, part)
 
 
+def attributes_in(algorithm: Algorithm) -> dict[str, Any]:
+    """All that it holds, saved or not, but for what only wires its parts together."""
+    held = vars(algorithm) | {"_policy": algorithm.policy}
+    return {name: part for name, part in held.items() if name not in ("backend", "_acting_parts")}
+
+
 def crossings(interval: int, before: int, after: int) -> int:
     """How many multiples of `interval` lie in (before, after]. An interval of 0 has none."""
     return after // interval - before // interval if interval else 0

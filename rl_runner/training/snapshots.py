@@ -6,14 +6,13 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from rl_runner.algorithms.base import Algorithm
+from rl_runner.algorithms.base import Algorithm, attributes_in
 from rl_runner.config.train_config import TrainConfig
 from rl_runner.errors import InputError, RunError
 from rl_runner.spaces import space_to_data
 from rl_runner.storage.upgrade import RETIRED_PARTS
 from rl_runner.system.object_graph import fingerprint, opened, walk
 
-_NO_STATE = ("backend", "_acting_parts")
 # An encoder's copy of a space has a generator that nobody seeds, and nobody draws from.
 _GENERATOR_OF_A_SPACE = re.compile(r"space.*\._np_random$")
 
@@ -59,8 +58,7 @@ def load_algorithm(algorithm: Algorithm, checkpoint: dict[str, Any]) -> None:
 
 def algorithm_fingerprint(algorithm: Algorithm) -> dict[str, int]:
     """Of all that it holds, saved or not, so that a resume can tell if it has it all back."""
-    algorithm.policy  # noqa: B018 (brings it up to date)
-    attributes = {n: part for n, part in sorted(vars(algorithm).items()) if n not in _NO_STATE}
+    attributes = dict(sorted(attributes_in(algorithm).items()))
     # The layouts hold only the spaces, and caches of what follows from those.
     skipped: list[Any] = [algorithm, algorithm.observation_layout, algorithm.action_layout]
     skipped += [algorithm.observation_space, algorithm.action_space]

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rl_runner.algorithms.base import Algorithm
+from rl_runner.algorithms.base import Algorithm, attributes_in
 from rl_runner.algorithms.optimizers import Optimizer
 from rl_runner.errors import RunError
 from rl_runner.models.mlp import MLP
@@ -30,6 +30,12 @@ def held_by(attributes: dict[str, Any], *skipped: Any) -> dict[str, Any]:
     return held
 
 
+def held_by_algorithm(algorithm: Algorithm, with_policy: bool = False) -> dict[str, Any]:
+    acting = {"policy.network": algorithm.policy.network} if with_policy else {}
+    skipped = algorithm, algorithm.policy, algorithm.observation_layout
+    return held_by(attributes_in(algorithm) | acting, *skipped)
+
+
 def _as_written(path: str) -> str:
     return re.sub(r"\._(?:modules|parameters|buffers)\['(.*?)'\]", r".\1", path)
 
@@ -43,9 +49,7 @@ class Inventory:
     """What an algorithm holds now."""
 
     def __init__(self, algorithm: Algorithm) -> None:
-        policy = algorithm.policy
-        attributes = {n: part for n, part in vars(algorithm).items() if n != "backend"}
-        own = held_by(attributes, algorithm, policy, algorithm.observation_layout)
+        policy, own = algorithm.policy, held_by_algorithm(algorithm)
         self.own = {name: value for name, value in own.items() if is_weight(value)}
         self.acting = {f"policy.{name}": weight for name, weight in policy.named_parameters()}
         self.optimizers = [_weights_of(v) for v in own.values() if isinstance(v, _OPTIMIZERS)]

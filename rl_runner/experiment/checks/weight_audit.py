@@ -1,6 +1,6 @@
 """What a rehearsal shows of a user's weights: which of them learn, and which a checkpoint holds."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
 from typing import Any
 
@@ -11,7 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 from rl_runner.algorithms.base import Algorithm
 from rl_runner.core.randomness import Stream, seeded_globals
-from rl_runner.training.weights import Inventory, held_by, is_weight
+from rl_runner.training.weights import Inventory, held_by, held_by_algorithm, is_weight
 
 _DIFFERENTIATING = (torch.autograd.grad, torch.autograd.backward, Tensor.backward)
 _MARK = 0.0123  # a value that no weight starts with
@@ -33,8 +33,8 @@ class WeightAudit(TorchFunctionMode):
         self.stepped: set[int] = set()
         self.originals: dict[int, list[int]] = {}
         """The other weights that one was equal to. A target network starts as such a copy."""
-        held = {name: t for name, t in self._held().items() if isinstance(t, Tensor)}
-        self.first = {id(t): (t, t.detach().clone()) for t in held.values()}
+        held = held_by_algorithm(algorithm, with_policy=True)
+        self.first = {id(t): (t, t.detach().clone()) for t in held.values() if torch.is_tensor(t)}
         self.take_stock(held)
         for weight, _ in self.names.values():
             self._note_originals(weight)
@@ -51,7 +51,7 @@ class WeightAudit(TorchFunctionMode):
         return func(*args, **kwargs or {})
 
     def has_seen_every_optimizer(self) -> bool:
-        return all(self._any_learns(weights) for weights in self.now.optimizers)
+        return all(any(map(self._learns, weights)) for weights in self.now.optimizers)
 
     def find_untrained(self, is_complete: bool) -> str | None:
         """Without `is_complete`, the rehearsal may have ended before an optimiser's first step."""
@@ -63,7 +63,7 @@ class WeightAudit(TorchFunctionMode):
         if (weight := next(iter(self._other_than_copies(idle)), None)) is not None:
             return self._why_untrained(weight)
         acting = [weight for weight in self.now.acting.values() if weight.requires_grad]
-        is_fixed = acting and not self._any_learns(acting) and self._other_than_copies(acting)
+        is_fixed = not any(map(self._learns, acting)) and self._other_than_copies(acting)
         if is_complete and is_fixed and self.now.optimizers:
             return (
                 "No update changes the network that `build` returns, which is the one that is "
@@ -74,7 +74,7 @@ class WeightAudit(TorchFunctionMode):
 
     def find_unsaved(self, build_another: Callable[[], Algorithm]) -> str | None:
         """By saving, and loading into an algorithm that started from other random numbers."""
-        algorithm, lasting = self.algorithm, self._held()
+        algorithm, lasting = self.algorithm, held_by_algorithm(self.algorithm, with_policy=True)
         moving = {n: w for n, w in lasting.items() if is_weight(w) and self._learns(w)}
         for key in (self.now.optimized & self.reached.keys()) - set(map(id, lasting.values())):
             return (
@@ -106,7 +106,7 @@ class WeightAudit(TorchFunctionMode):
                 "value of it that is drawn or changed, such as a scale, with `register_buffer`."
             )
         other.load_state_dict(other.state_dict() | state)
-        loaded = _held_by_algorithm(other)
+        loaded = held_by_algorithm(other, with_policy=True)
         for name, weight in moving.items():
             if not _are_equal(torch.full_like(weight, _MARK), loaded.get(name)):
                 return (
@@ -124,28 +124,23 @@ class WeightAudit(TorchFunctionMode):
             if is_weight(tensor):
                 tensor.grad = None
 
-    def _held(self) -> dict[str, Any]:
-        return _held_by_algorithm(self.algorithm)
-
     def _follow(self, losses: Any, asked: Any) -> None:
         """`asked` are those whose gradients are wanted. None is for all, as in `backward`."""
-        weights = [
-            leaf
-            for leaf in _leaves_behind(_listed(losses))
-            if isinstance(leaf, nn.Parameter) or id(leaf) in self.names
-        ]
         if asked is None:
             wanted = self.now.optimized
-        elif any(isinstance(t, nn.Parameter) or id(t) in self.names for t in _listed(asked)):
+        elif any(map(self._is_weight, _listed(asked))):
             wanted = set(map(id, _listed(asked)))
         else:  # a gradient by the inputs, as for a penalty
             return
-        for weight in weights:
+        for weight in filter(self._is_weight, _leaves_behind(_listed(losses))):
             if id(weight) in wanted:
                 self.stepped.add(id(weight))
             elif id(weight) not in self.reached:
                 self._note_originals(weight)
             self.reached[id(weight)] = weight
+
+    def _is_weight(self, leaf: Tensor) -> bool:
+        return isinstance(leaf, nn.Parameter) or id(leaf) in self.names
 
     def _note_originals(self, weight: Tensor) -> None:
         others = (other for other, _ in self.names.values() if other is not weight)
@@ -156,9 +151,6 @@ class WeightAudit(TorchFunctionMode):
         """By a gradient, or as a target does. On blank data a gradient may be 0."""
         first = self.first.get(id(weight))
         return id(weight) in self.stepped or (first is not None and not _are_equal(*first))
-
-    def _any_learns(self, weights: Iterable[Tensor]) -> bool:
-        return any(map(self._learns, weights))
 
     def _other_than_copies(self, weights: Sequence[Tensor]) -> Sequence[Tensor]:
         """A target may move too seldom for a rehearsal to see it."""
@@ -189,12 +181,6 @@ class WeightAudit(TorchFunctionMode):
             "`self.build_adam(network)` once the network is complete, or if it is to stay as it "
             "is, call requires_grad_(False) on it."
         )
-
-
-def _held_by_algorithm(algorithm: Algorithm) -> dict[str, Any]:
-    policy = algorithm.policy
-    attributes = {**vars(algorithm), "policy.network": policy.network}
-    return held_by(attributes, algorithm, policy, algorithm.observation_layout)
 
 
 def _listed(tensors: Any) -> list[Any]:
