@@ -105,12 +105,6 @@ class AlgorithmSettings(Settings):
                 f"algo.encoder must be auto, mlp, cnn or module:Class, not {self.encoder!r}."
             )
 
-    def require_switch(self, switch: str, *names: str) -> None:
-        """Refuse settings that would do nothing."""
-        for name in names:
-            if not getattr(self, switch) and getattr(self, name) != getattr(type(self), name):
-                raise InputError(f"algo.{name} has no effect without algo.{switch}.")
-
     def search_space(self) -> SearchSpace:
         """What `mode=tune` searches unless it is told, by the settings' names."""
         return {

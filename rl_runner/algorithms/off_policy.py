@@ -8,13 +8,14 @@ import numpy as np
 from torch import Tensor
 from torch.nn import functional
 
-from rl_runner.algorithms.base import Algorithm, AlgorithmSettings, UpdateResult
+from rl_runner.algorithms.base import Algorithm, AlgorithmSettings, Reasons, UpdateResult
 from rl_runner.algorithms.loss_terms import Metrics, require_shape
 from rl_runner.config.search_space import SearchSpace
 from rl_runner.config.settings import setting
 from rl_runner.core.batches import Prioritization, ReplayBatch
 from rl_runner.core.tensors import Observations, batch_size_of
 from rl_runner.errors import InputError
+from rl_runner.spaces import ActionLayout, ObservationLayout
 
 LossKind = Literal["mse", "huber"]
 
@@ -39,7 +40,6 @@ class OffPolicySettings(AlgorithmSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require_switch("her", "her_goals")
         if self.her and self.gamma == 0:
             raise InputError("algo.her needs algo.gamma above 0.")
         if self.her and self.n_step > 1:
@@ -52,6 +52,10 @@ class OffPolicySettings(AlgorithmSettings):
             "hidden_sizes": [[64, 64], [128, 128], [256, 256]],
             "batch_size": [64, 128, 256],
         }
+
+    def idle_settings(self, observations: ObservationLayout, actions: ActionLayout) -> Reasons:
+        idle = super().idle_settings(observations, actions)
+        return idle if self.her else idle | {"her_goals": "algo.her is not set"}
 
     def prioritization(self) -> Prioritization | None:
         """None: replay is drawn uniformly."""

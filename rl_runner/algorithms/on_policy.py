@@ -54,10 +54,6 @@ class OnPolicySettings(AlgorithmSettings):
     recurrent: Cell | None = setting(None, "memory for the actor and the critic: lstm or gru")
     recurrent_size: int = setting(64, "units in each recurrent layer", at_least=1)
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.require_switch("recurrent", "recurrent_size")
-
     @property
     def carry_size(self) -> int:
         return 2 * STATES[self.recurrent] * self.recurrent_size if self.recurrent else 0
@@ -79,6 +75,8 @@ class OnPolicySettings(AlgorithmSettings):
         idle = super().idle_settings(observations, actions)
         if all(part.counts for part in actions.parts or [actions]):
             idle["log_std_init"] = f"no action in {actions.space} is continuous"
+        if not self.recurrent:
+            idle["recurrent_size"] = "algo.recurrent is not set"
         return idle
 
     def network_size(self, inputs: int, outputs: int) -> NetworkSize:

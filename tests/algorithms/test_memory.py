@@ -166,7 +166,10 @@ def test_any_agent_acts_with_a_state_of_none():
     ("line", "named"),
     [
         ("algo=ppo env=cartpole algo.recurrent=lstm algo.minibatch_size=48", "a multiple of"),
-        ("algo=ppo env=cartpole algo.recurrent_size=8", "no effect without algo.recurrent"),
+        (
+            "algo=ppo env=cartpole algo.recurrent_size=8",
+            "no effect, since algo.recurrent is not set",
+        ),
         ("algo=sac env.id=tests.algorithms.demanding_envs:Aiming", "fit: ppo, a2c."),
     ],
 )

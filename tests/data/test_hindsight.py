@@ -160,7 +160,7 @@ def test_rewards_that_compute_reward_does_not_give_are_refused():
         ("Doors", HER, "needs a Dict observation"),
         ("Informed", HER, r"reads info\['cost'\]"),
         ("Bits", HER | {"n_step": 3}, "relabels single steps"),
-        ("Bits", {"her_goals": 2}, "no effect without algo.her"),
+        ("Bits", {"her_goals": 2}, "her_goals has no effect, since algo.her is not set"),
     ],
 )
 def test_what_cannot_work_is_refused(name, settings, named):
