@@ -289,7 +289,8 @@ class Algorithm(Generic[SettingsT]):
     def _as_tensors(self, observations: Any) -> Observations:
         if isinstance(observations, tuple) and all(isinstance(x, Tensor) for x in observations):
             return observations
-        return to_tensors(self.observation_layout.to_batch(observations)[0], self.device)
+        rows, _ = self.observation_layout.to_batch(observations)
+        return to_tensors(rows, self.device)
 
     @kernel
     def _observe(self, observations: Observations) -> Observations:

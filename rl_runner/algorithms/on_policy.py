@@ -23,7 +23,6 @@ from rl_runner.config.search_space import Range, SearchSpace
 from rl_runner.config.settings import setting
 from rl_runner.core.batches import RolloutBatch
 from rl_runner.core.tensors import Observations, batch_size_of
-from rl_runner.core.torch_internals import tensors_of
 from rl_runner.models.actor_critic import ActorCritic
 from rl_runner.models.distributions import distribution_for
 from rl_runner.models.encoders import SHIPPED_ENCODERS
@@ -179,7 +178,7 @@ class OnPolicyAlgorithm(Algorithm[SettingsT]):
     def move_statistics(self, rollout: RolloutBatch) -> None:
         """Those of batch norm and the like, which stand still from acting to the update's end."""
         size, parts = len(rollout.actions), self.model.modules() if self._may_have_modes() else ()
-        if size > 1 and any(part.training and tensors_of(part)[1] for part in parts):
+        if size > 1 and any(part.training and list(part.buffers(False)) for part in parts):
             count = math.ceil(size / _ROWS_IN_A_PASS)
             for first in range(count):
                 rows = torch.arange(first, size, count, device=self.device)

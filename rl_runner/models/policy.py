@@ -128,7 +128,8 @@ class Policy(nn.Module):
 
     def forward(self, observations: Observations) -> Tensor:
         """The greedy action."""
-        return self.act(observations)[0]
+        actions, _ = self.act(observations)
+        return actions
 
     def act(
         self,
