@@ -43,11 +43,8 @@ def loaded(part: Any, state: Any, device: torch.device) -> Any:
             part.detach().copy_(state)
             return part
         return state.to(device, copy=True)
-    if (
-        is_plain(part)
-        and is_plain(state)
-        and (type(part) is not type(state) or type(part) in _PLAIN)
-    ):
+    is_replaced = type(part) in _PLAIN or type(part) is not type(state)
+    if is_replaced and is_plain(part) and is_plain(state):
         return state
     if hasattr(part, "load_state_dict"):
         part.load_state_dict(state)
