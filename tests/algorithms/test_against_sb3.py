@@ -123,8 +123,8 @@ def compare_on_rollouts(ours, theirs, names):
             observations, actions, log_probs, advantages, advantages + values[:, 0]
         )
         buffer.reset()
-        for name, column in batch._asdict().items():
-            array = getattr(buffer, name)
+        for name in ("observations", "actions", "log_probs", "advantages", "returns"):
+            array, column = getattr(buffer, name), getattr(batch, name)
             array[:] = column.reshape(array.shape).numpy()
         buffer.full = True
         seed_globals(update)

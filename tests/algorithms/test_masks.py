@@ -1,6 +1,7 @@
 """Forbidden actions: their probabilities and targets by hand, and that none is ever taken."""
 
 import math
+from itertools import product
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from rl_runner.models.distributions import any_allowed
 from rl_runner.spaces import ActionLayout
 from tests.algorithms.demanding_envs import ACTIONS
 from tests.algorithms.demanding_runs import config, give_outputs, onnx_of, require_exact_resumes
+from tests.quick import named
 
 pytestmark = pytest.mark.usefixtures("workdir")
 
@@ -94,18 +96,23 @@ def test_no_forbidden_action_is_ever_taken(algo, actions, source, settings):
     )
 
 
-@pytest.mark.parametrize("algo", ["dqn", "a2c"])
+VECTOR_ENVS = [
+    {"mode": "NextStep"},
+    {"mode": "NextStep", "wrapped": True, "source": "info"},
+    {"mode": "SameStep", "source": "info"},
+    {"mode": "SameStep", "wrapped": True, "source": "info"},
+    {"mode": "SameStep", "wrapped": True, "source": "observation"},
+    {"mode": "SameStep", "source": "observation"},
+    {"mode": "Disabled", "source": "info"},
+]
+
+
 @pytest.mark.parametrize(
-    "env",
-    [
-        {"mode": "NextStep"},
-        {"mode": "NextStep", "wrapped": True, "source": "info"},
-        {"mode": "SameStep", "source": "info"},
-        {"mode": "SameStep", "wrapped": True, "source": "info"},
-        {"mode": "SameStep", "wrapped": True, "source": "observation"},
-        {"mode": "SameStep", "source": "observation"},
-        {"mode": "Disabled", "source": "info"},
-    ],
+    ("algo", "env"),
+    named(
+        product(["dqn", "a2c"], VECTOR_ENVS),
+        quick=[("dqn", VECTOR_ENVS[0]), *(("a2c", env) for env in VECTOR_ENVS)],
+    ),
     ids=str,
 )
 def test_nor_in_a_vector_env(algo, env):

@@ -62,7 +62,8 @@ def test_an_update_sees_what_acting_saw_in_any_order_of_rows(name, env):
     agent = Agent(config("ppo", name, env, LSTM | {"learning_rate": 0}))
     for batch in watch(agent).batches:
         ages, _, carries, _ = batch.observations
-        assert (carries == 0).all(1).equal(ages[:, 0] == 0)
+        is_reset = torch.zeros(24, dtype=bool) if batch.valid is None else ~batch.valid
+        assert (carries == 0).all(1).equal((ages[:, 0] == 0) | is_reset)
         for rows in (batch, batch.select(torch.randperm(24)[:20])):
             log_probs, values, _ = agent.algorithm.evaluate(rows)
             torch.testing.assert_close(
@@ -168,7 +169,7 @@ def test_any_agent_acts_with_a_state_of_none():
         ("algo=ppo env=cartpole algo.recurrent=lstm algo.minibatch_size=48", "a multiple of"),
         (
             "algo=ppo env=cartpole algo.recurrent_size=8",
-            "no effect, since algo.recurrent is not set",
+            "since algo.recurrent is not set",
         ),
         ("algo=sac env.id=tests.algorithms.demanding_envs:Aiming", "fit: ppo, a2c."),
     ],

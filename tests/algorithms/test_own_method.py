@@ -15,6 +15,7 @@ from rl_runner.registry import get_algorithm_spec
 from tests.analysis.synthetic import read_table
 from tests.experiment.interruptions import outcome_of, train_through, train_until, walk_config
 from tests.manual import example
+from tests.quick import named
 from tests.sweeps.live_sweep import runs_in, started, wait_for, weights_in
 from tests.tiny_envs import ALGORITHMS, SOLVED, tiny_config
 
@@ -67,15 +68,23 @@ def test_a_group_file_outranks_the_bases_preset_and_a_preset_of_its_own_replaces
 
 
 @pytest.mark.parametrize(
-    ("algo", "hook", "key"),
-    [
-        (algo, hook, hook.removeprefix("compute_"))
-        for algo in ALGORITHMS
-        for hook in ("compute_loss", "compute_critic_loss", "compute_actor_loss")
-        if hasattr(get_algorithm_spec(algo).algorithm, hook)
-    ],
+    ("algo", "key"),
+    named(
+        [
+            (algo, key)
+            for algo in ALGORITHMS
+            for key in ("loss", "critic_loss", "actor_loss")
+            if hasattr(get_algorithm_spec(algo).algorithm, f"compute_{key}")
+        ],
+        quick=[  # one for each place that calls a loss
+            *((algo, "loss") for algo in ("ppo", "a2c", "rainbow")),
+            *[("sac", "actor_loss"), ("tqc", "critic_loss")],
+            *[("td3", "critic_loss"), ("ddpg", "actor_loss")],
+        ],
+    ),
 )
-def test_every_loss_can_be_overridden(register, algo, hook, key):
+def test_every_loss_can_be_overridden(register, algo, key):
+    hook = f"compute_{key}"
     base = get_algorithm_spec(algo).algorithm
 
     def negated(self, batch, *rest):
@@ -89,7 +98,9 @@ def test_every_loss_can_be_overridden(register, algo, hook, key):
     assert own.record["metrics"]["rows"] >= 8
 
 
-@pytest.mark.parametrize("name", ["MySAC", "MyPPO", "ConservativeDQN"])
+@pytest.mark.parametrize(
+    "name", named(["MySAC", "MyPPO", "ConservativeDQN"], quick=["ConservativeDQN"])
+)
 def test_a_variant_resumes_exactly_and_loads_as_its_base(name):
     algo = f"my_method:{name}"
     straight = train_through(walk_config(algo, "straight"))

@@ -12,6 +12,7 @@ from rl_runner.core.tensors import leaves_of
 from rl_runner.data.frames import FrameStore
 from rl_runner.spaces import ObservationLayout
 from tests.data.by_hand import block, fed_replay
+from tests.quick import named
 
 
 def layout_of(stack, side=16):
@@ -48,7 +49,7 @@ class Camera:
         return np.stack(self.frames) if self.frames.maxlen > 1 else self.frames[0]
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", named(range(40), quick=range(14)))
 def test_it_gives_what_a_plain_list_of_transitions_holds(seed):
     rng = np.random.default_rng(seed)
     num_envs, stack, capacity = rng.integers(1, [4, 6, 20]).tolist()

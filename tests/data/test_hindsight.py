@@ -13,7 +13,8 @@ from rl_runner.registry import get_algorithm_spec
 from rl_runner.spaces import ObservationLayout
 from tests.algorithms.demanding_runs import config, onnx_of, require_exact_resumes
 from tests.data.by_hand import Fed, block, replay_parts
-from tests.tiny_envs import ALGORITHMS, is_on_policy
+from tests.quick import named
+from tests.tiny_envs import ALGORITHMS, is_on_policy, where_known
 from tests.training.watching import joined, watch
 
 NUMBER = Box(-1e6, 1e6, (1,))
@@ -94,7 +95,7 @@ def test_without_compute_terminated_the_end_is_kept():
 
 
 @pytest.mark.parametrize("strategy", ["final", "future", "episode"])
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", named(range(5), quick=[0, 1]))
 def test_goals_come_from_what_is_kept_of_the_same_episode(strategy, seed):
     rng = np.random.default_rng(seed)
     envs, rows = rng.integers(1, 4), rng.integers(2, 9)
@@ -127,11 +128,15 @@ def test_goals_come_from_what_is_kept_of_the_same_episode(strategy, seed):
 @pytest.mark.usefixtures("workdir")
 @pytest.mark.parametrize(
     ("algo", "name"),
-    [*((algo, "Bits") for algo in ALGORITHMS if not is_on_policy(algo)), ("dqn", "bits_batch")],
+    named(
+        [*((algo, "Bits") for algo in ALGORITHMS if not is_on_policy(algo)), ("dqn", "bits_batch")],
+        quick=[("dqn", "Bits"), ("sac", "Bits"), ("td3", "Bits"), ("dqn", "bits_batch")],
+    ),
 )
 def test_every_off_policy_algorithm_learns_from_relabelled_batches(algo, name):
     env = {"continuous": True} if "bounded" in get_algorithm_spec(algo).action_kinds else {}
-    batch = joined(watch(Agent(config(algo, name, env, HER | {"buffer_capacity": 30}))).batches)
+    settings = where_known(algo, HER | {"buffer_capacity": 30})
+    batch = joined(watch(Agent(config(algo, name, env, settings))).batches)
     achieved, desired, _ = batch.next_observations.split(3, dim=1)
     has_won = (achieved == desired).all(1)
     assert 0.4 < has_won.float().mean() < 0.9

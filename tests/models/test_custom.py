@@ -10,6 +10,7 @@ from rl_runner.algorithms import SAC, TD3
 
 MINE = "tests.models.my_parts"
 TRAIN = "env.id=Pendulum-v1 algo.learning_starts=20 algo.batch_size=8 algo.hidden_sizes=[4]"
+ONE_STEP = "total_timesteps=1 eval_episodes=1 eval_max_steps=2"
 NETWORKS = f"algo.actor_arch={MINE}:Network algo.critic_arch={MINE}:Critic"
 
 
@@ -38,7 +39,7 @@ def test_own_networks_are_trained_and_loaded(cli, algo, outputs):
     ],
 )
 def test_sizes_that_shape_no_network_are_refused(cli, critics, is_refused):
-    outcome = cli(f"algo=td3 {TRAIN} algo.actor_arch={MINE}:Network {critics} total_timesteps=1")
+    outcome = cli(f"algo=td3 {TRAIN} algo.actor_arch={MINE}:Network {critics} {ONE_STEP}")
     is_named = "algo.hidden_sizes has no effect" in outcome.stderr
     assert (outcome.status, is_named) == (2 * is_refused, is_refused)
 
