@@ -10,7 +10,6 @@ from rl_runner.algorithms.base import Algorithm, attributes_in
 from rl_runner.config.train_config import TrainConfig
 from rl_runner.errors import InputError, RunError
 from rl_runner.spaces import space_to_data
-from rl_runner.storage.upgrade import RETIRED_PARTS
 from rl_runner.system.object_graph import fingerprint, opened, walk
 
 # An encoder's copy of a space has a generator that nobody seeds, and nobody draws from.
@@ -46,7 +45,7 @@ def load_algorithm(algorithm: Algorithm, checkpoint: dict[str, Any]) -> None:
         return
     saved = checkpoint["trainer"]["algorithm"]
     built, added = algorithm.state_dict(), parts_added_since(checkpoint, algorithm)
-    gone = saved.keys() - built.keys() - RETIRED_PARTS
+    gone = saved.keys() - built.keys()
     if added and gone:  # starting it afresh would lose what it had learned
         raise InputError(
             f"The checkpoint has {', '.join(sorted(gone))} where the algorithm now has "
