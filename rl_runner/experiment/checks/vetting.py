@@ -124,8 +124,10 @@ def _turns(config: TrainConfig, audit: WeightAudit, doubts: Reasons) -> Iterator
             if result is None:
                 break
             yield result
-            if turn > 1 and audit.has_seen_every_optimizer() and not doubts:
+            if turn > 1 and audit.has_seen_every_optimizer():
                 break
+        while doubts and next(turns, None):  # without the audit, which is slow
+            pass
 
 
 def _round_number_near(number: int) -> int:
