@@ -131,8 +131,8 @@ def test_natively_with_workers_it_resumes_exactly_and_exports(workdir):
         assert agent.predict(observation, action_mask=mask) == index + 2
         assert exported(observation=observation, action_mask=mask) == {"action": index + 2}
     assert agent.predict([[0.0]] * 5, False, action_mask=np.eye(5)).tolist() == [2, 3, 4, 5, 6]
-    for mask, named in [(None, "pass action_mask"), ([0] * 5, "no action"), ([1] * 4, "shape")]:
-        with pytest.raises(InputError, match=named):
+    for mask, cause in [(None, "pass action_mask"), ([0] * 5, "no action"), ([1] * 4, "shape")]:
+        with pytest.raises(InputError, match=cause):
             agent.predict(observation, action_mask=mask)
 
 

@@ -15,6 +15,7 @@ from rl_runner.algorithms.optimizers import Adam
 from rl_runner.models import MLPQNetwork
 from rl_runner.models.targets import move_toward
 from rl_runner.registry import get_algorithm_spec
+from tests.quick import named
 from tests.tiny_envs import ALGORITHMS_AND_KINDS, is_on_policy, where_known
 
 OBSERVATIONS, ACTIONS = Box(-9, 9, (3,)), {"discrete": Discrete(3), "bounded": Box(-1, 1, (2,))}
@@ -51,8 +52,21 @@ def assigned(algorithm):
     return algorithm
 
 
-@pytest.mark.parametrize("treat", [deepcopy, through_a_vector, assigned])
-@pytest.mark.parametrize(("algo", "kind"), ALGORITHMS_AND_KINDS)
+@pytest.mark.parametrize(
+    ("algo", "kind", "treat"),
+    named(
+        [
+            (*pair, t)
+            for pair in ALGORITHMS_AND_KINDS
+            for t in (deepcopy, through_a_vector, assigned)
+        ],
+        quick=[
+            *((*pair, deepcopy) for pair in ALGORITHMS_AND_KINDS),
+            *[("ppo", "discrete", through_a_vector), ("sac", "bounded", through_a_vector)],
+            *[("a2c", "bounded", assigned), ("dqn", "discrete", assigned)],
+        ],
+    ),
+)
 def test_it_goes_on_learning_as_if_untouched(algo, kind, treat):
     untouched, treated = build(algo, kind), build(algo, kind)
     before = learn(untouched, algo)

@@ -172,7 +172,9 @@ def test_a_loss_method_of_its_own_is_fine_if_the_class_calls_it(register, every)
     assert "__getattribute__" not in {*vars(Own), *vars(Own.settings_class)}
 
 
-def test_a_misnamed_hook_is_refused_though_other_code_of_its_module_mentions_it(cli, module):
+def test_a_misnamed_hook_is_refused_though_other_code_of_its_module_mentions_it(
+    cli, module, idle_driver
+):
     code = "class A(SAC):\n def compute_loss(self, b): pass\ndef unused(a): a.compute_loss(0)"
     module("wrong", f"from rl_runner.algorithms import *\n{code}")
     assert "compute_loss, which nothing calls" in cli.refusal(

@@ -7,6 +7,7 @@ from gymnasium.spaces import Box
 
 from rl_runner import load
 from rl_runner.algorithms import SAC, TD3
+from tests.quick import named
 
 MINE = "tests.models.my_parts"
 TRAIN = "env.id=Pendulum-v1 algo.learning_starts=20 algo.batch_size=8 algo.hidden_sizes=[4]"
@@ -14,7 +15,7 @@ ONE_STEP = "total_timesteps=1 eval_episodes=1 eval_max_steps=2"
 NETWORKS = f"algo.actor_arch={MINE}:Network algo.critic_arch={MINE}:Critic"
 
 
-@pytest.mark.parametrize(("algo", "outputs"), [("td3", 1), ("sac", 2)])
+@pytest.mark.parametrize(("algo", "outputs"), named([("td3", 1), ("sac", 2)], quick=[("sac", 2)]))
 def test_own_networks_are_trained_and_loaded(cli, algo, outputs):
     line = f"algo={algo} {TRAIN} {NETWORKS} algo.n_critics=3 algo.hidden_sizes=[256,256]"
     untrained, trained = (

@@ -84,7 +84,7 @@ def test_a_delayed_sac_actor_and_alpha_move_at_every_third_step_and_the_target_a
     assert moved == [[step == 2, step == 2, True] for step in range(4)]
 
 
-@pytest.mark.parametrize("algo", named(ALGORITHMS, quick=["a2c", "td3"]))
+@pytest.mark.parametrize("algo", named(ALGORITHMS, quick=["td3"]))
 def test_every_algorithm_takes_them_all_and_resumes_exactly(module, algo):
     module("my_nets", example("own-method", "class Small"))
     settings = {"encoder": "my_nets:Small", "layer_norm": algo != "crossq", "weight_decay": 0.1}
