@@ -10,7 +10,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
+import pytest
 
+from rl_runner.sweeps import driver_process, job
 from tests.conftest import Outcome, RunFiles
 
 # Held up, such a run would take seven minutes.
@@ -22,6 +24,22 @@ GATED = (
 
 def add_envs(folder):
     shutil.copy(Path(__file__).with_name("sweep_envs.py"), folder)
+
+
+@contextmanager
+def in_this_process():
+    """For a test that needs a sweep's results, and need not pay for a driver's import of torch."""
+
+    def send(driver, order):
+        for number in range(order.jobs):
+            order.task.run(order.task.channel.job(number))
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(driver_process, "python_command", lambda *_: [sys.executable, "-Sc", ""])
+        patch.setattr(driver_process.DriverProcess, "send", send)
+        patch.setattr(job, "_train_in_a_fork", lambda work, channel, _: job._train(work, channel))
+        patch.setattr(sys, "orig_argv", sys.orig_argv)
+        yield
 
 
 def runs_in(folder):

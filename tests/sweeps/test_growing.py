@@ -9,7 +9,7 @@ import pytest
 
 from rl_runner.cli.main import main
 from tests.conftest import SMALL_BUDGET
-from tests.sweeps.live_sweep import runs_in
+from tests.sweeps.live_sweep import in_this_process, runs_in
 
 LINE = "-m algo=a2c env=cartpole algo.hidden_sizes=[8]"
 BOTH = f"{LINE} algo.gamma=0.5,0.9"
@@ -26,7 +26,8 @@ def files_of_runs():
 @pytest.fixture(scope="module")
 def finished_sweep(tmp_path_factory):
     folder = tmp_path_factory.mktemp("finished") / "study"
-    assert main(f"{SMALL_BUDGET} {BOTH} seed=1 hydra.sweep.dir={folder}".split()) == 0
+    with in_this_process():
+        assert main(f"{SMALL_BUDGET} {BOTH} seed=1 hydra.sweep.dir={folder}".split()) == 0
     return folder
 
 

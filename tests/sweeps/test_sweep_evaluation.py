@@ -6,7 +6,7 @@ import pytest
 from matplotlib.figure import Figure
 
 from tests.analysis.synthetic import legend, read_table
-from tests.sweeps.live_sweep import runs_in
+from tests.sweeps.live_sweep import in_this_process, runs_in
 
 pytestmark = pytest.mark.usefixtures("sweep_envs")
 
@@ -15,7 +15,8 @@ DIAL = "algo=a2c env.id=sweep_envs:Dial env.angle=0.25 algo.hidden_sizes=[4]"
 
 @pytest.fixture
 def sweep(cli, workdir):
-    assert cli.small(f"-m {DIAL} seed=1,2 run_dir=s").status == 0
+    with in_this_process():
+        assert cli.small(f"-m {DIAL} seed=1,2 run_dir=s").status == 0
     return workdir / "s"
 
 
@@ -32,7 +33,8 @@ def test_each_scenario_is_named_drawn_and_computed_once(cli, sweep, workdir, mon
         == ["0.3"] * 2 + ["1.3"] * 2
     )
     assert re.search(r"seed2 env.angle=1.3: evaluation return -1.0", first.stderr)
-    second = cli("-m eval run_dir=s env.angle=1.3,0.3,-0.2")
+    with in_this_process():
+        second = cli("-m eval run_dir=s env.angle=1.3,0.3,-0.2")
     assert (first.stderr.count("from before"), second.stderr.count("from before")) == (0, 4)
     rows = read_table(sweep, "evaluations")
     found = {(row["seed"], row["env.angle"]): float(row["eval_return_mean"]) for row in rows}
@@ -48,7 +50,8 @@ def test_each_scenario_is_named_drawn_and_computed_once(cli, sweep, workdir, mon
         ("video=true", "one run"),
         ("algo.gamma=0.5", "gamma"),
     ):
-        assert message in cli.refusal(f"-m eval run_dir=s {line}")
+        with in_this_process():
+            assert message in cli.refusal(f"-m eval run_dir=s {line}")
 
 
 @pytest.mark.slow
