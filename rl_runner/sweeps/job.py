@@ -23,8 +23,8 @@ from rl_runner.errors import InputError, RunError, cause_of
 from rl_runner.experiment.launch import launch, stored_result
 from rl_runner.experiment.planning import make_plan
 from rl_runner.experiment.resuming import config_to_repeat
-from rl_runner.experiment.staleness import has_a_checkpoint, require_code_unchanged
-from rl_runner.storage.folder import RunFolder
+from rl_runner.experiment.staleness import require_code_unchanged
+from rl_runner.storage.folder import RunFolder, has_a_checkpoint
 from rl_runner.sweeps.channel import Channel, JobState
 from rl_runner.system.locks import HeldError, locked
 from rl_runner.system.processes import signal_at_parents_death
