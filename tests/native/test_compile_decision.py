@@ -15,6 +15,8 @@ from rl_runner.models.q_networks import MLPQNetwork
 from rl_runner.native.runtime.compiler import find_compiler
 from tests.quick import named
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 LONG = 1_000_000
 
 

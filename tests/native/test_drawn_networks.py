@@ -93,14 +93,9 @@ FUNCTIONS = [
     lambda x: torch.einsum("bi,bj->bij", x, x.tanh()).tril().mean(2),
     lambda x: x.double().exp().clamp(max=3).float(),
     lambda x: torch.fft.irfft(torch.fft.rfft(x) * 0.5),
-    lambda x: torch.complex(x, x.cos()).conj().imag,
     lambda x: x + 0.1 * torch.randn_like(x),
-    lambda x: x * random.uniform(0.5, 1),
-    lambda x: x / (1 + x.abs().max().item()),
-    lambda x: x + x[x > 0].sum() / 50,
     lambda x: x + (x.tanh() - x).detach(),
     lambda x: x.clone().mul_(0.5).add_(x.flip(1)),
-    lambda x: checkpoint(lambda y: functional.dropout(y).tanh(), x, use_reentrant=False),
     lambda x: functional.scaled_dot_product_attention(*[as_sequence(x)] * 3).flatten(1),
     lambda x: functional.interpolate(functional.avg_pool1d(x[:, None], 2), WIDTH)[:, 0],
     lambda x: functional.max_pool2d(as_image(x), 3, 1, 1).flatten(1),
@@ -108,7 +103,7 @@ FUNCTIONS = [
 LAYERS = [
     *(nn.ReLU, nn.GELU, nn.Mish, nn.SiLU, nn.ELU, nn.SELU, nn.CELU, nn.Softplus, nn.PReLU),
     *(nn.LeakyReLU, nn.RReLU, nn.Hardtanh, nn.Hardswish, nn.Dropout, nn.AlphaDropout),
-    *(linear, Cached, Counted),
+    *(linear, Cached),
     lambda: nn.LayerNorm(WIDTH),
     lambda: nn.RMSNorm(WIDTH),
     lambda: nn.GroupNorm(2, WIDTH),
@@ -131,6 +126,16 @@ LAYERS = [
     ),
     *(lambda function=function: Function(function) for function in FUNCTIONS),
 ]
+UNTRACEABLE = [
+    Counted,
+    lambda: Function(lambda x: torch.complex(x, x.cos()).conj().imag),
+    lambda: Function(lambda x: x * random.uniform(0.5, 1)),
+    lambda: Function(lambda x: x / (1 + x.abs().max().item())),
+    lambda: Function(lambda x: x + x[x > 0].sum() / 50),
+    lambda: Function(
+        lambda x: checkpoint(lambda y: functional.dropout(y).tanh(), x, use_reentrant=False)
+    ),
+]
 
 
 def rescale(algorithm):
@@ -147,11 +152,14 @@ def replace_first_layer(algorithm):
     algorithm.network.encoder[0] = nn.Linear(2, WIDTH)
 
 
+def start_drifting(algorithm):
+    algorithm.drift = 0.9
+
+
 CHANGES = [
-    *(rescale, assign, replace_first_layer),
+    *(rescale, assign, replace_first_layer, start_drifting),
     lambda a: setattr(a, "weight", -a.weight),
     lambda a: setattr(a, "weight", a.scalar(0.7)),
-    lambda a: setattr(a, "drift", 0.9),
     lambda a: a.terms.append(torch.sin),
     lambda a: setattr(a, "optimizer", Adam(a.network, 2e-2, 1.0, a.adam_eps)),
     lambda a: setattr(a.optimizer, "learning_rate", a.scalar(3e-2)),
@@ -189,8 +197,13 @@ def algorithm_with(layers):
 
 
 def final_state(choice, changes):
+    """The weights, and the steps at which it was native."""
+    native_at = []
+
     class Meddler(Callback):
         def on_collect_end(self, progress, result):
+            if agent.algorithm.backend is not None:
+                native_at.append(progress.global_step)
             changes.get(progress.global_step, id)(agent.algorithm)
 
     settings = {"batch_size": 8, "learning_starts": 8, "train_frequency": 1, "learning_rate": 1e-2}
@@ -203,7 +216,7 @@ def final_state(choice, changes):
         warnings.simplefilter("always")
         agent.learn([Meddler()])
     print(choice, *(each.message for each in caught), sep="\n")
-    return agent.algorithm.network.state_dict()
+    return agent.algorithm.network.state_dict(), native_at
 
 
 @pytest.mark.usefixtures("workdir")
@@ -211,7 +224,13 @@ def final_state(choice, changes):
 def test_auto_ends_with_eagers_weights(seed, register, monkeypatch):
     monkeypatch.setattr(compilation, "_COMPILING_COSTS", 0)
     draw = random.Random(seed)
-    register(algorithm_with(draw.choices(LAYERS, k=draw.randint(1, 3))))
+    layers = draw.choices(LAYERS + UNTRACEABLE, k=draw.randint(1, 3))
+    register(algorithm_with(layers))
     changes = {draw.randrange(9, STEPS): draw.choice(CHANGES) for _ in range(draw.randint(0, 2))}
-    eager = final_state(False, changes)
-    torch.testing.assert_close(final_state("auto", changes), eager, rtol=1e-3, atol=2e-4)
+    (eager, _), (auto, native_at) = (final_state(choice, changes) for choice in (False, "auto"))
+    torch.testing.assert_close(auto, eager, rtol=1e-3, atol=2e-4)
+    if any(layer in UNTRACEABLE for layer in layers):
+        assert STEPS not in native_at
+    else:  # only a weight that changes at every step may end it
+        drifts = [step for step, change in changes.items() if change is start_drifting]
+        assert min(drifts, default=STEPS) in native_at

@@ -10,7 +10,7 @@ import pytest
 import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
 
-from rl_runner import TrainConfig, load, train
+from rl_runner import Callback, TrainConfig, load, load_config, train
 from rl_runner.algorithms import ReplayBatch, RolloutBatch
 from rl_runner.api import Agent
 from rl_runner.config.train_config import Origin
@@ -133,8 +133,15 @@ SETTINGS = {
     "wide": {"hidden_sizes": [128, 128], "activation": "relu", "learning_rate": 3e-4},
     **{name: {"activation": name, "normalize_observations": True} for name in get_args(Activation)},
 }
-QUICK = [(*pair, "usual") for pair in dict(ALGORITHMS_AND_KINDS).items()]
-QUICK.append(("a2c", "discrete", "unusual"))
+QUICK = [
+    *((algo, kind, "usual") for algo, kind in dict(ALGORITHMS_AND_KINDS).items() if algo != "ddpg"),
+    ("ddpg", "bounded", "relu"),
+    ("dqn", "discrete", "wide"),
+    ("a2c", "discrete", "unusual"),
+    ("a2c", "multi_discrete", "silu"),
+    ("a2c", "unbounded", "tanh"),
+    ("ppo", "mixed", "elu"),
+]
 EVERY_CASE = [(*pair, name) for pair, name in product(EVERY_KIND, SETTINGS)]
 
 
@@ -169,6 +176,51 @@ def short_config(algo, kind, folder, **overrides):
     return tiny_config(algo, folder, kind, known, env_id=env_id, **fields | overrides)
 
 
+BIT_FLIPPING = {"env_id": "rl_runner.envs.small_tasks:BitFlipping", "env_kwargs": {"bits": 3}}
+TENSOR_ENV = {"env_id": "rl_runner.envs.classic_tensors:CartPole"}
+TAXI = {"env_id": load_config("algo=dqn", "env=taxi").env_id}
+FEATURES = {
+    "masks and memory": (
+        "a2c",
+        TAXI,
+        {"action_mask": True, "recurrent": "gru", "recurrent_size": 4},
+    ),
+    "an LSTM": ("ppo", TENSOR_ENV, {"recurrent": "lstm", "recurrent_size": 4}),
+    "masks in replay": ("dqn", TAXI, {"action_mask": True}),
+    "hindsight": ("dqn", BIT_FLIPPING, {"her": "future"}),
+    "priorities in a tensor env": ("dqn", TENSOR_ENV, {"prioritized": True, "n_step": 2}),
+}
+
+
+@pytest.mark.parametrize(
+    "feature", named(FEATURES, ["masks and memory", "hindsight", "priorities in a tensor env"])
+)
+def test_a_run_with_a_feature_stays_native_and_ends_with_eagers_weights(feature, tmp_path):
+    algo, env, settings = FEATURES[feature]
+    settings = (
+        where_known(algo, {"hidden_sizes": [8], "batch_size": 8, "learning_starts": 16}) | settings
+    )
+    fields = {"total_timesteps": 48, "num_envs": 2, "eval_episodes": 1, "eval_max_steps": 5, **env}
+    native, eager = (
+        Agent(tiny_config(algo, tmp_path, "discrete", settings, compile=choice, **fields))
+        for choice in (True, False)
+    )
+    before, used = tensors_in(native.algorithm.policy.state_dict()), set()
+
+    class Watch(Callback):
+        def on_update_end(self, progress, result):
+            used.add(native.algorithm.backend)
+
+    native.learn([Watch()])
+    eager.learn()
+    found, expected = (agent.algorithm.policy.state_dict() for agent in (native, eager))
+    torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-4)
+    assert not all(found[name].allclose(before[name], atol=1e-3) for name in before)
+    (backend,) = used
+    assert backend.history() == {"changes": 0, "obstacle": None}
+    assert {routine.is_apart for routine in backend.routines} == {False}
+
+
 WHOLE_RUNS = named(ALGORITHMS_AND_KINDS, quick=[("dqn", "discrete")])
 
 
@@ -187,6 +239,7 @@ def test_a_native_run_repeats_exactly_on_a_cold_cache_or_a_warm_one(
     assert outcome(seed=1) != cold
 
 
+@pytest.mark.usefixtures("unoptimised")
 @pytest.mark.parametrize(("algo", "kind"), WHOLE_RUNS)
 def test_the_rehearsal_finds_the_kernels_of_the_run(algo, kind, tmp_path, codes):
     agent = Agent(short_config(algo, kind, tmp_path))
@@ -219,6 +272,7 @@ def test_other_seeds_and_scalars_have_the_same_code(algo):
     assert sources(hidden_sizes=[5, 6]).difference(usual)
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_building_comes_before_the_first_step(cache, tmp_path, monkeypatch):
     run_dir, build, had_started = tmp_path / "run", Compiler._build, []
 
@@ -231,6 +285,7 @@ def test_building_comes_before_the_first_step(cache, tmp_path, monkeypatch):
     assert set(had_started) == {False}
 
 
+@pytest.mark.usefixtures("unoptimised")
 @pytest.mark.parametrize(("algo", "kind"), WHOLE_RUNS)
 def test_a_checkpoint_is_the_same_kind_of_file_either_way(algo, kind, tmp_path, run_files):
     def outline(state):

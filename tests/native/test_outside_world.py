@@ -38,7 +38,7 @@ from rl_runner.native.runtime.compiler import find_compiler
 from tests.conftest import RunFiles
 from tests.native.test_tracing import Owner, native
 
-pytestmark = pytest.mark.usefixtures("workdir")
+pytestmark = pytest.mark.usefixtures("workdir", "unoptimised")
 
 MEMORY = ctypes.c_float(2)
 POINTER, C_FUNCTION = ctypes.pointer(MEMORY), ctypes.pythonapi.Py_IsInitialized

@@ -17,6 +17,8 @@ from rl_runner.native.runtime.backends import NativeBackend, RehearsalBackend
 from rl_runner.native.runtime.compiler import find_compiler
 from rl_runner.native.runtime.routines import Routine
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 
 class Owner:
     clock_attributes = ("env_steps",)

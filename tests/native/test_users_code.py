@@ -28,7 +28,7 @@ from tests.conftest import RunFiles
 from tests.experiment.interruptions import outcome_of, train_through, train_until
 from tests.quick import named
 
-pytestmark = pytest.mark.usefixtures("workdir")
+pytestmark = pytest.mark.usefixtures("workdir", "unoptimised")
 
 GLOBAL_WEIGHT = 1.0
 CALLS = []
