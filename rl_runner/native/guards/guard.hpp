@@ -1,5 +1,5 @@
 // Says whether all that a kernel read from Python is as it was. It runs before every call, which
-// in Python would cost much of a run. guards.py fills these tables, and hands over the functions
+// in Python would cost much of a run. guard.py fills these tables, and hands over the functions
 // of Python's C API, so that neither its headers nor its library are needed.
 
 using Object = void*;

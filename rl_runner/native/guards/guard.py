@@ -1,7 +1,9 @@
 """Notices when anything that a kernel read from Python has changed since it was traced."""
 
 import ctypes
+import gc
 from collections.abc import Callable, Iterable
+from copy import copy
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -40,48 +42,38 @@ class Guard:
     def __init__(
         self, reading: Reading, storages: Iterable[torch.UntypedStorage], library: ctypes.PyDLL
     ) -> None:
-        self.places = [
-            place
-            for place in reading.places.values()
-            if isinstance(place, Entry | Contents | RawBytes)
-        ]
-        self.answers = {}
-        for answer in _questions(reading.tensors, storages):
-            value = answer.ask()
-            self.answers[id(answer)] = answer, value.copy() if isinstance(value, dict) else value
+        watchable = Entry | Contents | RawBytes
+        self.places = [place for place in reading.places.values() if isinstance(place, watchable)]
+        self.answers = [(each, copy(each.ask())) for each in _questions(reading.tensors, storages)]
         self.function = library["holds"]
         self.function.restype = ctypes.c_bool
-        self.arm()
+        self._arm()
 
     def changes(self) -> list[str]:
         changed = [place.changed_path() for place in self.places if place.has_changed()]
-        return changed + [a.path for a, value in self.answers.values() if a.ask() != value]
+        changed += [answer.path for answer, value in self.answers if answer.ask() != value]
+        if not changed:  # only equal values were assigned
+            self._arm()
+        return changed
 
-    def arm(self) -> None:
+    def _arm(self) -> None:
         """Make `holds` compare with how things are now."""
         entries, contents, raw, kept = [], [], [], []
-        hooks = [
-            answer.ask() for answer, _ in self.answers.values() if answer.name == GRADIENT_HOOKS
-        ]
+        hooks = [answer.ask() for answer, _ in self.answers if answer.name == GRADIENT_HOOKS]
         for place in [*self.places, *(Contents("", each) for each in hooks if each is not None)]:
             if isinstance(place, Entry):
                 kept.append(value := place.entries.get(place.name, ABSENT))
                 held = [id(place.entries), id(place.name), 0 if value is ABSENT else id(value)]
                 entries.append([*_version_of(place.entries), *held])
             elif isinstance(place, Contents):
-                items, container = place.referents(), place.container
+                items = gc.get_referents(container := place.container)
                 kept += [place, items, addresses := np.array(list(map(id, items)), np.uintp)]
-                held = [
-                    _traverse_of(type(container)),
-                    id(container),
-                    addresses.ctypes.data,
-                    len(items),
-                ]
+                held = [_traverse_of(container), id(container), addresses.ctypes.data, len(items)]
                 contents.append([*_version_of(container), *held])
             else:
                 kept.append(before := np.frombuffer(place.held, np.uint8))
                 raw.append([place.address, before.ctypes.data, place.size])
-        subjects = {id(answer.subject): answer.subject for answer, _ in self.answers.values()}
+        subjects = {id(answer.subject): answer.subject for answer, _ in self.answers}
         telltales = list(map(telltales_of, subjects.values()))
         watched = dict.fromkeys(address for each in telltales for address in each or ())
         words = [[address, word_at(address)] for address in watched]
@@ -92,7 +84,7 @@ class Guard:
         quick = partial(self.function, ctypes.c_void_p(header.ctypes.data))
         self.holds: Callable[[], bool] = quick
         if None in telltales:
-            self.holds = lambda: quick() and all(a.ask() == v for a, v in self.answers.values())
+            self.holds = lambda: quick() and all(a.ask() == v for a, v in self.answers)
 
 
 def _version_of(container: Any) -> tuple[int, int]:
@@ -123,7 +115,7 @@ def _api(name: str) -> int:
     return ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0
 
 
-def _traverse_of(kind: type) -> int:
+def _traverse_of(container: Any) -> int:
     """The function by which the garbage collector lists what such an object holds."""
     slot = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_int)
-    return slot(_api("PyType_GetSlot"))(kind, _TRAVERSE)
+    return slot(_api("PyType_GetSlot"))(type(container), _TRAVERSE)

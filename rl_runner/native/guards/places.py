@@ -64,9 +64,6 @@ class Contents(Place):
         is_container = isinstance(value, dict | list | set | deque | CellType)
         return is_container or (bool(_slots_of(value)) and not isinstance(value, tuple))
 
-    def referents(self) -> list[Any]:
-        return gc.get_referents(self.container)
-
     def has_changed(self) -> bool:
         now = self._items()
         return len(now) != len(self.items) or not all(map(_is_same, now, self.items))
@@ -74,25 +71,20 @@ class Contents(Place):
     def changed_path(self) -> str:
         if not isinstance(self.container, dict):
             return self.path
-        before, now = dict(zip(self.items[::2], self.items[1::2], strict=True)), self.container
+        before, now = _as_dict(self.items), self.container
         keys = [
             k for k in {**before, **now} if not _is_same(now.get(k, ABSENT), before.get(k, ABSENT))
         ]
-        owner, _, name = self.path.rpartition(".")
-        if keys and name in MODULE_MEMBERS:
-            return f"{owner}.{keys[0]}"
-        return f"{self.path}[{keys[0]!r}]" if keys else self.path
+        return item_path(self.path, keys[0]) if keys else self.path
 
     def restore(self) -> None:
         container, items = self.container, self.items
-        if isinstance(container, dict | list | set | deque):
-            container.clear()
         if isinstance(container, dict):
-            container.update(dict(zip(items[::2], items[1::2], strict=True)))
-        elif isinstance(container, set):
-            container.update(items)
-        elif isinstance(container, list | deque):
-            container.extend(items)
+            container.clear()
+            container.update(_as_dict(items))
+        elif isinstance(container, list | set | deque):
+            container.clear()
+            (container.update if isinstance(container, set) else container.extend)(items)
         else:
             for name, item in zip(_slots_of(container), items, strict=True):
                 if item is not ABSENT:
@@ -118,7 +110,7 @@ class Memo(Contents):
         super().__init__(f"the cache of {path}", next(d for d in held if d is not vars(function)))
 
     def has_changed(self) -> bool:
-        pairs = zip(self.items[::2], self.items[1::2], strict=True)
+        pairs = _as_dict(self.items).items()
         return any(self.container.get(key, ABSENT) is not value for key, value in pairs)
 
     def changed_path(self) -> str:
@@ -179,8 +171,17 @@ class Generator(Place):
         set_generator_state(self.generator, self.state)
 
 
+def item_path(path: str, key: Any) -> str:
+    owner, _, name = path.rpartition(".")
+    return f"{owner}.{key}" if name in MODULE_MEMBERS else f"{path}[{key!r}]"
+
+
 def _slots_of(value: Any) -> list[str]:
     return ["cell_contents"] if isinstance(value, CellType) else slots_of(value)
+
+
+def _as_dict(items: list[Any]) -> dict[Any, Any]:
+    return dict(zip(items[::2], items[1::2], strict=True))
 
 
 def _is_same(now: Any, before: Any) -> bool:

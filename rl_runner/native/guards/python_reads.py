@@ -30,16 +30,18 @@ from rl_runner.native.guards.places import (
     Place,
     RawBytes,
     UnreadableClock,
+    item_path,
 )
 from rl_runner.native.guards.purity import CALLING_UNSEEN, impure_function, is_opaque
 from rl_runner.native.guards.readers import Reader, reader_of
 from rl_runner.native.trace.nesting import PerhapsOnceError, UntraceableError
 from rl_runner.native.trace.tracing import is_library
-from rl_runner.system.generators import is_generator
+from rl_runner.system.generators import global_generators, is_generator
 from rl_runner.system.object_graph import attributes_of
 
 _MOST_OBJECTS = 50_000
 _ATOMS = (bool, int, float, complex, str, bytes, type(None), range, slice, np.generic, torch.dtype)
+_WRAPPERS = (partial, property, staticmethod, classmethod)
 _MEMOIZED = type(cache(id))
 _ASIDE = ("logging", "warnings", "_py_warnings", "rl_runner.system.signals")
 
@@ -47,11 +49,11 @@ _ASIDE = ("logging", "warnings", "_py_warnings", "rl_runner.system.signals")
 class Reading:
     """`places` are those that were read, as they were before. `tensors` are by their path."""
 
-    def __init__(self, is_strict: bool = True) -> None:
-        """Without `is_strict` it only serves to undo: it follows users' code alone, takes in
-        tensors' values, and passes over what it cannot watch.
+    def __init__(self, roots: dict[str, Any] | None = None) -> None:
+        """Without `roots`, by their paths, it only serves to undo: it follows users' code alone,
+        takes in tensors' values, and passes over what it cannot watch.
         """
-        self.is_strict = is_strict
+        self.is_strict = roots is not None
         self.places: dict[tuple[int, Any], Place] = {}
         self.tensors: dict[str, Tensor] = {}
         self.outside_kernels: Any = None
@@ -65,9 +67,11 @@ class Reading:
         self._clocks: dict[tuple[int, str], UnreadableClock] = {}
         self._printing: FrameType | None = None
         self._refusal: UntraceableError | None = None
-
-    def add_root(self, value: Any, path: str) -> None:
-        self._visit(value, path, Reader())
+        for path, root in (roots or {}).items():
+            self._visit(root, path, Reader())
+        for name in ("python", "numpy") if roots else ():
+            path = f"the global generator of {name}"
+            self.places[0, name] = Generator(path, global_generators()[name])
 
     @contextmanager
     def following(self) -> Iterator[None]:
@@ -197,7 +201,8 @@ class Reading:
             self._visit_classes(value, reader)
         elif not isinstance(value, Tensor):
             # torch looks into each module by a call of its own, which is followed in its turn.
-            inner = reader.without_bookkeeping() if _is_bookkeeping(path) else reader
+            is_bookkeeping = path.rpartition(".")[2] in MODULE_BOOKKEEPING
+            inner = reader.without_bookkeeping() if is_bookkeeping else reader
             for part_path, part in _held_by(value, path):
                 self._visit(part, part_path, inner)
             if (attributes := attributes_of(value)) is not None:
@@ -295,7 +300,7 @@ class Reading:
 @contextmanager
 def leaving_no_trace() -> Iterator[None]:
     """Afterwards, the users' globals and classes hold what they held."""
-    reading = Reading(is_strict=False)
+    reading = Reading()
     try:
         with reading.following():
             yield
@@ -317,9 +322,7 @@ def _could_appear(name: str, holder: Any, reader: Reader) -> bool:
 def _held_by(value: Any, path: str) -> list[tuple[str, Any]]:
     """What can be taken from it without mentioning a name."""
     if isinstance(value, dict):
-        if _is_bookkeeping(path):  # so that a path reads as users write it
-            return [(f"{path.rpartition('.')[0]}.{key}", item) for key, item in value.items()]
-        return [(f"{path}[{key!r}]", item) for key, item in value.items()]
+        return [(item_path(path, key), item) for key, item in value.items()]
     if isinstance(value, list | tuple | set | frozenset | deque):
         return [(f"{path}[{index}]", item) for index, item in enumerate(value)]
     if isinstance(value, FunctionType):
@@ -331,12 +334,6 @@ def _held_by(value: Any, path: str) -> list[tuple[str, Any]]:
         return [(f"{path}()", value())]
     if isinstance(value, MethodType):
         return [(path, value.__func__), (path.rpartition(".")[0], value.__self__)]
-    if isinstance(value, partial | property | staticmethod | classmethod) or Contents.can_watch(
-        value
-    ):
+    if isinstance(value, _WRAPPERS) or Contents.can_watch(value):
         return [(path, item) for item in gc.get_referents(value) if not isinstance(item, type)]
     return []
-
-
-def _is_bookkeeping(path: str) -> bool:
-    return path.rpartition(".")[2] in MODULE_BOOKKEEPING

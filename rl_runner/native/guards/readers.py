@@ -3,7 +3,7 @@
 import dis
 import re
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from types import CodeType, FrameType
 
@@ -34,9 +34,7 @@ class Reader:
         """With these among its arguments, as in getattr(module, name)."""
         if self.names.isdisjoint(_BY_TEXT) or texts <= self.names:
             return self
-        return Reader(
-            self.names | texts, self.is_users, self.takes_any_attribute, self.takes_any_global
-        )
+        return replace(self, names=self.names | texts)
 
     @cache  # noqa: B019
     def without_bookkeeping(self) -> "Reader":

@@ -11,7 +11,6 @@ from torch import Tensor
 from rl_runner.errors import InputError
 from rl_runner.native.emit.cpp import Code
 from rl_runner.native.guards.guard import Guard, guard_source
-from rl_runner.native.guards.places import Generator
 from rl_runner.native.guards.python_reads import Reading
 from rl_runner.native.runtime.compiler import Compiler
 from rl_runner.native.runtime.program import Program
@@ -26,7 +25,6 @@ from rl_runner.native.trace.nesting import (
 )
 from rl_runner.native.trace.precision import mark_exact
 from rl_runner.native.trace.tracing import is_library, trace
-from rl_runner.system.generators import global_generators
 
 # Tracing again costs about as much as this many native calls save.
 _CALLS_FOR_A_CHANGE = 100
@@ -41,8 +39,8 @@ class Kernel:
 
     program: Program
 
-    def __init__(self, graph: Graph, guard: Guard, traced: Any) -> None:
-        self.graph, self.guard, self.traced = graph, guard, traced
+    def __init__(self, eager: Method, graph: Graph, guard: Guard, traced: Any) -> None:
+        self.eager, self.graph, self.guard, self.traced = eager, graph, guard, traced
         self.build = builder_like(traced)
         self.calls, self.checked_at, self.next_check = 0, 0, 1
 
@@ -80,12 +78,15 @@ class NativeBackend:
         try:
             collect_tensors(arguments, inputs, signature)
             kernel = self.kernels.get(key := tuple(signature))
-            if kernel is None or not kernel.guard.holds():
-                kernel = self._current(key, method, owner, arguments)
+            if kernel and not kernel.guard.holds() and (changes := kernel.guard.changes()):
+                self._drop(key, method, changes[0])
+                kernel = None
+            if kernel is None:
+                kernel = self.kernels[key] = self.translate(method, owner, arguments)
             kernel.calls += 1
             if kernel.calls < kernel.next_check:
                 return kernel.run(inputs)
-            return self.check(kernel, method, owner, arguments, inputs)
+            return self.check(kernel, inputs)
         except UntraceableError as error:
             reason = f"{method.__qualname__} cannot be traced: {error}"
             is_passing = isinstance(error, PerhapsOnceError)
@@ -116,21 +117,13 @@ class NativeBackend:
     def __reduce__(self) -> tuple[Any, ...]:
         return type(None), ()
 
-    def _current(
-        self, key: tuple[Any, ...], method: Method, owner: Any, arguments: tuple[Any, ...]
-    ) -> Kernel:
-        if (stale := self.kernels.get(key)) is not None:
-            if not (changes := stale.guard.changes()):
-                stale.guard.arm()
-                return stale
-            self._earlier_calls += self.kernels.pop(key).calls
-            if not self._can_follow(f"{changes[0]} has changed, which {method.__qualname__} reads"):
-                raise UntraceableError(
-                    f"it reads {changes[0]}, which keeps changing in Python. Keep such a value in "
-                    "one tensor, and change that in place, as with `fill_`"
-                )
-        self.kernels[key] = self.translate(method, owner, arguments)
-        return self.kernels[key]
+    def _drop(self, key: tuple[Any, ...], method: Method, changed: str) -> None:
+        self._earlier_calls += self.kernels.pop(key).calls
+        if not self._can_follow(f"{changed} has changed, which {method.__qualname__} reads"):
+            raise UntraceableError(
+                f"it reads {changed}, which keeps changing in Python. Keep such a value in "
+                "one tensor, and change that in place, as with `fill_`"
+            )
 
     def _can_follow(self, cause: str) -> bool:
         self.count_change(cause)
@@ -141,13 +134,11 @@ class NativeBackend:
         self, method: Method, owner: Any, arguments: Any, env: Any = None, is_kernel: bool = True
     ) -> Kernel:
         """The traced call is undone and then run natively, so a resumed run has no eager step."""
-        reading = Reading()
-        reading.add_root(owner, "self")
-        reading.add_root(env, "env")
-        reading.add_root(method, getattr(method, "__name__", "step"))
-        for name in ("python", "numpy"):
-            path = f"the global generator of {name}"
-            reading.places[0, name] = Generator(path, global_generators()[name])
+        reading = Reading({"self": owner, "env": env, getattr(method, "__name__", "step"): method})
+        nested = builder_like(arguments)
+
+        def eager(tensors: list[Tensor]) -> Any:
+            return _eagerly(method, owner, nested(iter(tensors)))
 
         def as_a_part(*call: Any) -> Any:
             reading.outside_kernels = None
@@ -175,7 +166,7 @@ class NativeBackend:
                 raise PerhapsOnceError(f"it changes {changed[0]}, which is state kept in Python")
             guard = Guard(reading, storages, self.compiler.load(guard_source()))
             mark_exact(graph)
-            self._load(Code(graph), kernel := Kernel(graph, guard, result))
+            self._load(Code(graph), kernel := Kernel(eager, graph, guard, result))
             return kernel
         except UntraceableError as error:
             raise type(error)(f"{error}{_users_line(error)}") from None
@@ -187,17 +178,11 @@ class NativeBackend:
     def _load(self, code: Code, kernel: Kernel) -> None:
         kernel.program = Program(code, self.compiler.load(code.source))
 
-    def check(
-        self, kernel: Kernel, method: Method, owner: Any, arguments: Any, inputs: list[Tensor]
-    ) -> Any:
+    def check(self, kernel: Kernel, inputs: list[Tensor]) -> Any:
         """A call that is compared with eager."""
         kernel.next_check += min(7 * kernel.calls - 6, _MOST_CALLS_BETWEEN_CHECKS)
-
-        def eager(tensors: list[Tensor]) -> Any:
-            return _eagerly(method, owner, builder_like(arguments)(iter(tensors)))
-
         try:
-            result = verified(kernel.run, eager, inputs, kernel.graph)
+            result = verified(kernel.run, kernel.eager, inputs, kernel.graph)
         except UntraceableError as error:
             if not (unchecked := kernel.calls - 1 - kernel.checked_at):
                 raise
@@ -218,9 +203,7 @@ class RehearsalBackend(NativeBackend):
     def _load(self, code: Code, kernel: Kernel) -> None:
         self.codes.append(code)
 
-    def check(
-        self, kernel: Kernel, method: Method, owner: Any, arguments: Any, inputs: list[Tensor]
-    ) -> Any:
+    def check(self, kernel: Kernel, inputs: list[Tensor]) -> Any:
         """Every call comes here, since no later check is set."""
         return mapped(lambda tensor: tensor, kernel.traced)
 

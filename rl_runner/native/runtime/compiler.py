@@ -99,19 +99,12 @@ def find_compiler() -> Compiler | None:
 def _find_compiler(named: str | None, path: str | None) -> Compiler | None:
     for name in [named] if named else ["c++", "g++", "clang++"]:
         with suppress(OSError, ValueError):
-            command = (*_words_of(name), *_FLAGS)
+            command = (*shlex.split(name.replace("\\", "\\\\")), *_FLAGS)  # as in Windows' paths
             probe = [*command, "-dM", "-E", "-x", "c++", "-"]
             result = subprocess.run(probe, input="", capture_output=True, text=True)
             if result.returncode == 0 and "__cpp_if_constexpr" in result.stdout:
                 return Compiler(command, "\n".join(sorted(result.stdout.splitlines())))
     return None
-
-
-def _words_of(command: str) -> list[str]:
-    """As a shell splits it, except that a backslash stays: on Windows it is part of a path."""
-    words = shlex.shlex(command, posix=True)
-    words.whitespace_split, words.escape, words.commenters = True, "", ""
-    return list(words)
 
 
 def _is_whole(entry: Path) -> bool:

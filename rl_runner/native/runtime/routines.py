@@ -60,7 +60,7 @@ class Routine:
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        vars(self).update({name: state[name] for name in self.state_dict() if name in state})
+        vars(self).update(state)
 
     def _natively(self, backend: NativeBackend, arrays: tuple[Any, ...]) -> Any:
         kernel = self._kernel
@@ -74,7 +74,7 @@ class Routine:
             kernel.program.run()
             return kernel.build(map(np.ndarray.copy, self._outputs))
         try:
-            result = backend.check(kernel, self.function, self.owner, self._arguments, self._inputs)
+            result = backend.check(kernel, self._inputs)
         except UntraceableError as error:
             backend.give_way(self.owner, f"{self.name.lower()} cannot be traced: {error}")
             return self(*arrays)
@@ -88,7 +88,6 @@ class Routine:
         cause = "what it reads"
         if (stale := self._kernel) is not None:
             if not (changes := stale.guard.changes()):
-                stale.guard.arm()
                 return stale
             self.changes, self.earlier_calls = self.changes + 1, self.earlier_calls + stale.calls
             self._kernel, cause = None, changes[0]
