@@ -121,7 +121,8 @@ class Reading:
             return None
         # A module sets itself up once, for good, and no number comes from a message or a signal.
         module = frame.f_globals.get("__name__")
-        if frame.f_code.co_name == "_find_and_load" or module in _ASIDE:
+        is_importing = module == "importlib._bootstrap" and frame.f_code.co_name == "_find_and_load"
+        if is_importing or module in _ASIDE:
             self._is_aside, frame.f_trace_lines = True, False
             return self._on_leaving_aside
         reader = reader_of(frame)

@@ -42,16 +42,20 @@ class Reader:
 
 
 def reader_of(frame: FrameType) -> Reader | None:
-    return _reader_for(frame.f_code, frame.f_globals.get("__name__", ""))
+    """None for code that reads nothing of a user's: ours that traces, and most of Python's."""
+    module = frame.f_globals.get("__name__", "")
+    return None if _reads_nothing(module) else _reader_for(frame.f_code, module)
 
 
 @cache
-def _reader_for(code: CodeType, module: str) -> Reader | None:
-    """None for code that reads nothing of a user's: ours that traces, and most of Python's."""
+def _reads_nothing(module: str) -> bool:
     package = module.partition(".")[0]
     is_pythons = package in sys.stdlib_module_names and package not in _HOLDERS
-    if is_pythons or module.startswith("rl_runner.native"):
-        return None
+    return is_pythons or module.startswith("rl_runner.native")
+
+
+@cache
+def _reader_for(code: CodeType, module: str) -> Reader:
     names = frozenset(code.co_names)
     texts = {item for item in code.co_consts if isinstance(item, str) and item.isidentifier()}
     if is_library(module):

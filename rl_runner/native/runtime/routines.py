@@ -1,6 +1,6 @@
 """Several kernels and the Python between them as one native call, from arrays to arrays."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -23,12 +23,7 @@ class Routine:
     """
 
     def __init__(
-        self,
-        name: str,
-        owner: Any,
-        function: Callable[..., Any],
-        methods: Sequence[str] = (),
-        env: Any = None,
+        self, name: str, owner: Any, function: Callable[..., Any], env: Any = None
     ) -> None:
         """`env` is the tensor env that it steps, if any."""
         self.name, self.owner, self.function, self.env = name, owner, function, env

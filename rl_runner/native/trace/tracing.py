@@ -2,8 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterable
-from functools import partial
-from types import FrameType
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -191,19 +190,25 @@ def is_library(module: str | None) -> bool:
 
 def _author() -> Author:
     """Of the operation that is being recorded, by the functions that are running."""
-    modules: list[str] = []
-    frame: FrameType | None = sys._getframe()
-    while frame and frame.f_code is not trace.__code__:
-        modules.append(frame.f_globals.get("__name__", ""))
-        frame = frame.f_back
-    if any(module.startswith("rl_runner.envs.") for module in modules):
-        return "env"
-    for module in modules:
-        if not is_library(module):
-            return "user"
-        if module.startswith("rl_runner.") and not module.startswith("rl_runner.native."):
+    authors: list[Author | None] = []
+    frame: Any = sys._getframe()
+    while frame:
+        module = frame.f_globals.get("__name__", "")
+        if module == __name__ and frame.f_code is trace.__code__:
             break
-    return "library"
+        authors.append(_author_in(module))
+        frame = frame.f_back
+    return "env" if "env" in authors else next(filter(None, authors), "library")
+
+
+@cache
+def _author_in(module: str) -> Author | None:
+    """None for a module that only works for its caller, as torch's and ours here do."""
+    if not is_library(module):
+        return "user"
+    if module.startswith("rl_runner.") and not module.startswith("rl_runner.native."):
+        return "env" if module.startswith("rl_runner.envs.") else "library"
+    return None
 
 
 def _require_fixed_behaviour(operation: Any, args: Any) -> None:
