@@ -110,7 +110,7 @@ def assert_auto_is_eager_and_true_refuses(algo, reason, workdir, run_files):
     assert auto.weights() == eager.weights()
 
 
-@pytest.mark.parametrize("obstacle", named(OBSTACLES, quick=["item", "the algorithm's counter"]))
+@pytest.mark.parametrize("obstacle", named(OBSTACLES, quick=["the algorithm's counter"]))
 def test_an_untraceable_kernel(obstacle, register, workdir, run_files):
     change, reason = OBSTACLES[obstacle]
     register(with_rewards(change))

@@ -135,8 +135,7 @@ SETTINGS = {
 }
 QUICK = [
     *((algo, kind, "usual") for algo, kind in dict(ALGORITHMS_AND_KINDS).items() if algo != "ddpg"),
-    ("ddpg", "bounded", "relu"),
-    ("dqn", "discrete", "wide"),
+    ("ddpg", "bounded", "wide"),
     ("a2c", "discrete", "unusual"),
     ("a2c", "multi_discrete", "silu"),
     ("a2c", "unbounded", "tanh"),
@@ -192,6 +191,7 @@ FEATURES = {
 }
 
 
+@pytest.mark.usefixtures("unoptimised")
 @pytest.mark.parametrize(
     "feature", named(FEATURES, ["masks and memory", "hindsight", "priorities in a tensor env"])
 )
@@ -249,7 +249,7 @@ def test_the_rehearsal_finds_the_kernels_of_the_run(algo, kind, tmp_path, codes)
     assert {code.source for code in codes} == rehearsed != set()
 
 
-@pytest.mark.parametrize("algo", named(ALGORITHMS, quick=["a2c", "sac"]))
+@pytest.mark.parametrize("algo", named(ALGORITHMS, quick=["sac"]))
 def test_other_seeds_and_scalars_have_the_same_code(algo):
     def sources(seed=0, **settings):
         env_id = "CartPole-v1" if "discrete" in spec.action_kinds else "Pendulum-v1"

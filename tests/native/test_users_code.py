@@ -7,6 +7,7 @@ import weakref
 from collections import ChainMap
 from copy import deepcopy
 from dataclasses import replace
+from functools import cache
 from threading import Event
 from types import SimpleNamespace
 
@@ -158,14 +159,20 @@ CHANGES = {
 }
 
 
+@cache
+def unchanged():
+    """Eager weights of `Weighted`, which the caller has registered."""
+    return trained(False)[0]
+
+
 @pytest.mark.parametrize(
-    "cause", named(CHANGES, quick=["self.w", "self.array", "layers.0.weight", "the hooks of"])
+    "cause", named(CHANGES, quick=["self.array", "layers.0.weight", "the hooks of"])
 )
 def test_one_change_late_in_a_run_is_traced_again(register, cause):
     register(Weighted)
     (native, said, is_native), (eager, *_) = (trained(c, CHANGES[cause]) for c in ("auto", False))
     torch.testing.assert_close(native, eager, rtol=1e-3, atol=1e-4)
-    assert not torch.allclose(eager, trained(False)[0], atol=1e-2)
+    assert not torch.allclose(eager, unchanged(), atol=1e-2)
     assert cause in said
     assert is_native
 
