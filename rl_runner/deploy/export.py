@@ -85,19 +85,15 @@ def export_policy(algorithm: Algorithm, folder: Path, export_format: object) -> 
     if layout.is_masked:  # each part must allow something
         chosen = ActionLayout(MultiDiscrete(counts := list(algorithm.action_layout.counts)))
         allowed = chosen.random(np.random.default_rng(0), CHECKED_OBSERVATIONS)
-        np.put_along_axis(inputs[-1], allowed + np.cumsum([0, *counts[:-1]]), True, axis=1)
-    rows = layout.empty(CHECKED_OBSERVATIONS)
-    for name, samples in zip(rows.dtype.names or [""], inputs, strict=True):
-        (rows[name] if name else rows)[...] = samples
+        *_, masks = inputs
+        np.put_along_axis(masks, allowed + np.cumsum([0, *counts[:-1]]), True, axis=1)
+    rows = layout.rows_of(list(map(Leaf.stack, layout.leaves, inputs)))
     if (state := algorithm.policy.first_state(len(rows))) is not None:
         state[:] = np.random.default_rng(0).uniform(-1, 1, state.shape)
         inputs.append(state)
     with algorithm.policy.frozen():
         chosen_actions, state = algorithm.policy.choose(rows, state, Stream(0, "export"))
-        expected = [
-            *algorithm.action_layout.split(chosen_actions),
-            *([] if state is None else [state]),
-        ]
+        expected = algorithm.action_layout.split(chosen_actions) + [state] * (state is not None)
         tied = _tied_rows(algorithm, rows)
     with tempfile.TemporaryDirectory() as scratch, _quietly():
         trial = Path(scratch, f"policy.{export_format}")

@@ -35,9 +35,9 @@ class ScoreKeeper(gym.Wrapper):
         return self.env.reset(seed=seed, options=options)
 
     def step(self, action: Any) -> Any:
-        outcome = self.env.step(action)
+        _, reward, *_ = outcome = self.env.step(action)
         try:
-            self.score += reward if type(reward := outcome[1]) is float else as_reward(reward)
+            self.score += reward if type(reward) is float else as_reward(reward)
         except RunError:
             self.score = math.nan
         return outcome
@@ -47,8 +47,8 @@ class RewardKeeper(gym.vector.VectorWrapper):
     """Sits below a vector env's configured wrappers, and has the raw rewards of the last step."""
 
     def step(self, actions: Any) -> Any:
-        outcome = self.env.step(actions)
-        self.rewards = np.array(as_arrays(outcome[1]))
+        _, rewards, *_ = outcome = self.env.step(actions)
+        self.rewards = np.array(as_arrays(rewards))
         return outcome
 
 

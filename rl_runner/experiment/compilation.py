@@ -107,7 +107,6 @@ def _rehearse(
         stand_in.backend = rehearsal
         try:
             with _stand_in_envs(recipes[0]) as envs:
-                envs.may_skip = env.may_skip
                 for _ in rehearse(stand_in, config, envs):
                     if rehearsal.obstacle:
                         return rehearsal.obstacle

@@ -9,7 +9,7 @@ import pytest
 
 from rl_runner import load_config
 from rl_runner.envs.episodes import InfoReader
-from rl_runner.envs.making.factory import make_env
+from rl_runner.envs.making.factory import recipe_for
 from rl_runner.envs.making.scenario import scenario_for
 from rl_runner.envs.restoring.tracking import TrackedEnv
 
@@ -20,7 +20,7 @@ GAME = "env.wrappers.atari"
 
 
 def make(line, phase="training"):
-    return make_env(scenario_for(load_config("algo=ppo", *line.split()), phase))
+    return recipe_for(scenario_for(load_config("algo=ppo", *line.split()), phase)).make()
 
 
 def frames(env):

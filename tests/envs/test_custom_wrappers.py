@@ -3,7 +3,7 @@
 import pytest
 
 from rl_runner import TrainConfig
-from rl_runner.envs.making.factory import make_env
+from rl_runner.envs.making.factory import recipe_for
 from rl_runner.envs.making.scenario import scenario_for
 from rl_runner.envs.making.wrappers import frame_stack_of
 
@@ -52,7 +52,7 @@ def test_replay_shares_frames_only_where_it_can_rebuild_the_stack(padding, above
     custom = [{"class": "gymnasium.wrappers:FrameStackObservation", "kwargs": kwargs}, *above]
     env_kwargs = {"wrappers": {"custom": custom}}
     config = TrainConfig(algo="dqn", env_id="CartPole-v1", env_kwargs=env_kwargs)
-    assert frame_stack_of(make_env(scenario_for(config, "training"))) == shared
+    assert frame_stack_of(recipe_for(scenario_for(config, "training")).make()) == shared
 
 
 @pytest.mark.parametrize(

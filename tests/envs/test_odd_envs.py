@@ -48,6 +48,13 @@ def test_keys_that_were_typed_as_text_become_the_whole_numbers_that_the_env_decl
     assert made["other"] == given
 
 
+def test_annotations_that_are_text_are_read_too():
+    def make(goal: "tuple[int, int] | None", file: "Path", odd: [int], lost: "Nowhere" = ()): ...  # noqa: F821
+
+    made = as_declared(make, {"goal": [1, 2], "file": "a", "odd": [3], "lost": [4]})
+    assert made == {"goal": (1, 2), "file": Path("a"), "odd": [3], "lost": (4,)}
+
+
 def test_gymnasiums_resize_wrapper_takes_its_shape_from_a_list(cli):
     item = "{class: gymnasium.wrappers:ResizeObservation, kwargs: {shape: [20, 20]}}"
     wrapper = f"env.wrappers.custom=[{item}]"
@@ -119,7 +126,7 @@ def test_a_reward_of_one_element_is_taken_and_others_are_named():
         ("OldReset", "unexpected keyword argument 'seed'"),
         ("OnlyAnObservation", "reset returns one value"),
         ("OldStep", "step returns 4 values"),
-        ("OldStep env.max_episode_steps=9", "expected 5, got 4"),
+        ("OldStep env.max_episode_steps=9", "step returns 4 values"),
     ],
 )
 def test_the_old_api_is_refused_with_the_signatures(cli, env, cause):

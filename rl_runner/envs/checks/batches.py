@@ -1,16 +1,20 @@
-"""Experiments on how a vector env resets."""
+"""One look at a vector or tensor env, and experiments on how a vector env resets."""
 
 from collections.abc import Iterator
 from itertools import islice
+from typing import Any
 
 import numpy as np
 from gymnasium.vector import AutoresetMode
 from numpy.lib.recfunctions import structured_to_unstructured
 
 from rl_runner.core.randomness import seeded_globals
+from rl_runner.envs.checks.contract import Objection, doubts, naming_the_fault, require_a_choice
+from rl_runner.envs.groups.batched import BatchedEnvs
+from rl_runner.envs.groups.choosing import take_step
 from rl_runner.envs.groups.stepping import Step
 from rl_runner.envs.groups.vector import VectorEnvs, no_reset
-from rl_runner.envs.making.adapters import OF_PLAIN_ENVS
+from rl_runner.envs.making.atari_vector import HIDDEN_POINTS, hides_points
 from rl_runner.errors import RunError
 
 _STEPS, _STEPS_WHERE_REWARDS_TELL = 1100, 32
@@ -18,13 +22,27 @@ _ENOUGH_RESETS = 3
 _STARTS, _REPEATS = 64, 6
 
 
-def require_true_resets(envs: VectorEnvs) -> None:
+def check_batch(envs: BatchedEnvs, name: str) -> Iterator[str]:
+    with naming_the_fault(envs.env, name):
+        first, again = (envs.reset(range(envs.count)) for _ in range(2))
+        require_a_choice(envs.layout, again)
+        take_step(envs, envs.actions.harmless(envs.count, envs.layout.masks_in(again)))
+    if hides_points(envs.env):
+        yield Objection(HIDDEN_POINTS.format(name))
+    try:
+        _require_true_resets(envs)
+    except RunError as error:
+        yield Objection(f"{name}: {error}.")
+    yield from doubts(first, again, envs.offers_masks, envs.layout, name)
+
+
+def _require_true_resets(envs: Any) -> None:
     """That the steps which it is taken to spend on resets are resets.
 
     The group notices a reward or an end in such a step. Where first steps pay nothing, it takes two
     more experiments.
     """
-    if envs.is_trusted or not envs.is_learned_from or envs.mode != AutoresetMode.NEXT_STEP:
+    if not envs.may_skip or envs.is_trusted or not envs.is_learned_from:
         return
     ends, following, first_reset = list[np.ndarray](), list[np.ndarray](), 0
     before, rewards_tell = None, False
@@ -47,18 +65,22 @@ def require_true_resets(envs: VectorEnvs) -> None:
         raise RunError(no_reset("had begun the next episode one step before"))
 
 
-def forgets_its_seed(envs: VectorEnvs) -> bool:
+def forgets_its_seed(envs: Any) -> bool:
     """Whether a seed fixes only the first episodes, as where `reset` calls `random.seed(seed)`."""
-    resets_without_one = envs.mode == AutoresetMode.DISABLED or isinstance(
-        envs.env.unwrapped, OF_PLAIN_ENVS
-    )
-    if envs.recipe.is_known_to_behave or not resets_without_one:
-        return False
 
     def is_repeatable(resets_again: bool) -> bool:
         return len({_opening(envs, resets_again) for _ in range(_REPEATS)}) == 1
 
-    return not is_repeatable(True) and is_repeatable(False)
+    return envs.resets_without_a_seed and not is_repeatable(True) and is_repeatable(False)
+
+
+def doubts_about_later_seeds(envs: Any, name: str) -> Iterator[str]:
+    """Of one that forgets its seed. Only where rl_runner does the resetting can it give more."""
+    if envs.mode != AutoresetMode.DISABLED:
+        yield (
+            f"A seed fixes only the first episodes of {name}, so it does not fix this run. In "
+            "reset, seed your generators only if the seed is not None."
+        )
 
 
 def _opening(envs: VectorEnvs, resets_again: bool) -> bytes:

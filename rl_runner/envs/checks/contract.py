@@ -1,6 +1,5 @@
 """A short check, before training, that an env keeps Gymnasium's contract."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -9,6 +8,7 @@ import gymnasium as gym
 import numpy as np
 
 from rl_runner.envs.episodes import OldApiError, as_reward, unpacked
+from rl_runner.envs.layers import layers_in
 from rl_runner.envs.making.adapters import Masks
 from rl_runner.envs.restoring.inner_state import own_states
 from rl_runner.envs.restoring.outside import go_back
@@ -17,10 +17,6 @@ from rl_runner.spaces import ActionLayout, ObservationLayout, UnfitObservationEr
 from rl_runner.system.generators import bookmark_of, global_generators
 from rl_runner.system.signatures import signature_of
 
-_OLD_API = re.compile(
-    r"reset\(\) got an unexpected keyword argument '(seed|options)'"
-    r"|values to unpack \(expected (5, got 4|2)|cannot unpack non-iterable"
-)
 UNREPEATABLE = (
     "Two resets of {} with one seed gave different observations, so a seed may not fix this run. "
     "Draw from self.np_random, or seed your own generators in reset."
@@ -33,6 +29,10 @@ Gymnasium's are:
         return observation, reward, terminated, truncated, info"""
 
 
+class Objection(str):
+    """Among warnings, one for which a run is refused unless it has begun already."""
+
+
 def check_contract(
     env: gym.Env, name: str, layout: ObservationLayout, may_raise: bool = False
 ) -> Iterator[str]:
@@ -42,11 +42,12 @@ def check_contract(
     """
     with naming_the_fault(env, name):
         marks = list(map(bookmark_of, global_generators().values()))  # which a run seeds too
-        first = layout.stack([unpacked(env.reset(seed=0), 2)[0]])
+        observation, _ = unpacked(env.reset(seed=0), 2)
+        first = layout.stack([observation])
         go_back(marks)
         observation, info = unpacked(env.reset(seed=0), 2)
         require_a_choice(layout, again := layout.stack([observation]), "its reset")
-    yield from doubts_about_masks(Masks(env).is_offered(observation, info), layout, name)
+    yield from doubts(first, again, Masks(env).is_offered(observation, info), layout, name)
     try:
         with naming_the_fault(env, name):
             action = ActionLayout(env.action_space).harmless(1, layout.masks_in(again))[0]
@@ -55,20 +56,19 @@ def check_contract(
     except Exception as error:
         if isinstance(error, InputError) or not may_raise:
             raise
-    yield from doubts_about_seeding(first, again, name)
 
 
-def doubts_about_seeding(first: np.ndarray, again: np.ndarray, name: str) -> Iterator[str]:
-    if first.tobytes() != again.tobytes():
-        yield UNREPEATABLE.format(name)
-
-
-def doubts_about_masks(is_offered: bool, layout: ObservationLayout, name: str) -> Iterator[str]:
-    if is_offered and not layout.is_masked:
+def doubts(
+    first: np.ndarray, again: np.ndarray, offers_masks: bool, layout: ObservationLayout, name: str
+) -> Iterator[str]:
+    """`first` and `again` are what two resets with one seed gave."""
+    if offers_masks and not layout.is_masked:
         yield (
             f"{name} offers an action mask, which this run does not use. With PPO, A2C or the DQN "
             "family, set algo.action_mask=true."
         )
+    if first.tobytes() != again.tobytes():
+        yield UNREPEATABLE.format(name)
 
 
 def require_a_choice(layout: ObservationLayout, rows: np.ndarray, who: str = "env {}") -> None:
@@ -85,23 +85,27 @@ def naming_the_fault(env: Any, name: str) -> Iterator[None]:
     except RunError as error:
         raise InputError(f"{name}: {error}.") from None
     except (OldApiError, TypeError, ValueError) as error:
-        if not (
-            isinstance(error, OldApiError)
-            or (_OLD_API.search(str(error)) and _is_at_the_border(error))
-        ):
-            raise
-        if not hasattr(env, "unwrapped"):  # a tensor env
+        if not (fault := error if isinstance(error, OldApiError) else _old_method_in(env)):
             raise
         own = signature_of(type(env.unwrapped).reset)
         raise InputError(
-            f"{name} does not have Gymnasium's methods: {error}.\n"
+            f"{name} does not have Gymnasium's methods: {fault}.\n"
             f"Its own is reset{own}. {_SIGNATURES}"
         ) from None
 
 
-def _is_at_the_border(error: BaseException) -> bool:
-    """Whether it arose in calling the env, and not inside it."""
-    trace: Any = error.__traceback__
-    while trace.tb_next is not None:
-        trace = trace.tb_next
-    return trace.tb_frame.f_globals["__name__"].startswith(("gymnasium.", "rl_runner."))
+def _old_method_in(env: Any) -> str | None:
+    """Wrappers trip over one in words of their own, so each layer is tried, the innermost first."""
+    for layer in reversed(layers_in(env, inside_too=True)):
+        try:
+            if hasattr(layer, "unwrapped"):  # which a tensor env lacks
+                signature_of(layer.reset).bind(seed=0, options=None)
+        except TypeError as error:
+            return f"reset {error}"
+        try:
+            if isinstance(layer, gym.Env):
+                unpacked(layer.reset(seed=0), 2)
+                unpacked(layer.step(ActionLayout(layer.action_space).harmless(1)[0]), 5)
+        except Exception as error:
+            return str(error) if isinstance(error, OldApiError) else None
+    return None

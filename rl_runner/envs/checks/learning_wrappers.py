@@ -8,12 +8,11 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
-from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 from gymnasium.wrappers import TransformObservation, TransformReward
 
 from rl_runner.envs.checks.playing import Player, Script, without_a_trace
 from rl_runner.envs.episodes import RewardKeeper, ScoreKeeper
-from rl_runner.envs.layers import layers_of
+from rl_runner.envs.layers import all_have, layers_in
 from rl_runner.envs.making.factory import Recipe
 from rl_runner.system.object_graph import fingerprint, walk
 
@@ -63,14 +62,13 @@ def normalizers_in(env: Any) -> list[Learner]:
         for attribute, changes in _STATISTICS.items()
         if attribute in vars(layer) and getattr(layer, "update_running_mean", False)
     ]
-    if isinstance(base := getattr(env, "unwrapped", env), SyncVectorEnv | AsyncVectorEnv):
-        has = partial(base.call, "has_wrapper_attr")
-        if all(has("update_running_mean")) and any(base.get_attr("update_running_mean")):
-            found += [
-                Learner(f"Normalize{changes.title()[:-1]}", changes, False, True)
-                for attribute, changes in _STATISTICS.items()
-                if any(has(attribute))
-            ]
+    base = layers_in(env)[-1]
+    if all_have(base, "update_running_mean") and any(base.get_attr("update_running_mean")):
+        found += [
+            Learner(f"Normalize{changes.title()[:-1]}", changes, False, True)
+            for attribute, changes in _STATISTICS.items()
+            if any(base.call("has_wrapper_attr", attribute))
+        ]
     return found
 
 
@@ -92,7 +90,7 @@ def find_learner(recipe: Recipe) -> Learner | None:
 
 
 def _wrappers_of(env: Any) -> Iterator[tuple[Any, bool]]:
-    layers = [layer for _, layer in layers_of(env)]
+    layers = layers_in(env)
     keepers = (n for n, each in enumerate(layers) if isinstance(each, ScoreKeeper | RewardKeeper))
     keeper = next(keepers, 0)
     return ((layer, depth < keeper) for depth, layer in enumerate(layers[:-1]))
@@ -107,7 +105,7 @@ def _outputs_after(player: Player, scripts: Sequence[Script]) -> list[list[dict[
     """For each layer, checksums of what it gave at each step of the last of these episodes."""
     for script in scripts[:-1]:
         player.play(script)
-    with _tapped([layer for _, layer in layers_of(player.env)]) as outputs:
+    with _tapped(layers_in(player.env)) as outputs:
         player.play(scripts[-1])
     return outputs
 
@@ -115,8 +113,8 @@ def _outputs_after(player: Player, scripts: Sequence[Script]) -> list[list[dict[
 @contextmanager
 def _tapped(layers: list[Any]) -> Iterator[list[list[dict[str, int]]]]:
     def step(method: Any, outputs: list[dict[str, int]], action: Any) -> Any:
-        outcome = method(action)
-        outputs.append(fingerprint(walk({"observations": outcome[0], "rewards": outcome[1]})))
+        seen, paid, *_ = outcome = method(action)
+        outputs.append(fingerprint(walk({"observations": seen, "rewards": paid})))
         return outcome
 
     taps: list[list[dict[str, int]]] = [[] for _ in layers]

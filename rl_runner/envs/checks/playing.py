@@ -2,21 +2,22 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from rl_runner.core.tensors import to_tensors
+from rl_runner.envs.checks.batches import check_batch, doubts_about_later_seeds, forgets_its_seed
+from rl_runner.envs.checks.contract import check_contract
+from rl_runner.envs.checks.seeding import ResetTrial
 from rl_runner.envs.episodes import as_reward
-from rl_runner.envs.groups.choosing import opened_batch
-from rl_runner.envs.groups.stepping import EnvGroup
+from rl_runner.envs.groups.choosing import opened_batch, take_step
 from rl_runner.envs.making.factory import Recipe
 from rl_runner.envs.restoring.inner_state import held_by
 from rl_runner.envs.restoring.outside import Outside, go_back, mark_of_name
-from rl_runner.spaces import ActionLayout, ObservationLayout, as_arrays, layout_for
+from rl_runner.spaces import ActionLayout, ObservationLayout
 from rl_runner.system.generators import bookmark_of, global_generators, is_generator
 
 _STEPS_AT_ANY_COST, _STEPS_DRAWN_AT_ONCE = 4, 32
@@ -43,9 +44,9 @@ class Player:
 
     def fix_draws(self, outside: Outside) -> None:
         """From now on each episode draws the same, whatever others draw from its generators."""
-        shared, self._names = outside.generators()
+        self._shared, self._names = outside.generators()
         own = [item.value for item in held_by(self.env) if is_generator(item.value)]
-        self._generators = [*global_generators().values(), *shared, *own]
+        self._generators = [*global_generators().values(), *self._shared, *own]
         self.rewind_draws = self._mark_draws()
 
     def play(
@@ -90,6 +91,20 @@ class Player:
                 continue
             yield
 
+    def check(self, name: str, may_raise: bool) -> Iterator[str]:
+        """Refuses what cannot work, and gives warnings."""
+        return check_contract(self.env, name, self.layout, may_raise)
+
+    def try_seeds(self, recipe: Recipe) -> tuple[Any, Iterable[str]]:
+        """What a Recipe holds as `borrowed`, and warnings."""
+        # With a seed, the reset after a lost life would start a new game.
+        if recipe.scenario.phase == "training" and recipe.wrappers.atari is None:
+            trial = ResetTrial(self.env, self.layout.stack, self._shared)
+            with suppress(Exception):  # training will meet it, and say more
+                if trial.needs_seeds(lambda: self.play(Script(0, 2))):
+                    return trial.borrowed(), ()
+        return None, ()
+
     def reset(self, seed: int) -> None:
         self.observation, _ = self.env.reset(seed=seed)
 
@@ -119,17 +134,23 @@ class Player:
 class GroupPlayer(Player):
     """Of a vector env, or of envs in another process. The first episode's end is its end."""
 
-    def __init__(
-        self, envs: EnvGroup, count: int, layout: ObservationLayout, actions: ActionLayout
-    ) -> None:
+    def __init__(self, envs: Any, layout: ObservationLayout, actions: ActionLayout) -> None:
         super().__init__(getattr(envs, "env", None), layout, actions)
-        self.envs, self.count = envs, count
+        self.envs, self.count = envs, envs.count
+
+    def check(self, name: str, may_raise: bool) -> Iterator[str]:
+        return check_batch(self.envs, name)
+
+    def try_seeds(self, recipe: Recipe) -> tuple[Any, Iterable[str]]:
+        if forgets_its_seed(self.envs):
+            return (), doubts_about_later_seeds(self.envs, recipe.scenario.id)
+        return None, ()
 
     def reset(self, seed: int) -> None:
         self._rows = self.envs.reset(range(seed * self.count, (seed + 1) * self.count))
 
     def step(self, actions: np.ndarray) -> tuple[Any, bool]:
-        step = self.envs.step(as_arrays(self.envs.begin_step(to_tensors(actions))))
+        step = take_step(self.envs, actions)
         self._rows, ended = step.next_observations, step.terminated | step.truncated
         return step.rewards.tobytes() + step.terminated.tobytes(), bool(ended.any())
 
@@ -139,14 +160,12 @@ class GroupPlayer(Player):
 
 @contextmanager
 def opened_player(recipe: Recipe) -> Iterator[Player]:
-    with ExitStack() as stack:
-        if recipe.is_batched:
-            envs = stack.enter_context(opened_batch(recipe))
-            yield GroupPlayer(envs, envs.count, envs.layout, envs.actions)
-            return
-        env = stack.enter_context(recipe.opened())
-        actions, is_masked = ActionLayout(env.action_space), recipe.scenario.is_masked
-        yield Player(env, layout_for(env.observation_space, actions, is_masked), actions)
+    if recipe.is_batched:
+        with opened_batch(recipe) as envs:
+            yield GroupPlayer(envs, envs.layout, envs.actions)
+    else:
+        with recipe.opened() as env:
+            yield Player(env, *recipe.layouts_of(env))
 
 
 @contextmanager

@@ -53,4 +53,4 @@ def _in_a_worker(recipe: Recipe) -> Iterator[Player]:
         layout, actions = model.layout, model.actions
     with closing(WorkerEnvs(partial(PlainEnvs, recipe, layout, InfoReader()), 1, [0])) as envs:
         envs.open()
-        yield GroupPlayer(envs, 1, layout, actions)
+        yield GroupPlayer(envs, layout, actions)

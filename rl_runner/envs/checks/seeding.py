@@ -14,7 +14,6 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from rl_runner.envs.making.adapters import EpisodeSeeds as EpisodeSeeds
 from rl_runner.envs.restoring.inner_state import held_by, tables_in
 from rl_runner.system.generators import (
     generator_state,

@@ -5,17 +5,17 @@ from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import VectorEnv
 
 from rl_runner.envs.episodes import Episode, InfoReader, RewardKeeper
+from rl_runner.envs.groups.goals import Judge
 from rl_runner.envs.groups.stepping import EnvGroup, drawn_globals, global_states, set_globals
-from rl_runner.envs.making.adapters import Masks, require_spaces
+from rl_runner.envs.making.adapters import Masks
 from rl_runner.envs.making.factory import Recipe
 from rl_runner.envs.restoring.inner_state import describe, set_in_layers
 from rl_runner.envs.restoring.outside import Outside
 from rl_runner.envs.restoring.replaying import Restored, direct_state, load_directly
 from rl_runner.errors import RunError
-from rl_runner.spaces import ActionLayout, UnfitObservationError, layout_for
+from rl_runner.spaces import UnfitObservationError
 from rl_runner.system.object_graph import differing
 from rl_runner.system.own_state import restored, stored
 
@@ -24,6 +24,8 @@ class BatchedEnvs(EnvGroup):
     """They are reset all together, or not at all."""
 
     keeper: RewardKeeper | None = None
+    resets_without_a_seed = False
+    """Whether later episodes begin with `reset(seed=None)`."""
 
     def __init__(self, recipe: Recipe, read_info: InfoReader) -> None:
         self.recipe, self.read_info, self.count = recipe, read_info, recipe.count
@@ -35,12 +37,8 @@ class BatchedEnvs(EnvGroup):
 
     def open(self) -> None:
         self.env: Any = self._opened.enter_context(self.recipe.opened())
-        require_spaces(self.env, self.recipe.scenario.id)
-        start = "single_" if isinstance(self.env, VectorEnv) else ""
-        self.actions = ActionLayout(getattr(self.env, f"{start}action_space"))
-        space = getattr(self.env, f"{start}observation_space")
-        self.layout = layout_for(space, self.actions, self.recipe.scenario.is_masked)
-        self.masks = Masks(self.env)
+        self.layout, self.actions = self.recipe.layouts_of(self.env)
+        self.masks, self._judge = Masks(self.env), Judge(self.env)
         self._outside = Outside(self.env, [self.recipe.creator()], trusting=True)
         self._outside.start_watching()
         self._first_globals = global_states()
@@ -85,9 +83,7 @@ class BatchedEnvs(EnvGroup):
         if saved["direct"] is None:
             return [Restored(True)] * self.count
         progress = restored(saved["progress"])
-        self.reset(
-            progress.get("seeds", self.seeds)
-        )  # an env may keep its seed, or what it has built from it
+        self.reset(progress["seeds"])  # an env may keep its seed, or what it has built from it
         load_directly(self.env, saved["direct"])
         vars(self).update(progress)
         set_globals(state["globals"])

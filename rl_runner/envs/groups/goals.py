@@ -3,35 +3,29 @@
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
-from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
+from gymnasium.vector import SyncVectorEnv
 
-from rl_runner.envs.layers import layers_of
+from rl_runner.envs.layers import all_have, layers_in
+from rl_runner.envs.tensor_env import TensorEnv
 from rl_runner.errors import InputError, RunError
 
 GOAL_KEYS = ("achieved_goal", "desired_goal")
 _FEWEST_ROWS_TO_TELL = 8
 
 
-def require_goals(space: Space, name: str) -> None:
-    goals = (
-        [space.spaces.get(key) for key in GOAL_KEYS] if isinstance(space, spaces.Dict) else [None]
-    )
-    shapes = {getattr(goal, "shape", None) for goal in goals}
+def require_a_goal_env(space: Space, judge: Callable[..., Any], name: str) -> None:
+    parts: Any = space.spaces if isinstance(space, spaces.Dict) else {}
+    shapes: Any = {getattr(parts.get(key), "shape", None) for key in GOAL_KEYS}
     if None in shapes or len(shapes) > 1:
         raise InputError(
             "algo.her needs a Dict observation whose achieved_goal and desired_goal are arrays of "
             f"one shape, and {name} has {space}."
         )
-
-
-def require_a_goal_env(space: Space, judge: Callable[..., Any], name: str) -> None:
-    require_goals(space, name)
-    goals = cast(Any, space)["achieved_goal"]
-    zeros = np.zeros((2, *goals.shape), goals.dtype)
+    zeros = np.zeros((2, *shapes.pop()), parts["achieved_goal"].dtype)
     try:
         if judge("compute_reward", zeros, zeros) is None:
             raise InputError(f"algo.her needs the method compute_reward, which {name} lacks.")
@@ -43,12 +37,11 @@ def require_a_goal_env(space: Space, judge: Callable[..., Any], name: str) -> No
 class Judge:
     """Calls a method with a whole batch, while that gives what it gives a row at a time."""
 
-    def __init__(self, env: Any, convert: Callable[[np.ndarray], Any] | None = None) -> None:
-        """`convert` is for an env that takes only batches."""
+    def __init__(self, env: Any) -> None:
         self.methods = {
             name: _method_of(env, name) for name in ("compute_reward", "compute_terminated")
         }
-        self.convert = convert
+        self.takes_tensors = isinstance(env, TensorEnv)
         self.takes_batches: dict[str, bool] = {}
         self.batches: Counter[str] = Counter()
 
@@ -61,8 +54,10 @@ class Judge:
         if can_tell and self.batches[name].bit_count() == 1 and self.takes_batches.get(name):
             del self.takes_batches[name]  # to be shown again, ever more seldom
         try:
-            if self.convert is not None:
-                found = method(self.convert(achieved), self.convert(desired), {})
+            if self.takes_tensors:  # and only batches
+                from torch import from_numpy  # which a worker process does without
+
+                found = method(from_numpy(achieved), from_numpy(desired), {})
             elif self.takes_batches.get(name):
                 found = method(achieved, desired, infos)
             else:
@@ -88,12 +83,12 @@ class Judge:
 
 
 def _method_of(env: Any, name: str) -> Any:
-    *_, base = layers = [layer for _, layer in layers_of(env)]
+    *_, base = layers = layers_in(env)
     if holders := [layer for layer in layers if hasattr(layer, name)]:
         method = getattr(holders[0], name)
         return None if getattr(method, "__isabstractmethod__", False) else method
     if isinstance(base, SyncVectorEnv):
         return _method_of(base.envs[0], name)
-    if isinstance(base, AsyncVectorEnv) and all(base.call("has_wrapper_attr", name)):
+    if all_have(base, name):
         return lambda *arguments: base.call(name, *arguments)[0]
     return None

@@ -10,7 +10,6 @@ from torch import Tensor
 from rl_runner.core.randomness import Stream
 from rl_runner.core.tensors import cast_tensor
 from rl_runner.envs.groups.batched import BatchedEnvs
-from rl_runner.envs.groups.goals import Judge
 from rl_runner.envs.groups.stepping import Step
 from rl_runner.errors import RunError
 
@@ -19,13 +18,10 @@ class TensorEnvs(BatchedEnvs):
     def open(self) -> None:
         super().open()
         self.tensor_env = self.env
-        self._judge = Judge(self.env, torch.from_numpy)
         self.masks.method = None  # which could not know the state
         # These stay the same objects, so native code goes on working after a reset.
-        self.stream, self.ages = (
-            Stream(0, "tensor envs"),
-            torch.zeros(self.count, dtype=torch.int64),
-        )
+        self.stream = Stream(0, "tensor envs")
+        self.ages = torch.zeros(self.count, dtype=torch.int64)
         self.state: dict[str, Tensor] = {}
 
     @torch.no_grad()
@@ -35,9 +31,10 @@ class TensorEnvs(BatchedEnvs):
         outcome = env.transition(own.get("", own), self.actions.structured(parts), self._noise())
         if not (isinstance(outcome, tuple) and len(outcome) == 3):
             raise RunError("the env's transition must give (state, rewards, terminated)")
-        following = self._parts(outcome[0], "transition", like=self.state)
-        rewards = self._each(outcome[1], "rewards").float()
-        terminated = self._each(outcome[2], "terminated").bool()
+        following, rewards, terminated = outcome
+        following = self._parts(following, "transition", like=self.state)
+        rewards = self._each(rewards, "rewards").float()
+        terminated = self._each(terminated, "terminated").bool()
         last_observations = self._observe(following)
         truncated = self.ages.add_(1) >= (self.time_limit or torch.inf)
         ended = terminated | truncated

@@ -14,7 +14,6 @@ from gymnasium.vector import (
 
 from rl_runner.envs.episodes import Episode, RewardKeeper
 from rl_runner.envs.groups.batched import BatchedEnvs
-from rl_runner.envs.groups.goals import Judge
 from rl_runner.envs.groups.stepping import Step
 from rl_runner.envs.groups.vector_infos import (
     InfoTotals,
@@ -23,8 +22,7 @@ from rl_runner.envs.groups.vector_infos import (
     require_last_masks,
     with_one_info,
 )
-from rl_runner.envs.layers import layers_of
-from rl_runner.envs.making.adapters import OF_PLAIN_ENVS
+from rl_runner.envs.layers import OF_PLAIN_ENVS, all_have, layers_in, layers_of
 from rl_runner.envs.making.atari_vector import HIDDEN_POINTS, AtariGames, hides_points
 from rl_runner.envs.restoring.replaying import Restored
 from rl_runner.errors import InputError, RunError
@@ -47,9 +45,7 @@ class VectorEnvs(BatchedEnvs):
 
     def open(self) -> None:
         super().open()
-        env, base = self.env, self.env.unwrapped
-        layers = [layer for _, layer in layers_of(env)]
-        self._judge = Judge(env)
+        env, base, layers = self.env, self.env.unwrapped, layers_in(self.env)
         self.is_trusted = type(base).__module__.startswith(("gymnasium.", "ale_py."))
         """To reset as it says."""
         # The attribute first: vector envs of one plain class may share their metadata.
@@ -74,6 +70,9 @@ class VectorEnvs(BatchedEnvs):
         self.is_strict = True
         """A run that began before there was a check goes on, with the probe's warning."""
         self.may_skip = self.mode == AutoresetMode.NEXT_STEP
+        self.resets_without_a_seed = self.mode == AutoresetMode.DISABLED or isinstance(
+            base, OF_PLAIN_ENVS
+        )
         self.skipped: np.ndarray | None = None
         self.totals, self._echoes = InfoTotals(self.read_info, self.count), 0
         self._has_late_masks = self.layout.is_masked and self.masks.method is not None
@@ -164,12 +163,8 @@ class VectorEnvs(BatchedEnvs):
 
     def _set(self, name: str, value: Any) -> None:
         base = self.env.unwrapped
-        if not isinstance(base, OF_PLAIN_ENVS) or any(
-            hasattr(w, name) for _, w in layers_of(self.env)
-        ):
+        if any(hasattr(layer, name) for layer in layers_in(self.env)) or not all_have(base, name):
             return super()._set(name, value)
-        if not all(base.call("has_wrapper_attr", name)):
-            raise RunError(f"set_env_attr: neither the env nor a wrapper has the attribute {name}")
         base.set_attr(name, [value] * self.count)
 
     def _each(self, values: Any, dtype: type, name: str) -> np.ndarray:

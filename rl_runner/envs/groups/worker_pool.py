@@ -5,6 +5,7 @@ import subprocess
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 import cloudpickle
@@ -23,7 +24,7 @@ class WorkerEnvs(EnvGroup):
         """One worker for each of `seeds`, which are for their global generators."""
         edges = [count * index // len(seeds) for index in range(len(seeds) + 1)]
         self.shares = [slice(edges[index], edges[index + 1]) for index in range(len(seeds))]
-        self.make, self.seeds = make, seeds
+        self.make, self.count, self.seeds = make, count, seeds
         command = python_command("rl_runner.envs.groups.worker", "serve")
         pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         # Each leads a session, so that it can be ended with all that its envs have started.
@@ -41,12 +42,13 @@ class WorkerEnvs(EnvGroup):
 
     def step(self, actions: np.ndarray) -> Step:
         steps = self._exchange([("step", (actions[share],)) for share in self.shares])
-        *arrays, rows, any_ended, episodes, _ = zip(*steps, strict=True)
+        each: Any = Step(*zip(*steps, strict=True))
+        arrays = each.next_observations, each.rewards, each.terminated, each.truncated
         after, rewards, terminated, truncated = map(np.concatenate, arrays)
-        if not any(any_ended):
+        if not any(each.any_ended):
             return Step(after, rewards, terminated, truncated, after)
-        ended = [episode for some in episodes for episode in some]
-        return Step(after, rewards, terminated, truncated, np.concatenate(rows), True, ended)
+        rows, ended = np.concatenate(each.observations), list(chain(*each.episodes))
+        return Step(after, rewards, terminated, truncated, rows, True, ended)
 
     def judge(self, name: str, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray | None:
         return self._exchange([("judge", (name, achieved, desired))])[0]

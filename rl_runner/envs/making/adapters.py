@@ -6,32 +6,24 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
+from gymnasium.vector import VectorEnv
 
-from rl_runner.envs.layers import layers_of
+from rl_runner.envs.layers import all_have, layers_in
 from rl_runner.errors import InputError, RunError
 from rl_runner.spaces import MASK_KEY, ActionLayout, joined_mask
 from rl_runner.system.generators import seed_global
-
-OF_PLAIN_ENVS = (SyncVectorEnv, AsyncVectorEnv)
 
 
 class Masks:
     """Reads the masks of an env, or of a batch of them, from wherever it offers them."""
 
     def __init__(self, env: Any) -> None:
-        is_vector = isinstance(env, VectorEnv)
-        self.space: Any = getattr(env, "single_action_space" if is_vector else "action_space", None)
-        layers = [layer for _, layer in layers_of(env)]
+        self.space, layers = space_of(env, "action"), layers_in(env)
         owner: Any = next((each for each in layers if hasattr(each, "action_masks")), None)
         self.method = None if owner is None else owner.action_masks
         if owner is not None and not callable(self.method):
             self.method = lambda: deepcopy(owner.action_masks)
-        base = layers[-1]
-        is_inside = isinstance(base, OF_PLAIN_ENVS) and all(
-            base.call("has_wrapper_attr", "action_masks")
-        )
-        if self.method is None and is_inside:
+        if self.method is None and all_have(base := layers[-1], "action_masks"):
             self.method = lambda: list(base.call("action_masks"))
 
     def is_offered(self, observation: Any, info: Any) -> bool:
@@ -86,14 +78,12 @@ class FlatActions(gym.ActionWrapper):
         return self.layout.structured(part[0] for part in self.layout.split(action[None]))
 
 
-def require_spaces(env: Any, name: str) -> None:
-    start = "single_" if isinstance(env, gym.vector.VectorEnv) else ""
-    for attribute in (f"{start}observation_space", f"{start}action_space"):
-        space = getattr(env, attribute, None)
-        if not isinstance(space, gym.Space):
-            raise InputError(
-                f"{name} needs an {attribute} from gymnasium.spaces, and has {space!r}."
-            )
+def space_of(env: Any, role: str, name: str = "The env") -> Any:
+    """Of one env's observations or actions, also where it is one of many."""
+    attribute = "single_" * isinstance(env, VectorEnv) + f"{role}_space"
+    if not isinstance(space := getattr(env, attribute, None), gym.Space):
+        raise InputError(f"{name} needs an {attribute} from gymnasium.spaces, and has {space!r}.")
+    return space
 
 
 class EpisodeSeeds(gym.Wrapper):

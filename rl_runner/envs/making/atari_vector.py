@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import VectorWrapper
 
-from rl_runner.envs.layers import layers_of
+from rl_runner.envs.layers import layers_in
 from rl_runner.envs.making.scenario import Scenario
 
 _DEFAULTS = {"reward_clipping": True, "episodic_life": False, "life_loss_info": False}
@@ -72,7 +72,7 @@ def _is_ales(creator: Any) -> bool:
 
 def hides_points(env: Any) -> bool:
     """As one does that the user's own code has made and wrapped, or made without `make_vec`."""
-    *wrappers, base = (layer for _, layer in layers_of(env))
+    *wrappers, base = layers_in(env)
     if not _is_ales(type(base)) or any(isinstance(each, AtariGames) for each in wrappers):
         return False
     made_with = _DEFAULTS | getattr(base.spec, "kwargs", {})

@@ -1,7 +1,6 @@
 """From a scenario to an env, or to an error that names the key at fault."""
 
 import os
-import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from copy import copy
@@ -14,27 +13,26 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.vector import VectorEnv, VectorWrapper
 
 from rl_runner.config.keys import merge
-from rl_runner.config.train_config import GIVEN_IN_PYTHON, TrainConfig, top_level_keys
+from rl_runner.config.train_config import GIVEN_IN_PYTHON, TrainConfig
 from rl_runner.envs.episodes import RewardKeeper, ScoreKeeper
 from rl_runner.envs.layers import time_limit_of
-from rl_runner.envs.making.adapters import adapted
+from rl_runner.envs.making.adapters import adapted, space_of
 from rl_runner.envs.making.atari_vector import with_whole_scores
 from rl_runner.envs.making.copy_names import copy_name, with_name
 from rl_runner.envs.making.extras import extra_of, naming_clashes_of_versions, prepare_extra
-from rl_runner.envs.making.keyword_arguments import as_declared, parameters_of, slips_in
+from rl_runner.envs.making.keyword_arguments import as_declared, fault_in, parameters_of, slips_in
 from rl_runner.envs.making.lookup import find_source, kind_of
-from rl_runner.envs.making.scenario import SECTION_KEYS, Scenario
+from rl_runner.envs.making.scenario import Scenario
 from rl_runner.envs.making.wrappers import Wrappers
 from rl_runner.envs.tensor_env import TensorEnv
-from rl_runner.errors import InputError, did_you_mean
+from rl_runner.errors import InputError
+from rl_runner.spaces import ActionLayout, ObservationLayout, layout_for
 from rl_runner.system.imports import (
     FOLDERS_LEFT_BY_IMPORTS,
     current_folder_importable,
     staying_in_this_folder,
 )
-from rl_runner.system.signatures import signature_of
 
-_MAKE_ARGUMENTS = ("max_episode_steps", "disable_env_checker")
 _OPEN_ENVS: set[int] = set()
 
 GivenEnv = gym.Env | VectorEnv | TensorEnv | Callable[..., Any] | None
@@ -48,10 +46,8 @@ class GivenEnvs(NamedTuple):
 
     def named_in(self, config: TrainConfig) -> TrainConfig:
         """The config as it is recorded: its ids say that the envs cannot be made from it."""
-        if isinstance(self.training, gym.Env | VectorEnv) and self.evaluation in (
-            None,
-            self.training,
-        ):
+        is_shared = self.evaluation in (None, self.training)
+        if is_shared and isinstance(self.training, gym.Env | VectorEnv):
             config = replace(config, eval_interval=config.eval_interval or 0)  # they take turns
         if self.training is not None:
             name = _name_of(self.training) if config.env_id == GIVEN_IN_PYTHON else config.env_id
@@ -140,6 +136,10 @@ class Recipe:
                 stack.callback(env.close)
             yield env
 
+    def layouts_of(self, env: Any) -> tuple[ObservationLayout, ActionLayout]:
+        seen, done = (space_of(env, role, self.scenario.id) for role in ("observation", "action"))
+        return layout_for(seen, actions := ActionLayout(done), self.scenario.is_masked), actions
+
     def for_a_check(self) -> "Recipe":
         return replace(self, is_for_a_check=True)
 
@@ -150,13 +150,19 @@ class Recipe:
             kwargs = self.wrappers.atari.emulator_arguments(kwargs)
         with current_folder_importable(), naming_clashes_of_versions(self.scenario.id):
             try:
+                if isinstance(self.source, EnvSpec):
+                    prepare_extra(self.source)
                 makers = {VectorEnv: self._make_vector, TensorEnv: self._make_of_tensors}
                 env = makers.get(self.kind, self._make_base)(kwargs)
             except gym.error.DependencyNotInstalled as error:
                 raise InputError(f"{self.scenario.id} needs a package: {error}") from None
             except TypeError as error:
-                if explanation := self._explain(error):
-                    raise InputError(explanation) from None
+                is_registered = isinstance(self.source, EnvSpec) and not self.is_batched
+                ours = ["max_episode_steps", *["disable_env_checker"] * is_registered]
+                given = [*getattr(self.source, "kwargs", ())]
+                given += ["num_envs"] * (self.kind is VectorEnv and not self.is_one_object)
+                if fault := fault_in(self.creator(), self.scenario, ours, given, error):
+                    raise InputError(fault) from None
                 raise
             if self.is_batched:
                 return self.wrappers.apply(RewardKeeper(env), None) if self.wrappers.custom else env
@@ -164,14 +170,10 @@ class Recipe:
 
     def value_of(self, name: str) -> Any:
         """Of one of the env's arguments, or None if that is not known."""
-        declared = parameters_of(self.creator()).get(name)
-        default = (
-            None if declared is None or declared.default is declared.empty else declared.default
-        )
-        known = {"max_episode_steps": getattr(self.source, "max_episode_steps", None)}
-        return (known | getattr(self.source, "kwargs", {}) | self.scenario.kwargs).get(
-            name, default
-        )
+        declared = parameters_of(self.creator()).values()
+        known = {each.name: each.default for each in declared if each.default is not each.empty}
+        known["max_episode_steps"] = getattr(self.source, "max_episode_steps", None)
+        return (known | getattr(self.source, "kwargs", {}) | self.scenario.kwargs).get(name)
 
     def slips(self) -> list[str]:
         return list(slips_in(self.creator(), self.scenario.kwargs, self.scenario.key))
@@ -194,7 +196,6 @@ class Recipe:
 
     def _make_base(self, kwargs: dict[str, Any]) -> gym.Env:
         if isinstance(self.source, EnvSpec):
-            prepare_extra(self.source)
             # Our own checks take the place of Gymnasium's, which warn at length, or only assert.
             return gym.make(
                 self.source, **{"disable_env_checker": True} | as_declared(self.creator(), kwargs)
@@ -225,7 +226,6 @@ class Recipe:
         creator, kwargs = self.creator(), as_declared(self.creator(), kwargs)
         make: Callable[..., Any]
         if isinstance(self.source, EnvSpec):
-            prepare_extra(self.source)
             make = partial(gym.make_vec, self.source, self.count, "vector_entry_point")
         else:
             make = creator if self.is_one_object else partial(creator, num_envs=self.count)
@@ -249,36 +249,6 @@ class Recipe:
             env.max_episode_steps = None if limit == -1 else limit
         return env
 
-    def _explain(self, error: TypeError) -> str | None:
-        """What is wrong with the arguments, or None if the error is the env's own."""
-        scenario = self.scenario
-        parameters = signature_of(self.creator()).parameters.values()
-        named = [p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
-        unknown = re.search(r"unexpected keyword argument '(.+?)'", str(error))
-        strays = [name for name in scenario.kwargs if name not in _MAKE_ARGUMENTS]
-        name = (
-            unknown[1] if unknown else next(iter(strays), "") * ("takes no arguments" in str(error))
-        )
-        if name in scenario.kwargs:
-            key = scenario.key(name)
-            known = [
-                *(p.name for p in named),
-                *(() if self.is_batched else _MAKE_ARGUMENTS),
-                *SECTION_KEYS,
-            ]
-            advice = did_you_mean(name, known, key.removesuffix(name))
-            for outer in (name, f"eval_{name}", f"eval_{name.removeprefix('num_')}"):
-                if outer in top_level_keys():
-                    advice = f"Did you mean {outer}, which stands outside env?"
-            return f"{key} is not an argument of {scenario.id}. {advice}"
-        if unknown is not None and unknown[1] == "num_envs":
-            return f"{scenario.id} makes a vector env, so it must take the argument num_envs."
-        given = {"num_envs", *getattr(self.source, "kwargs", {}), *scenario.kwargs}
-        missing = [
-            f"env.{p.name}=..." for p in named if p.default is p.empty and p.name not in given
-        ]
-        return f"{scenario.id} needs {' '.join(missing)} for {scenario.phase}." if missing else None
-
 
 def recipe_for(scenario: Scenario, given: GivenEnvs = NONE_GIVEN) -> Recipe:
     source: Any = given.evaluation if scenario.phase == "evaluation" else None
@@ -291,14 +261,12 @@ def recipe_for(scenario: Scenario, given: GivenEnvs = NONE_GIVEN) -> Recipe:
             f"rl_runner.load(RUN, {name}=...) or rl_runner.train(config, {name}=...). To evaluate "
             "from the command line, name a factory for it: env.id=module:function."
         )
-    if not (
-        source is None or callable(source) or isinstance(source, gym.Env | VectorEnv | TensorEnv)
-    ):
+    source = find_source(scenario) if source is None else source
+    if not (callable(source) or isinstance(source, EnvSpec | gym.Env | VectorEnv | TensorEnv)):
         raise InputError(
             f"env must be a gymnasium.Env or a function that makes one, not {source!r}. "
             "An id goes into the config, as env_id."
         )
-    source = find_source(scenario) if source is None else source
     kind = kind_of(source, scenario)
     if kind is TensorEnv and any(scenario.wrappers.values()):
         raise InputError(
@@ -319,10 +287,6 @@ def recipe_for(scenario: Scenario, given: GivenEnvs = NONE_GIVEN) -> Recipe:
         )
     folder = FOLDERS_LEFT_BY_IMPORTS.get(scenario.id.partition(":")[0], os.getcwd())
     return Recipe(scenario, source, wrappers, folder, kind)
-
-
-def make_env(scenario: Scenario) -> gym.Env:
-    return recipe_for(scenario).make()
 
 
 def _time_limit(scenario: Scenario) -> int | None:

@@ -2,15 +2,19 @@
 
 import inspect
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
 from contextlib import suppress
 from copy import deepcopy
-from pathlib import Path
-from types import UnionType
-from typing import Any, Union, get_args, get_origin
+from pathlib import Path, PurePath
+from types import SimpleNamespace, UnionType
+from typing import Any, Union, get_args, get_origin, get_type_hints
 
+from rl_runner.config.train_config import top_level_keys
+from rl_runner.envs.making.scenario import SECTION_KEYS, Scenario
+from rl_runner.errors import did_you_mean
 from rl_runner.system.signatures import signature_of
 
+_PATHS = {Path, PurePath, type(Path())}
 _MEANINGS = {"none": "null", "no": "false", "off": "false", "yes": "true", "on": "true"}
 
 
@@ -23,13 +27,13 @@ def as_declared(function: Callable[..., Any], kwargs: Mapping[str, Any]) -> dict
     is_in_doubt = any(isinstance(value, list | str | dict) for value in made.values())
     declared = parameters_of(function) if is_in_doubt else {}  # which takes long
     for name in made.keys() & declared.keys():
-        kinds = _kinds_of(declared[name])
-        if isinstance(made[name], list) and "tuple" in kinds and "list" not in kinds:
-            made[name] = tuple(made[name])
-        elif isinstance(made[name], str) and "path" in kinds and "str" not in kinds:
-            made[name] = Path(made[name])
-        elif isinstance(made[name], dict) and _has_int_keys(declared[name]):
-            made[name] = {_as_int(key): item for key, item in made[name].items()}
+        value, kinds = made[name], _kinds_of(declared[name], function)
+        if isinstance(value, list) and tuple in kinds and list not in kinds:
+            made[name] = tuple(value)
+        elif isinstance(value, str) and str not in kinds and _PATHS & kinds.keys():
+            made[name] = Path(value)
+        elif isinstance(value, dict) and _has_int_keys(kinds, declared[name].default):
+            made[name] = {_as_int(key): item for key, item in value.items()}
     return made
 
 
@@ -39,12 +43,43 @@ def slips_in(
     declared = parameters_of(function)
     for name, value in kwargs.items():
         if isinstance(value, str) and value.lower() in _MEANINGS:
-            kinds = _kinds_of(declared[name]) if name in declared else set()
-            if "bool" in kinds or (value == "None" and "str" not in kinds):
+            kinds = _kinds_of(declared[name], function) if name in declared else {}
+            if bool in kinds or (value == "None" and str not in kinds):
                 yield (
                     f"{key(name)} is the text {value!r}, which counts as true in Python. "
                     "A config says null, false or true."
                 )
+
+
+def fault_in(
+    function: Any, scenario: Scenario, ours: Sequence[str], given: Sequence[str], error: TypeError
+) -> str | None:
+    """What is wrong with an env's arguments, or None if the error is its own.
+
+    It never sees those that are `ours`, and gets the `given` ones beside the scenario's.
+    """
+    declared = parameters_of(function).values()
+    named = [each for each in declared if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)]
+    for name in (name for name in [*scenario.kwargs, *given] if name not in ours):
+        if _takes(function, name) and f"keyword argument {name!r}" not in str(error):
+            continue  # only the error tells whether `**kwargs` were handed on in vain
+        if name == "num_envs" and name not in scenario.kwargs:
+            return f"{scenario.id} makes a vector env, so it must take the argument num_envs."
+        key, known = scenario.key(name), [*(each.name for each in named), *ours, *SECTION_KEYS]
+        advice = did_you_mean(name, known, key.removesuffix(name))
+        for outer in (name, f"eval_{name}", f"eval_{name.removeprefix('num_')}"):
+            if outer in top_level_keys():
+                advice = f"Did you mean {outer}, which stands outside env?"
+        return f"{key} is not an argument of {scenario.id}. {advice}"
+    needed = (each.name for each in named if each.default is each.empty)
+    missing = [f"env.{name}=..." for name in needed if name not in [*given, *scenario.kwargs]]
+    return f"{scenario.id} needs {' '.join(missing)} for {scenario.phase}." if missing else None
+
+
+def _takes(function: Any, name: str) -> bool:
+    with suppress(TypeError):
+        return bool(signature_of(function).bind_partial(**{name: None}))
+    return False
 
 
 def parameters_of(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
@@ -53,27 +88,28 @@ def parameters_of(function: Callable[..., Any]) -> Mapping[str, inspect.Paramete
     return {}
 
 
-def _has_int_keys(parameter: inspect.Parameter) -> bool:
-    if re.search(r"^[^\[]*(Optional\[[^\[]*)?([dD]ict|Mapping)\[int,", str(parameter.annotation)):
-        return True
-    return isinstance(parameter.default, Mapping) and set(map(type, parameter.default)) == {int}
+def meaning_of(annotation: Any, function: Any) -> Any:
+    """Also of one that is written as text. None if it names what is not there at run time."""
+    function = getattr(function, "func", function)
+    function = inspect.unwrap(function.__init__ if isinstance(function, type) else function)
+    names = {"Path": Path} | getattr(function, "__globals__", {})
+    with suppress(AttributeError, NameError, SyntaxError, TypeError):
+        return get_type_hints(SimpleNamespace(__annotations__={"it": annotation}), names)["it"]
+
+
+def _has_int_keys(kinds: Mapping[Any, Any], default: Any) -> bool:
+    is_declared = any(kinds.get(kind, ())[:1] == (int,) for kind in (dict, Mapping, MutableMapping))
+    return is_declared or (isinstance(default, Mapping) and set(map(type, default)) == {int})
 
 
 def _as_int(key: Any) -> Any:
     return int(key) if isinstance(key, str) and re.fullmatch(r"-?[0-9]+", key) else key
 
 
-def _kinds_of(parameter: inspect.Parameter) -> set[str]:
-    """The outermost types of its annotation, or else of its default, by name in lower case."""
-    hint = getattr(parameter.annotation, "__forward_arg__", parameter.annotation)
-    if hint is parameter.empty:
-        hint = "any" if parameter.default is parameter.empty else type(parameter.default)
-    if isinstance(hint, str):
-        text = re.sub(r"(Optional|Union)\[(.*)\]", r"\2", hint)
-        return {
-            part.rpartition(".")[2].lower()
-            for part in re.findall(r"[\w.]+", re.sub(r"\[.*?\]+", "", text))
-        }
+def _kinds_of(parameter: inspect.Parameter, function: Any) -> dict[Any, Any]:
+    """The outermost types of its annotation, or else of its default, each with its arguments."""
+    hint = meaning_of(parameter.annotation, function)
+    hint = type(parameter.default) if hint in (None, parameter.empty) else hint
     options = get_args(hint) if get_origin(hint) in (Union, UnionType) else [hint]
-    names = (getattr(get_origin(option) or option, "__name__", "") for option in options)
-    return {"path" if name.endswith("Path") else name.lower() for name in names}
+    pairs = ((get_origin(option) or option, get_args(option)) for option in options)
+    return {kind: arguments for kind, arguments in pairs if isinstance(kind, type)}

@@ -4,15 +4,14 @@ import inspect
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from types import SimpleNamespace
-from typing import Any, get_origin, get_type_hints
+from typing import Any, get_origin
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
 
 from rl_runner.envs.making.extras import register_atari_if_needed
-from rl_runner.envs.making.keyword_arguments import parameters_of
+from rl_runner.envs.making.keyword_arguments import meaning_of, parameters_of
 from rl_runner.envs.making.scenario import Scenario
 from rl_runner.envs.tensor_env import TensorEnv
 from rl_runner.errors import InputError, did_you_mean
@@ -39,9 +38,8 @@ def find_source(scenario: Scenario) -> EnvSpec | Callable[..., Any]:
     if module_name:
         module = import_user_module(module_name, key)
         if hasattr(module, name) and name not in gym.registry:
-            if inspect.isfunction(function := getattr(module, name)) or hasattr(
-                function, "__wrapped__"
-            ):
+            function = getattr(module, name)
+            if inspect.isfunction(function) or hasattr(function, "__wrapped__"):
                 return _checked_factory(function, f"{key}: {scenario.id}")
             if isinstance(function, type) and issubclass(function, VectorEnv | TensorEnv):
                 return function
@@ -75,12 +73,10 @@ def _annotated_result(function: Any) -> type | None:
     inner, made = inspect.unwrap(getattr(function, "func", function)), None
     if isinstance(inner, type):  # with some of its arguments given
         return inner
-    with suppress(AttributeError, NameError, TypeError, ValueError):
-        if (hint := signature_of(inner).return_annotation) is not inspect.Signature.empty:
-            only_return = SimpleNamespace(__annotations__={"return": hint})
-            made = get_type_hints(only_return, inner.__globals__)["return"]
+    with suppress(TypeError, ValueError):  # it has no signature
+        made = meaning_of(signature_of(inner).return_annotation, inner)
     made = get_origin(made) or made
-    return made if isinstance(made, type) else None
+    return made if isinstance(made, type) and made is not inspect.Signature.empty else None
 
 
 def _checked_factory(function: Any, place: str) -> Callable[..., Any]:

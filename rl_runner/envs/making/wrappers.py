@@ -62,6 +62,6 @@ def frame_stack_of(env: gym.Env) -> int:
     """How many frames an observation holds, if each is certain to be the last one moved on."""
     while isinstance(env, _KEEP_OBSERVATIONS):
         env = env.env
-    is_stack = type(env) is gym.wrappers.FrameStackObservation and env.padding_type == "reset"
-    is_box = isinstance(env.observation_space, gym.spaces.Box)
-    return getattr(env, "stack_size", 1) if is_stack and is_box else 1
+    if type(env) is not gym.wrappers.FrameStackObservation or env.padding_type != "reset":
+        return 1
+    return env.stack_size if isinstance(env.observation_space, gym.spaces.Box) else 1

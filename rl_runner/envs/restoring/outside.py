@@ -12,9 +12,8 @@ from typing import Any
 
 import numpy as np
 from gymnasium import Space
-from gymnasium.vector import SyncVectorEnv
 
-from rl_runner.envs.layers import layers_of
+from rl_runner.envs.layers import layers_in
 from rl_runner.system.generators import bookmark_of, is_generator
 from rl_runner.system.object_graph import Held, attributes_of, differing, fingerprint, walk
 from rl_runner.system.own_state import has_own_state
@@ -40,10 +39,7 @@ class Outside:
 
     def __init__(self, env: Any = None, makers: Iterable[Any] = (), trusting: bool = False) -> None:
         """If `trusting`, a layer that saves itself is left out."""
-        self.layers = [] if env is None else [layer for _, layer in layers_of(env)]
-        is_synced = isinstance(getattr(env, "unwrapped", env), SyncVectorEnv)
-        for inner in env.unwrapped.envs if is_synced else ():
-            self.layers += [layer for _, layer in layers_of(inner)]
+        self.layers = [] if env is None else layers_in(env, inside_too=True)
         self.trusted = [type(each) for each in self.layers if trusting and has_own_state(each)]
         self.owners = [*map(type, self.layers), *makers]
         modules = (getattr(owner, "__module__", None) or "" for owner in self.owners)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 
 from rl_runner.envs.episodes import Episode, InfoReader, ScoreKeeper, as_reward
+from rl_runner.envs.layers import layers_in
 from rl_runner.envs.restoring.inner_state import (
     Start,
     emulator_state,
@@ -57,10 +58,7 @@ class Stretch:
 class TrackedEnv:
     def __init__(self, env: gym.Env, read_info: InfoReader) -> None:
         self.env, self.read_info = env, read_info
-        keeper: Any = env
-        while not isinstance(keeper, ScoreKeeper):
-            keeper = keeper.env
-        self.keeper: ScoreKeeper = keeper
+        self.keeper = next(each for each in layers_in(env) if isinstance(each, ScoreKeeper))
         self.needs_replay = not has_own_state(env.unwrapped)
         self.seed = 0
         self.attributes: dict[str, Any] = {}

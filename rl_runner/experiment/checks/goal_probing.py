@@ -2,21 +2,18 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
-from typing import Any
 
 import numpy as np
 
 from rl_runner.core.randomness import seeded_globals
-from rl_runner.core.tensors import to_array, to_tensors
 from rl_runner.data.goal_rules import GoalRules, Judge
 from rl_runner.data.store import Block
-from rl_runner.envs.groups.choosing import NO_INFO, batched_envs
+from rl_runner.envs.checks.contract import Objection
+from rl_runner.envs.groups.choosing import NO_INFO, batched_envs, take_step
 from rl_runner.envs.groups.stepping import EnvGroup, PlainEnvs
 from rl_runner.envs.making.factory import Recipe
 from rl_runner.envs.restoring.inner_state import held_by
 from rl_runner.errors import InputError, RunError
-from rl_runner.experiment.checks.batch_probing import Objection
-from rl_runner.native.trace.nesting import mapped
 from rl_runner.spaces import ActionLayout, ObservationLayout
 from rl_runner.system.object_graph import fingerprint
 
@@ -33,15 +30,15 @@ def try_goals(
 ) -> tuple[bool, list[Objection]]:
     """Whether a spare env must be asked about goals, as asking changes it, and what is wrong."""
     name = recipe.scenario.id
-    with seeded_globals(0, "probe"), _opened(recipe, layout) as (envs, env, count):
+    with seeded_globals(0, "probe"), _opened(recipe, layout) as envs:
         try:
-            steps, again = (_play(envs, count, layout, actions) for _ in range(2))
-            rules, held = GoalRules(envs.judge, layout), _checksums(env)
+            steps, again = (_play(envs, layout, actions) for _ in range(2))
+            rules, held = GoalRules(envs.judge, layout), fingerprint(held_by(envs.env))
             _ask_about(steps, rules)
             # An attribute that is new may be a cache. The env may also lie in another process.
-            is_changed = not held.items() <= _checksums(env).items() or (
+            is_changed = not held.items() <= fingerprint(held_by(envs.env)).items() or (
                 _bytes_of(steps) == _bytes_of(again)
-                and _bytes_of(steps) != _bytes_of(_play(envs, count, layout, actions, rules))
+                and _bytes_of(steps) != _bytes_of(_play(envs, layout, actions, rules))
             )
         except RunError as error:
             raise InputError(f"{name}: {error}.") from None
@@ -60,8 +57,8 @@ def spare_judge(recipe: Recipe, layout: ObservationLayout) -> Iterator[Judge]:
     """Of one more env, which plays no episode."""
     with ExitStack() as stack:
         with seeded_globals(0, "probe"):
-            envs, _, count = stack.enter_context(_opened(recipe, layout))
-            envs.reset(range(count))
+            envs = stack.enter_context(_opened(recipe, layout))
+            envs.reset(range(envs.count))
         yield envs.judge
 
 
@@ -72,31 +69,21 @@ def _has_a_spare(recipe: Recipe, layout: ObservationLayout) -> bool:
 
 
 @contextmanager
-def _opened(recipe: Recipe, layout: ObservationLayout) -> Iterator[tuple[EnvGroup, Any, int]]:
-    """A group, the env in it, and how many episodes that plays at once."""
+def _opened(recipe: Recipe, layout: ObservationLayout) -> Iterator[EnvGroup]:
     recipe = recipe.for_a_check()
-    envs: Any = (
-        batched_envs(recipe, NO_INFO)
-        if recipe.is_batched
-        else PlainEnvs(recipe, layout, NO_INFO, range(1))
-    )
-    with closing(envs):
+    one = PlainEnvs(recipe, layout, NO_INFO, range(1))
+    with closing(batched_envs(recipe, NO_INFO) if recipe.is_batched else one) as envs:
         envs.open()
-        yield (envs, envs.env, envs.count) if recipe.is_batched else (envs, envs.envs[0].env, 1)
+        yield envs
 
 
 def _play(
-    envs: EnvGroup,
-    count: int,
-    layout: ObservationLayout,
-    actions: ActionLayout,
-    rules: GoalRules | None = None,
+    envs: EnvGroup, layout: ObservationLayout, actions: ActionLayout, rules: GoalRules | None = None
 ) -> list[Block]:
     """The same steps each time. With `rules`, it asks about goals between them."""
-    generator, rows, steps = np.random.default_rng(0), envs.reset(range(count)), []
+    generator, rows, steps = np.random.default_rng(0), envs.reset(range(envs.count)), []
     for _ in range(_STEPS):
-        chosen = to_tensors(actions.trial(generator, count, layout.masks_in(rows)))
-        step = envs.step(mapped(to_array, envs.begin_step(chosen)))
+        step = take_step(envs, actions.trial(generator, envs.count, layout.masks_in(rows)))
         seen = {"observations": rows, "next_observations": step.next_observations}
         steps.append(seen | step.columns())
         rows = step.observations
@@ -111,10 +98,6 @@ def _ask_about(steps: list[Block], rules: GoalRules) -> None:
     nothing = np.zeros(len(rows), np.float32)
     for field in (rules.desired, rules.achieved):
         rules.outcomes(rules.real(rows, rows, nothing, nothing != 0, ...), rows[field])
-
-
-def _checksums(env: Any) -> dict[str, int]:
-    return fingerprint(held_by(env))
 
 
 def _bytes_of(steps: list[Block]) -> list[bytes]:

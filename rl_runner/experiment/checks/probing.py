@@ -1,21 +1,16 @@
 """One look at each env before a run: its spaces, and whether they fit the run's."""
 
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
-from gymnasium import Env, Space
+from gymnasium import Space
 from gymnasium.vector import SyncVectorEnv
 
 from rl_runner.config.train_config import TrainConfig
 from rl_runner.core.randomness import seeded_globals
-from rl_runner.envs.checks.contract import (
-    UNREPEATABLE,
-    check_contract,
-)
+from rl_runner.envs.checks.contract import UNREPEATABLE, Objection
 from rl_runner.envs.checks.learning_wrappers import (
     Learner,
     find_learner,
@@ -23,22 +18,14 @@ from rl_runner.envs.checks.learning_wrappers import (
     normalizers_in,
     objection_to,
 )
-from rl_runner.envs.checks.playing import GroupPlayer, Player, Script, fixed_draws
+from rl_runner.envs.checks.playing import fixed_draws, opened_player
 from rl_runner.envs.checks.rivals import look_for_a_clash
-from rl_runner.envs.checks.seeding import ResetTrial
-from rl_runner.envs.groups.choosing import opened_batch
 from rl_runner.envs.groups.goals import Judge, require_a_goal_env
-from rl_runner.envs.making.adapters import require_spaces
+from rl_runner.envs.layers import layers_in
 from rl_runner.envs.making.factory import Recipe
 from rl_runner.envs.making.scenario import scenarios_are_alike
 from rl_runner.envs.making.wrappers import frame_stack_of
 from rl_runner.errors import InputError
-from rl_runner.experiment.checks.batch_probing import (
-    Objection,
-    check_batch,
-    doubts_about_later_seeds,
-    needs_seeds,
-)
 from rl_runner.experiment.checks.goal_probing import try_goals
 from rl_runner.spaces import (
     ActionLayout,
@@ -56,7 +43,6 @@ class Probe:
     actions: ActionLayout
     frame_stack: int = 1
     warnings: tuple[str, ...] = ()
-    may_skip: bool = False
     needs_a_spare_judge: bool = False
     """Asking the env about goals changes it."""
     borrowed: tuple[str, ...] | None = None
@@ -148,84 +134,38 @@ def _require_like_spaces(trained: Probe, found: Probe) -> None:
 
 
 def _probe(recipe: Recipe, checks: bool, may_raise: bool = False) -> Probe:
-    if recipe.is_batched:
-        probe, is_suspect = _probe_batch(recipe.for_a_check(), checks)
-    else:
-        probe, is_suspect = _probe_plain(recipe, checks, may_raise)
-    learners, found = probe.learners, [*recipe.slips(), *probe.warnings]
-    if is_suspect and not learners and (learner := find_learner(recipe)):
-        learners = (learner,)
-    if learners:  # which explain it
-        found = [text for text in found if text != UNREPEATABLE.format(recipe.scenario.id)]
-    return replace(probe, warnings=tuple(found), learners=learners)
-
-
-def _probe_batch(recipe: Recipe, checks: bool) -> tuple[Probe, bool]:
-    """With whether a wrapper may learn."""
     name, borrowed, is_suspect = recipe.scenario.id, None, False
-    with seeded_globals(0, "probe"), opened_batch(recipe) as envs:
-        found = list(check_batch(envs, name) if checks else ())
+    with seeded_globals(0, "probe"), opened_player(recipe.for_a_check()) as player:
+        env, base = player.env, layers_in(player.env)[-1]
+        found = [*recipe.slips(), *(player.check(name, may_raise) if checks else ())]
         if recipe.scenario.has_goals:
-            require_a_goal_env(envs.layout.space, envs.judge, name)
+            require_a_goal_env(player.layout.space, Judge(env), name)
         if checks and not recipe.is_known_to_behave:
-            player = GroupPlayer(envs, envs.count, envs.layout, envs.actions)
             with fixed_draws(player, [recipe.creator()]):
                 is_suspect = may_learn(player)
-                if needs_seeds(envs):
-                    borrowed, found = (), [*found, *doubts_about_later_seeds(envs, name)]
-        probe = Probe(
-            envs.layout,
-            envs.actions,
-            warnings=tuple(found),
-            may_skip=envs.may_skip,
-            borrowed=borrowed,
-            learners=tuple(normalizers_in(envs.env)),
-            holds_plain_copies=isinstance(getattr(envs.env, "unwrapped", None), SyncVectorEnv),
-        )
-    return probe, is_suspect
-
-
-def _probe_plain(recipe: Recipe, checks: bool, may_raise: bool) -> tuple[Probe, bool]:
-    """With whether a wrapper may learn."""
-    name, borrowed, is_suspect = recipe.scenario.id, None, False
-    with _opened(recipe) as env:
-        actions = ActionLayout(env.action_space)
-        layout = layout_for(env.observation_space, actions, recipe.scenario.is_masked)
-        found = tuple(check_contract(env, name, layout, may_raise) if checks else ())
-        if recipe.scenario.has_goals:
-            require_a_goal_env(layout.space, Judge(env), name)
-        if checks and not recipe.is_known_to_behave:
-            borrowed, is_suspect = _try_out(Player(env, layout, actions), recipe)
-        probe = Probe(
-            layout,
-            actions,
-            frame_stack_of(env),
-            found,
-            borrowed=borrowed,
-            learners=tuple(normalizers_in(env)),
-            class_name=type(env.unwrapped).__name__,
-        )
-    return probe, is_suspect
-
-
-def _try_out(player: Player, recipe: Recipe) -> tuple[tuple[str, ...] | None, bool]:
-    """What a Recipe holds as `borrowed`, and whether a wrapper may learn."""
-    with fixed_draws(player, [recipe.creator()]) as outside:
-        is_suspect = may_learn(player)
-        # With a seed, the reset after a lost life would start a new game.
-        if recipe.scenario.phase != "training" or recipe.wrappers.atari is not None:
-            return None, is_suspect
-        trial = ResetTrial(player.env, player.layout.stack, outside.generators()[0])
-        with suppress(Exception):  # training will meet it, and say more
-            if trial.needs_seeds(partial(player.play, Script(0, 2))):
-                return trial.borrowed(), is_suspect
-        return None, is_suspect
+                borrowed, doubts = player.try_seeds(recipe)
+                found += doubts
+        learners, frame_stack = normalizers_in(env), frame_stack_of(env)
+    if is_suspect and not learners and (learner := find_learner(recipe)):
+        learners = [learner]
+    if learners:  # which explain it
+        found = [text for text in found if text != UNREPEATABLE.format(name)]
+    return Probe(
+        player.layout,
+        player.actions,
+        frame_stack,
+        tuple(found),
+        borrowed=borrowed,
+        learners=tuple(learners),
+        holds_plain_copies=isinstance(base, SyncVectorEnv),
+        class_name=type(base).__name__,
+    )
 
 
 def require_room_for_evaluation(recipe: Recipe) -> None:
     """Call it while the training envs are open, as they are at each evaluation but the last."""
     try:
-        with _opened(recipe):
+        with seeded_globals(0, "probe"), recipe.for_a_check().opened():
             pass
     except InputError:
         raise
@@ -244,13 +184,6 @@ def require_spaces_unchanged(env: Probe, checkpoint: Mapping[str, Any]) -> None:
                 f"The env's {name} is now {space}, and the run was trained with "
                 f"{space_from_data(checkpoint[name])}. Put the env back as it was."
             )
-
-
-@contextmanager
-def _opened(recipe: Recipe) -> Iterator[Env]:
-    with seeded_globals(0, "probe"), recipe.for_a_check().opened() as env:
-        require_spaces(env, recipe.scenario.id)
-        yield env
 
 
 def shapes_of(space: Space) -> list[Any]:
