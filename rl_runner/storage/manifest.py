@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from rl_runner.config.values import spelled_out
 from rl_runner.errors import InputError
@@ -31,7 +31,7 @@ class Manifest:
 
 
 def read_manifest(folder: Path) -> Manifest | None:
-    return read_versioned(folder / MANIFEST_NAME, _manifest_of)
+    return read_versioned("sweep", folder / MANIFEST_NAME, _manifest_of)
 
 
 def _manifest_of(contents: dict[str, Any]) -> Manifest:
@@ -47,12 +47,13 @@ def write_versioned(path: Path, contents: dict[str, Any]) -> None:
     write_text(path, json.dumps({"format_version": FORMAT_VERSION, **contents}, indent=1) + "\n")
 
 
-def read_versioned(path: Path, parse: Callable[[dict[str, Any]], T]) -> T | None:
-    """sweep.json or study.json, if it is there."""
+def read_versioned(
+    kind: Literal["sweep", "study"], path: Path, parse: Callable[[dict[str, Any]], T]
+) -> T | None:
     if not path.is_file():
         return None
     try:
-        contents = upgraded(path.stem, json.loads(path.read_bytes()), path)
+        contents = upgraded(kind, json.loads(path.read_bytes()), path)
         if not all(isinstance(word, str) for word in contents["launcher"]):
             raise ValueError
         return parse(contents)
@@ -60,5 +61,5 @@ def read_versioned(path: Path, parse: Callable[[dict[str, Any]], T]) -> T | None
         raise
     except (OSError, AttributeError, KeyError, TypeError, ValueError):
         raise InputError(
-            f"{path} is damaged. Delete it, and repeat the {path.stem}'s command with this run_dir."
+            f"{path} is damaged. Delete it, and repeat the {kind}'s command with this run_dir."
         ) from None

@@ -50,13 +50,13 @@ def is_in_a_trial(run: Path) -> bool:
 
 
 def read_study(folder: Path) -> StudyFile | None:
-    return read_versioned(folder / STUDY_NAME, _study_of)
+    return read_versioned("study", folder / STUDY_NAME, _study_of)
 
 
 def _study_of(contents: dict[str, Any]) -> StudyFile:
     del contents["format_version"]
-    space = {k: Range(**v) if isinstance(v, dict) else v for k, v in contents["space"].items()}
-    study = StudyFile(**contents | {"space": space})
+    study, space = StudyFile(**contents), contents["space"]
+    study.space = {k: Range(**v) if isinstance(v, dict) else v for k, v in space.items()}
     if {*map(type, [*study.seeds, *study.test_seeds, study.trials, study.winner or 0])} != {int}:
         raise ValueError
     return study

@@ -2,8 +2,8 @@
 
 import errno
 import fcntl
-import json
 import os
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -11,7 +11,6 @@ from pathlib import Path
 import pytest
 
 from rl_runner.storage import atomic
-from rl_runner.system import locks
 from tests.conftest import RunFiles
 from tests.experiment.interruptions import ROOT, at_step, outcome_of
 from tests.quick import named
@@ -49,8 +48,9 @@ def left_by(request, monkeypatch, stopped):
         raise OSError(request.param, os.strerror(request.param))
 
     monkeypatch.setattr(fcntl, "flock", flock)
-    own = locks._describe_this_process()
-    return lambda **holder: Path("run/.lock.owner").write_text(json.dumps(own | holder))
+    own = {"pid": os.getpid(), "host": socket.gethostname()}
+    marker = Path("run/.lock.owner")  # as filelock's SoftFileLock writes it
+    return lambda **holder: marker.write_text("{pid}\n{host}\n".format_map(own | holder))
 
 
 def test_without_locks_a_killed_run_resumes(cli, left_by, straight):

@@ -69,7 +69,7 @@ class Uses:
             self.texts_at_import |= texts
         elif _READERS_OF_VARIABLES & {*code.co_names}:  # the name may reach it by a detour
             self.variables.update(filter(str.isupper, texts))
-        ops, chain, package = _instructions(code), [], ""
+        ops, chain, package = _instructions(code), list[Any](), ""
         for at, op in enumerate(ops[:-1]):
             name, after = op.argval, ops[at + 1]
             is_text = op.opname == "LOAD_CONST" and isinstance(name, str)
