@@ -71,9 +71,10 @@ class RolloutBatch(NamedTuple):
         def chosen(column: Tensor) -> Tensor:
             return column.index_select(0, indices)
 
-        return type(self)(
-            *(field if field is None else map_leaves(chosen, field) for field in self)
-        )
+        fields: list[Any] = [
+            field if field is None else map_leaves(chosen, field) for field in self
+        ]
+        return RolloutBatch(*fields)
 
     def mean(self, values: Tensor) -> Tensor:
         """Of [batch] values, over the valid steps."""

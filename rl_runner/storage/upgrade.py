@@ -52,9 +52,6 @@ ADDED_KEYS: list[AddedKey] = [
     AddedKey("algo.normalize_pixels", False, beside="algo.gamma"),
 ]
 
-RETIRED_PARTS = {"epsilon"}
-"""What old checkpoints hold and some algorithms no longer have. A subclass may still use it."""
-
 
 def upgraded_config(keys: Mapping[str, Any], source: str | Path = "The config") -> Stored:
     """A stored config, in the shape of config.yaml, with the keys that are newer than it."""

@@ -38,8 +38,8 @@ class Step(NamedTuple):
         """What every store keeps of it."""
         kept = {"rewards": self.rewards, "terminated": self.terminated, "truncated": self.truncated}
         if may_skip:
-            is_whole = self.skipped is None
-            kept["valid"] = np.ones(len(self.rewards), bool) if is_whole else ~self.skipped
+            skipped = self.skipped
+            kept["valid"] = np.ones(len(self.rewards), bool) if skipped is None else ~skipped
         return kept
 
 
