@@ -139,7 +139,7 @@ def test_onnx_runtime_gives_the_actions_of_every_algorithm(make_agent, tmp_path,
 @pytest.mark.parametrize(
     ("algo", "name", "export_format"),
     [
-        ("dqn", "image", "onnx"),
+        slow("dqn", "image", "onnx"),
         ("sac", "dict", "onnx"),
         slow("ppo", "dict", "pt2"),
         slow("ppo", "cells", "onnx"),
@@ -237,6 +237,7 @@ def test_a_network_that_cannot_be_traced_fails_in_a_few_lines(make_agent, tmp_pa
     assert not (tmp_path / "export").exists()
 
 
+@pytest.mark.slow
 def test_actions_of_equal_value_do_not_stop_an_export(make_agent, tmp_path):
     agent = make_agent("rainbow", "discrete", dueling=False, n_atoms=11)
     network = agent.algorithm.network

@@ -30,7 +30,7 @@ def frames(env):
 @pytest.mark.parametrize(
     ("line", "sticky", "preprocessing", "stack"),
     [
-        ("", 0.0, {}, 4),
+        pytest.param("", 0.0, {}, 4, marks=pytest.mark.slow),
         (
             f"env.repeat_action_probability=0.25 {GAME}.grayscale_obs=false {GAME}.frame_skip=3 "
             f"{GAME}.screen_size=42 {GAME}.noop_max=5 {GAME}.frame_stack=2",
@@ -72,9 +72,29 @@ def test_observations_equal_gymnasiums(line, sticky, preprocessing, stack):
     ("line", "phase", "sticky", "actions", "skip", "starts", "is_cut_by_lives", "limit"),
     [
         ("", "training", 0, 6, 4, range(5, 35), True, 108_000),
-        ("protocol=mnih2015", "training", 0, 6, 4, range(1, 31), True, 108_000),
+        pytest.param(
+            "protocol=mnih2015",
+            "training",
+            0,
+            6,
+            4,
+            range(1, 31),
+            True,
+            108_000,
+            marks=pytest.mark.slow,
+        ),
         ("protocol=mnih2015", "evaluation", 0, 6, 4, range(1, 31), False, 18_000),
-        ("protocol=machado2018", "training", 0.25, 18, 5, [0], False, 18_000),
+        pytest.param(
+            "protocol=machado2018",
+            "training",
+            0.25,
+            18,
+            5,
+            [0],
+            False,
+            18_000,
+            marks=pytest.mark.slow,
+        ),
         ("protocol=machado2018", "evaluation", 0.25, 18, 5, [0], False, 18_000),
     ],
 )
@@ -127,6 +147,7 @@ def test_a_lost_life_goes_on_with_the_game_and_its_raw_score_is_logged():
     assert sum(raw) == 4 * sum(rewards)
 
 
+@pytest.mark.slow
 def test_a_policy_that_never_fires_plays_all_its_lives_in_either_phase():
     def frames_and_lives(phase):
         tracked = TrackedEnv(

@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import replace
+from itertools import product
 
 import gymnasium as gym
 import numpy as np
@@ -41,8 +42,10 @@ def config(name, env=(), algo="dqn", settings=(), **fields):
     )
 
 
-@pytest.mark.parametrize("algo", named(["dqn", "a2c"], quick=["dqn"]))
-def test_plain_envs_workers_and_every_autoreset_mode_store_the_same_transitions(algo):
+@pytest.mark.parametrize(
+    ("algo", "in_processes"), named(product(["dqn", "a2c"], [False, True]), quick=[("dqn", False)])
+)
+def test_plain_envs_workers_and_every_autoreset_mode_store_the_same_transitions(algo, in_processes):
     def stored(name, env=(), **fields):
         run = RunFiles(train(config(name, env, algo, **fields)).run_dir)
         arrays = run.checkpoint()["trainer"]["store"]["columns"]
@@ -51,15 +54,25 @@ def test_plain_envs_workers_and_every_autoreset_mode_store_the_same_transitions(
 
     plain = stored("Ladder")
     assert len(plain[2]) > 40
-    assert stored("Ladder", env_workers=2) == plain
-    assert stored("synced", {"processes": True}) == plain
+    if in_processes:
+        assert stored("Ladder", env_workers=2) == plain
+        assert stored("synced", {"processes": True}) == plain
+        return
     assert stored("synced", {"mode": "SameStep", "wrapped": True}) == plain
     for mode in MODES:
         assert stored("synced", {"mode": mode}) == plain
 
 
-@pytest.mark.parametrize("settings", [{}, {"prioritized": True, "n_step": 2}])
-@pytest.mark.parametrize("form", FORMS)
+BY_PRIORITY = {"prioritized": True, "n_step": 2}
+
+
+@pytest.mark.parametrize(
+    ("form", "settings"),
+    named(
+        product(FORMS, [{}, BY_PRIORITY]),
+        quick=[*product(FORMS, [{}]), ("own NextStep", BY_PRIORITY)],
+    ),
+)
 def test_replay_gives_only_true_transitions(form, settings):
     seen = watch(Agent(config(*FORMS[form], settings={"gamma": 0.5, **settings})))
     batch = joined(seen.batches)
@@ -76,7 +89,7 @@ def test_replay_gives_only_true_transitions(form, settings):
     assert form == "tensors" or {row["is_success"] for row in episodes} == {0, 1}
 
 
-@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("form", named(FORMS, quick=["tensors", "own NextStep", "own SameStep"]))
 def test_rollouts_hold_only_true_transitions(form):
     batches = watch(Agent(config(*FORMS[form], "a2c", {"gamma": 0}))).batches
     batch = joined(batches)
@@ -116,7 +129,7 @@ class Curriculum(Callback):
             ("TensorLadder", "dqn", False),
             ("TensorLadder", "a2c", True),
         ],
-        quick=[("SavedLadders", "dqn", False), ("TensorLadder", "a2c", True)],
+        quick=[("SavedLadders", "dqn", False), ("TensorLadder", "dqn", False)],
     ),
 )
 def test_it_resumes_exactly_with_a_curriculum(name, algo, native):

@@ -220,7 +220,11 @@ def test_a_run_that_began_before_there_was_a_check_goes_on(monkeypatch):
 
 @pytest.mark.parametrize(
     ("name", "lost"),
-    [("Ramp", "Ramp.episodes"), ("RampInItsModule", "sharing_envs.NUMBERS"), ("SavedRamp", None)],
+    [
+        ("Ramp", "Ramp.episodes"),
+        pytest.param("RampInItsModule", "sharing_envs.NUMBERS", marks=pytest.mark.slow),
+        ("SavedRamp", None),
+    ],
 )
 def test_a_curriculum_outside_the_env_is_restored_or_named(name, lost):
     train_until(config(name, num_envs=1), 60)

@@ -19,7 +19,7 @@ PLUS_ONE = f"{{class:{MINE}:Pay,kwargs:{{plus:1}}}}"
     ("overrides", "evaluation"),
     [
         ([f"env.wrappers.custom=[{TIMES_TEN},{PLUS_ONE}]"], 33),
-        ([f"env.wrappers.custom=[{PLUS_ONE},{TIMES_TEN}]"], 60),
+        pytest.param([f"env.wrappers.custom=[{PLUS_ONE},{TIMES_TEN}]"], 60, marks=pytest.mark.slow),
         ([f"env.training.wrappers.custom=[{TIMES_TEN}]"], 3),
         ([f"env.wrappers.custom=[{TIMES_TEN}]", f"env.evaluation.wrappers.custom=[{PLUS_ONE}]"], 6),
     ],

@@ -98,7 +98,7 @@ def test_what_is_not_one_finite_number_is_left_out(value):
 @pytest.mark.parametrize(
     ("line", "length", "cut"),
     [
-        ("eval_max_steps=null", 27_000, 1),
+        pytest.param("eval_max_steps=null", 27_000, 1, marks=pytest.mark.slow),
         ("eval_max_steps=7 eval_episodes=3 num_envs=2", 7, 3),
         ("eval_max_steps=7 env.max_episode_steps=9", 7, 1),
         ("eval_max_steps=7 env.length=7", 7, None),

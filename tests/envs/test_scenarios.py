@@ -11,10 +11,20 @@ CORRIDOR = "algo=a2c env.id=my_envs:Corridor total_timesteps=20"
     ("overrides", "training", "evaluation"),
     [
         pytest.param("env.size=4", 4, 4, id="no sections"),
-        pytest.param("env.size=4 env.training.size=2", 2, 4, id="training only"),
-        pytest.param("env.size=4 env.evaluation.size=9", 4, 9, id="evaluation only"),
+        pytest.param(
+            "env.size=4 env.training.size=2", 2, 4, id="training only", marks=pytest.mark.slow
+        ),
+        pytest.param(
+            "env.size=4 env.evaluation.size=9", 4, 9, id="evaluation only", marks=pytest.mark.slow
+        ),
         pytest.param("+env.training.size=2 ++env.evaluation.size=9", 2, 9, id="with plus"),
-        pytest.param("env.size=4 env.training=null env.evaluation={}", 4, 4, id="empty sections"),
+        pytest.param(
+            "env.size=4 env.training=null env.evaluation={}",
+            4,
+            4,
+            id="empty sections",
+            marks=pytest.mark.slow,
+        ),
         pytest.param(
             "env.size=1 env.pay.a=1 env.pay.b=10 env.training.pay.c=100 env.evaluation.pay.b=20",
             111,
@@ -22,7 +32,13 @@ CORRIDOR = "algo=a2c env.id=my_envs:Corridor total_timesteps=20"
             id="mappings merge",
         ),
         pytest.param("env.tips=[10,20] env.evaluation.tips=[100]", 33, 103, id="lists replace"),
-        pytest.param("env.training.id=my_envs:Generous env.size=2", 200, 2, id="training id"),
+        pytest.param(
+            "env.training.id=my_envs:Generous env.size=2",
+            200,
+            2,
+            id="training id",
+            marks=pytest.mark.slow,
+        ),
         pytest.param("env.evaluation.id=my_envs:Generous env.size=2", 2, 200, id="evaluation id"),
         pytest.param("env.size=9 env.training.max_episode_steps=2", 2, 9, id="time limit"),
         pytest.param("env.evaluation.bound=500", 3, 3, id="other observation bounds"),

@@ -77,7 +77,7 @@ def config(way, run_dir=None, **fields):
     return walk_config("a2c", run_dir, total_timesteps=48, eval_interval=0, **own | fields)
 
 
-@pytest.mark.parametrize("way", named(FAULTY, quick=["random", "default_rng", "always 0"]))
+@pytest.mark.parametrize("way", named(FAULTY, quick=["random"]))
 def test_two_runs_are_equal_and_no_two_episodes_are(monkeypatch, way):
     monkeypatch.setattr(tracking, "_LEAST_STEPS_IN_A_STRETCH", 1)
     count = 1 if way == "a space" else 2  # which all copies have from their class

@@ -13,9 +13,9 @@ pytestmark = pytest.mark.usefixtures("my_envs")
 @pytest.mark.parametrize(
     ("env", "length"),
     [
-        ("Corridor-v0", 5),
+        pytest.param("Corridor-v0", 5, marks=pytest.mark.slow),
         ("Corridor-v0 env.size=9", 9),
-        ("Corridor", 3),
+        pytest.param("Corridor", 3, marks=pytest.mark.slow),
         ("Corridor env.size=9", 9),
     ],
 )

@@ -76,7 +76,11 @@ def test_workers_give_the_weights_and_metrics_of_one_process(cli):
 
 
 @pytest.mark.parametrize(
-    ("fault", "named"), [("raise", "the floor gave way"), ("exit", "died, with status 7")]
+    ("fault", "named"),
+    [
+        pytest.param("raise", "the floor gave way", marks=pytest.mark.slow),
+        ("exit", "died, with status 7"),
+    ],
 )
 def test_a_fault_in_an_env_fails_the_run_and_leaves_no_process(cli, fault, named):
     outcome = cli.small(f"{TRAIN} env_workers=2 env.fault={fault}")

@@ -8,6 +8,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Te
 from rl_runner.errors import InputError
 from rl_runner.models.policy import ActionDecoder
 from rl_runner.spaces import ActionLayout
+from tests.quick import named
 from tests.spaces.space_envs import Strict
 
 VECTOR = Box(-1, 1, (2,))
@@ -41,7 +42,7 @@ def test_sac_and_td3_say_how_to_bound_actions(strict_agent, algo, space):
 
 
 @pytest.mark.parametrize("space", UNBOUNDED, ids=str)
-@pytest.mark.parametrize("algo", ["ppo", "a2c"])
+@pytest.mark.parametrize("algo", named(["ppo", "a2c"], quick=["a2c"]))
 def test_ppo_and_a2c_take_unbounded_actions_unscaled(strict_agent, algo, space):
     strict_agent(algo, VECTOR, space, {"log_std_init": 0.0}).learn()
     assert 1 < np.max(Strict.received) < 10
@@ -56,7 +57,7 @@ def test_actions_bounded_on_one_side_start_inside_their_range(low, high, expecte
     assert decode(torch.tensor([[-2.0, 0.0, 2.0]])).tolist() == [expected]
 
 
-@pytest.mark.parametrize("algo", ["ppo", "a2c", "sac", "td3"])
+@pytest.mark.parametrize("algo", named(["ppo", "a2c", "sac", "td3"], quick=["ppo", "sac"]))
 @pytest.mark.parametrize(
     "observations", [Box(-1, 1, (3,), np.float64), Box(0, 255, (16, 16, 3), np.uint8)], ids=str
 )

@@ -53,13 +53,13 @@ def check_case(strict_agent, case, folder, compile):
             require_member(action, actions)
 
 
-@pytest.mark.parametrize("seed", [*range(12), *slow(range(12, 300))])
+@pytest.mark.parametrize("seed", [*range(7), *slow(range(7, 300))])
 def test_every_action_is_in_the_action_space(strict_agent, tmp_path, seed):
     check_case(strict_agent, draw_case(seed), tmp_path, compile=False)
 
 
 # The seeds left out draw float16 or uint16 actions, for which compile=true is refused.
-@pytest.mark.parametrize("seed", [2, *slow([*range(3, 11), 12, 14, 16])])
+@pytest.mark.parametrize("seed", slow([*range(2, 11), 12, 14, 16]))
 def test_every_action_is_in_the_action_space_in_native_code(strict_agent, tmp_path, seed):
     check_case(strict_agent, draw_case(seed), tmp_path, compile=True)
 

@@ -29,9 +29,9 @@ BUDGETS = {
             ("sac", "nested", "matrix"),
             ("td3", "channels_last", "extremes"),
         ],
+        others=pytest.mark.scores,
         quick=[
             ("dqn", "nested", "discrete"),
-            ("a2c", "vector", "integers"),
             ("ppo", "image_in_dict", "multi_discrete"),
             ("td3", "channels_last", "extremes"),
         ],

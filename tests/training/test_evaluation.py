@@ -38,7 +38,11 @@ def test_the_result_does_not_depend_on_the_number_of_envs(episodes, tmp_path):
 
 @pytest.mark.parametrize(
     ("options", "share"),
-    [({}, 0.0), ({"eval_deterministic": False}, 0.25), ({"eval_epsilon": 0.2}, 0.1)],
+    [
+        pytest.param({}, 0.0, marks=pytest.mark.slow),
+        ({"eval_deterministic": False}, 0.25),
+        ({"eval_epsilon": 0.2}, 0.1),
+    ],
     ids=["greedy", "sampled", "epsilon"],
 )
 def test_how_often_evaluation_leaves_the_greedy_action(options, share, tmp_path):
