@@ -7,6 +7,7 @@ import re
 import tokenize
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import lru_cache
 from importlib.util import decode_source
 from itertools import accumulate, count
 from pathlib import Path
@@ -42,18 +43,18 @@ def source_without_secrets(source: bytes, place: str = "") -> bytes:
     """A file that holds none comes back byte for byte."""
     try:
         text = decode_source(source)
-        tree = ast.parse(text)
+        named = _named_texts(text)
     except (SyntaxError, ValueError):  # it was edited after its import, so it is not what ran
         return b"# This file had a syntax error, so it could not be searched for secrets.\n"
     hidden, numbers = text, dict[str, int]()
-    for name, node in _named_texts(tree):
+    for name, node in named:
         value = str(node.value)
         if is_secret(name, value):
             number = numbers.setdefault(value, len(numbers) + 1)
             remember(value, place_in_code=f"{number} of {place}")
             if value not in text:  # it has escapes, or parts
                 hidden = hidden.replace(ast.get_source_segment(text, node) or value, repr(HIDDEN))
-    words = [("", word) for word in re.findall(r"[^\s'\"]{6,}", hidden)]
+    words = dict.fromkeys(("", word) for word in re.findall(r"[^\s'\"]{6,}", hidden))
     for name, value in (*words, *_GIVING.findall(hidden)):  # in comments too
         if is_secret(name, value):
             remember(value)
@@ -72,13 +73,16 @@ def _with_texts_hidden(code: str) -> str:
     return code
 
 
-def _named_texts(tree: ast.AST) -> Iterator[tuple[str, ast.Constant]]:
+@lru_cache(maxsize=64)
+def _named_texts(code: str) -> list[tuple[str, ast.Constant]]:
     """Each text with the variable, argument or key that it is given to, and with no name."""
-    for node in ast.walk(tree):
-        for target, value in _givings(node):
-            for part in _alternatives(value):
-                if isinstance(part, ast.Constant) and isinstance(part.value, str):
-                    yield _name_of(target), part
+    return [
+        (_name_of(target), part)
+        for node in ast.walk(ast.parse(code))
+        for target, value in _givings(node)
+        for part in _alternatives(value)
+        if isinstance(part, ast.Constant) and isinstance(part.value, str)
+    ]
 
 
 def _givings(node: ast.AST) -> Iterator[tuple[Any, Any]]:
