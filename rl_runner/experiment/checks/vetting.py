@@ -126,7 +126,7 @@ def _turns(config: TrainConfig, audit: WeightAudit, doubts: Reasons) -> Iterator
             yield result
             if turn > 1 and audit.has_seen_every_optimizer():
                 break
-        while doubts and next(turns, None):  # without the audit, which is slow
+        while doubts and next(turns, None) is not None:  # without the audit, which is slow
             pass
 
 
