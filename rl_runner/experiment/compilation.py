@@ -74,9 +74,8 @@ def prepare(
         obstacle = "no C++ compiler was found (install g++ or clang++, or name one in CXX)"
     else:
         rehearsal = RehearsalBackend(compiler)
-        if not (
-            obstacle := _fault_of(compiler) or _rehearse(config, env, build, recipes, rehearsal)
-        ):
+        obstacle = _fault_of(compiler) or _rehearse(config, env, build, recipes, rehearsal)
+        if not obstacle:
             sources = tuple(dict.fromkeys(code.source for code in rehearsal.codes))
             left = sorted({name for code in rehearsal.codes for name in code.left_to_torch})
             return Compilation(compiler, sources, left_to_torch=tuple(left))
@@ -139,10 +138,8 @@ def evaluator_for(algorithm: Algorithm, config: TrainConfig, recipe: Recipe) -> 
 
 def build_kernels(compilation: Compilation, reporter: Reporter) -> None:
     """Fill the cache, on every core."""
-    compiler = compilation.compiler
-    missing = [
-        source for source in compilation.sources if compiler and not compiler.has_built(source)
-    ]
+    compiler, sources = compilation.compiler, compilation.sources
+    missing = [source for source in sources if compiler and not compiler.has_built(source)]
     if compiler is None or not missing:
         return
     with ThreadPoolExecutor(available_cores()) as pool:

@@ -81,20 +81,9 @@ class ActionLayout:
             actions = generator.uniform(-1, 1, (count, self.size))
         return actions.astype(self.dtype).reshape(count, *self.shape)
 
-    def harmless(self, count: int, masks: np.ndarray | None = None) -> np.ndarray:
-        """The env's actions for a trial step: as near to 0 as it allows, or else by `masks`."""
-        actions = np.tile(np.clip(0, self.low, self.high), (count, 1))
-        if masks is not None:
-            allowed = self.random(np.random.default_rng(0), count, masks).reshape(count, -1)
-            is_discrete = [bool(p.counts) for p in self.parts or [self] for _ in range(p.size)]
-            actions[:, is_discrete] = allowed[:, is_discrete] + self.low[is_discrete]
-        return actions.astype(self.env_dtype).reshape(count, *self.env_shape)
-
-    def trial(
-        self, generator: np.random.Generator, count: int, masks: np.ndarray | None = None
-    ) -> np.ndarray:
+    def trial(self, count: int, masks: np.ndarray | None = None, seed: Any = 0) -> np.ndarray:
         """The env's actions for trial episodes: random ones, within its bounds and `masks`."""
-        drawn = self.random(generator, count, masks).reshape(count, -1)
+        drawn = self.random(np.random.default_rng(seed), count, masks).reshape(count, -1)
         parts = self.parts or [self]
         is_discrete = [bool(part.counts) for part in parts for _ in range(part.size)]
         is_bounded = [part.kind == "bounded" for part in parts for _ in range(part.size)]

@@ -107,18 +107,13 @@ class Leaf:
             return int(discrete_ranges(self.space)[1].sum())
         return math.prod(self.space.shape)
 
-    def has_categories(self, values: np.ndarray) -> bool:
-        starts, counts = discrete_ranges(self.space)
-        indices = values.reshape(-1, len(starts)) - starts
-        return bool(((indices >= 0) & (indices < counts) & (indices % 1 == 0)).all())
-
     def stack(self, values: Any) -> np.ndarray:
         """A new array with a row for each value. Nothing is broadcast, and nothing cut off."""
-        if (rows := self._fitted(values)) is not None:
+        if (rows := self.fitted(values)) is not None:
             return rows
-        if (rows := self._fitted(values := as_arrays(values))) is not None:
+        if (rows := self.fitted(values := as_arrays(values))) is not None:
             return rows
-        index = next((n for n, value in enumerate(values) if self._fitted([value]) is None), 0)
+        index = next((n for n, value in enumerate(values) if self.fitted([value]) is None), 0)
         why = "It must hold numbers"
         with suppress(TypeError, ValueError):
             shape = np.asarray(values[index], float).shape
@@ -126,7 +121,7 @@ class Leaf:
             why = why if shape == self.space.shape else f"It has the shape {shape}"
         raise UnfitObservationError(index, self.name, values[index], self.space, why)
 
-    def _fitted(self, values: Sequence[Any]) -> np.ndarray | None:
+    def fitted(self, values: Sequence[Any]) -> np.ndarray | None:
         try:
             if self._is_float:
                 rows = np.array(values, self.dtype)

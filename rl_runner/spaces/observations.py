@@ -72,12 +72,7 @@ class ObservationLayout:
                 raise UnfitObservationError(
                     index, "observation", observation, self.space, "It lacks a part"
                 ) from None
-        return self.rows_of(
-            [
-                leaf.stack(each)
-                for leaf, each in zip(self.leaves, zip(*parts, strict=True), strict=True)
-            ]
-        )
+        return self.rows_of(list(map(Leaf.stack, self.leaves, zip(*parts, strict=True))))
 
     def from_batch(self, batch: Any, count: int) -> np.ndarray:
         """As `stack`, for observations that come with a first axis on each leaf."""
@@ -133,17 +128,18 @@ class ObservationLayout:
             raise InputError(f"The observation does not have the parts of {self.space}.") from None
         single = parts[0].ndim <= len(self.leaves[0].space.shape)
         count = () if single else (len(parts[0]),)
-        batch = self.empty(*(count or (1,)))
-        for index, (leaf, part) in enumerate(zip(self.leaves, parts, strict=True)):
+        batches = []
+        for leaf, part in zip(self.leaves, parts, strict=True):
             if part.shape != (*count, *leaf.space.shape):
                 raise InputError(
                     f"{leaf.name} has the shape {part.shape}, but the agent takes "
                     f"{leaf.space.shape}, or a batch of that in every part."
                 )
-            if leaf.is_categorical and not leaf.has_categories(part):
+            batch = part[None] if single else part
+            if leaf.is_categorical and len(batch) and leaf.fitted(batch) is None:
                 raise InputError(f"{leaf.name} holds a value that is not in {leaf.space}.")
-            (batch[f"f{index}"] if self.dtype.names else batch)[...] = part
-        return batch, single
+            batches.append(batch.astype(leaf.dtype, order="C"))
+        return self.rows_of(batches), single
 
 
 def _array_of(part: Any) -> np.ndarray:

@@ -27,15 +27,14 @@ def stored(value: Any, path: str) -> Any:
         return value.detach().cpu().clone()
     if isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject:
         np.save(file := io.BytesIO(), value)
-        return "array" if isinstance(value, np.ndarray) else "scalar", file.getvalue().decode(
-            "latin-1"
-        )
+        kind = "array" if isinstance(value, np.ndarray) else "scalar"
+        return kind, file.getvalue().decode("latin-1")
     if isinstance(value, bytes):
         return "bytes", value.decode("latin-1")
     if isinstance(value, Mapping):
         return "dict", [(stored(k, path), stored(v, f"{path}[{k!r}]")) for k, v in value.items()]
-    for name, kind in {**_CONTAINERS, "deque": deque}.items():
-        if isinstance(value, kind):
+    for name, base in {**_CONTAINERS, "deque": deque}.items():
+        if isinstance(value, base):
             items = [stored(item, f"{path}[{index}]") for index, item in enumerate(value)]
             return name, (items, value.maxlen) if isinstance(value, deque) else items
     raise RunError(

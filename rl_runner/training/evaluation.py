@@ -151,7 +151,9 @@ class Evaluator:
                     rows, ended = step.observations, step.terminated | step.truncated
                     self.actor.forget(ended)
                     ended = ended if step.skipped is None else ended & ~step.skipped
-                    for index, episode in zip(np.flatnonzero(ended), step.episodes, strict=True):
+                    for index, episode in zip(
+                        ended.nonzero()[0].tolist(), step.episodes, strict=True
+                    ):
                         if index in waiting:
                             waiting.remove(index)
                             own = {name.removeprefix("episode_"): n for name, n in episode.items()}

@@ -26,7 +26,7 @@ def check_batch(envs: BatchedEnvs, name: str) -> Iterator[str]:
     with naming_the_fault(envs.env, name):
         first, again = (envs.reset(range(envs.count)) for _ in range(2))
         require_a_choice(envs.layout, again)
-        take_step(envs, envs.actions.harmless(envs.count, envs.layout.masks_in(again)))
+        take_step(envs, envs.actions.trial(envs.count, envs.layout.masks_in(again)))
     if hides_points(envs.env):
         yield Objection(HIDDEN_POINTS.format(name))
     try:
@@ -87,7 +87,7 @@ def _opening(envs: VectorEnvs, resets_again: bool) -> bytes:
     with seeded_globals(0, "probe"):
         rows = envs.reset(range(envs.count))
         rows = envs.reset_without_a_seed() if resets_again else rows
-        step = envs.step(envs.actions.harmless(envs.count, envs.layout.masks_in(rows)))
+        step = envs.step(envs.actions.trial(envs.count, envs.layout.masks_in(rows)))
     return rows.tobytes() + step.next_observations.tobytes() + step.rewards.tobytes()
 
 
@@ -95,9 +95,9 @@ def _play(envs: VectorEnvs, differs: bool = False) -> Iterator[Step]:
     """The same random actions each time. With `differs`, the envs that reset get others."""
     generator, rows = np.random.default_rng(0), envs.reset(range(envs.count))
     while True:
-        actions = envs.actions.trial(generator, envs.count, envs.layout.masks_in(rows))
+        actions = envs.actions.trial(envs.count, envs.layout.masks_in(rows), generator)
         if differs and (resetting := envs.skipped) is not None:
-            others = (envs.actions.trial(generator, envs.count)[resetting] for _ in range(20))
+            others = (envs.actions.trial(envs.count, None, generator)[resetting] for _ in range(20))
             usual = actions[resetting]
             actions[resetting] = next((each for each in others if (each != usual).any()), usual)
         step = envs.step(actions)

@@ -50,7 +50,7 @@ def check_contract(
     yield from doubts(first, again, Masks(env).is_offered(observation, info), layout, name)
     try:
         with naming_the_fault(env, name):
-            action = ActionLayout(env.action_space).harmless(1, layout.masks_in(again))[0]
+            action = ActionLayout(env.action_space).trial(1, layout.masks_in(again))[0]
             observation, reward, *_ = unpacked(env.step(action), 5)
             layout.stack([observation]), as_reward(reward), own_states(env)
     except Exception as error:
@@ -105,7 +105,7 @@ def _old_method_in(env: Any) -> str | None:
         try:
             if isinstance(layer, gym.Env):
                 unpacked(layer.reset(seed=0), 2)
-                unpacked(layer.step(ActionLayout(layer.action_space).harmless(1)[0]), 5)
+                unpacked(layer.step(ActionLayout(layer.action_space).trial(1)[0]), 5)
         except Exception as error:
             return str(error) if isinstance(error, OldApiError) else None
     return None

@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from rl_runner.envs.checks.playing import Player, Script, differ, opened_player, without_a_trace
+from rl_runner.envs.layers import layers_in
 from rl_runner.envs.making.factory import Recipe
 from rl_runner.envs.restoring.outside import Outside
 from rl_runner.envs.tensor_env import TensorEnv
@@ -61,7 +62,7 @@ def find_sharing(
         return None
     with ExitStack() as stack:
         player, outside = _in_the_room(stack, without_a_trace(recipe, other))
-        look = partial(_checksums, outside, getattr(player.env, "unwrapped", player.env))
+        look = partial(outside.checksums, layers_in(player.env)[-1])
         alone, go_before = look(), outside.bookmark()
         second = _in_the_room(stack, open_other(other.for_a_check()))
         made, go_after = look(), outside.bookmark()
@@ -81,11 +82,10 @@ def find_sharing(
         # With an episode's state in a shared place, one difference is evidence enough. That also
         # serves for an env that never plays alike. No reset sets back what a tensor env keeps.
         rounds = 0 if (changed if recipe.kind is TensorEnv else set_back) else _ROUNDS
-        if _always_differ(
+        differs = _always_differ(
             player.play, lambda s: player.play(s, busy(), looks_late), script, rounds
-        ):
-            return Sharing(_briefly(cleared or changed))
-        return None
+        )
+        return Sharing(_briefly(cleared or changed)) if differs else None
 
 
 def explain(sharing: Sharing, recipe: Recipe, among_copies: bool) -> str:
@@ -162,10 +162,6 @@ def _in_the_room(stack: ExitStack, opening: AbstractContextManager[Any]) -> Any:
         return stack.enter_context(opening)
     except Exception as error:
         raise NoRoomError from error
-
-
-def _checksums(outside: Outside, env: Any) -> dict[str, int]:
-    return outside.checksums({f"env.{name}": value for name, value in vars(env).items()})
 
 
 def _after(go_back: Callable[[], None], player: Player, script: Script) -> list[Any]:

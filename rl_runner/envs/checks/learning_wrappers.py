@@ -4,7 +4,7 @@ Each copy learns for itself, and an evaluation's copy starts from nothing.
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from rl_runner.envs.checks.playing import Player, Script, without_a_trace
 from rl_runner.envs.episodes import RewardKeeper, ScoreKeeper
 from rl_runner.envs.layers import all_have, layers_in
 from rl_runner.envs.making.factory import Recipe
+from rl_runner.envs.restoring.outside import mark_of_name
 from rl_runner.system.object_graph import fingerprint, walk
 
 _STATISTICS = {"obs_rms": "observations", "return_rms": "rewards"}
@@ -103,30 +104,23 @@ def _is_unknown(layer: Any) -> bool:
 
 def _outputs_after(player: Player, scripts: Sequence[Script]) -> list[list[dict[str, int]]]:
     """For each layer, checksums of what it gave at each step of the last of these episodes."""
-    for script in scripts[:-1]:
+    *past, last = scripts
+    for script in past:
         player.play(script)
-    with _tapped(layers_in(player.env)) as outputs:
-        player.play(scripts[-1])
-    return outputs
-
-
-@contextmanager
-def _tapped(layers: list[Any]) -> Iterator[list[list[dict[str, int]]]]:
-    def step(method: Any, outputs: list[dict[str, int]], action: Any) -> Any:
-        seen, paid, *_ = outcome = method(action)
-        outputs.append(fingerprint(walk({"observations": seen, "rewards": paid})))
-        return outcome
-
+    layers = layers_in(player.env)
     taps: list[list[dict[str, int]]] = [[] for _ in layers]
-    own = [vars(layer).get("step") for layer in layers]
-    for layer, outputs in zip(layers, taps, strict=True):
-        vars(layer)["step"] = partial(step, layer.step, outputs)
-    try:
-        yield taps
-    finally:
-        for layer, method in zip(layers, own, strict=True):
-            del vars(layer)["step"]
-            vars(layer).update({"step": method} if method else {})
+    with ExitStack() as stack:
+        for layer, outputs in zip(layers, taps, strict=True):
+            stack.callback(mark_of_name((layer, "step")))
+            vars(layer)["step"] = partial(_tapped, layer.step, outputs)
+        player.play(last)
+    return taps
+
+
+def _tapped(step: Any, outputs: list[dict[str, int]], action: Any) -> Any:
+    seen, paid, *_ = outcome = step(action)
+    outputs.append(fingerprint(walk({"observations": seen, "rewards": paid})))
+    return outcome
 
 
 def _innermost_to_differ(player: Player, one: list[Any], other: list[Any]) -> Learner | None:

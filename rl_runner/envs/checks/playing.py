@@ -125,9 +125,9 @@ class Player:
         yield from (np.array([action]) for action in script.actions)
         generator = np.random.default_rng(script.seed)
         while self.layout.is_masked:
-            yield self.actions.trial(generator, self.count, self.layout.masks_in(self.rows()))
+            yield self.actions.trial(self.count, self.layout.masks_in(self.rows()), generator)
         while True:
-            drawn = self.actions.trial(generator, _STEPS_DRAWN_AT_ONCE * self.count)
+            drawn = self.actions.trial(_STEPS_DRAWN_AT_ONCE * self.count, None, generator)
             yield from drawn.reshape(-1, self.count, *drawn.shape[1:])
 
 

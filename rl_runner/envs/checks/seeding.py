@@ -113,13 +113,10 @@ class ResetTrial:
         if frame.f_code is random.Random.seed.__code__:
             self.entropy += frame.f_locals["a"] is None
         elif frame.f_code is random.SystemRandom.getrandbits.__code__:
-            self.entropy += self.spaces_count or not any(map(_is_of_a_space, _callers(frame)))
+            is_for_a_space = any(_is_of_a_space(caller) for caller, _ in walk_stack(frame))
+            self.entropy += self.spaces_count or not is_for_a_space
         elif frame.f_code.co_name == "sample" and _is_of_a_space(frame):
             self.spaces_count = True
-
-
-def _callers(frame: FrameType) -> Iterator[FrameType]:
-    return (caller for caller, _ in walk_stack(frame))
 
 
 def _is_of_a_space(frame: FrameType) -> bool:

@@ -67,9 +67,8 @@ class Judge:
                     self.takes_batches[name] = False
                     with suppress(Exception):
                         together = np.asarray(method(achieved, desired, infos), np.float32)
-                        self.takes_batches[name] = np.array_equal(
-                            together, np.array(found, np.float32)
-                        )
+                        apart = np.array(found, np.float32)
+                        self.takes_batches[name] = np.array_equal(together, apart)
         except KeyError as error:
             raise RunError(
                 f"algo.her: {name} reads info[{error}], and replay keeps no infos"

@@ -36,14 +36,14 @@ def serve() -> None:
             envs.open()
             _seed_torch(seed + 1)  # which an env may import only as it is made
         except Exception as error:
-            return _reply(replies, _failure(error))
+            return _reply(replies, error)
         _reply(replies, None)
         while True:
             method, arguments = pickle.load(requests)
             try:
                 values = getattr(envs, method)(*arguments)
             except Exception as error:
-                _reply(replies, _failure(error))
+                _reply(replies, error)
             else:
                 _reply(replies, None, values)
 
@@ -53,11 +53,9 @@ def _seed_torch(seed: int) -> None:
         seed_global("torch", seed)
 
 
-def _failure(error: Exception) -> Exception | str:
+def _reply(replies: BinaryIO, error: Exception | None, values: Any = None) -> None:
     """Our own errors say all there is to say. Of the others the traceback goes."""
-    return error if type(error) in (InputError, RunError) else traceback.format_exc()
-
-
-def _reply(replies: BinaryIO, failure: Exception | str | None, values: Any = None) -> None:
+    is_plain = error is None or type(error) in (InputError, RunError)
+    failure = error if is_plain else traceback.format_exc()
     pickle.dump((failure, values), replies)
     replies.flush()

@@ -42,7 +42,7 @@ class WorkerEnvs(EnvGroup):
 
     def step(self, actions: np.ndarray) -> Step:
         steps = self._exchange([("step", (actions[share],)) for share in self.shares])
-        each: Any = Step(*zip(*steps, strict=True))
+        each: Any = Step._make(zip(*steps, strict=True))
         arrays = each.next_observations, each.rewards, each.terminated, each.truncated
         after, rewards, terminated, truncated = map(np.concatenate, arrays)
         if not any(each.any_ended):
@@ -61,13 +61,10 @@ class WorkerEnvs(EnvGroup):
         return {key: [item for state in states for item in state[key]] for key in states[0]}
 
     def load_state_dict(self, state: dict[str, Any], rows: np.ndarray) -> list[Restored]:
-        requests = [
-            (
-                "load_state_dict",
-                ({"envs": state["envs"][s], "globals": state["globals"][n : n + 1]}, rows[s]),
-            )
-            for n, s in enumerate(self.shares)
-        ]
+        requests = []
+        for n, share in enumerate(self.shares):
+            own = {"envs": state["envs"][share], "globals": state["globals"][n : n + 1]}
+            requests.append(("load_state_dict", (own, rows[share])))
         return [restored for some in self._exchange(requests) for restored in some]
 
     def close(self) -> None:

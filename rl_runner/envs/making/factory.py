@@ -197,9 +197,8 @@ class Recipe:
     def _make_base(self, kwargs: dict[str, Any]) -> gym.Env:
         if isinstance(self.source, EnvSpec):
             # Our own checks take the place of Gymnasium's, which warn at length, or only assert.
-            return gym.make(
-                self.source, **{"disable_env_checker": True} | as_declared(self.creator(), kwargs)
-            )
+            kwargs = {"disable_env_checker": True} | as_declared(self.creator(), kwargs)
+            return gym.make(self.source, **kwargs)
         limit, creator = kwargs.pop("max_episode_steps"), self.creator()
         env = creator(**as_declared(creator, kwargs))
         if not isinstance(env, gym.Env):

@@ -49,15 +49,15 @@ class Start(NamedTuple):
 def held_by(
     env: gym.Env, wrappers: bool = True, base: bool = True, without: Collection[str] = ()
 ) -> list[Held]:
-    layers = list(layers_of(env))
+    layers = dict(layers_of(env))
     attributes = {
         f"{name}.{attribute}": value
-        for name, layer in layers
+        for name, layer in layers.items()
         if (base if name == "env" else wrappers) and type(layer).__name__ not in _BYSTANDERS
         for attribute, value in sorted(vars(layer).items())
         if attribute not in _DESCRIPTIONS and f"{name}.{attribute}" not in without
     }
-    return list(walk(attributes, [layer for _, layer in layers], enters=_is_no_copys_file))
+    return list(walk(attributes, layers.values(), enters=lambda value: not has_copy_name(value)))
 
 
 def tables_in(held: list[Held]) -> set[str]:
@@ -86,12 +86,6 @@ def own_states(env: gym.Env) -> dict[str, Any]:
     }
 
 
-def load_own_states(env: gym.Env, states: dict[str, Any]) -> None:
-    for name, layer in reversed(list(layers_of(env))):
-        if name in states:
-            layer.load_state_dict(restored(states[name]))
-
-
 def plain_state_of_wrappers(env: gym.Env) -> dict[str, Any]:
     """By path, what the other wrappers hold that can be saved, such as a time limit's count."""
     found = {}
@@ -100,11 +94,8 @@ def plain_state_of_wrappers(env: gym.Env) -> dict[str, Any]:
         (f"{name}.{key}", value) for name, layer in layers for key, value in vars(layer).items()
     ]
     for path, value in pending:
-        if (
-            path.rpartition(".")[2] in _DESCRIPTIONS
-            or isinstance(value, gym.Env | gym.vector.VectorEnv | gym.Space)
-            or callable(value)
-        ):
+        is_no_data = isinstance(value, gym.Env | gym.vector.VectorEnv | gym.Space)
+        if is_no_data or callable(value) or path.rpartition(".")[2] in _DESCRIPTIONS:
             continue
         try:
             found[path] = stored(value, path)
@@ -143,7 +134,9 @@ def restore(env: Any, start: Start) -> None:
         from ale_py import ALEState
 
         env.unwrapped.restore_state(ALEState(start.emulator))
-    load_own_states(env, start.own or {})
+    for name, layer in reversed(list(layers_of(env))):
+        if name in (start.own or ()):
+            layer.load_state_dict(restored(start.own[name]))
 
 
 def describe(env: gym.Env, before_reset: list[Held]) -> tuple[dict[str, int], list[str]]:
@@ -159,14 +152,7 @@ def describe(env: gym.Env, before_reset: list[Held]) -> tuple[dict[str, int], li
     return fingerprint(held), list(dict.fromkeys(hidden))
 
 
-def _is_no_copys_file(value: Any) -> bool:
-    return not has_copy_name(value)
-
-
 def _is_harmless(item: Held) -> bool:
     kind = type(item.value)
-    is_known = (
-        getattr(kind, "__module__", "").partition(".")[0] in _HARMLESS
-        and kind.__name__ != "MjModel"
-    )
-    return item.is_opaque and is_known
+    package = getattr(kind, "__module__", "").partition(".")[0]
+    return item.is_opaque and package in _HARMLESS and kind.__name__ != "MjModel"

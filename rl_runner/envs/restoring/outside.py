@@ -46,12 +46,10 @@ class Outside:
         self.packages = {module.partition(".")[0] for module in modules} - _LIBRARIES
         self._first: dict[str, int] = {}
 
-    def checksums(self, also: Mapping[str, Any] | None = None) -> dict[str, int]:
-        """By path, of all but generators. `also` are further values, by their names."""
-        held = _Survey(self, also).held
-        return fingerprint(
-            [_readable(item, _path_of(item)) for item in held if not is_generator(item.value)]
-        )
+    def checksums(self, env: Any) -> dict[str, int]:
+        """By path, of all but generators, and of what `env` itself holds."""
+        held = _Survey(self, {f"env.{name}": value for name, value in vars(env).items()}).held
+        return fingerprint(_readable(i, _path_of(i)) for i in held if not is_generator(i.value))
 
     def bookmark(self) -> Callable[[], None]:
         """Gives a function that puts it all back as it is now.
@@ -244,7 +242,9 @@ def _is_unreadable_iterator(item: Held) -> bool:
 
 def mark_of_name(place: Place) -> Callable[[], None]:
     holder, name = place
-    value = vars(holder).get(name)
+    if name not in vars(holder):
+        return lambda: delattr(holder, name) if name in vars(holder) else None
+    value = vars(holder)[name]
     return lambda: None if vars(holder).get(name) is value else setattr(holder, name, value)
 
 

@@ -117,10 +117,8 @@ def _replays_alike(
 ) -> bool:
     def comes_out_alike(numbers: dict[str, Any]) -> bool:
         with suppress(Exception):  # it has changed, or refuses an action in another game
-            return (
-                is_latest(_play_again(tracked, state, numbers))
-                and _scores_of(tracked) == state["check"]
-            )
+            latest = _play_again(tracked, state, numbers)
+            return is_latest(latest) and _scores_of(tracked) == state["check"]
         return False
 
     if comes_out_alike({}):
@@ -128,9 +126,8 @@ def _replays_alike(
     # A number may be handed on between games, as a sticky action is. But it may as well be a
     # handle of the process that saved it, so numbers are set only as a last resort.
     own = numbers_in(held_by(tracked.env))
-    if not state["is_seeded"] and comes_out_alike(
-        tracked.first_numbers | restored(state["numbers"])
-    ):
+    saved = tracked.first_numbers | restored(state["numbers"])
+    if not state["is_seeded"] and comes_out_alike(saved):
         return True
     set_by_path(tracked.env, own)
     return False

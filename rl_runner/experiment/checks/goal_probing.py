@@ -83,7 +83,7 @@ def _play(
     """The same steps each time. With `rules`, it asks about goals between them."""
     generator, rows, steps = np.random.default_rng(0), envs.reset(range(envs.count)), []
     for _ in range(_STEPS):
-        step = take_step(envs, actions.trial(generator, envs.count, layout.masks_in(rows)))
+        step = take_step(envs, actions.trial(envs.count, layout.masks_in(rows), generator))
         seen = {"observations": rows, "next_observations": step.next_observations}
         steps.append(seen | step.columns())
         rows = step.observations

@@ -63,10 +63,8 @@ class Probe:
     def from_checkpoint(cls, checkpoint: Mapping[str, Any]) -> "Probe":
         actions = ActionLayout(space_from_data(checkpoint["action_space"]))
         is_masked = checkpoint["config"]["algo"].get("action_mask") is True
-        return cls(
-            layout_for(space_from_data(checkpoint["observation_space"]), actions, is_masked),
-            actions,
-        )
+        space = space_from_data(checkpoint["observation_space"])
+        return cls(layout_for(space, actions, is_masked), actions)
 
 
 def probe_training_env(recipe: Recipe) -> Probe:
@@ -109,10 +107,8 @@ def require_evaluation_fits(recipe: Recipe, trained: Probe) -> None:
 
 
 def _has_begun_like_this(config: TrainConfig) -> bool:
-    if (
-        config.run_dir is None
-        or not (folder := RunFolder(config.run_dir)).checkpoint("last").exists()
-    ):
+    folder = None if config.run_dir is None else RunFolder(config.run_dir)
+    if folder is None or not folder.checkpoint("last").exists():
         return False
     before = folder.read_config()
     is_as_apart = config.env_workers >= before.env_workers
