@@ -16,7 +16,6 @@ from rl_runner.api import Agent
 from rl_runner.deploy import export
 from rl_runner.deploy.export import export_policy
 from rl_runner.errors import RunError
-from tests.quick import named
 from tests.tiny_envs import ALGORITHMS_AND_KINDS, tiny_config
 
 onnx = pytest.importorskip("onnx")
@@ -125,9 +124,8 @@ def slow(*values):
     return pytest.param(*values, marks=pytest.mark.slow)
 
 
-@pytest.mark.parametrize(
-    ("algo", "kind"), named(ALGORITHMS_AND_KINDS, quick=[("crossq", "bounded")])
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("algo", "kind"), ALGORITHMS_AND_KINDS)
 def test_onnx_runtime_gives_the_actions_of_every_algorithm(make_agent, tmp_path, algo, kind):
     agent = make_agent(algo, kind, normalize_observations=kind == "bounded")
     path = export_policy(agent.algorithm, tmp_path, "onnx")

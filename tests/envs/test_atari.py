@@ -163,6 +163,7 @@ def test_a_policy_that_never_fires_plays_all_its_lives_in_either_phase():
     assert frames_and_lives("evaluation")[1] == 0
 
 
+@pytest.mark.slow
 def test_training_logs_whole_games_and_replays_single_lives(cli):
     run = cli.train(
         f"algo=dqn env=breakout {GAME}.screen_size=16 algo.hidden_sizes=[4] threads=1",

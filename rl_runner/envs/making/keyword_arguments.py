@@ -91,7 +91,8 @@ def parameters_of(function: Callable[..., Any]) -> Mapping[str, inspect.Paramete
 def meaning_of(annotation: Any, function: Any) -> Any:
     """Also of one that is written as text. None if it names what is not there at run time."""
     function = getattr(function, "func", function)
-    function = inspect.unwrap(function.__init__ if isinstance(function, type) else function)
+    is_class = isinstance(function, type)
+    function = inspect.unwrap(function.__init__ if is_class else function)
     names = {"Path": Path} | getattr(function, "__globals__", {})
     with suppress(AttributeError, NameError, SyntaxError, TypeError):
         return get_type_hints(SimpleNamespace(__annotations__={"it": annotation}), names)["it"]
