@@ -51,6 +51,7 @@ def claims(stops, algo="a2c", algo_kwargs=(), **fields):
         yield doubts, run.weights() == straight
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("long_run")
 def test_a_generator_is_found_wherever_the_env_keeps_it():
     assert list(claims([3, 52], env_id=f"{ENVS}:WithDeepGenerator")) == [("", True)] * 2
@@ -67,9 +68,13 @@ def test_a_number_that_an_episode_hands_on_to_the_next_comes_back():
     ("fields", "cause"),
     [
         ({"env_id": f"{ENVS}:GettingHarder"}, "env.episodes came out otherwise"),
-        ({"env_id": f"{ENVS}:WithSimulator"}, "env.simulator lasts across episodes"),
+        pytest.param(
+            {"env_id": f"{ENVS}:WithSimulator"},
+            "env.simulator lasts across episodes",
+            marks=pytest.mark.slow,
+        ),
         ({"env_id": f"{ENVS}:WithGlobalGenerator"}, "1 of 1 envs did not play"),
-        (
+        pytest.param(
             {
                 "env_kwargs": {
                     "training": {
@@ -78,6 +83,7 @@ def test_a_number_that_an_episode_hands_on_to_the_next_comes_back():
                 }
             },
             "1 of 1 envs did not play",
+            marks=pytest.mark.slow,
         ),
     ],
     ids=["a counter", "a simulator", "a global generator", "running statistics"],

@@ -21,7 +21,7 @@ def child(algo, source="parent", settings=(), **fields):
     return walk_config(algo, "child", settings, init_from=source, seed=7, **fields)
 
 
-@pytest.mark.parametrize("algo", named(ALGORITHMS, quick=["rainbow", "sac"]))
+@pytest.mark.parametrize("algo", named(ALGORITHMS, quick=["sac"]))
 def test_it_takes_the_networks_and_starts_all_else_afresh(algo):
     saved = train_through(walk_config(algo, "parent")).checkpoint()
     algorithm, parts = Agent(child(algo)).algorithm, saved["trainer"]["algorithm"]
@@ -102,6 +102,7 @@ def test_what_does_not_fit_is_refused_by_name(finished, workdir, changes, cause)
     assert not (workdir / "child").exists()
 
 
+@pytest.mark.slow
 def test_seeds_that_each_have_a_parent_of_their_own_are_one_group(cli, workdir):
     for seed in (1, 2):
         write_run(workdir / f"run{seed}", 1, seed, keys={"init_from": f"first/ppo-seed{seed}"})

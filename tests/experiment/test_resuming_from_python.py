@@ -69,6 +69,7 @@ def test_a_run_that_a_callback_ended_is_finished_and_can_be_extended(workdir):
     assert load("run").learn(total_timesteps=100).metrics["global_step"] == 100
 
 
+@pytest.mark.slow
 def test_callbacks_draw_from_the_global_generators_as_if_there_had_been_no_stop(workdir):
     class Draw(Callback):
         def __init__(self):

@@ -212,11 +212,13 @@ class ReplacedAlone(DQN):
             r"_head\.\w+ changes in training, and a resume would not get it back",
             marks=pytest.mark.slow,
         ),
-        (OptimizerNeverUsed, "its optimiser is never given such a loss"),
+        pytest.param(
+            OptimizerNeverUsed, "its optimiser is never given such a loss", marks=pytest.mark.slow
+        ),
         pytest.param(UsedLate, r"depends on head\.", marks=pytest.mark.slow),
         pytest.param(ZeroScalar, "depends on offset", marks=pytest.mark.slow),
         (AnotherNetworkActs, "No update changes the network that `build` returns"),
-        (DetachedLoss, "see that its loss has a gradient"),
+        pytest.param(DetachedLoss, "see that its loss has a gradient", marks=pytest.mark.slow),
         pytest.param(
             ReplacedAlone,
             r"network\.\S+ was replaced, and no optimiser trains the new one",
@@ -299,7 +301,7 @@ def test_correct_code_raises_no_alarm(register, algorithm):
     assert type(agent.algorithm) is algorithm
 
 
-@pytest.mark.parametrize("algo", named(ALGORITHMS, quick=["ppo", "sac"]))
+@pytest.mark.parametrize("algo", named(ALGORITHMS, quick=["sac"]))
 def test_the_shipped_algorithms_pass_the_audit_that_they_are_spared(register, monkeypatch, algo):
     monkeypatch.setattr(vetting, "suppress", lambda *errors: nullcontext())
     register(type("Mine", (get_algorithm_spec(algo).algorithm,), {}))

@@ -10,6 +10,7 @@ import rl_runner
 from rl_runner import algorithms
 from rl_runner.storage.upgrade import ADDED_KEYS
 from tests.promises import interface
+from tests.quick import named
 
 
 @pytest.fixture(params=["643f352", "6c986f3"])
@@ -84,7 +85,7 @@ def test_the_command_line_has_its_flags_groups_and_scripts(release):
     assert set(release["command_line"]) - set(interface.command_line()) == set()
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", named([1, 2], quick=[2]))
 def test_the_files_of_a_run_and_a_report_keep_their_keys(cli, run_files, pytestconfig, version):
     stored = pytestconfig.rootpath / "tests" / "resume" / f"format_{version}"
     released = run_files(stored / "sweep" / "dqn-walk-seed1")

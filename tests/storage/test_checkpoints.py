@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from rl_runner import PPO, TD3, Callback, load_config
+from tests.quick import named
 
 PREDICT = """
 import json, sys
@@ -20,14 +21,20 @@ print(json.dumps({path: load(path).predict(observations).tolist() for path in sy
 
 @pytest.mark.parametrize(
     "line",
-    [
-        "algo=ppo env=pendulum algo.num_steps=20 algo.normalize_rewards=true",
-        "algo=a2c env=cartpole",
-        "algo=dqn env=cartpole algo.learning_starts=30",
-        "algo=noisy_dqn env=cartpole algo.learning_starts=30",
-        "algo=sac env=pendulum algo.learning_starts=30 algo.alpha=auto",
-        "algo=td3 env=pendulum algo.learning_starts=30",
-    ],
+    named(
+        [
+            "algo=ppo env=pendulum algo.num_steps=20 algo.normalize_rewards=true",
+            "algo=a2c env=cartpole",
+            "algo=dqn env=cartpole algo.learning_starts=30",
+            "algo=noisy_dqn env=cartpole algo.learning_starts=30",
+            "algo=sac env=pendulum algo.learning_starts=30 algo.alpha=auto",
+            "algo=td3 env=pendulum algo.learning_starts=30",
+        ],
+        quick=[
+            "algo=ppo env=pendulum algo.num_steps=20 algo.normalize_rewards=true",
+            "algo=sac env=pendulum algo.learning_starts=30 algo.alpha=auto",
+        ],
+    ),
     ids=lambda line: line.split()[0],
 )
 def test_both_checkpoints_open_with_weights_only(cli, line):

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from rl_runner import Callback, load
+from tests.quick import named
 from tests.training.watching import clock_agent, series, watch, weights
 
 
@@ -42,7 +43,7 @@ def test_order_off_policy(tmp_path):
     assert diary.stages == [("train_start", 0), ("collect_end", 8), *rounds, *ending]
 
 
-@pytest.mark.parametrize("algo", ["ppo", "td3"])
+@pytest.mark.parametrize("algo", named(["ppo", "td3"], quick=["td3"]))
 def test_hooks_are_told_what_the_run_records(algo, tmp_path):
     diary = Diary()
     seen = watch(clock_agent(algo, tmp_path), [diary])
@@ -70,7 +71,7 @@ def test_hooks_are_told_what_the_run_records(algo, tmp_path):
 @pytest.mark.parametrize(
     "stop_at", [("train_start", 0), ("collect_end", 64), ("update_end", 64), ("eval_end", 100)]
 )
-@pytest.mark.parametrize("algo", ["ppo", "dqn"])
+@pytest.mark.parametrize("algo", named(["ppo", "dqn"], quick=["dqn"]))
 def test_a_stopped_run_is_evaluated_and_saved(algo, stop_at, tmp_path):
     diary, step = Diary(stop_at), stop_at[1]
     agent = clock_agent(algo, tmp_path, eval_interval=100)

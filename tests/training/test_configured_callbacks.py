@@ -74,6 +74,7 @@ def test_one_that_was_passed_in_python_is_saved_too_and_missed():
         load("run").learn(total_timesteps=104)
 
 
+@pytest.mark.slow
 def test_one_that_was_passed_and_has_no_state_dict_counts_if_it_can_steer_the_run():
     class Watcher(Callback):
         calls = 0

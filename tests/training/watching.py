@@ -21,6 +21,7 @@ def short_agent(algo, output_dir, kind=None, algo_kwargs=(), **overrides):
 
 def clock_agent(algo, output_dir, env=(), algo_kwargs=(), **overrides):
     """A short agent on Clock, with actions that fit it. The training envs record."""
+    Clock.recorded.clear()  # or the checks of its copies walk all that earlier tests recorded
     discrete = "discrete" in get_algorithm_spec(algo).action_kinds
     actions = {} if discrete else {"low": [-1], "high": [1]}
     # The checker warns of Clock's reused array.
