@@ -7,6 +7,7 @@ import pytest
 from rl_runner import load_config, train
 from tests.algorithms.demanding_runs import config
 from tests.manual import example
+from tests.quick import named
 
 pytestmark = pytest.mark.usefixtures("workdir")
 
@@ -24,12 +25,15 @@ TASKS = {
 
 @pytest.mark.parametrize(
     ("page", "having"),
-    [
-        ("masks", "env=taxi"),
-        ("memory", "cartpole_no_velocity"),
-        ("hindsight", "bit_flipping"),
-        ("mixed-actions", "Aiming"),
-    ],
+    named(
+        [
+            ("masks", "env=taxi"),
+            ("memory", "cartpole_no_velocity"),
+            ("hindsight", "bit_flipping"),
+            ("mixed-actions", "Aiming"),
+        ],
+        quick=[("hindsight", "bit_flipping"), ("mixed-actions", "Aiming")],
+    ),
 )
 def test_the_manuals_command_runs(cli, module, page, having):
     module("my_envs", example("mixed-actions", "class Aiming"))

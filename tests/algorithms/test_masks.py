@@ -111,7 +111,7 @@ VECTOR_ENVS = [
     ("algo", "env"),
     named(
         product(["dqn", "a2c"], VECTOR_ENVS),
-        quick=[("dqn", VECTOR_ENVS[0]), *(("a2c", env) for env in VECTOR_ENVS)],
+        quick=[("dqn", VECTOR_ENVS[0]), ("a2c", VECTOR_ENVS[4]), ("a2c", VECTOR_ENVS[6])],
     ),
     ids=str,
 )

@@ -76,11 +76,7 @@ def test_a_group_file_outranks_the_bases_preset_and_a_preset_of_its_own_replaces
             for key in ("loss", "critic_loss", "actor_loss")
             if hasattr(get_algorithm_spec(algo).algorithm, f"compute_{key}")
         ],
-        quick=[  # one for each place that calls a loss
-            *((algo, "loss") for algo in ("ppo", "a2c", "rainbow")),
-            *[("sac", "actor_loss"), ("tqc", "critic_loss")],
-            *[("td3", "critic_loss"), ("ddpg", "actor_loss")],
-        ],
+        quick=[("a2c", "loss"), ("dqn", "loss"), ("sac", "actor_loss"), ("td3", "critic_loss")],
     ),
 )
 def test_every_loss_can_be_overridden(register, algo, key):

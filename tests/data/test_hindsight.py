@@ -95,7 +95,7 @@ def test_without_compute_terminated_the_end_is_kept():
 
 
 @pytest.mark.parametrize("strategy", ["final", "future", "episode"])
-@pytest.mark.parametrize("seed", named(range(5), quick=[0, 1]))
+@pytest.mark.parametrize("seed", named(range(5), quick=[0]))
 def test_goals_come_from_what_is_kept_of_the_same_episode(strategy, seed):
     rng = np.random.default_rng(seed)
     envs, rows = rng.integers(1, 4), rng.integers(2, 9)
@@ -130,7 +130,7 @@ def test_goals_come_from_what_is_kept_of_the_same_episode(strategy, seed):
     ("algo", "name"),
     named(
         [*((algo, "Bits") for algo in ALGORITHMS if not is_on_policy(algo)), ("dqn", "bits_batch")],
-        quick=[("dqn", "Bits"), ("sac", "Bits"), ("td3", "Bits"), ("dqn", "bits_batch")],
+        quick=[("sac", "Bits"), ("td3", "Bits"), ("dqn", "bits_batch")],
     ),
 )
 def test_every_off_policy_algorithm_learns_from_relabelled_batches(algo, name):

@@ -91,8 +91,8 @@ def test_normalize_pixels_is_refused_without_an_image(space, encoder):
 @pytest.mark.parametrize(
     ("algo", "compile"),
     [
-        ("ppo", False),
         ("dqn", False),
+        pytest.param("ppo", False, marks=pytest.mark.slow),
         *(pytest.param(algo, True, marks=pytest.mark.slow) for algo in ("ppo", "dqn", "sac")),
     ],
 )
