@@ -2,7 +2,6 @@
 
 import math
 import reprlib
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -121,7 +120,7 @@ class Leaf:
             why = why if shape == self.space.shape else f"It has the shape {shape}"
         raise UnfitObservationError(index, self.name, values[index], self.space, why)
 
-    def fitted(self, values: Sequence[Any]) -> np.ndarray | None:
+    def fitted(self, values: Any) -> np.ndarray | None:
         try:
             if self._is_float:
                 rows = np.array(values, self.dtype)
