@@ -68,9 +68,8 @@ def test_a_saved_agent_acts(stored):
     assert actions_of(agent, "sac") == pytest.approx(np.array(expected["actions"]), abs=1e-4)
 
 
-@pytest.mark.parametrize(
-    "line", ["resume run_dir=sweep", pytest.param(SWEEP, marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("line", ["resume run_dir=sweep", SWEEP])
 def test_a_half_finished_sweep_is_finished(cli, stored, line):
     sweep = stored("sweep")
     assert statuses_in(sweep) == {"dqn-walk-seed1": "finished", "dqn-walk-seed2": "interrupted"}

@@ -214,6 +214,7 @@ def test_python_goes_on_with_the_secret_that_it_holds(cli):
     assert leaks() == []
 
 
+@pytest.mark.slow
 def test_a_sweep_hands_it_to_its_jobs_past_every_file(cli, module):
     spy = """
         import os
