@@ -56,7 +56,9 @@ def test_a_terminal_gets_a_live_bar_and_no_json(write):
         os.close(reader)
     screen = output.decode()
     assert child.returncode == 0, screen
-    assert re.search(r"\d+/30 +return -\d+\.\d +\d+ steps/s +\d:\d\d:\d\d left", screen)
+    assert re.search(
+        r"\d+/30 +return -(\d\.\d{3}|\d\d\.\d\d) +\d+ steps/s +\d:\d\d:\d\d left", screen
+    )
     assert screen.rindex("\x1b[?25h") > screen.rindex("\x1b[?25l"), "the cursor stays hidden"
     assert "mode=eval" in screen
     assert '"metrics"' not in screen
