@@ -46,6 +46,8 @@ def builder_like(value: Any) -> Callable[[Iterator[Any]], Any]:
     if isinstance(value, dict) and all(isinstance(item, Tensor) for item in value.values()):
         names = list(value)
         return lambda tensors: dict(zip(names, tensors, strict=False))
+    if isinstance(value, dict) and all(item is None for item in value.values()):
+        return lambda tensors: dict(value)
     if isinstance(value, dict):
         named = [(name, builder_like(item)) for name, item in value.items()]
         return lambda tensors: {name: build(tensors) for name, build in named}
