@@ -89,7 +89,7 @@ class Exploring(Behaviour):
         self.algorithm.advance(collector.global_step, before / self.total_steps)
         columns = step.columns(collector.envs.may_skip)
         columns["observations"], columns["next_observations"] = observations, step.next_observations
-        columns["actions"] = actions
+        columns["actions"] = np.asarray(actions, self.algorithm.action_layout.dtype)
         return columns
 
     def leave(self, envs: np.ndarray, observations: np.ndarray) -> Block:

@@ -92,6 +92,22 @@ def test_no_replayed_transition_crosses_a_reset(algo, ending, tmp_path):
     assert torch.equal(batch.discounts, 0.5 * ((time < 2) | (ending == "truncated")))
 
 
+def test_replay_keeps_each_action_of_a_tensor_that_is_written_again(tmp_path):
+    settings = {"learning_starts": 0, "train_frequency": 12, "batch_size": 100}
+    agent = clock_agent("dqn", tmp_path, {}, settings, total_timesteps=24)
+    held = torch.zeros(4, dtype=torch.int64)
+    agent.algorithm.explore = lambda observations: held.copy_(observations[:, 0] % 2)
+    batch = joined(watch(agent).batches)
+    assert torch.equal(batch.actions, batch.observations[:, 0].long() % 2)
+
+
+def test_replay_keeps_actions_in_the_dtype_that_networks_take(tmp_path):
+    settings = {"learning_starts": 0}
+    agent = clock_agent("td3", tmp_path, {}, settings, total_timesteps=8)
+    agent.algorithm.explore = lambda observations: torch.from_numpy(np.full((4, 1), 0.5))
+    assert joined(watch(agent).batches).actions.dtype == torch.float32
+
+
 def test_rollouts_hold_each_step_once_and_no_final_observation(tmp_path):
     seen = watch(clock_agent("ppo", tmp_path))
     batch = joined(seen.batches)

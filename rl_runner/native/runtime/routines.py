@@ -112,4 +112,5 @@ class Routine:
 
 
 def _as_array(tensor: Tensor) -> np.ndarray:
-    return to_array(tensor.detach() if tensor.requires_grad else tensor)
+    """A copy, as a native call gives: its owner may write to the tensor while the array is held."""
+    return to_array(tensor.detach() if tensor.requires_grad else tensor).copy()
