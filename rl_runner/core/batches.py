@@ -77,9 +77,10 @@ class RolloutBatch(NamedTuple):
         return RolloutBatch(*fields)
 
     def mean(self, values: Tensor) -> Tensor:
-        """Of [batch] values, over the valid steps."""
+        """Of [batch, ...] values, over the valid steps."""
         if self.valid is None:
             return values.mean()
+        values = values.flatten(1).mean(1) if values.ndim > 1 else values
         return torch.where(self.valid, values, 0).sum() / self.valid.sum().clamp(min=1)
 
     def with_standard_advantages(self) -> "RolloutBatch":

@@ -31,3 +31,11 @@ def test_advantages_are_standardised_over_the_valid_steps(valid, expected):
     valid, zeros = torch.tensor(valid).bool(), torch.zeros(4)
     batch = RolloutBatch(zeros, zeros, zeros, torch.tensor([2.0, 4, 9, 6]) * valid, zeros, valid)
     assert batch.with_standard_advantages().advantages.tolist() == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("shape", [(4,), (4, 1), (4, 4), (4, 2, 3)])
+def test_a_mean_leaves_out_the_rows_of_invalid_steps(shape):
+    valid, zeros = torch.tensor([True, False, True, True]), torch.zeros(4)
+    values = torch.rand(shape, generator=torch.Generator().manual_seed(0))
+    batch = RolloutBatch(zeros, zeros, zeros, zeros, zeros, valid)
+    torch.testing.assert_close(batch.mean(values), values[valid].mean())
