@@ -14,10 +14,10 @@ from tests.experiment.interruptions import ROOT, walk_config
 PEAKS = """
 import resource
 from rl_runner import train
-from rl_runner.training.supervisor import Run
+from rl_runner.training.supervisor import Supervisor
 from tests.experiment.interruptions import walk_config
 
-def save_a_full_buffer(run, save=Run.save):
+def save_a_full_buffer(run, save=Supervisor.save):
     store = run.trainer.store
     store.frames[:], store.added = 1, store.capacity
     before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
@@ -25,7 +25,7 @@ def save_a_full_buffer(run, save=Run.save):
     print(before, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
     raise SystemExit
 
-Run.save = save_a_full_buffer
+Supervisor.save = save_a_full_buffer
 sizes = {"total_timesteps": 2_000_000, "checkpoint_interval": 4}
 screen = "tests.resume.envs:Screen"
 train(walk_config("dqn", "run", {"buffer_capacity": 2_000_000}, env_id=screen, **sizes))
