@@ -115,7 +115,7 @@ class Preprocessor(nn.Module):
             return observations
         inputs = Inputs.of(observations, self.is_masked)
         seen = from_leaves(self._prepared(leaves_of(inputs.seen), learn))
-        return inputs._replace(seen=seen).joined()
+        return Inputs(seen, inputs.mask).joined()
 
     def has_seen_nothing(self) -> bool:
         return any(isinstance(part, RunningMoments) and part.count < 1 for part in self.modules())

@@ -94,10 +94,10 @@ class ActionLayout:
 
     def split(self, actions: Any, cast: Callable[[Any, Any], Any] = np.ndarray.astype) -> list[Any]:
         """A batch of the env's actions for each part. `cast` gives an array or a tensor a dtype."""
-        starts = accumulate((part.size for part in self.parts), initial=0)
+        ends = accumulate([part.size for part in self.parts])
         return [
-            cast(actions[:, start : start + part.size].reshape(-1, *part.env_shape), part.env_dtype)
-            for part, start in zip(self.parts, starts, strict=False)
+            cast(actions[:, end - part.size : end].reshape(-1, *part.env_shape), part.env_dtype)
+            for part, end in zip(self.parts, ends, strict=True)
         ] or [actions]
 
     def structured(self, parts: Iterable[Any]) -> Any:

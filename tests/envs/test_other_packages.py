@@ -48,6 +48,7 @@ def test_it_trains_stops_resumes_and_exports(cli, module, write, monkeypatch, pa
     assert cli("export run_dir=run").result["export_path"].endswith(".onnx")
 
 
+@pytest.mark.scores
 @pytest.mark.usefixtures("workdir")
 def test_ppo_with_the_small_cnn_solves_doorkey_on_4_of_5_seeds():
     pytest.importorskip("minigrid")
