@@ -4,7 +4,20 @@ from dataclasses import dataclass, fields
 from functools import cache
 from typing import Any
 
-from rl_runner.algorithms import A2C, DDPG, DQN, PPO, SAC, TD3, TQC, CrossQ, DroQ, NoisyDQN, Rainbow
+from rl_runner.algorithms import (
+    A2C,
+    DDPG,
+    DQN,
+    PPO,
+    SAC,
+    TD3,
+    TQC,
+    XQC,
+    CrossQ,
+    DroQ,
+    NoisyDQN,
+    Rainbow,
+)
 from rl_runner.algorithms.base import Algorithm, AlgorithmSettings
 from rl_runner.algorithms.subclasses import require_usable
 from rl_runner.errors import InputError, did_you_mean
@@ -44,6 +57,7 @@ _SPECS = {
         AlgorithmSpec("tqc", TQC),
         AlgorithmSpec("crossq", CrossQ),
         AlgorithmSpec("droq", DroQ),
+        AlgorithmSpec("xqc", XQC),
     )
 }
 _SHIPPED: dict[type, str] = {spec.algorithm: name for name, spec in _SPECS.items()}

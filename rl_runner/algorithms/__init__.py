@@ -14,6 +14,7 @@ from rl_runner.algorithms.rainbow import Rainbow, rainbow_loss
 from rl_runner.algorithms.sac import SAC, sac_loss
 from rl_runner.algorithms.td3 import TD3, td3_loss
 from rl_runner.algorithms.tqc import TQC
+from rl_runner.algorithms.xqc import XQC
 from rl_runner.config.search_space import Range
 from rl_runner.config.settings import setting
 from rl_runner.core.batches import ReplayBatch, RolloutBatch
@@ -26,6 +27,7 @@ __all__ = [
     "SAC",
     "TD3",
     "TQC",
+    "XQC",
     "CrossQ",
     "DroQ",
     "NoisyDQN",

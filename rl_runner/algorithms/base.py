@@ -11,6 +11,7 @@ import torch
 from gymnasium import Space
 from torch import Tensor, nn
 
+from rl_runner.algorithms.defaults import Task, Values
 from rl_runner.algorithms.loss_terms import Metrics
 from rl_runner.algorithms.optimizers import Adam
 from rl_runner.algorithms.saved_state import has_state, is_plain, loaded, state_of
@@ -81,6 +82,7 @@ class AlgorithmSettings(Settings):
         "activation",
         "normalize_observations",
         "normalize_pixels",
+        "robust_scaling",
     )
     """Under other values of these, a network's weights would mean something else."""
 
@@ -94,6 +96,12 @@ class AlgorithmSettings(Settings):
         False, "standardise observations, other than images, by running statistics"
     )
     normalize_pixels: bool = setting(False, "standardise each pixel by running statistics")
+    normalize_rewards: bool = setting(
+        False, "divide rewards by the running deviation of the discounted return"
+    )
+    robust_scaling: bool = setting(
+        False, "normalising keeps rare values small, and mutes inputs that only drift"
+    )
     encoder: str = setting("auto", "auto: a CNN for images only; mlp; cnn; or module:Class")
     layer_norm: bool = setting(False, "layer norm in the hidden layers; SAC, TD3: the critics'")
     weight_decay: float = setting(0.0, "decoupled weight decay, as in AdamW", at_least=0)
@@ -104,6 +112,18 @@ class AlgorithmSettings(Settings):
             raise InputError(
                 f"algo.encoder must be auto, mlp, cnn or module:Class, not {self.encoder!r}."
             )
+
+    @classmethod
+    def defaults_for(cls, task: Task, chosen: Values) -> dict[str, Any]:
+        """What a run without a preset takes for the settings that are not among the `chosen`."""
+        grids = convolved_leaves(task.observations, chosen.get("encoder", cls.encoder))
+        return {
+            "gamma": task.gamma(),
+            "normalize_observations": True,
+            "normalize_pixels": any(leaf.has_units for leaf in grids),
+            "normalize_rewards": True,
+            "robust_scaling": True,
+        }
 
     def search_space(self) -> SearchSpace:
         """What `mode=tune` searches unless it is told, by the settings' names."""
@@ -149,6 +169,9 @@ class AlgorithmSettings(Settings):
             )
         elif self.encoder not in SHIPPED_ENCODERS and all(leaf.is_categorical for leaf in others):
             idle["normalize_observations"] = "your encoder gets categories as they are"
+        is_normalized = self.normalize_observations and "normalize_observations" not in idle
+        if not (is_normalized or self.normalize_pixels or self.normalize_rewards):
+            idle["robust_scaling"] = "nothing is normalised"
         if not self.hidden_sizes:
             idle |= dict.fromkeys(("activation", "layer_norm"), "there is no hidden layer")
         return idle
@@ -197,6 +220,7 @@ class Algorithm(Generic[SettingsT]):
             self.settings.encoder,
             self.settings.normalize_observations,
             self.settings.normalize_pixels,
+            self.settings.robust_scaling,
         )
         with seeded_globals(seed, "initialisation"):
             network = self.build()

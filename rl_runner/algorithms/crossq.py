@@ -1,8 +1,7 @@
 """CrossQ: Bhatt et al. (2024), "CrossQ: Batch Normalization in Deep Reinforcement Learning for
 Greater Sample Efficiency and Simplicity"."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -16,8 +15,9 @@ from rl_runner.algorithms.sac import SAC, SACSettings
 from rl_runner.config.search_space import SearchSpace
 from rl_runner.config.settings import setting
 from rl_runner.core.batches import ReplayBatch
-from rl_runner.core.tensors import Observations
+from rl_runner.core.tensors import joined_rows
 from rl_runner.errors import InputError
+from rl_runner.models.modules import training
 from rl_runner.models.renorm import RenormalizedMLP
 
 
@@ -55,14 +55,9 @@ class CrossQ(SAC[CrossQSettings]):
         self.critic.eval()
         return actor.eval()
 
-    @contextmanager
-    def learning(self, network: nn.Module) -> Iterator[None]:
+    def learning(self, network: nn.Module) -> AbstractContextManager[None]:
         """A network uses the batch's statistics, and moves its running ones, only in its loss."""
-        network.train()
-        try:
-            yield
-        finally:
-            network.eval()
+        return training(network)
 
     def build_actor_layers(self, inputs: int, outputs: int) -> nn.Module:
         settings = self.settings
@@ -81,16 +76,10 @@ class CrossQ(SAC[CrossQSettings]):
         with torch.no_grad():
             next_actions, log_probs = self.actor.sample(batch.next_observations, noise)
         # One pass for both halves, so that both are normalised by the same statistics.
-        observations = _joined(batch.observations, batch.next_observations)
+        observations = joined_rows(batch.observations, batch.next_observations)
         both = self.critic(observations, torch.cat([batch.actions, next_actions]))
         values, next_values = both.chunk(2, dim=1)
         soft_values = next_values.detach().amin(dim=0) - alpha * log_probs
         target = batch.rewards + batch.discounts * soft_values
         critic_loss = 0.5 * td_loss(values, target, self.settings.loss, batch.weights)
         return {"critic_loss": critic_loss, "target_q_mean": target.mean()}
-
-
-def _joined(first: Observations, second: Observations) -> Observations:
-    if isinstance(first, Tensor) and isinstance(second, Tensor):
-        return torch.cat([first, second])
-    return tuple(torch.cat(pair) for pair in zip(first, second, strict=True))

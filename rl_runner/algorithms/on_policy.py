@@ -42,9 +42,6 @@ class OnPolicySettings(AlgorithmSettings):
     gae_lambda: float = setting(0.95, "lambda of the advantage estimate", at_least=0, at_most=1)
     ent_coef: float = setting(0.0, "weight of the entropy bonus", at_least=0)
     vf_coef: float = setting(0.5, "weight of the value loss", at_least=0)
-    normalize_rewards: bool = setting(
-        False, "divide rewards by the running deviation of the discounted return"
-    )
     log_std_init: float = setting(
         0.0, "first log deviation of Box actions, whose range is 2", at_least=-20, at_most=20
     )

@@ -14,7 +14,8 @@ from rl_runner.algorithms.q_learning import q_learning_metrics
 from rl_runner.config.settings import setting
 from rl_runner.core.batches import ReplayBatch
 from rl_runner.errors import InputError
-from rl_runner.models.q_networks import CategoricalQNetwork, expected_values
+from rl_runner.models.categorical import expected_values, project
+from rl_runner.models.q_networks import CategoricalQNetwork
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,16 +47,6 @@ class RainbowSettings(NoisyDQNSettings):
 
     def network_size(self, inputs: int, outputs: int) -> NetworkSize:
         return super().network_size(inputs, outputs * self.n_atoms)
-
-
-def project(points: Tensor, probabilities: Tensor, atoms: Tensor) -> Tensor:
-    """Share each point's probability between its two nearest atoms, which are evenly spaced."""
-    last = len(atoms) - 1
-    positions = ((points - atoms[0]) / (atoms[-1] - atoms[0]) * last).clamp(0, last)
-    below = positions.long().clamp(0, last - 1)
-    upper_shares = probabilities * (positions - below)
-    projected = torch.zeros_like(probabilities).scatter_add(1, below, probabilities - upper_shares)
-    return projected.scatter_add(1, below + 1, upper_shares)
 
 
 def rainbow_loss(

@@ -1,5 +1,6 @@
 """SAC: Haarnoja et al. (2018), "Soft Actor-Critic Algorithms and Applications"."""
 
+import math
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Literal, TypeVar
@@ -7,7 +8,7 @@ from typing import Literal, TypeVar
 import torch
 from torch import Tensor, nn
 
-from rl_runner.algorithms.base import kernel
+from rl_runner.algorithms.base import Reasons, kernel
 from rl_runner.algorithms.continuous import ContinuousAlgorithm, ContinuousSettings
 from rl_runner.algorithms.loss_terms import Metrics, detached, loss_in, merged
 from rl_runner.algorithms.off_policy import LossKind, td_loss
@@ -19,14 +20,25 @@ from rl_runner.core.tensors import Observations, batch_size_of
 from rl_runner.errors import InputError
 from rl_runner.models.actors import SquashedGaussianActor
 from rl_runner.models.critics import CriticEnsemble
+from rl_runner.spaces import ActionLayout, ObservationLayout
 
 
 @dataclass(frozen=True, kw_only=True)
 class SACSettings(ContinuousSettings):
     alpha: float | Literal["auto"] = setting(
-        0.2, "weight of the entropy; auto learns it, starting from 1", at_least=0
+        0.2, "weight of the entropy; auto learns it", at_least=0
+    )
+    alpha_init: float = setting(1.0, "where alpha=auto starts", above=0)
+    entropy_per_action: float = setting(
+        -1.0, "the entropy that alpha=auto aims at, for each number of an action", at_most=0.69
     )
     policy_delay: int = setting(1, "gradient steps between updates of the actor", at_least=1)
+
+    def idle_settings(self, observations: ObservationLayout, actions: ActionLayout) -> Reasons:
+        idle = super().idle_settings(observations, actions)
+        if self.alpha != "auto":
+            idle |= dict.fromkeys(("alpha_init", "entropy_per_action"), "algo.alpha is not auto")
+        return idle
 
     def search_space(self) -> SearchSpace:
         return super().search_space() | {"alpha": ["auto", 0.01, 0.05, 0.2]}
@@ -100,7 +112,7 @@ class SAC(ContinuousAlgorithm[SettingsT]):
         self.actor_optimizer = self.build_adam(self.actor)
         self.critic_optimizer = self.build_adam(self.critic)
         if self.settings.alpha == "auto":
-            self.log_alpha = self.scalar(0.0).requires_grad_()
+            self.log_alpha = self.scalar(math.log(self.settings.alpha_init)).requires_grad_()
             self.alpha_optimizer = Adam([self.log_alpha], self.learning_rate)
         else:
             self._fixed_alpha = self.scalar(self.settings.alpha)
@@ -142,7 +154,7 @@ class SAC(ContinuousAlgorithm[SettingsT]):
             metrics = merged(metrics, of_actor)
 
             if learns_alpha:
-                target_entropy = -self.action_layout.size
+                target_entropy = self.settings.entropy_per_action * self.action_layout.size
                 surplus = loss_in(of_actor, "entropy").detach() - target_entropy
                 self.alpha_optimizer.minimize(self.log_alpha * surplus)
 

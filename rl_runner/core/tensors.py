@@ -60,3 +60,9 @@ def load_array_state(array: np.ndarray, state: Tensor) -> None:
 
 def from_leaves(leaves: Sequence[Any]) -> Observations:
     return tuple(leaves) if len(leaves) > 1 else leaves[0]
+
+
+def joined_rows(first: Observations, second: Observations) -> Observations:
+    if isinstance(first, Tensor) and isinstance(second, Tensor):
+        return torch.cat([first, second])
+    return tuple(torch.cat(pair) for pair in zip(first, second, strict=True))

@@ -71,6 +71,8 @@ class Hindsight(SingleSteps):
             batch.rewards[chosen], terminated = rules.outcomes(real, goals)
             batch.discounts[chosen] = self.gamma * ~terminated
             before[rules.desired][chosen] = after[rules.desired][chosen] = goals
+            if self.scale is not None:  # the env may never have paid such rewards
+                self.scale.allow_for(batch.rewards[chosen], batch.discounts[chosen])
         return batch
 
     def _sources(self, slots: np.ndarray, shares: np.ndarray) -> np.ndarray:

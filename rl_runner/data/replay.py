@@ -6,8 +6,9 @@ import numpy as np
 
 from rl_runner.core.batches import ReplayBatch
 from rl_runner.data.frames import FrameStore
+from rl_runner.data.reward_scale import ScalingPicker
 from rl_runner.data.samplers import UniformSampler
-from rl_runner.data.store import Block, Picker, Store
+from rl_runner.data.store import Block, Store
 from rl_runner.spaces import ObservationLayout
 
 _MOST_NUMBERS = 2**18
@@ -21,7 +22,7 @@ def replay_store(capacity: int, num_envs: int, layout: ObservationLayout, stack:
     return Store(capacity, num_envs, observations=kind, next_observations=kind)
 
 
-class SingleSteps(Picker):
+class SingleSteps(ScalingPicker):
     def __init__(self, store: Store, sampler: UniformSampler, gamma: float) -> None:
         self.store, self.sampler, self.gamma = store, sampler, gamma
         self._discounts = np.array([gamma, 0], np.float32)
@@ -29,9 +30,14 @@ class SingleSteps(Picker):
 
     def notice(self, block: Block, slots: slice) -> None:
         self.sampler.add(slots, block.get("valid", True))
+        if self.scale is not None:
+            self.scale.notice(block)
 
     def pick(self, progress: float = 0.0) -> ReplayBatch:
-        return self.take(*self.sampler.draw(progress))
+        batch = self.take(*self.sampler.draw(progress))
+        if self.scale is not None:
+            batch.rewards[:] = self.scale.scaled(batch.rewards)
+        return batch
 
     def take(self, slots: np.ndarray, weights: np.ndarray | None = None) -> Any:
         last_slots, rewards, discounts = self._returns(slots)
@@ -49,9 +55,10 @@ class SingleSteps(Picker):
         return slots, columns["rewards"].take(slots), discounts
 
     def state_dict(self) -> dict[str, Any]:
-        return {"sampler": self.sampler.state_dict()}
+        return super().state_dict() | {"sampler": self.sampler.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
         self.sampler.load_state_dict(state["sampler"])
 
 

@@ -1,9 +1,11 @@
 """Networks. The names in `__all__` are public."""
 
 from rl_runner.models.actors import Actor, TD3Actor
+from rl_runner.models.categorical import expected_values, project
 from rl_runner.models.critics import CriticEnsemble, TD3Critic
 from rl_runner.models.mlp import MLP
 from rl_runner.models.noisy import NoisyLinear
+from rl_runner.models.normalized import NormalizedMLP, rescale_weights
 from rl_runner.models.policy import ActingNetwork
 from rl_runner.models.q_networks import MLPNoisyQNetwork, MLPQNetwork
 from rl_runner.models.renorm import RenormalizedMLP
@@ -17,9 +19,13 @@ __all__ = [
     "MLPNoisyQNetwork",
     "MLPQNetwork",
     "NoisyLinear",
+    "NormalizedMLP",
     "RenormalizedMLP",
     "TD3Actor",
     "TD3Critic",
+    "expected_values",
     "frozen_copy",
     "move_toward",
+    "project",
+    "rescale_weights",
 ]

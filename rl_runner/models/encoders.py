@@ -114,7 +114,7 @@ def make_encoder(
 
 
 def make_preprocessor(
-    layout: ObservationLayout, choice: str, normalize: bool, normalize_pixels: bool
+    layout: ObservationLayout, choice: str, normalize: bool, normalize_pixels: bool, is_robust: bool
 ) -> Preprocessor:
     """It gives what the encoder `choice` takes. A user's takes every leaf in its own shape."""
     plain = layout.plain
@@ -130,7 +130,7 @@ def make_preprocessor(
         for leaf in shaped
         if (normalize_pixels if leaf in images else normalize and not leaf.is_categorical)
     ]
-    preprocessor = Preprocessor(plain, normalize, shaped, standardized)
+    preprocessor = Preprocessor(plain, normalize, shaped, standardized, is_robust)
     preprocessor.is_masked = layout.is_masked
     return preprocessor
 

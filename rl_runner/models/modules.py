@@ -55,3 +55,13 @@ def evaluating(network: nn.Module) -> Iterator[None]:
     finally:
         for module, training in modes:
             module.training = training
+
+
+@contextmanager
+def training(network: nn.Module) -> Iterator[None]:
+    """Training mode, for a network that is otherwise in evaluation mode."""
+    network.train()
+    try:
+        yield
+    finally:
+        network.eval()

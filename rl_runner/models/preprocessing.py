@@ -9,42 +9,9 @@ from torch import Tensor, nn
 
 from rl_runner.core.batches import Inputs
 from rl_runner.core.tensors import Observations, from_leaves, leaves_of
+from rl_runner.models.moments import RobustMoments, RunningMoments
 from rl_runner.spaces import Leaf, ObservationLayout
 from rl_runner.spaces.actions import discrete_ranges
-
-_CLIP = 10.0
-
-
-class RunningMoments(nn.Module):
-    """The mean and variance of all rows seen, by Chan's parallel update."""
-
-    mean: Tensor
-    variance: Tensor
-    count: Tensor
-
-    def __init__(self, size: int) -> None:
-        super().__init__()
-        self.register_buffer("mean", torch.zeros(size, dtype=torch.float64))
-        self.register_buffer("variance", torch.ones(size, dtype=torch.float64))
-        # A faint prior of N(0, 1) keeps the first rows from being divided by nothing.
-        self.register_buffer("count", torch.tensor(1e-4, dtype=torch.float64))
-
-    def update(self, rows: Tensor) -> None:
-        rows = rows.double()
-        rows_mean = rows.mean(0)
-        rows_variance = (rows - rows_mean).square().mean(0)
-        share = len(rows) / self.count.add_(len(rows))
-        between = (rows_mean - self.mean).square() * (1 - share)
-        self.variance.lerp_(rows_variance + between, share)
-        self.mean.lerp_(rows_mean, share)
-
-    def scale(self, values: Tensor) -> Tensor:
-        return (values / (self.variance + 1e-8).sqrt()).clamp(-_CLIP, _CLIP).float()
-
-    def standardize(self, rows: Tensor, learn: bool = False) -> Tensor:
-        if learn:
-            self.update(rows)
-        return self.scale(rows - self.mean)
 
 
 class OneHot(nn.Module):
@@ -91,6 +58,7 @@ class Preprocessor(nn.Module):
         normalize: bool,
         shaped: Sequence[Leaf] | None = None,
         standardized: Sequence[Leaf] = (),
+        is_robust: bool = False,
     ) -> None:
         super().__init__()
         shaped, leaves = layout.images if shaped is None else shaped, layout.leaves
@@ -101,9 +69,10 @@ class Preprocessor(nn.Module):
             OneHot(leaf) if leaf.is_categorical else Flatten(leaf) for leaf in flat
         )
         size = sum(leaf.vector_size for leaf in flat)
-        self.moments = RunningMoments(size) if normalize and flat else None
+        moments = RobustMoments if is_robust else RunningMoments
+        self.moments = moments(size) if normalize and flat else None
         self.leaf_moments = nn.ModuleDict(
-            {str(leaves.index(leaf)): RunningMoments(leaf.vector_size) for leaf in standardized}
+            {str(leaves.index(leaf)): moments(leaf.vector_size) for leaf in standardized}
         )
         is_plain_vector = len(layout.shape) == 1 and layout.dtype == np.float32
         has_moments = self.moments is not None or bool(standardized)

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from rl_runner.core.batches import Inputs
 from rl_runner.core.randomness import Stream
 from rl_runner.core.tensors import Observations
+from rl_runner.models.categorical import expected_values
 from rl_runner.models.distributions import best_allowed
 from rl_runner.models.mlp import MLP
 from rl_runner.models.noisy import NoisyMLP
@@ -125,7 +126,3 @@ class CategoricalQNetwork(MLPNoisyQNetwork):
     def logits(self, observations: Observations, noise: Tensor | None = None) -> Tensor:
         """[batch, actions, atoms]"""
         return self._outputs(observations, noise).unflatten(-1, (self.num_actions, len(self.atoms)))
-
-
-def expected_values(logits: Tensor, atoms: Tensor) -> Tensor:
-    return (logits.softmax(dim=-1) * atoms).sum(dim=-1)

@@ -60,6 +60,12 @@ class Leaf:
     def is_categorical(self) -> bool:
         return isinstance(self.space, spaces.Discrete | spaces.MultiDiscrete)
 
+    @property
+    def has_units(self) -> bool:
+        """Pixels, bytes, flags and categories have none."""
+        is_box = isinstance(self.space, spaces.Box)
+        return is_box and self.space.dtype not in (np.uint8, bool) and self.image_axes is None
+
     @cached_property
     def scale(self) -> float:
         """The factor that brings pixels and other bytes to [0, 1]."""

@@ -26,6 +26,8 @@ class AddedKey(NamedTuple):
     """The value that does what runs did before there was such a key."""
     beside: str
     """An older key of the same settings class. It finds the users' subclasses too."""
+    unless: str = ""
+    """An older key of another settings class that has `beside` too."""
 
 
 ADDED_KEYS: list[AddedKey] = [
@@ -50,6 +52,10 @@ ADDED_KEYS: list[AddedKey] = [
     AddedKey("algo.her", None, beside="algo.n_step"),
     AddedKey("algo.her_goals", 4, beside="algo.n_step"),
     AddedKey("algo.normalize_pixels", False, beside="algo.gamma"),
+    AddedKey("algo.normalize_rewards", False, beside="algo.gamma"),
+    AddedKey("algo.robust_scaling", False, beside="algo.gamma"),
+    AddedKey("algo.alpha_init", 1.0, beside="algo.critic_arch", unless="algo.actor_type"),
+    AddedKey("algo.entropy_per_action", -1.0, beside="algo.critic_arch", unless="algo.actor_type"),
 ]
 
 
@@ -58,8 +64,9 @@ def upgraded_config(keys: Mapping[str, Any], source: str | Path = "The config") 
     require_small_data(keys, source)
     upgraded_keys = plain_data(keys, str(source))
     present = set(flatten(upgraded_keys))
-    for key, old_value, beside in ADDED_KEYS:
-        if beside in present and not any(f"{name}.".startswith(f"{key}.") for name in present):
+    for key, old_value, beside, unless in ADDED_KEYS:
+        is_there = any(f"{name}.".startswith(f"{key}.") for name in present)
+        if beside in present and unless not in present and not is_there:
             upgraded_keys = merge(upgraded_keys, nest(key, old_value))
             present.add(key)
     return upgraded_keys
@@ -129,8 +136,14 @@ def _checkpoint_from_format_1(checkpoint: Stored) -> None:
 
 
 def _checkpoint_from_format_2(checkpoint: Stored) -> None:
+    _fold_in_the_epsilon(checkpoint["policy"], "preprocessor.")
     if "trainer" not in checkpoint:
         return
+    _fold_in_the_epsilon(checkpoint["trainer"]["algorithm"]["preprocessor"])
+    if best := checkpoint["run"].get("best"):
+        _fold_in_the_epsilon(best["policy"], "preprocessor.")
+    if checkpoint["fingerprint"]:  # these three have been rearranged since
+        checkpoint["fingerprint"] |= dict.fromkeys(("settings", "preprocessor", "_policy"))
     checkpoint["fingerprint"].pop("_acting_attribute", None)
     # What an open episode has summed so far is unknown, and NaN keeps it out of the log.
     names = checkpoint["config"].get("log_info", ())
@@ -161,6 +174,21 @@ def _checkpoint_from_format_2(checkpoint: Stored) -> None:
     }
 
 
+def _fold_in_the_epsilon(state: Stored, prefix: str = "") -> None:
+    """Observations were divided by the root of their variance plus 1e-8."""
+    for name in state:
+        if name.startswith(prefix) and name.endswith(".variance"):
+            state[name] = state[name] + 1e-8
+
+
+def _reward_scale(scaler: Stored | None) -> Stored | None:
+    if scaler is None:
+        return None
+    moments = {name: float(value) for name, value in scaler["moments"].items()} | {"peak": 0.0}
+    moments["variance"] += 1e-8
+    return scaler | {"moments": moments, "ages": [0.0] * len(scaler["returns"])}
+
+
 def _replay_as_columns(buffer: Stored) -> Stored:
     columns = {name: buffer.pop(name) for name in ("actions", "rewards")}
     ended, store = buffer.pop("ended"), buffer.pop("store")
@@ -182,7 +210,8 @@ def _rollout_as_columns(buffer: Stored, trainer: Stored) -> Stored:
     for name in ("rewards", "terminated", "truncated", "final_values"):
         columns[name] = buffer[name].flatten()[:added]
     columns |= _valid(columns["terminated"], buffer["skipped"])
-    return {"store": {"added": added, "columns": columns}, "picker": {"scaler": buffer["scaler"]}}
+    picker = {"scaler": _reward_scale(buffer["scaler"])}
+    return {"store": {"added": added, "columns": columns}, "picker": picker}
 
 
 def _valid(flags: Any, skipped: list[int]) -> Stored:

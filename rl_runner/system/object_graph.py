@@ -122,7 +122,9 @@ def fingerprint(held: Iterator[Held] | list[Held]) -> dict[str, int]:
 
 
 def differing(saved: Mapping[str, int], found: Mapping[str, int]) -> list[str]:
-    return [name for name in {**saved, **found} if saved.get(name) != found.get(name)]
+    """A checksum of None is one that cannot be compared."""
+    names = [name for name in {**saved, **found} if saved.get(name, 0) is not None]
+    return [name for name in names if saved.get(name) != found.get(name)]
 
 
 def opened(item: Held) -> Held:

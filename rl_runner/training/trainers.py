@@ -15,6 +15,7 @@ from rl_runner.core.randomness import Stream
 from rl_runner.data.goal_rules import GoalRules
 from rl_runner.data.hindsight import Hindsight
 from rl_runner.data.replay import NSteps, SingleSteps, replay_store
+from rl_runner.data.reward_scale import RewardScale
 from rl_runner.data.rollout import WholeRollout
 from rl_runner.data.samplers import PrioritizedSampler, UniformSampler
 from rl_runner.data.store import Picker, Store
@@ -95,8 +96,8 @@ def _on_policy(algorithm: OnPolicyAlgorithm, collector: Collector, config: Train
         lambda: behaviour.values(collector.observations),
         settings.gamma,
         settings.gae_lambda,
-        settings.normalize_rewards,
     )
+    picker.scale = _reward_scale(algorithm, config)
     learner = FromRollouts(algorithm, store.capacity, total_steps)
     return Trainer(algorithm, EnvSource(collector, behaviour), store, picker, learner, total_steps)
 
@@ -124,7 +125,15 @@ def _off_policy(
         picker = Hindsight(store, sampler, settings.gamma, settings.her, settings.her_goals, rules)
     elif settings.n_step > 1:
         picker = NSteps(store, sampler, settings.gamma, settings.n_step)
+    picker.scale = _reward_scale(algorithm, config)
     return Trainer(algorithm, source, store, picker, FromReplay(algorithm), total_steps)
+
+
+def _reward_scale(algorithm: Algorithm, config: TrainConfig) -> RewardScale | None:
+    settings = algorithm.settings
+    if not settings.normalize_rewards:
+        return None
+    return RewardScale(config.num_envs, settings.gamma, settings.robust_scaling)
 
 
 def _rounded_up(number: int, multiple: int) -> int:

@@ -1,0 +1,99 @@
+"""A running scale that takes the unit out of rewards. It has no prior and no epsilon."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from rl_runner.data.store import Block, Picker
+from rl_runner.models.moments import CLIP
+
+LARGEST_RETURN = 5.0
+_LEAST_SHARE_OF_A_VALUE = 0.01
+
+
+class RewardScale:
+    """The deviation of the discounted return, G <- gamma G + r, over all steps so far.
+
+    If it `is_robust`, it is also large enough that no return seen exceeds `LARGEST_RETURN`, as in
+    SimbaV2 (Lee et al., 2025). Then no reward is clipped, however rare it is.
+    """
+
+    def __init__(self, num_envs: int, gamma: float, is_robust: bool) -> None:
+        self.gamma, self.is_robust = gamma, is_robust
+        self.returns, self.ages = np.zeros(num_envs), np.zeros(num_envs)
+        self.count, self.mean, self.variance, self.peak = 0.0, 0.0, 0.0, 0.0
+
+    def notice(self, block: Block) -> None:
+        rewards = block["rewards"].reshape(-1, len(self.returns))
+        ends = block["terminated"] | block["truncated"]
+        ending_steps = set((np.flatnonzero(ends) // len(self.returns)).tolist())
+        returns = rewards.astype(np.float64)
+        for step, row in enumerate(returns):
+            row += self.gamma * self.returns
+            self.returns = row
+            if step in ending_steps:
+                own = slice(step * len(row), (step + 1) * len(row))
+                self._end_episodes(ends[own], block["truncated"][own], step + 1)
+        self.ages += len(returns)
+        self._add(returns.ravel()[block["valid"]] if "valid" in block else returns.ravel())
+
+    def allow_for(self, sums: np.ndarray, discounts: np.ndarray) -> None:
+        """For the values that these sums of rewards would have, if each came again and again."""
+        values = np.abs(sums) / np.maximum(1 - discounts, _LEAST_SHARE_OF_A_VALUE)
+        self.peak = max(self.peak, float(values.max(initial=0)))
+
+    def scaled(self, rewards: np.ndarray) -> np.ndarray:
+        """All are 0 until there is something to measure them by."""
+        deviation = math.sqrt(self.variance)
+        if self.is_robust:
+            scale = max(deviation, self.peak / LARGEST_RETURN)
+            return rewards * np.float32(1 / scale if scale else 0)
+        return (rewards * np.float32(1 / deviation if deviation else 0)).clip(-CLIP, CLIP)
+
+    def _end_episodes(self, ended: np.ndarray, truncated: np.ndarray, steps: int) -> None:
+        # A value goes on past a time limit, so it exceeds the return of a short episode.
+        self.allow_for(self.returns[truncated], self.gamma ** (self.ages[truncated] + steps))
+        self.returns = self.returns * ~ended
+        self.ages[ended] = -steps
+
+    def _add(self, returns: np.ndarray) -> None:
+        if not (count := len(returns)):
+            return
+        mean = float(returns.sum()) / count
+        centred = returns - mean
+        self.count += count
+        share, shift = count / self.count, mean - self.mean
+        own = float(centred.dot(centred)) / count + shift * shift * (1 - share)
+        self.variance += (own - self.variance) * share
+        self.mean += shift * share
+        self.peak = max(self.peak, float(np.abs(returns).max()))
+
+    def inherit(self, state: dict[str, Any]) -> None:
+        """Another run's statistics, without its open episodes."""
+        vars(self).update(state["moments"])
+
+    def state_dict(self) -> dict[str, Any]:
+        moments = {name: getattr(self, name) for name in ("count", "mean", "variance", "peak")}
+        return {"returns": self.returns.tolist(), "ages": self.ages.tolist(), "moments": moments}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.returns, self.ages = np.array(state["returns"]), np.array(state["ages"])
+        self.inherit(state)
+
+
+class ScalingPicker(Picker):
+    """The store keeps rewards as the env gave them. With a `scale`, batches have them scaled."""
+
+    scale: RewardScale | None = None
+
+    def inherit(self, state: dict[str, Any]) -> None:
+        if self.scale is not None and state.get("scaler"):
+            self.scale.inherit(state["scaler"])
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"scaler": self.scale and self.scale.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if self.scale is not None:
+            self.scale.load_state_dict(state["scaler"])
