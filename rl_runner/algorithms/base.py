@@ -27,7 +27,7 @@ from rl_runner.models.encoders import (
     make_encoder,
     make_preprocessor,
 )
-from rl_runner.models.mlp import MLP, Activation
+from rl_runner.models.layers.mlp import MLP, Activation
 from rl_runner.models.modules import attributes_within
 from rl_runner.models.policy import ActingNetwork, Policy
 from rl_runner.spaces import ActionKind, ActionLayout, ObservationLayout, layout_for

@@ -13,7 +13,7 @@ from rl_runner.errors import InputError
 from rl_runner.models.critics import StackedCritics
 from rl_runner.models.custom import custom_actor, custom_critics
 from rl_runner.models.encoders import behind
-from rl_runner.models.mlp import MLP
+from rl_runner.models.layers.mlp import MLP
 from rl_runner.spaces import ActionLayout, ObservationLayout
 
 _OF_HIDDEN_LAYERS = ("activation", "layer_norm")

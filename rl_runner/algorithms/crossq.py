@@ -17,8 +17,8 @@ from rl_runner.config.settings import setting
 from rl_runner.core.batches import ReplayBatch
 from rl_runner.core.tensors import joined_rows
 from rl_runner.errors import InputError
+from rl_runner.models.layers.renorm import RenormalizedMLP
 from rl_runner.models.modules import training
-from rl_runner.models.renorm import RenormalizedMLP
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -26,9 +26,9 @@ from rl_runner.core.tensors import Observations, batch_size_of
 from rl_runner.models.actor_critic import ActorCritic
 from rl_runner.models.distributions import distribution_for
 from rl_runner.models.encoders import SHIPPED_ENCODERS
-from rl_runner.models.mlp import Activation
+from rl_runner.models.layers.mlp import Activation
+from rl_runner.models.layers.recurrent import GATES, STATES, Cell
 from rl_runner.models.modules import evaluating, is_shipped
-from rl_runner.models.recurrent import GATES, STATES, Cell
 from rl_runner.spaces import ActionLayout, ObservationLayout
 
 _ROWS_IN_A_PASS = 256

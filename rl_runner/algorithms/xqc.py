@@ -20,8 +20,8 @@ from rl_runner.core.batches import ReplayBatch
 from rl_runner.core.tensors import joined_rows
 from rl_runner.errors import InputError
 from rl_runner.models.categorical import expected_values, project
+from rl_runner.models.layers.normalized import Norm, NormalizedMLP, rescale_weights
 from rl_runner.models.modules import training
-from rl_runner.models.normalized import Norm, NormalizedMLP, rescale_weights
 from rl_runner.spaces import ActionLayout, ObservationLayout
 
 

@@ -13,9 +13,9 @@ from rl_runner.core.tensors import Observations, leaves_of
 from rl_runner.errors import InputError
 from rl_runner.models.distributions import Distribution
 from rl_runner.models.encoders import Encoder
-from rl_runner.models.mlp import MLP
+from rl_runner.models.layers.mlp import MLP
+from rl_runner.models.layers.recurrent import Cell, Recurrence
 from rl_runner.models.policy import ActingNetwork
-from rl_runner.models.recurrent import Cell, Recurrence
 
 
 class _Features(NamedTuple):

@@ -10,8 +10,8 @@ from rl_runner.core.randomness import Stream
 from rl_runner.core.tensors import Observations
 from rl_runner.models.categorical import expected_values
 from rl_runner.models.distributions import best_allowed
-from rl_runner.models.mlp import MLP
-from rl_runner.models.noisy import NoisyMLP
+from rl_runner.models.layers.mlp import MLP
+from rl_runner.models.layers.noisy import NoisyMLP
 from rl_runner.models.policy import ActingNetwork
 
 

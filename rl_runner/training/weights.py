@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from rl_runner.algorithms.base import Algorithm, attributes_in
 from rl_runner.algorithms.optimizers import Optimizer
 from rl_runner.errors import RunError
-from rl_runner.models.mlp import MLP
+from rl_runner.models.layers.mlp import MLP
 from rl_runner.system.object_graph import walk
 
 _OPTIMIZERS = (Optimizer, torch.optim.Optimizer)

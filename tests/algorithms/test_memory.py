@@ -10,7 +10,7 @@ from rl_runner import InputError, train
 from rl_runner.algorithms import PPO, RolloutBatch
 from rl_runner.api import Agent
 from rl_runner.core.randomness import stream_seed
-from rl_runner.models.recurrent import Recurrence
+from rl_runner.models.layers.recurrent import Recurrence
 from tests.algorithms.demanding_envs import ACTIONS, Forbidding
 from tests.algorithms.demanding_runs import config, give_outputs, onnx_of, require_exact_resumes
 from tests.training.watching import watch

@@ -6,7 +6,7 @@ from gymnasium.spaces import Box
 
 from rl_runner.algorithms import CrossQ, ReplayBatch
 from rl_runner.algorithms.tqc import quantile_huber_loss
-from rl_runner.models.renorm import BatchRenorm
+from rl_runner.models.layers.renorm import BatchRenorm
 
 
 def test_the_quantile_loss_and_its_gradient():

@@ -7,7 +7,7 @@ from torch.testing import assert_close
 
 from rl_runner.models import CriticEnsemble, MLPNoisyQNetwork, MLPQNetwork, NoisyLinear
 from rl_runner.models.critics import StackedCritics
-from rl_runner.models.mlp import MLP
+from rl_runner.models.layers.mlp import MLP
 
 
 @pytest.fixture(autouse=True)

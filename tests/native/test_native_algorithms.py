@@ -15,7 +15,7 @@ from rl_runner.algorithms import ReplayBatch, RolloutBatch
 from rl_runner.api import Agent
 from rl_runner.config.train_config import Origin
 from rl_runner.experiment.planning import make_plan
-from rl_runner.models.mlp import Activation
+from rl_runner.models.layers.mlp import Activation
 from rl_runner.native.emit.cpp import Code
 from rl_runner.native.runtime import backends
 from rl_runner.native.runtime.backends import NativeBackend

@@ -7,7 +7,7 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from rl_runner.models.mlp import ACTIVATIONS, Dense
+from rl_runner.models.layers.mlp import ACTIVATIONS, Dense
 
 Norm = Literal["batch", "rms"]
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from rl_runner.models.mlp import ACTIVATIONS, MLP
+from rl_runner.models.layers.mlp import ACTIVATIONS, MLP
 
 _EPSILON, _MOMENTUM = 1e-3, 0.01
 _LARGEST_RATIO, _LARGEST_SHIFT = 3.0, 5.0

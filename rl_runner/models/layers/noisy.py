@@ -7,7 +7,7 @@ from itertools import accumulate, pairwise
 import torch
 from torch import Tensor, nn
 
-from rl_runner.models.mlp import ACTIVATIONS, norms_for
+from rl_runner.models.layers.mlp import ACTIVATIONS, norms_for
 
 
 class NoisyLinear(nn.Module):

@@ -1,0 +1,1 @@
+"""Dense, noisy, normalised and recurrent layers, and the plain stacks of them."""
