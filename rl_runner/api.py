@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
 from rl_runner.algorithms.base import Algorithm
-from rl_runner.config.train_config import TrainConfig
+from rl_runner.config.train_config import AUTO, TrainConfig
 from rl_runner.core.devices import torch_threads
 from rl_runner.core.randomness import Stream
 from rl_runner.envs.making.factory import GivenEnv, GivenEnvs
 from rl_runner.errors import InputError
+from rl_runner.experiment.checks.glancing import Glances
 from rl_runner.experiment.checks.probing import require_evaluation_fits
 from rl_runner.experiment.compilation import evaluator_for
 from rl_runner.experiment.evaluating import evaluation_seed
@@ -19,6 +20,7 @@ from rl_runner.experiment.planning import Plan, make_plan, plan_from_checkpoint
 from rl_runner.experiment.predicting import act_on
 from rl_runner.experiment.resuming import config_to_repeat, config_to_resume
 from rl_runner.experiment.sources import Survey
+from rl_runner.experiment.working_defaults import worked_out
 from rl_runner.registry import shipped_base_of
 from rl_runner.storage.checkpoints import find_checkpoint, read_checkpoint, write_checkpoint
 from rl_runner.storage.folder import RunFolder
@@ -43,9 +45,11 @@ class Agent:
         self, config: TrainConfig, *, env: GivenEnv = None, eval_env: GivenEnv = None
     ) -> None:
         """Either env is a function that makes one, or an instance. It takes the place of the id."""
+        if (config := config.reopened()).algo == AUTO:
+            config = replace(config, algo=self._algo or AUTO)
         self._require_own_algorithm(config.algo)
         given = GivenEnvs(env, eval_env)
-        config = config_to_repeat(given.named_in(config))
+        config = config_to_repeat(worked_out(given.named_in(config), Glances(given)))
         Survey(config, given)  # which notes the first values of counters, before any env is made
         plan = make_plan(config, given=given)
         self._adopt(plan, plan.build_algorithm())
@@ -242,6 +246,10 @@ class CrossQ(Agent):
 
 class DroQ(Agent):
     _algo = "droq"
+
+
+class XQC(Agent):
+    _algo = "xqc"
 
 
 def _managed_class(algo: str) -> type[Agent]:

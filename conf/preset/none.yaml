@@ -1,2 +1,2 @@
 # @package _global_
-# No preset: only the defaults and the group files apply.
+# No preset: what the group files leave unset follows from the env.

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from rl_runner.cli.usage import settings_table, usage
+from rl_runner.cli.usage import usage
 from rl_runner.config.hidden_settings import in_one_command
 from rl_runner.errors import InputError
 from rl_runner.system.imports import import_for_good, require_extra
@@ -38,8 +38,10 @@ def _dispatch(arguments: Namespace) -> int:
     composer = Composer(arguments.config_dir, arguments.config, arguments.config_name)
     overrides = arguments.overrides
     if arguments.help:
+        from rl_runner.cli.hydra.inspection import print_algorithm_help
+
         print(usage(arguments.config_dir))
-        _print_algorithm_help(composer.request(overrides).keys.get("algo") or {})
+        print_algorithm_help(composer.request(overrides))
         return 0
     if arguments.cfg or arguments.info or arguments.hydra_help or arguments.shell_completion:
         from rl_runner.cli.hydra.inspection import inspect
@@ -79,12 +81,3 @@ def _run(composer: "Composer", overrides: list[str], is_a_sweep: bool) -> int:
         from rl_runner.cli.commands.sweep import sweep
 
         return sweep(driver, composer, overrides)
-
-
-def _print_algorithm_help(section: dict) -> None:
-    if "name" in section:
-        from rl_runner.registry import get_algorithm_spec
-
-        spec = get_algorithm_spec(section.pop("name"))
-        print(f"settings of {spec.name}:")
-        print(settings_table(spec.settings, spec.settings.from_mapping(section).to_mapping()))

@@ -12,8 +12,9 @@ from rl_runner.config.settings import Settings
 from rl_runner.config.train_config import TrainConfig, top_level_keys
 
 _INTRODUCTION = """\
-usage: python -m rl_runner [MODE] algo=NAME env=NAME [KEY=VALUE ...] [-m] [--config FILE]
+usage: python -m rl_runner [MODE] [algo=NAME] env=NAME [KEY=VALUE ...] [-m] [--config FILE]
 
+  python -m rl_runner env.id=my_envs:Kiln      algo=auto, with settings that follow from the env
   python -m rl_runner algo=td3 env=pendulum
   python -m rl_runner algo=ppo env.id=my_envs:Maze env.size=9 env.evaluation.size=13
   python -m rl_runner -m algo=td3,sac env=pendulum seed=1,2,3
@@ -27,6 +28,7 @@ usage: python -m rl_runner [MODE] algo=NAME env=NAME [KEY=VALUE ...] [-m] [--con
 
 _KEYS_OF_MODES = """\
   preset=none        leave out the settings that are tuned for this algorithm and env
+  preset=paper       the algorithm's published settings, on any env
   checkpoint=last    for the modes that read a run: last, best or a file
   video=false        for mode=eval: true films the episodes
   export_format=onnx for mode=export: onnx, or pt2 for torch.export
@@ -52,7 +54,7 @@ def usage(config_dir: str | None = None) -> str:
         )
         for group in ("algo", "env", "mode", "protocol")
     ]
-    defaults = TrainConfig(algo="ppo").to_mapping()
+    defaults = TrainConfig().to_mapping()
     keys = settings_table(TrainConfig, {name: defaults[name] for name in top_level_keys()})
     others = [settings_table(each, each().to_mapping()) for each in (TuneSettings, ReportSettings)]
     return "\n".join(

@@ -35,17 +35,20 @@ class Settings:
             _checked_hints(cast(Any, cls))
 
     def __post_init__(self) -> None:
-        hints = _checked_hints(cast(Any, type(self)))
         for item in fields(self):
-            value, hint, rule = getattr(self, item.name), hints[item.name], self.rule(item.name)
-            if hint == dict[str, Any] and isinstance(value, Mapping):
-                converted = plain_data(value, item.name.removesuffix("_kwargs"))
-            else:
-                converted = convert(value, hint, rule)
-            if converted is MISSING or (isinstance(converted, str) and not converted):
-                expected = describe(hint, rule)
-                raise InputError(f"{self.prefix}{item.name} must be {expected}, not {value!r}.")
+            converted = self._converted(item.name, getattr(self, item.name))
             object.__setattr__(self, item.name, converted)
+
+    @classmethod
+    def _converted(cls, name: str, value: Any) -> Any:
+        hint, rule = _checked_hints(cast(Any, cls))[name], cls.rule(name)
+        if hint == dict[str, Any] and isinstance(value, Mapping):
+            converted = plain_data(value, name.removesuffix("_kwargs"))
+        else:
+            converted = convert(value, hint, rule)
+        if converted is MISSING or (isinstance(converted, str) and not converted):
+            raise InputError(f"{cls.prefix}{name} must be {describe(hint, rule)}, not {value!r}.")
+        return converted
 
     @classmethod
     def rule(cls, name: str) -> Rule:
@@ -57,16 +60,31 @@ class Settings:
 
     @classmethod
     def from_mapping(cls: type[S], values: Mapping[str, Any]) -> S:
-        names = [item.name for item in fields(cls)]
+        cls._require_names(values)
+        return cls(**values)
+
+    @classmethod
+    def checked_values(cls, values: Mapping[str, Any]) -> dict[str, Any]:
+        """Each by itself, for when the others are not known yet."""
+        cls._require_names(values)
+        return {key: cls._converted(key, value) for key, value in values.items()}
+
+    @classmethod
+    def _require_names(cls, values: Mapping[str, Any]) -> None:
+        names = {item.name for item in fields(cls)}
         for key in values:
             if key not in names:
-                advice = (
-                    cls.advice.get(key)
-                    or advice_from_sb3(key, names, cls.prefix)
-                    or did_you_mean(key, names, cls.prefix)
-                )
-                raise InputError(f"{cls.prefix}{key} is not a setting. {advice}")
-        return cls(**values)
+                raise InputError(cls.objection_to_name(key))
+
+    @classmethod
+    def objection_to_name(cls, key: str) -> str:
+        names = [item.name for item in fields(cls)]
+        advice = (
+            cls.advice.get(key)
+            or advice_from_sb3(key, names, cls.prefix)
+            or did_you_mean(key, names, cls.prefix)
+        )
+        return f"{cls.prefix}{key} is not a setting. {advice}"
 
     def to_mapping(self) -> dict[str, Any]:
         """A setting that is annotated as a tuple becomes one again, so it goes as a list."""

@@ -18,6 +18,7 @@ from rl_runner.config.settings import Settings, setting
 from rl_runner.config.values import Rule, convert
 from rl_runner.errors import InputError, did_you_mean
 
+AUTO = "auto"
 GIVEN_IN_PYTHON = "<env>"
 """An id in these brackets stands for an env that is passed as an object."""
 LOCATION_KEYS = ("output_dir", "run_dir")
@@ -31,6 +32,16 @@ class Origin(NamedTuple):
     preset: str | None = None
     inherited: Mapping[str, Any] = {}
     """The algo.* values that the user did not choose: a shipped preset's, or a stored run's."""
+    is_stored: bool = False
+    """Its values are a run's, so it takes no working defaults."""
+    derived: Mapping[str, Any] = {}
+    """The algo.* values that were worked out, and the `name` if that was left to `auto`."""
+    is_open: bool = False
+    """Those are worked out again before a run, unless they have been changed."""
+    choice: str = ""
+    """What `auto` chose, and why."""
+    way_out: str = ""
+    """How to do without what `auto` turned on."""
 
 
 _NO_ORIGIN = Origin()
@@ -38,9 +49,9 @@ _NO_ORIGIN = Origin()
 
 @dataclass(frozen=True, kw_only=True)
 class TrainConfig(Settings):
-    """One experiment. No group file or preset applies to it; `load_config` applies those."""
+    """One experiment. No group file or tuned preset applies to it; `load_config` applies those."""
 
-    algo: str = setting(MISSING, "the algorithm's name in the registry")
+    algo: str = setting(AUTO, "an algorithm's name; auto: one that suits the env")
     env_id: str = setting(
         GIVEN_IN_PYTHON, "a Gymnasium id, module:Id, module:Class or module:function"
     )
@@ -94,11 +105,19 @@ class TrainConfig(Settings):
     run_dir: str | None = setting(None, "the exact run folder; null: a new one in output_dir")
     if TYPE_CHECKING:
         origin: Origin = _NO_ORIGIN
-    else:  # as an InitVar, it is no key
+        preset: Literal["paper"] | None = None
+    else:  # as InitVars, they are no keys
         origin: InitVar[Origin] = _NO_ORIGIN
+        preset: InitVar[Literal["paper"] | None] = None
 
-    def __post_init__(self, origin: Origin) -> None:  # type: ignore[override]
+    def __post_init__(self, origin: Origin, preset: Any) -> None:  # type: ignore[override]
         super().__post_init__()
+        if preset not in (None, "paper"):
+            raise InputError(
+                f'TrainConfig takes only preset="paper", and not {preset!r}. For the others, use '
+                'load_config("algo=NAME", "env=NAME", "preset=NAME").'
+            )
+        origin = origin._replace(preset=preset or origin.preset)
         object.__setattr__(self, "origin", origin)
         if self.env_workers > self.num_envs:
             raise InputError(
@@ -148,14 +167,14 @@ class TrainConfig(Settings):
                     )
                 )
                 raise InputError(f"{key} is not a setting. {advice}")
-        if "name" not in algo:
-            raise InputError("No algorithm was chosen. Add algo=NAME; --help lists them.")
+        if "name" not in algo and origin is None:
+            raise InputError("It names no algorithm.")
         if "id" not in env:
             raise InputError("No env was chosen. Add env=NAME or env.id=ID; --help lists them.")
-        name, env_id = algo.pop("name"), env.pop("id")
+        name, env_id = algo.pop("name", AUTO), env.pop("id")
         if not isinstance(env_id, str):
             raise InputError(f"env.id must be text, such as CartPole-v1, not {env_id!r}.")
-        rest["origin"] = origin or Origin(inherited=algo)
+        rest["origin"] = origin or Origin(inherited=algo, is_stored=True)
         return cls(algo=name, env_id=env_id, algo_kwargs=algo, env_kwargs=env, **rest)
 
     def with_overrides(self, overrides: Mapping[str, Any]) -> "TrainConfig":
@@ -166,6 +185,18 @@ class TrainConfig(Settings):
     def from_preset(self, preset: str | None) -> "TrainConfig":
         """For a sweep's or a study's stored config, beside which its preset's name is kept."""
         return replace(self, origin=self.origin._replace(preset=preset))
+
+    def reopened(self) -> "TrainConfig":
+        """Without the values that `load_config` worked out and that nobody has changed since."""
+        if not self.origin.is_open:
+            return self
+        derived, values = self.origin.derived, self.algo_kwargs.items()
+        return replace(
+            self,
+            algo=AUTO if self.algo == derived.get("name") else self.algo,
+            algo_kwargs={key: value for key, value in values if value != derived.get(key, MISSING)},
+            origin=self.origin._replace(derived={}, is_open=False, choice="", way_out=""),
+        )
 
     def with_secrets_of(self, other: "TrainConfig") -> "TrainConfig":
         """For a stored config, which has none, and the `other` that it was stored from."""

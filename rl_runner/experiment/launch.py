@@ -197,8 +197,11 @@ def _announce(run: Supervisor, plan: Plan, checkpoint: Any, changes: dict[str, s
     config = plan.config
     facts = [f"seed {config.seed}", config.device, "native" if config.compile else "eager"]
     if checkpoint is None:
-        preset = config.origin.preset
-        facts.insert(1, f"preset {preset}" if preset else "no preset")
+        origin = config.origin
+        unnamed = "settings that follow from the env" if origin.derived else "no preset"
+        facts.insert(1, f"preset {origin.preset}" if origin.preset else unnamed)
+        if origin.choice:
+            run.note(origin.choice)
     verb, span = ("Training", "for")
     if checkpoint is not None:
         verb, span = "Resuming", f"from step {checkpoint['global_step']:,} of"
@@ -281,6 +284,8 @@ def _recording_failure(run: Supervisor) -> Iterator[None]:
             else f"The checkpoint of step {saved} stays"
         )
         message = f"{reason.rstrip().removesuffix('.')}.\n{kept} in {folder.path}"
+        if way_out := run.config.origin.way_out:
+            message += f"\n{way_out}"
         if is_explained:
             raise RunError(message) from error
         run.reporter.failed(message)

@@ -2,19 +2,19 @@
 
 from collections.abc import Iterator, Mapping
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
 from torch import Tensor, nn
 
-from rl_runner.algorithms.base import Algorithm
+from rl_runner.algorithms.base import Algorithm, AlgorithmSettings
 from rl_runner.config.keys import differences
 from rl_runner.config.train_config import TrainConfig
 from rl_runner.errors import InputError
 from rl_runner.experiment.checks.probing import Probe, shapes_of
 from rl_runner.storage.checkpoints import find_checkpoint, read_checkpoint
-from rl_runner.storage.folder import has_a_checkpoint
+from rl_runner.storage.folder import RunFolder, has_a_checkpoint
 from rl_runner.storage.paths import user_path
 
 _SHAPING = (
@@ -22,12 +22,18 @@ _SHAPING = (
     "critic_hidden_sizes",
     "n_critics",
     "n_quantiles",
+    "n_atoms",
+    "actor_arch",
+    "critic_arch",
+    "actor_type",
+    "critic_type",
     "layer_norm",
     "encoder",
     "dueling",
     "recurrent",
     "recurrent_size",
 )
+_SCALING = ("gamma", "normalize_rewards", "robust_scaling")
 
 
 @dataclass(frozen=True)
@@ -117,6 +123,29 @@ def read_parent(config: TrainConfig) -> Parent | None:
     )
     env, settings = Probe.from_checkpoint(checkpoint), checkpoint["config"]["algo"]
     return Parent(path, checkpoint["global_step"], env, settings, *state)
+
+
+def settings_of_parent(config: TrainConfig) -> dict[str, Any]:
+    """Its algo.* values and name. Once it is gone, a run that has begun has them itself."""
+    if config.init_from is None:
+        return {}
+    path = user_path(config.init_from)
+    if not path.exists() and config.run_dir is not None and has_a_checkpoint(config):
+        path = user_path(config.run_dir)
+    if path.is_dir() and (folder := RunFolder(path)).config_path.is_file():
+        stored = folder.read_config()  # which is quicker than a checkpoint with its replay
+        return {"name": stored.algo, **stored.algo_kwargs}
+    if not path.exists():  # which planning refuses
+        return {}
+    return read_checkpoint(find_checkpoint(path) if path.is_dir() else path)["config"]["algo"]
+
+
+def settings_to_keep(
+    settings: type[AlgorithmSettings], parent: Mapping[str, Any]
+) -> dict[str, Any]:
+    """The parent's values without which its weights would not fit, or mean something else."""
+    names = {*_SHAPING, *_SCALING, *settings.meaning_of_weights} & parent.keys()
+    return {item.name: parent[item.name] for item in fields(settings) if item.name in names}
 
 
 def _learning_parts(holder: Any, saved: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -8,17 +8,19 @@ from typing import Any
 
 from rl_runner.algorithms.base import Algorithm, AlgorithmSettings
 from rl_runner.config.hidden_settings import require_secrets
-from rl_runner.config.train_config import TrainConfig
+from rl_runner.config.train_config import AUTO, TrainConfig
 from rl_runner.core.devices import choose_device, torch_threads
 from rl_runner.envs.making.factory import NONE_GIVEN, GivenEnvs, Recipe, recipe_for
 from rl_runner.envs.making.scenario import PHASES, Phase, scenario_for
 from rl_runner.envs.making.wrappers import with_wrapper_defaults
 from rl_runner.errors import InputError
+from rl_runner.experiment.checks.glancing import Glances, GlancesIfPossible
 from rl_runner.experiment.checks.probing import Probe, probe_both_envs, probe_training_env
 from rl_runner.experiment.checks.vetting import require_settings_that_work, require_sound_code
 from rl_runner.experiment.compilation import Compilation, is_wanted, prepare
 from rl_runner.experiment.memory import estimate_memory, memory_of_networks, require_memory
 from rl_runner.experiment.parents import Parent, read_parent
+from rl_runner.experiment.working_defaults import naming_the_way_out, worked_out
 from rl_runner.registry import AlgorithmSpec, get_algorithm_spec, list_algorithm_specs
 from rl_runner.spaces import ActionLayout
 from rl_runner.system.imports import require_extra
@@ -57,21 +59,31 @@ class Plan:
         return algorithm
 
 
-def with_defaults(config: TrainConfig) -> TrainConfig:
-    """Check and fill in all that does not depend on the env or the machine."""
+def with_defaults(config: TrainConfig, glances: Glances | None = None) -> TrainConfig:
+    """Check and fill in all that does not depend on the machine. A stored config needs no env."""
+    config = worked_out(config, glances or Glances())
     return _resolved(config, _settings_of(config))
 
 
 def with_fixed_defaults(config: TrainConfig) -> TrainConfig:
     """Defaults that follow other keys stay open, for a caller who replaces those keys."""
-    filled = with_defaults(config)
-    following = _settings_of(config).defaults_from_a_parent().keys() - config.algo_kwargs.keys()
+    if (filled := worked_out(config, GlancesIfPossible())).algo == AUTO:
+        return config
+    filled = _resolved(filled, settings := _settings_of(filled))
+    following = settings.defaults_from_a_parent().keys() - config.algo_kwargs.keys()
     fixed = {key: value for key, value in filled.algo_kwargs.items() if key not in following}
-    return replace(filled, algo_kwargs=fixed, eval_interval=config.eval_interval)
+    origin = filled.origin._replace(is_open=True, is_stored=config.origin.is_stored)
+    return replace(filled, algo_kwargs=fixed, eval_interval=config.eval_interval, origin=origin)
 
 
 def make_plan(config: TrainConfig, runs_here: bool = True, given: GivenEnvs = NONE_GIVEN) -> Plan:
     """Without `runs_here`, as on a login node, this machine's device and memory are no obstacle."""
+    config = worked_out(config, Glances(given))
+    with naming_the_way_out(config.origin.way_out):
+        return _checked_plan(config, runs_here, given)
+
+
+def _checked_plan(config: TrainConfig, runs_here: bool, given: GivenEnvs) -> Plan:
     spec, settings = get_algorithm_spec(config.algo), _settings_of(config)
     config = _resolved(config, settings)  # all that follows reads the values that the run uses
     config.require_secrets()
@@ -125,6 +137,7 @@ def _resolved(config: TrainConfig, settings: AlgorithmSettings, **decisions: Any
         algo_kwargs=settings.to_mapping(),
         env_kwargs=with_wrapper_defaults(config),
         eval_interval=max(config.total_timesteps // 10, 1) if interval is None else interval,
+        origin=config.origin._replace(is_stored=False),  # for a caller who takes values out
         **decisions,
     )
 

@@ -9,6 +9,7 @@ from rl_runner.config.keys import differences
 from rl_runner.config.train_config import TrainConfig
 from rl_runner.errors import InputError
 from rl_runner.experiment.planning import with_defaults
+from rl_runner.experiment.working_defaults import advice_on_defaults
 from rl_runner.storage.folder import RunFolder
 from rl_runner.training.snapshots import config_of
 
@@ -49,6 +50,7 @@ def config_to_repeat(config: TrainConfig) -> TrainConfig:
         raise InputError(
             f"{folder.path} holds a run with another config:\n{_listed(changes)}\n"
             "Choose another run_dir, or go on with that run by mode=resume, which can extend it."
+            + advice_on_defaults(stored, config, config.origin.derived)
         )
     if _moves_to_a_gpu(stored, config) and "compile" in decided:
         return replace(config, compile=False)

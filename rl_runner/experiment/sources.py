@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from rl_runner.config.train_config import TrainConfig
+from rl_runner.config.train_config import AUTO, TrainConfig
 from rl_runner.envs.making.factory import NONE_GIVEN, GivenEnvs, recipe_for
 from rl_runner.envs.making.scenario import PHASES, scenario_for
 from rl_runner.errors import InputError
@@ -73,7 +73,8 @@ class Survey:
             *self.callbacks.items(),
         ]
         with suppress(InputError):  # a finished run is still known by its files
-            self._roots.append(("", get_algorithm_spec(config.algo).algorithm))
+            if config.algo != AUTO:
+                self._roots.append(("", get_algorithm_spec(config.algo).algorithm))
             for phase in PHASES:  # which imports what registers the env
                 recipe_for(scenario_for(config, phase), given)
         self.definitions = self.definitions_now()

@@ -8,7 +8,7 @@ from rl_runner.config.search_space import Range, SearchSpace
 from rl_runner.config.values import spelled_out
 from rl_runner.storage.manifest import read_versioned, write_versioned
 
-STUDY_NAME, TRIALS_NAME = "study.json", "trials.csv"
+STUDY_NAME, TRIALS_NAME, WINNER_NAME = "study.json", "trials.csv", "best.yaml"
 TRIAL_COLUMNS = ("trial", "status", "score", "rank", "steps", "reason")
 
 

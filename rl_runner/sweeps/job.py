@@ -21,7 +21,7 @@ import torch
 from rl_runner.config.train_config import TrainConfig
 from rl_runner.errors import InputError, RunError, cause_of
 from rl_runner.experiment.launch import launch, stored_result
-from rl_runner.experiment.planning import make_plan
+from rl_runner.experiment.planning import make_plan, with_defaults
 from rl_runner.experiment.resuming import config_to_repeat
 from rl_runner.experiment.staleness import require_code_unchanged
 from rl_runner.storage.folder import RunFolder, has_a_checkpoint
@@ -110,6 +110,7 @@ def _train(job: Job, channel: Channel) -> None:
     reporter = _JobReporter(job.name, channel)
     state, parent = reporter.state, os.getppid()
     try:
+        job = replace(job, config=with_defaults(job.config))  # a tuner's comes as it was typed
         config = config_to_repeat(job.config) if job.listed is None else job.config
         result = stored_result(config)
         if result is None:

@@ -2,11 +2,17 @@
 
 import hashlib
 from collections.abc import Mapping
+from dataclasses import replace
 
-from rl_runner.config.train_config import TrainConfig
+from rl_runner.config.train_config import AUTO, TrainConfig
 from rl_runner.storage.paths import run_name, slug
 
 _LONGEST_DETAILS = 120
+
+
+def is_auto_among_others(varied: Mapping[str, str]) -> bool:
+    """Whether a job is of `auto`, in a sweep over algorithms."""
+    return AUTO in (varied.get("algo"), varied.get("algo.name"))
 
 
 def job_name(config: TrainConfig, varied: Mapping[str, str]) -> str:
@@ -17,6 +23,7 @@ def job_name(config: TrainConfig, varied: Mapping[str, str]) -> str:
         for key in keys
     ]
     text = "-".join(details)
+    config = replace(config, algo=AUTO) if is_auto_among_others(varied) else config
     return run_name(config, *([text[:_LONGEST_DETAILS]] if details else []))
 
 

@@ -12,6 +12,7 @@ from rl_runner.experiment.launch import stored_result
 from rl_runner.experiment.planning import Plan, UnfitPairError, make_plan, with_defaults
 from rl_runner.experiment.resuming import allowed_changes, config_to_repeat, config_to_resume
 from rl_runner.experiment.sources import Survey
+from rl_runner.experiment.working_defaults import advice_on_defaults
 from rl_runner.storage.folder import RunFolder
 from rl_runner.storage.manifest import Manifest
 from rl_runner.sweeps.job import Job
@@ -119,11 +120,13 @@ def _has_begun(folder: Path, job: Job) -> bool:
 def _refuse_difference(job: Job, folder: Path, manifest: Manifest) -> None:
     """Jobs whose names differ only in the seed must differ in nothing else."""
     name = next(name for name in manifest.jobs if _stem(name) == _stem(job.name))
-    listed = _listed_config(manifest.jobs[name]).to_keys() | {"seed": job.config.seed}
+    stored = _listed_config(manifest.jobs[name])
+    listed = stored.to_keys() | {"seed": job.config.seed}
     changes = [f"{key}: {text}" for key, text in differences(listed, job.config.to_keys()).items()]
     raise InputError(
         f"{folder} lists {name} with another config ({'; '.join(changes[:5])}).\n"
         "Choose another run_dir, or go on with that sweep by mode=resume, which can add seeds."
+        + advice_on_defaults(stored, job.config, job.config.origin.derived)
     )
 
 

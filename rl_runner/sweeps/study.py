@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -22,6 +22,7 @@ from rl_runner.errors import InputError
 from rl_runner.experiment.planning import with_defaults
 from rl_runner.experiment.sources import Survey
 from rl_runner.experiment.staleness import require_code_unchanged, require_same_runs
+from rl_runner.experiment.working_defaults import advice_on_defaults
 from rl_runner.storage.atomic import write_text
 from rl_runner.storage.folder import RunFolder
 from rl_runner.storage.manifest import MANIFEST_NAME
@@ -29,6 +30,7 @@ from rl_runner.storage.paths import make_folder, make_unique_folder
 from rl_runner.storage.study_file import (
     TRIAL_COLUMNS,
     TRIALS_NAME,
+    WINNER_NAME,
     StudyFile,
     read_study,
     trial_folder,
@@ -59,15 +61,23 @@ class Study:
 
     @classmethod
     def checked(
-        cls, file: StudyFile, folder: Path | None, output_dir: str, launcher: Launcher
+        cls,
+        file: StudyFile,
+        folder: Path | None,
+        output_dir: str,
+        launcher: Launcher,
+        derived: Collection[str] = (),
     ) -> "Study":
-        """`folder` may hold this very study. Without one, it is a new one in `output_dir`."""
+        """`folder` may hold this very study. Without one, it is a new one in `output_dir`.
+
+        `derived` names the algo.* keys that the command left unset.
+        """
         if used := sorted(set(file.seeds) & set(file.test_seeds)):
             raise InputError(
                 f"tune.test_seeds must be fresh, and the trials run on seed {used[0]}."
             )
         if folder is not None:
-            _require_room(folder, file)
+            _require_room(folder, file, derived)
         base = config_with(file, {})
         plans = [quick_plan(base, not launcher.is_on_cluster)]
         code = Survey(base).code_in_use()
@@ -148,7 +158,7 @@ class Study:
         if ranked and ranked[0].state == TrialState.COMPLETE:
             self.file.winner = ranked[0].number
             best = config_with(self.file, values_of(ranked[0]))
-            write_text(self.folder / "best.yaml", config_to_yaml(best.to_keys()))
+            write_text(self.folder / WINNER_NAME, config_to_yaml(best.to_keys()))
             self.file.write(self.folder)
 
 
@@ -178,7 +188,7 @@ def _merit(trial: FrozenTrial) -> tuple[bool, int, float, int]:
     return trial.state == TrialState.COMPLETE, halves, score, -trial.number
 
 
-def _require_room(folder: Path, file: StudyFile) -> None:
+def _require_room(folder: Path, file: StudyFile, derived: Collection[str]) -> None:
     if RunFolder(folder).holds_files_of_a_run() or (folder / MANIFEST_NAME).exists():
         raise InputError(f"{folder} holds a run or a sweep, and no study. Choose another run_dir.")
     if (stored := read_study(folder)) is None:
@@ -195,7 +205,11 @@ def _require_room(folder: Path, file: StudyFile) -> None:
         listed = "; ".join(
             f"{key}: {text}".replace(" .", " ") for key, text in list(changes.items())[:4]
         )
-        raise InputError(f"{folder} holds another study ({listed}). Choose another run_dir.")
+        old, new = (with_defaults(config_with(each, {})) for each in (stored, file))
+        raise InputError(
+            f"{folder} holds another study ({listed}). Choose another run_dir, or go on with that "
+            f"study by mode=resume.{advice_on_defaults(old, new, derived)}"
+        )
     _require_same_code(folder)
 
 

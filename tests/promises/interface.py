@@ -59,7 +59,9 @@ def keys():
         for field in dataclasses.fields(spec.settings)
     }
     found |= {
-        name: repr(default) for name, _, default in parameters_of(TrainConfig) if name != "origin"
+        name: repr(default)
+        for name, _, default in parameters_of(TrainConfig)
+        if name not in ("origin", "preset")
     }
     config = load_config("algo=dqn", "env.id=ALE/Pong-v5", "env.wrappers.atari={}")
     atari = config.env_kwargs["wrappers"]["atari"]

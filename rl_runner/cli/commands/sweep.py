@@ -15,13 +15,15 @@ from rl_runner.cli.hydra.stored_launcher import launcher_to_resume
 from rl_runner.cli.hydra.sweep_expansion import expand, requests_of
 from rl_runner.cli.outcomes import FAILED
 from rl_runner.config.hidden_settings import apart_from_secrets
+from rl_runner.config.train_config import AUTO, TrainConfig
 from rl_runner.errors import InputError
+from rl_runner.experiment.checks.glancing import Glances
 from rl_runner.experiment.planning import with_defaults
 from rl_runner.storage.manifest import MANIFEST_NAME, Manifest, read_manifest
 from rl_runner.storage.paths import user_path
 from rl_runner.sweeps.driver_process import DriverProcess
 from rl_runner.sweeps.job import Job
-from rl_runner.sweeps.naming import job_name
+from rl_runner.sweeps.naming import is_auto_among_others, job_name
 from rl_runner.sweeps.sweep import Sweep
 
 _SECONDS_BETWEEN_LINES = 3
@@ -42,7 +44,8 @@ def sweep(driver: DriverProcess, composer: Composer, overrides: list[str]) -> in
     if any(request.mode != "train" for request in requests):
         driver.kill()
         return _serve_in_turn(requests)
-    configs = [with_defaults(training_config(request)) for request in requests]
+    glances = Glances()
+    configs = [with_defaults(_config_of(request), glances) for request in requests]
     if len({(config.run_dir, config.output_dir) for config in configs}) > 1:
         raise InputError("run_dir and output_dir cannot vary in a sweep: it has one folder.")
     with hydra_errors_as_input_errors():
@@ -60,9 +63,20 @@ def sweep(driver: DriverProcess, composer: Composer, overrides: list[str]) -> in
             "warning: this sweeper takes seed for a setting, and will pick the luckiest. "
             "mode=tune scores each trial over all the seeds."
         )
-    for advice in dict.fromkeys(request.advice for request in requests if request.advice):
-        say(advice)
+    choices = (f"{each.env_id}: {each.origin.choice}" for each in configs if each.origin.choice)
+    for line in dict.fromkeys([*choices, *(each.advice for each in requests if each.advice)]):
+        say(line)
     return _run(planned, driver)
+
+
+def _config_of(request: Request) -> TrainConfig:
+    """Among other algorithms, `auto` is one method, whichever of them it chooses for an env."""
+    config = training_config(request)
+    return (
+        replace(config, label=config.label or AUTO)
+        if is_auto_among_others(request.scenario)
+        else config
+    )
 
 
 class _CheckingProgress:

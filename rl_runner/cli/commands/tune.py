@@ -19,14 +19,16 @@ from rl_runner.cli.outcomes import FAILED
 from rl_runner.config.hidden_settings import apart_from_secrets
 from rl_runner.config.keys import flatten
 from rl_runner.config.search_space import Range, SearchSpace, TuneSettings
-from rl_runner.config.train_config import TrainConfig
+from rl_runner.config.train_config import Origin, TrainConfig
 from rl_runner.config.values import plain_data
 from rl_runner.core.digits import score_text
 from rl_runner.errors import InputError
+from rl_runner.experiment.checks.glancing import Glances
 from rl_runner.experiment.planning import with_defaults
+from rl_runner.experiment.working_defaults import naming_the_way_out, worked_out
 from rl_runner.registry import get_algorithm_spec
 from rl_runner.storage.paths import user_path
-from rl_runner.storage.study_file import STUDY_NAME, TRIALS_NAME, StudyFile, read_study
+from rl_runner.storage.study_file import STUDY_NAME, TRIALS_NAME, WINNER_NAME, StudyFile, read_study
 from rl_runner.sweeps.channel import JobState
 from rl_runner.sweeps.driver_process import DriverProcess
 from rl_runner.sweeps.following import Outcome
@@ -54,7 +56,7 @@ def tune(
     if file.winner is None:
         return _status_after_failures(study)
     saving = f" Pruning saved {study.saved_share:.0%} of the steps." if study.saved_share else ""
-    say(f"Trial {file.winner} won, and {folder / 'best.yaml'} has its config.{saving}")
+    say(f"Trial {file.winner} won, and {folder / WINNER_NAME} has its config.{saving}")
     if file.test_seeds:
         with another_driver() as second:
             test = Sweep.of_jobs(study.test_jobs(), folder / "test", study.launcher)
@@ -102,8 +104,9 @@ def _study_of(composer: Composer, overrides: list[str]) -> Study:
         given = {"trials": stored.trials, "test_seeds": stored.test_seeds} | given
         words = launcher_to_resume(stored.launcher, folder / STUDY_NAME, words)
     settings = TuneSettings.from_mapping(given)
-    if stored is None or "name" in section_in(keys, "algo"):
-        file = _new_file(replace(request, keys=keys), space, seeds, fixed)
+    origin = Origin()
+    if stored is None or "name" in section_in(keys, "algo") or "id" in section_in(keys, "env"):
+        file, origin = _new_file(replace(request, keys=keys), space, seeds, fixed)
     elif others := [
         *space,
         *["seed"] * bool(seeds),
@@ -120,10 +123,17 @@ def _study_of(composer: Composer, overrides: list[str]) -> Study:
     if any(key_of(word).startswith(("hydra/sweeper", "hydra.sweeper")) for word in fixed):
         raise InputError("mode=tune has a search of its own. Hydra's sweepers are for -m.")
     launcher = HydraLauncher.chosen_by(composer, words)
-    return Study.checked(file, folder, keys.get("output_dir", TrainConfig.output_dir), launcher)
+    output_dir = keys.get("output_dir", TrainConfig.output_dir)
+    with naming_the_way_out(origin.way_out):
+        study = Study.checked(file, folder, output_dir, launcher, origin.derived)
+    if origin.choice:
+        say(origin.choice)
+    return study
 
 
-def _new_file(request: Request, space: SearchSpace, seeds: Any, fixed: list[str]) -> StudyFile:
+def _new_file(
+    request: Request, space: SearchSpace, seeds: Any, fixed: list[str]
+) -> tuple[StudyFile, Origin]:
     if refused := [
         key for key in space if key in _NOT_SEARCHED or key.startswith(("tune", "hydra"))
     ]:
@@ -135,6 +145,8 @@ def _new_file(request: Request, space: SearchSpace, seeds: Any, fixed: list[str]
     config = training_config(request)
     seeds = seeds or ([config.seed] if "seed" in request.keys else _DEFAULT_SEEDS)
     seeds = list(dict.fromkeys(replace(config, seed=seed).seed for seed in seeds))
+    searched = [key.split(".")[1] for key in space if key.startswith("algo.")]
+    config = worked_out(config, Glances(), searched)  # once, so trials differ only as searched
     config = replace(with_defaults(config), eval_interval=config.eval_interval, seed=seeds[0])
     if not space:
         settings = get_algorithm_spec(config.algo).settings.from_mapping(config.algo_kwargs)
@@ -144,7 +156,7 @@ def _new_file(request: Request, space: SearchSpace, seeds: Any, fixed: list[str]
         raise InputError("Every setting of the search space has been given a value.")
     values = flatten(config.to_keys())
     space = {key: _checked(key, own, values.get(key)) for key, own in space.items()}
-    return StudyFile(config.to_keys(), config.origin.preset, space, seeds, 0, [])
+    return StudyFile(config.to_keys(), config.origin.preset, space, seeds, 0, []), config.origin
 
 
 def _checked(key: str, own: Range | list[Any], untuned: Any) -> Range | list[Any]:

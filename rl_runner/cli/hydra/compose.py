@@ -43,7 +43,7 @@ from rl_runner.errors import InputError, did_you_mean
 from rl_runner.storage.folder import RunFolder
 from rl_runner.storage.manifest import MANIFEST_NAME
 from rl_runner.storage.paths import user_path
-from rl_runner.storage.study_file import STUDY_NAME
+from rl_runner.storage.study_file import STUDY_NAME, WINNER_NAME
 from rl_runner.storage.upgrade import upgraded_config
 from rl_runner.system.imports import require_extra
 
@@ -176,7 +176,8 @@ class Composer(ConfigLoaderImpl):
                 advice = advice_on_presets(keys)
         passed_down = section_in((self.file_keys or {}) if self.repeats_a_run else shipped, "algo")
         inherited = {key: value for key, value in passed_down.items() if f"algo.{key}" not in typed}
-        return Request(mode, keys, Origin(preset, inherited), is_literal, advice)
+        origin = Origin(preset, inherited, is_stored=self.repeats_a_run)
+        return Request(mode, keys, origin, is_literal, advice)
 
     def _compose_job(self, overrides: Sequence[str]) -> DictConfig:
         """Without Hydra's own groups, unless a word or a file of the user's may name them."""
@@ -260,6 +261,9 @@ class Composer(ConfigLoaderImpl):
 
 
 def _is_a_runs(file: Path) -> bool:
+    """Or a study's winner's."""
+    if file.name == WINNER_NAME:
+        return file.with_name(STUDY_NAME).is_file()
     folder = RunFolder(file.parent)
     return file.name == folder.config_path.name and folder.record_path.is_file()
 

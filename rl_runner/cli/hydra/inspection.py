@@ -1,11 +1,34 @@
 """Hydra's flags that show something and run nothing."""
 
 from argparse import Namespace
+from contextlib import suppress
 
-from rl_runner.cli.hydra.compose import Composer, hydra_errors_as_input_errors
+from rl_runner.cli.hydra.compose import Composer, Request, hydra_errors_as_input_errors, section_in
 from rl_runner.cli.hydra.hydra_internals import Hydra, get_args_parser
+from rl_runner.cli.usage import settings_table
+from rl_runner.config.train_config import AUTO
 from rl_runner.config.yaml_files import config_to_yaml
 from rl_runner.errors import InputError
+from rl_runner.system.streams import stdout_kept_for_results
+
+
+def print_algorithm_help(request: Request) -> None:
+    values = section_in(request.keys, "algo")
+    name, has_an_env = values.pop("name", AUTO), "id" in section_in(request.keys, "env")
+    if name == AUTO and not has_an_env:
+        return
+    from rl_runner.experiment.planning import with_defaults
+    from rl_runner.registry import get_algorithm_spec
+
+    note = "Unset ones show the paper's values. A run without a preset works out its own."
+    note *= request.origin.preset is None
+    with suppress(InputError), stdout_kept_for_results():  # help is given without an env too
+        config = with_defaults(request.config())
+        name, values, note = config.algo, config.algo_kwargs, config.origin.choice
+    if name != AUTO:
+        spec = get_algorithm_spec(name)
+        table = settings_table(spec.settings, spec.settings.from_mapping(values).to_mapping())
+        print("\n".join(filter(None, [f"settings of {spec.name}:", table, note])))
 
 
 def inspect(composer: Composer, arguments: Namespace) -> None:
@@ -18,8 +41,11 @@ def inspect(composer: Composer, arguments: Namespace) -> None:
             from rl_runner.experiment.planning import with_defaults
 
             # With the algorithm's defaults, which live in its class and which Hydra never sees.
-            keys = with_defaults(request.config()).to_keys()
-            print(config_to_yaml(keys), end="")
+            with stdout_kept_for_results():  # an env may print
+                config = with_defaults(request.config())
+            if config.origin.choice:
+                print(f"# {config.origin.choice}")
+            print(config_to_yaml(config.to_keys()), end="")
             return
     hydra = Hydra("rl_runner", composer)
     with hydra_errors_as_input_errors():

@@ -33,7 +33,7 @@ _HASTE = {"update_epochs": 1, "policy_delay": 1}
 def require_settings_that_work(
     config: TrainConfig, spec: AlgorithmSpec, settings: AlgorithmSettings, env: Probe
 ) -> None:
-    """An inherited value is a preset's or a stored run's, and so no wish of the user's."""
+    """A value of a preset's or a stored run's, or one worked out, is no wish of the user's."""
     if _has_begun(config):
         return
     idle = settings.idle_settings(env.observations.plain, env.actions)
@@ -42,11 +42,11 @@ def require_settings_that_work(
             f"your update never reads self.settings.{name} in a rehearsal, nor does `build`"
         )
     values, defaults = settings.to_mapping(), {item.name: item.default for item in fields(settings)}
+    unasked = {**config.origin.inherited, **config.origin.derived}
     doubts = misnamed_hooks(spec.algorithm, spec.name) | {
         name: f"algo.{name} has no effect, since {reason}. Leave algo.{name} out."
         for name, reason in idle.items()
-        if getattr(settings, name) != defaults[name]
-        and values[name] != config.origin.inherited.get(name, MISSING)
+        if getattr(settings, name) != defaults[name] and values[name] != unasked.get(name, MISSING)
     }
     if doubts and is_shipped(spec.algorithm):
         raise InputError(next(iter(doubts.values())))

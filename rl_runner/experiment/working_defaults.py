@@ -1,0 +1,117 @@
+"""The algo.* values that nobody has set, as they follow from the env, the budget and a parent."""
+
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import MISSING, fields, replace
+from typing import Any
+
+from rl_runner.algorithms.defaults import Task
+from rl_runner.config.keys import differences
+from rl_runner.config.train_config import AUTO, TrainConfig
+from rl_runner.errors import InputError
+from rl_runner.experiment.auto import Choice, choose
+from rl_runner.experiment.checks.glancing import Glance, Glances
+from rl_runner.experiment.parents import settings_of_parent, settings_to_keep
+from rl_runner.models.modules import is_shipped
+from rl_runner.registry import AlgorithmSpec, get_algorithm_spec
+
+
+def worked_out(
+    config: TrainConfig, glances: Glances, searched: Collection[str] = ()
+) -> TrainConfig:
+    """With the algorithm chosen, and without a preset with its working defaults.
+
+    What it leaves unset has the paper's value. A config that lacks nothing needs no env.
+    """
+    config = config.reopened()
+    origin, is_auto = config.origin, config.algo == AUTO
+    takes_defaults = origin.preset is None and not origin.is_stored
+    if not is_auto and not (takes_defaults and _lacks_a_value(config)):
+        return config
+    parent = settings_of_parent(config)
+    # The length of an episode serves only gamma.
+    may_play = takes_defaults and "gamma" not in {**config.algo_kwargs, **parent}
+    env = glances.at(config, may_play, is_auto)
+    if env is None and is_auto:
+        return config
+    choice = choose(config, env, parent, searched) if env and is_auto else Choice(config.algo)
+    spec = get_algorithm_spec(choice.name)
+    with naming_the_way_out(choice.way_out):
+        values = {**choice.turned_on, **spec.settings.checked_values(config.algo_kwargs)}
+        if takes_defaults and env and env.actions.kind in spec.action_kinds:
+            values |= _working_defaults(spec, config, env, values, parent)
+        settings = spec.settings.from_mapping(values)
+    values = settings.to_mapping()
+    if config.init_from is not None:
+        values |= settings.defaults_from_a_parent()
+    derived = {key: value for key, value in values.items() if key not in config.algo_kwargs}
+    origin = origin._replace(
+        inherited={**origin.inherited, **origin.derived},
+        derived=derived | ({"name": choice.name} if is_auto else {}),
+        choice=choice.account,
+        way_out=choice.way_out,
+    )
+    return replace(config, algo=spec.name, algo_kwargs=derived | config.algo_kwargs, origin=origin)
+
+
+@contextmanager
+def naming_the_way_out(way_out: str) -> Iterator[None]:
+    """A refusal may come of what `auto` has turned on, which the user never asked for."""
+    try:
+        yield
+    except InputError as error:
+        if not way_out:
+            raise
+        raise type(error)(f"{error}\n{way_out}") from None
+
+
+def advice_on_defaults(stored: TrainConfig, asked: TrainConfig, unset: Collection[str]) -> str:
+    """For a command that meets its own results from a version without working defaults."""
+    if asked.origin.preset or stored.algo != asked.algo:
+        return ""
+    changed = differences(stored.algo_kwargs, asked.algo_kwargs).keys() & set(unset)
+    papers = {item.name: item.default for item in fields(get_algorithm_spec(stored.algo).settings)}
+    if not changed or changed & differences(stored.algo_kwargs, papers).keys():
+        return ""
+    return (
+        "\nThere, these keys have the paper's values, which were the defaults up to version 0.3. "
+        'preset=paper, or preset="paper" in a TrainConfig, asks for those.'
+    )
+
+
+def _lacks_a_value(config: TrainConfig) -> bool:
+    spec = get_algorithm_spec(config.algo)
+    known = {*spec.settings.checked_values(config.algo_kwargs), *_declared_by_the_user(spec)}
+    return any(item.name not in known for item in fields(spec.settings))
+
+
+def _working_defaults(
+    spec: AlgorithmSpec,
+    config: TrainConfig,
+    env: Glance,
+    values: Mapping[str, Any],
+    parent: Mapping[str, Any],
+) -> dict[str, Any]:
+    """`values`, and those that follow from them."""
+    kept = settings_to_keep(spec.settings, parent)
+    chosen = spec.settings.checked_values(kept | _declared_by_the_user(spec) | dict(values))
+    observations = env.plain_observations(chosen.get("action_mask") is True)
+    budget = config.total_timesteps, config.num_envs
+    task = Task(observations, env.actions, env.episode_length, *budget)
+    proposed = spec.settings.defaults_for(task, chosen)
+    idle = spec.settings.from_mapping(proposed | chosen).idle_settings(observations, env.actions)
+    unused = {*idle, *spec.algorithm.left_to_the_update}
+    return {key: value for key, value in proposed.items() if key not in unused} | chosen
+
+
+def _declared_by_the_user(spec: AlgorithmSpec) -> dict[str, Any]:
+    """The defaults that a settings class of the user's declares, anew or again."""
+    ours = [base for base in spec.settings.__mro__ if is_shipped(base)]
+    shipped = [
+        item for base in ours for item in vars(base).get("__dataclass_fields__", {}).values()
+    ]
+    return {
+        item.name: item.default if item.default_factory is MISSING else item.default_factory()
+        for item in fields(spec.settings)
+        if item not in shipped and (item.default, item.default_factory) != (MISSING, MISSING)
+    }
