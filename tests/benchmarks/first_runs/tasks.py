@@ -5,7 +5,7 @@ from importlib import import_module
 
 import gymnasium as gym
 
-from tests.benchmarks.first_runs import plants, seen
+from tests.benchmarks.first_runs import plants, seen, unseen
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,7 @@ TASKS = {
     "Inventory": own("seen", plants.Inventory),
     "Room": own("seen", plants.Room),
     **{env.__name__: own("seen", env) for env in seen.ENVS},
+    **{env.__name__: own("unseen", env) for env in unseen.ENVS},
     "CartPole": Task("gymnasium", "CartPole-v1", goal=475),
     "Acrobot": Task("gymnasium", "Acrobot-v1", goal=-90),
     "Pendulum": Task("gymnasium", "Pendulum-v1", goal=-180),
