@@ -1,11 +1,12 @@
 """A2C: the synchronous form of Mnih et al. (2016), "Asynchronous Methods for Deep RL"."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from torch import Tensor
 
 from rl_runner.algorithms.base import UpdateResult, kernel
+from rl_runner.algorithms.defaults import Task, Values
 from rl_runner.algorithms.loss_terms import Metrics, detached, loss_in, require_shape
 from rl_runner.algorithms.on_policy import OnPolicyAlgorithm, OnPolicySettings, actor_critic_loss
 from rl_runner.algorithms.optimizers import RMSprop
@@ -21,6 +22,18 @@ class A2CSettings(OnPolicySettings):
     rmsprop: Literal["torch", "tensorflow"] = setting(
         "torch", "whose RMSprop: torch, or tensorflow with its gentler first steps"
     )
+
+    @classmethod
+    def defaults_for(cls, task: Task, chosen: Values) -> dict[str, Any]:
+        defaults = super().defaults_for(task, chosen)
+        if task.has_images:
+            return defaults
+        return defaults | {
+            "num_steps": task.steps_of_each_env(32, least=8),
+            "gae_lambda": 0.9,
+            "learning_rate": 2e-3,
+            "learning_rate_schedule": "linear",
+        }
 
 
 def a2c_loss(

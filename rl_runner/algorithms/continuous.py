@@ -1,11 +1,12 @@
 """What TD3, SAC and their kin share: an actor for continuous actions, and its critics."""
 
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from torch import nn
 
 from rl_runner.algorithms.base import NetworkSize, Reasons
+from rl_runner.algorithms.defaults import Task, Values
 from rl_runner.algorithms.off_policy import OffPolicySettings, OneStepAlgorithm
 from rl_runner.config.search_space import Range, SearchSpace
 from rl_runner.config.settings import setting
@@ -38,6 +39,20 @@ class ContinuousSettings(OffPolicySettings):
                 raise InputError(
                     f"algo.{name} shapes our critics, and algo.critic_arch replaces them."
                 )
+
+    @classmethod
+    def defaults_for(cls, task: Task, chosen: Values) -> dict[str, Any]:
+        defaults = super().defaults_for(task, chosen)
+        if task.has_images:
+            return defaults
+        width = 64 if task.is_small else 128
+        return defaults | {
+            "hidden_sizes": (width, width),
+            "batch_size": 128,
+            "learning_rate": 2e-3,
+            "learning_rate_schedule": "linear",
+            "tau": 0.02,
+        }
 
     def search_space(self) -> SearchSpace:
         space = super().search_space() | {"tau": Range(0.002, 0.05, is_log=True)}

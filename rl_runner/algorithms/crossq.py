@@ -8,6 +8,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
+from rl_runner.algorithms.defaults import Task, Values
 from rl_runner.algorithms.loss_terms import Metrics
 from rl_runner.algorithms.off_policy import td_loss
 from rl_runner.algorithms.optimizers import Adam
@@ -40,6 +41,14 @@ class CrossQSettings(SACSettings):
                     "renormalisation and no targets."
                 )
         super().__post_init__()
+
+    @classmethod
+    def defaults_for(cls, task: Task, chosen: Values) -> dict[str, Any]:
+        defaults = super().defaults_for(task, chosen)
+        defaults.pop("tau", None)
+        if task.has_images:
+            return defaults
+        return defaults | {"critic_hidden_sizes": (128, 128) if task.is_small else (256, 256)}
 
     def search_space(self) -> SearchSpace:
         inherited = {key: own for key, own in super().search_space().items() if key != "tau"}

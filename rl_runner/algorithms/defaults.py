@@ -9,6 +9,7 @@ Values = Mapping[str, Any]
 """By a setting's name."""
 
 _SHORTEST_HORIZON = 33
+_MOST_OF_A_SMALL_TASK = 10  # numbers in an observation and an action
 
 
 class Task(NamedTuple):
@@ -20,6 +21,22 @@ class Task(NamedTuple):
     """The time limit, if one is known."""
     total_timesteps: int
     num_envs: int
+
+    @property
+    def has_images(self) -> bool:
+        """Convolutions are too costly to tune for, so they keep the paper's sizes and rates."""
+        return bool(self.observations.images)
+
+    @property
+    def is_small(self) -> bool:
+        return (
+            sum(leaf.vector_size for leaf in self.observations.leaves) + self.actions.size
+            <= _MOST_OF_A_SMALL_TASK
+        )
+
+    def steps_of_each_env(self, together: int, least: int) -> int:
+        """A power of two, so that minibatches hold whole sequences."""
+        return max(1 << (max(together // self.num_envs, 1).bit_length() - 1), least)
 
     def gamma(self, longest_horizon: int = 100) -> float:
         """The discount that looks half an episode ahead. A shorter sight learns sooner."""

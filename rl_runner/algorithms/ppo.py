@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from rl_runner.algorithms.base import Schedule, UpdateResult, kernel
+from rl_runner.algorithms.defaults import Task, Values
 from rl_runner.algorithms.loss_terms import Metrics, PackedMetrics, loss_in, require_shape
 from rl_runner.algorithms.on_policy import OnPolicyAlgorithm, OnPolicySettings, actor_critic_loss
 from rl_runner.config.search_space import SearchSpace
@@ -24,6 +26,20 @@ class PPOSettings(OnPolicySettings):
     minibatch_size: int = setting(64, "transitions in a gradient step", at_least=1)
     clip_coef: float = setting(0.2, "how far the probability ratio may move from 1", above=0)
     clip_coef_schedule: Schedule = setting("constant", "constant, or linear to 0 over the run")
+
+    @classmethod
+    def defaults_for(cls, task: Task, chosen: Values) -> dict[str, Any]:
+        defaults = super().defaults_for(task, chosen)
+        if task.has_images:
+            return defaults
+        steps = task.steps_of_each_env(min(max(task.total_timesteps // 64, 128), 2048), least=16)
+        return defaults | {
+            "gamma": task.gamma(longest_horizon=200),
+            "num_steps": steps,
+            "minibatch_size": 128,
+            "learning_rate": 1e-3,
+            "learning_rate_schedule": "linear",
+        }
 
     def search_space(self) -> SearchSpace:
         return super().search_space() | {

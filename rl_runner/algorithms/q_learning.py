@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 from torch import Tensor
 
 from rl_runner.algorithms.base import MASK_MEANING, NetworkSize, Reasons, crossings, kernel
+from rl_runner.algorithms.defaults import Task, Values
 from rl_runner.algorithms.loss_terms import Metrics, detached, loss_in
 from rl_runner.algorithms.off_policy import LossKind, OffPolicySettings, OneStepAlgorithm
 from rl_runner.config.search_space import SearchSpace
@@ -40,6 +41,21 @@ class QLearningSettings(OffPolicySettings):
     importance_exponent: float = setting(
         0.4, "first beta of prioritised replay, which rises to 1", at_least=0, at_most=1
     )
+
+    @classmethod
+    def defaults_for(cls, task: Task, chosen: Values) -> dict[str, Any]:
+        defaults = super().defaults_for(task, chosen)
+        if task.has_images:
+            return defaults
+        return defaults | {
+            "learning_rate": 2e-3,
+            "learning_rate_schedule": "linear",
+            "activation": "silu",
+            "batch_size": 128,
+            "train_frequency": 8,
+            "target_update_interval": 200,
+            "double": True,
+        }
 
     def search_space(self) -> SearchSpace:
         return super().search_space() | {

@@ -1,12 +1,13 @@
 """Rainbow: Hessel et al. (2018), "Combining Improvements in Deep Reinforcement Learning"."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
 from rl_runner.algorithms.base import NetworkSize
+from rl_runner.algorithms.defaults import Task, Values
 from rl_runner.algorithms.loss_terms import Metrics, require_shape
 from rl_runner.algorithms.noisy_dqn import NoisyDQN, NoisyDQNSettings, WeightNoise
 from rl_runner.algorithms.off_policy import weighted_mean
@@ -15,6 +16,7 @@ from rl_runner.config.settings import setting
 from rl_runner.core.batches import ReplayBatch
 from rl_runner.errors import InputError
 from rl_runner.models.categorical import expected_values, project
+from rl_runner.models.moments import LARGEST_RETURN
 from rl_runner.models.q_networks import CategoricalQNetwork
 
 
@@ -44,6 +46,14 @@ class RainbowSettings(NoisyDQNSettings):
         super().__post_init__()
         if self.v_min >= self.v_max:
             raise InputError(f"algo.v_min={self.v_min} must be below algo.v_max={self.v_max}.")
+
+    @classmethod
+    def defaults_for(cls, task: Task, chosen: Values) -> dict[str, Any]:
+        defaults = super().defaults_for(task, chosen) | {"n_step": 1 if chosen.get("her") else 3}
+        # Bounds that are given are in the env's units.
+        if chosen.get("normalize_rewards", not {"v_min", "v_max"} & chosen.keys()):
+            return defaults | {"v_min": -LARGEST_RETURN, "v_max": LARGEST_RETURN}
+        return defaults | {"normalize_rewards": False}
 
     def network_size(self, inputs: int, outputs: int) -> NetworkSize:
         return super().network_size(inputs, outputs * self.n_atoms)

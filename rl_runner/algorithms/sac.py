@@ -3,13 +3,14 @@
 import math
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from rl_runner.algorithms.base import Reasons, kernel
 from rl_runner.algorithms.continuous import ContinuousAlgorithm, ContinuousSettings
+from rl_runner.algorithms.defaults import Task, Values
 from rl_runner.algorithms.loss_terms import Metrics, detached, loss_in, merged
 from rl_runner.algorithms.off_policy import LossKind, td_loss
 from rl_runner.algorithms.optimizers import Adam
@@ -33,6 +34,10 @@ class SACSettings(ContinuousSettings):
         -1.0, "the entropy that alpha=auto aims at, for each number of an action", at_most=0.69
     )
     policy_delay: int = setting(1, "gradient steps between updates of the actor", at_least=1)
+
+    @classmethod
+    def defaults_for(cls, task: Task, chosen: Values) -> dict[str, Any]:
+        return super().defaults_for(task, chosen) | {"alpha": "auto", "alpha_init": 0.01}
 
     def idle_settings(self, observations: ObservationLayout, actions: ActionLayout) -> Reasons:
         idle = super().idle_settings(observations, actions)

@@ -1,7 +1,7 @@
 """TD3: Fujimoto et al. (2018), "Addressing Function Approximation Error"."""
 
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
@@ -10,6 +10,7 @@ from torch import Tensor
 from rl_runner.algorithms.action_noise import GaussianNoise, OrnsteinUhlenbeckNoise
 from rl_runner.algorithms.base import Reasons, kernel
 from rl_runner.algorithms.continuous import ContinuousAlgorithm, ContinuousSettings
+from rl_runner.algorithms.defaults import Task, Values
 from rl_runner.algorithms.loss_terms import Metrics, detached, loss_in, merged
 from rl_runner.algorithms.off_policy import LossKind, td_loss
 from rl_runner.config.search_space import Range, SearchSpace
@@ -52,6 +53,10 @@ class TD3Settings(ContinuousSettings):
         super().__post_init__()
         if self.noise_type == "ou" and self.exploration_noise == 0:
             raise InputError("algo.noise_type=ou adds no noise while algo.exploration_noise is 0.")
+
+    @classmethod
+    def defaults_for(cls, task: Task, chosen: Values) -> dict[str, Any]:
+        return super().defaults_for(task, chosen) | {"exploration_noise": 0.1}
 
     def idle_settings(self, observations: ObservationLayout, actions: ActionLayout) -> Reasons:
         idle = super().idle_settings(observations, actions)

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from rl_runner.data.store import Block, Picker
-from rl_runner.models.moments import CLIP
+from rl_runner.models.moments import CLIP, LARGEST_RETURN
 
-LARGEST_RETURN = 5.0
 _LEAST_SHARE_OF_A_VALUE = 0.01
 
 

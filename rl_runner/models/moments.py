@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 
 CLIP = 10.0
+LARGEST_RETURN = 5.0
+"""Under robust scaling, no discounted return that has been seen exceeds it."""
 _FARTHEST = 4.0
 _TURNS_OF_A_CLOCK = 1  # it starts again when a new env takes over, as under init_from
 
