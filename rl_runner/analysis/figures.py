@@ -93,9 +93,10 @@ def saved(figure: Figure, name: str, caption: str) -> Picture:
     families = families_for(texts.values())
     for text, letters in texts.items():
         text.set(text=letters, fontfamily=families)
-    figure.savefig(png, format="png", dpi=250 if len(figure.axes) <= 12 else 120)
-    figure.set_layout_engine("none")  # laying out is most of the work, and it is done
+    # The PDF first: its lines of text may be the taller, so its layout fits both.
     figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+    figure.set_layout_engine("none")  # laying out is most of the work, and it is done
+    figure.savefig(png, format="png", dpi=250 if len(figure.axes) <= 12 else 120)
     advice = advice_for_figure(texts.values())
     return Picture(name, png.getvalue(), pdf.getvalue(), caption, figure.get_figwidth(), advice)
 
