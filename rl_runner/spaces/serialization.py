@@ -35,9 +35,8 @@ def space_from_data(data: dict[str, Any]) -> spaces.Space:
         return spaces.Box(low, high, shape, dtype)
     if kind == "MultiBinary":
         return spaces.MultiBinary(shape[0] if len(shape) == 1 else shape)
-    if kind == "Discrete":  # Gymnasium 1.2.0 takes no dtype here
-        options: dict[str, Any] = {} if dtype is np.int64 else {"dtype": dtype}
-        return spaces.Discrete(data["n"], start=data["start"], **options)
+    if kind == "Discrete":
+        return spaces.Discrete(data["n"], start=data["start"], dtype=dtype)
     return spaces.MultiDiscrete(data["n"], start=data["start"], dtype=dtype)
 
 
