@@ -54,6 +54,8 @@ def test_a_run_loads_acts_evaluates_and_resumes(cli, stored, version, name):
         assert metrics["eval_return_mean"] == pytest.approx(expected["finished"], 1e-2)
     assert (run.record["status"], run.record["exact"]) == ("finished", False)
     doubts = run.record["resumes"][0]["inexact_because"]
+    if np.__version__ < "2":  # the checksums hold a Discrete's size as NumPy 2 prints it
+        doubts = [text for text in doubts if not text.startswith("env.action_space came out")]
     wanted = [f"rl-runner '{WRITTEN_BY[version]}' ->", *KNOWN_DOUBTS.get(name, [])]
     assert len(doubts) == len(wanted), doubts  # so its envs and weights are all there
     assert all(text in " ".join(doubts) for text in ["rounding may differ with", *wanted])
