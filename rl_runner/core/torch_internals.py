@@ -1,6 +1,7 @@
 """Every use of torch's private names, each with its reason. Look here when a new torch breaks."""
 
 import ctypes
+from importlib import import_module
 from typing import Any
 
 import torch
@@ -25,6 +26,8 @@ def decomposition_of(operation: Any) -> Any:
     """The operation in terms of smaller ones, or None. The public table leaves out the norms."""
     from torch._decomp import decomposition_table  # which takes half a second
 
+    if torch.__version__ < "2.13":  # else a decomposition imports it, which may fail in a trace
+        import_module("torch._dynamo")
     return decomposition_table.get(operation)
 
 

@@ -131,7 +131,7 @@ def _samples(leaf: Leaf, seed: int) -> np.ndarray:
 def _trace(algorithm: Algorithm, example: list[Tensor], shapes: Any) -> ExportedProgram:
     """With only the tensors that acting reads: no target network, critic or noise scale."""
     module = _Exported(algorithm).eval()
-    program = torch.export.export(module, tuple(example), dynamic_shapes=shapes)
+    program = torch.export.export(module, tuple(example), dynamic_shapes=shapes, strict=False)
     signature = program.graph_signature
     stored = {**signature.inputs_to_parameters, **signature.inputs_to_buffers}
     tensors: dict[str, Tensor] = dict(module.named_parameters(remove_duplicate=False))
@@ -148,7 +148,7 @@ def _trace(algorithm: Algorithm, example: list[Tensor], shapes: Any) -> Exported
             if attribute not in vars(holder):
                 delattr(holder, attribute)
                 setattr(holder, attribute, tensor.detach())
-    program = torch.export.export(module, tuple(example), dynamic_shapes=shapes)
+    program = torch.export.export(module, tuple(example), dynamic_shapes=shapes, strict=False)
     for part in program.graph_module.modules():
         for node in part.graph.nodes if isinstance(part, torch.fx.GraphModule) else ():
             _forget_source(node.meta)
@@ -163,7 +163,7 @@ def _forget_source(notes: dict[str, Any]) -> None:
 
 def _write(algorithm: Algorithm, example: list[Tensor], path: Path) -> Runner:
     """Returns what runs the file that it wrote."""
-    batch = torch.export.Dim("batch")
+    batch = torch.export.Dim("batch", max=2**40)  # torch 2.7 cannot slice an unbounded one
     shapes = (tuple({0: batch} for _ in example),)
     program = _trace(algorithm, example, shapes)
     if path.suffix == ".pt2":
@@ -174,6 +174,7 @@ def _write(algorithm: Algorithm, example: list[Tensor], path: Path) -> Runner:
         ]
 
     import onnxruntime
+    from onnxscript.ir import traversal
 
     names, output_names = ([port.name for port in ports] for ports in ports_of(algorithm))
     converted: Any = torch.onnx.export(
@@ -185,7 +186,7 @@ def _write(algorithm: Algorithm, example: list[Tensor], path: Path) -> Runner:
         dynamo=True,
         verbose=False,
     )
-    for node in converted.model.graph.all_nodes():
+    for node in traversal.RecursiveGraphIterator(converted.model.graph):
         _forget_source(node.metadata_props)
     converted.save(path, external_data=False)
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])

@@ -70,6 +70,8 @@ class ImageEncoder(nn.Module):
         planes = planes.to(torch.float32, memory_format=torch.channels_last, copy=True)
         if self.standardizes:
             planes = functional.layer_norm(planes, self.shape)
+        elif torch.compiler.is_exporting():  # torch 2.7 exports no change of a copy in place
+            planes = planes * self.scale
         else:
             planes = planes.mul_(self.scale)
         for convolution in self.convolutions:

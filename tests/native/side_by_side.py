@@ -37,6 +37,11 @@ class Cases:
                 self.native.append(builder_like(result)(iter(outputs)))
                 self.eager.append(together(tensors))
 
+    def expect_elu_by_expm1(self):
+        """Older torches take exp(x) - 1, which has no right digit near 0."""
+        for eager in self.eager:
+            eager["elu"] = torch.where(eager["expm1"] > 0, eager["elu"], eager["expm1"])
+
     def check(self, name, rtol=2e-5, atol=2e-6):
         for native, eager in zip(self.native, self.eager, strict=True):
             torch.testing.assert_close(

@@ -410,6 +410,7 @@ def test_our_own_float_functions_are_right_to_a_few_roundings():
     functions |= {"elu": functional.elu, "sin": torch.sin, "cos": torch.cos, "erf": torch.erf}
     functions |= {"log": torch.log, "log1p": torch.log1p, "expm1": torch.expm1}
     cases = Cases({name: lambda t, f=f: f(t.x) for name, f in functions.items()}, spread)
+    cases.expect_elu_by_expm1()
     for name in functions:
         cases.check(name, rtol=6e-7, atol=0)
 

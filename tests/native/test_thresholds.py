@@ -85,6 +85,7 @@ def test_the_fast_functions_hold_to_the_ends_of_the_range():
     functions |= {name: getattr(functional, name) for name in ("elu", "silu", "softplus")}
     functions["hidden tanh"] = lambda x: x.clone().tanh_()
     cases = Cases({name: lambda t, f=f: f(t.ends) for name, f in functions.items()}, numbers, 1)
+    cases.expect_elu_by_expm1()
     for name in functions:
         cases.check(name, rtol=6e-7, atol=3e-45)
     assert cases.code.left_to_torch == []
