@@ -25,6 +25,7 @@ LINES = {
     "DDPG": f"algo=ddpg env=pendulum {REPLAY}",
     "SAC": f"algo=sac env=pendulum {REPLAY}",
     "TQC": f"algo=tqc env=pendulum {REPLAY}",
+    "XQC": f"algo=xqc env=pendulum {REPLAY}",
     "CrossQ": f"algo=crossq env=pendulum {REPLAY}",
     "DroQ": f"algo=droq env=pendulum {REPLAY}",
     "TD3": f"algo=td3 env=pendulum {REPLAY}",

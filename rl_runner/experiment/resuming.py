@@ -100,4 +100,4 @@ def _moves_to_a_gpu(stored: TrainConfig, config: TrainConfig) -> bool:
 
 def _listed(changes: dict[str, str]) -> str:
     lines = [f"  {key}: {change}" for key, change in changes.items()]
-    return "\n".join(lines if len(lines) <= 8 else [*lines[:7], f"  and {len(lines) - 7} more"])
+    return "\n".join(lines if len(lines) <= 7 else [*lines[:6], f"  and {len(lines) - 6} more"])

@@ -74,8 +74,8 @@ def advice_on_defaults(stored: TrainConfig, asked: TrainConfig, unset: Collectio
     if not changed or changed & differences(stored.algo_kwargs, papers).keys():
         return ""
     return (
-        "\nThere, these keys have the paper's values, which were the defaults up to version 0.3. "
-        'preset=paper, or preset="paper" in a TrainConfig, asks for those.'
+        "\nIts values are the paper's, which were the defaults up to version 0.3. To go on with "
+        'this command, add preset=paper, or preset="paper" in a TrainConfig.'
     )
 
 

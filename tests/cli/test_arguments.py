@@ -81,11 +81,11 @@ def test_bare_help_lists_the_groups_without_importing_torch(process, words):
 
 @pytest.mark.parametrize("algo", ["ppo", "noisy_dqn", "td3"])
 def test_an_algorithms_help_gives_every_setting_a_default_and_a_meaning(cli, algo):
-    config = cli.resolve(f"algo={algo} env.id=Any-v0")
+    config = cli.resolve(f"algo={algo} env.id=Any-v0 preset=paper")
     explained = re.findall(r"^ +algo\.(\w+)=(\S+) +\S", cli(f"algo={algo} --help").stdout, re.M)
     assert {key for key, _ in explained} == set(config["algo"]) - {"name"}
     pasted = " ".join(f"algo.{key}={default}" for key, default in explained)
-    assert cli.resolve(f"algo={algo} env.id=Any-v0 {pasted}") == config
+    assert cli.resolve(f"algo={algo} env.id=Any-v0 preset=paper {pasted}") == config
 
 
 def test_help_lists_the_users_own_files(cli, write):

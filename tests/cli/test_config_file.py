@@ -104,7 +104,7 @@ def test_a_runs_config_yaml_reruns_it_exactly(cli, line):
         ("algo: [td3", "experiment.yaml"),
         ("- td3", "experiment.yaml"),
         ("42", "experiment.yaml"),
-        ("", "algo"),
+        ("", "No env was chosen"),
         ("algo: td3\nenv: {id: Pendulum-v1}", "two shapes"),
         ("algo: td3\nenv_id: Pendulum-v1\nsed: 1", "seed"),
         ("algo: td3\nenv_id: Pendulum-v1\nalgo_kwargs: {gama: 1}", "gamma"),

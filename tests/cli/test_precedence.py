@@ -110,8 +110,9 @@ def test_without_a_preset_the_defaults_and_the_group_file_remain(cli):
     ("choice", "named"),
     [
         ("env=pendulum", "preset td3_pendulum"),
-        ("env=pendulum preset=none", "no preset"),
-        ("env.id=Pendulum-v1", "no preset"),
+        ("env=pendulum preset=none", "settings that follow from the env"),
+        ("env=pendulum preset=paper", "preset paper"),
+        ("env.id=Pendulum-v1", "settings that follow from the env"),
     ],
 )
 def test_the_preset_is_named_at_start_up(cli, choice, named):

@@ -74,7 +74,7 @@ def test_a_wrong_type_or_range_is_refused_by_its_key(cli, override):
 @pytest.mark.parametrize(
     ("line", "advice"),
     [
-        ("env=pendulum", "algo=NAME"),
+        ("seed=1", "env=NAME"),
         ("algo=td3", "env=NAME"),
         ("algo=TD3 env=pendulum", "algo=td3"),
         ("algo=td3 env=pendulm", "env=pendulum"),
@@ -99,7 +99,10 @@ def test_a_wrong_command_is_told_the_fix(cli, line, advice):
 @pytest.mark.parametrize(
     ("line", "fitting"),
     [
-        ("algo=dqn env=pendulum", {"ppo", "a2c", "sac", "td3", "ddpg", "tqc", "crossq", "droq"}),
+        (
+            "algo=dqn env=pendulum",
+            {"ppo", "a2c", "sac", "td3", "ddpg", "tqc", "crossq", "droq", "xqc"},
+        ),
         ("algo=sac env=cartpole", {"ppo", "a2c", "dqn", "noisy_dqn", "rainbow"}),
     ],
 )
