@@ -1,6 +1,7 @@
 """Steps as named columns, and the ring that keeps them under rollouts and replay alike."""
 
 from collections.abc import Iterator, Sequence
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,9 @@ reset it also has `valid`, which is false for such a step. Its source may add ot
 
 
 def joined(blocks: Sequence[Block]) -> Block:
-    return {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
+    names = list(blocks[0])
+    parts = zip(*map(itemgetter(*names), blocks), strict=True)
+    return dict(zip(names, map(np.concatenate, parts), strict=True))
 
 
 def steps_of(block: Block, num_envs: int) -> Iterator[Block]:

@@ -35,7 +35,8 @@ class ScoreKeeper(gym.Wrapper):
         return self.env.reset(seed=seed, options=options)
 
     def step(self, action: Any) -> Any:
-        _, reward, *_ = outcome = self.env.step(action)
+        outcome = self.env.step(action)
+        reward = outcome[1]  # a starred unpacking would make a list at every step of every env
         try:
             self.score += reward if type(reward) is float else as_reward(reward)
         except RunError:

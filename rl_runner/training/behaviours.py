@@ -51,8 +51,10 @@ class Sampling(Behaviour):
         remembered = self.memory.columns
         columns, carry, move = self.deciding(collector.observations, *remembered.values())
         step = collector.step(move)
-        self.memory.advance(carry)
-        columns |= remembered | step.columns(collector.envs.may_skip)
+        if remembered:
+            self.memory.advance(carry)
+            columns |= remembered
+        columns |= step.columns(collector.envs.may_skip)
         columns["final_values"] = self._no_values
         if step.any_ended:
             if np.count_nonzero(step.truncated):  # from what it remembers before the reset

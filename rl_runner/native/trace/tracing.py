@@ -161,12 +161,12 @@ class Recorder(OperationWatcher):
         self._is_drawing = False
         storage = tensor.untyped_storage()
         self.memories[id(storage)] = Memory("state", storage.nbytes(), storage)
-        make = partial(sample, generator := stream.generator)
-        fill = (
-            partial(sample, generator, size=None, out=array)
-            if fills
-            else lambda: np.copyto(array, make())
-        )
+        generator = stream.generator
+
+        def copy_in() -> None:
+            array[...] = sample(generator)
+
+        fill = partial(sample, generator, size=None, out=array) if fills else copy_in
         self.graph.draws.append(Draw(stream, fill))
         return tensor
 
