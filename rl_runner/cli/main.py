@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from rl_runner.cli.usage import usage
+from rl_runner.cli.usage import settings_table, usage
 from rl_runner.config.hidden_settings import in_one_command
 from rl_runner.errors import InputError
 from rl_runner.system.imports import import_for_good, require_extra
@@ -38,10 +38,13 @@ def _dispatch(arguments: Namespace) -> int:
     composer = Composer(arguments.config_dir, arguments.config, arguments.config_name)
     overrides = arguments.overrides
     if arguments.help:
-        from rl_runner.cli.hydra.inspection import print_algorithm_help
+        from rl_runner.cli.hydra.inspection import settings_to_show
 
         print(usage(arguments.config_dir))
-        print_algorithm_help(composer.request(overrides))
+        if shown := settings_to_show(composer.request(overrides)):
+            name, settings, note = shown
+            table = settings_table(type(settings), settings.to_mapping())
+            print(f"settings of {name}:\n{table}\n{note}".rstrip())
         return 0
     if arguments.cfg or arguments.info or arguments.hydra_help or arguments.shell_completion:
         from rl_runner.cli.hydra.inspection import inspect

@@ -74,7 +74,7 @@ def advice_on_defaults(stored: TrainConfig, asked: TrainConfig, unset: Collectio
     if not changed or changed & differences(stored.algo_kwargs, papers).keys():
         return ""
     return (
-        "\nIts values are the paper's, which were the defaults up to version 0.3. To go on with "
+        "\nIts values are the paper's, which were the defaults up to version 0.2. To go on with "
         'this command, add preset=paper, or preset="paper" in a TrainConfig.'
     )
 

@@ -21,7 +21,11 @@ from tests.resume.envs import Walk
 def test_a_plan_does_nothing_twice(monkeypatch, evaluation, roles):
     env_kwargs = {"evaluation": evaluation}
     config = TrainConfig(
-        algo="dqn", env_id="tests.resume.envs:Walk", env_kwargs=env_kwargs, compile=False
+        algo="dqn",
+        env_id="tests.resume.envs:Walk",
+        env_kwargs=env_kwargs,
+        compile=False,
+        preset="paper",
     )
     # In a list, the trial of the pair would take back what it added.
     built, closed, check = Counter(), io.StringIO(), Settings.__post_init__

@@ -34,7 +34,7 @@ def test_auto_stays_apart_from_the_algorithm_that_it_chooses(cli, monkeypatch, p
     assert set(runs) == {"auto-shift-seed0", f"{name}-shift-seed0"}
     assert runs["auto-shift-seed0"].config == runs[f"{name}-shift-seed0"].config | {"label": "auto"}
     assert "Running 0 jobs (2 more finished already)" in cli.small(line).stderr
-    summary = read_table(Path("sweep/report/summary.csv"))
+    summary = read_table(Path("sweep"))
     assert [(row["label"], row["algo"]) for row in summary] == [("auto", name), (name, name)]
 
 

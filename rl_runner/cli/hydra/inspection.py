@@ -5,18 +5,19 @@ from contextlib import suppress
 
 from rl_runner.cli.hydra.compose import Composer, Request, hydra_errors_as_input_errors, section_in
 from rl_runner.cli.hydra.hydra_internals import Hydra, get_args_parser
-from rl_runner.cli.usage import settings_table
+from rl_runner.config.settings import Settings
 from rl_runner.config.train_config import AUTO
 from rl_runner.config.yaml_files import config_to_yaml
 from rl_runner.errors import InputError
 from rl_runner.system.streams import stdout_kept_for_results
 
 
-def print_algorithm_help(request: Request) -> None:
+def settings_to_show(request: Request) -> tuple[str, Settings, str] | None:
+    """For --help: the algorithm's name, its settings, and a note on where they come from."""
     values = section_in(request.keys, "algo")
     name, has_an_env = values.pop("name", AUTO), "id" in section_in(request.keys, "env")
     if name == AUTO and not has_an_env:
-        return
+        return None
     from rl_runner.experiment.planning import with_defaults
     from rl_runner.registry import get_algorithm_spec
 
@@ -25,10 +26,9 @@ def print_algorithm_help(request: Request) -> None:
     with suppress(InputError), stdout_kept_for_results():  # help is given without an env too
         config = with_defaults(request.config())
         name, values, note = config.algo, config.algo_kwargs, config.origin.choice
-    if name != AUTO:
-        spec = get_algorithm_spec(name)
-        table = settings_table(spec.settings, spec.settings.from_mapping(values).to_mapping())
-        print("\n".join(filter(None, [f"settings of {spec.name}:", table, note])))
+    if name == AUTO:
+        return None
+    return name, get_algorithm_spec(name).settings.from_mapping(values), note
 
 
 def inspect(composer: Composer, arguments: Namespace) -> None:

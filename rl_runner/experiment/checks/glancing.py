@@ -8,7 +8,6 @@ from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
-from gymnasium.wrappers import TimeLimit
 
 from rl_runner.config.train_config import TrainConfig
 from rl_runner.core.randomness import seeded_globals
@@ -21,7 +20,7 @@ from rl_runner.envs.checks.playing import (
 )
 from rl_runner.envs.groups.choosing import take_step
 from rl_runner.envs.groups.goals import Judge, require_a_goal_env
-from rl_runner.envs.layers import all_have, layers_in
+from rl_runner.envs.layers import all_have, layers_in, time_limit_of
 from rl_runner.envs.making.adapters import MaskReader, Masks
 from rl_runner.envs.making.factory import NONE_GIVEN, GivenEnvs, Recipe, recipe_for
 from rl_runner.envs.making.scenario import scenario_for
@@ -106,8 +105,7 @@ def _opened(recipe: Recipe) -> Iterator[Player]:
 
 def _declared_limit(env: Any, recipe: Recipe) -> int | None:
     layers = layers_in(env, inside_too=True)
-    limits = [layer._max_episode_steps for layer in layers if isinstance(layer, TimeLimit)]
-    limits += [getattr(layers[-1], "max_episode_steps", None)]
+    limits = [getattr(layers[-1], "max_episode_steps", None), *map(time_limit_of, layers)]
     if recipe.is_batched:
         limits += [recipe.value_of("max_episode_steps")]
         if all_have(layers[-1], "spec"):  # which are in other processes
