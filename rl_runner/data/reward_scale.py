@@ -22,6 +22,8 @@ class RewardScale:
         self.gamma, self.is_robust = gamma, is_robust
         self.returns, self.ages = np.zeros(num_envs), np.zeros(num_envs)
         self.count, self.mean, self.variance, self.peak = 0.0, 0.0, 0.0, 0.0
+        self.waiting: list[np.ndarray] = []
+        """Returns are summed only for a batch, since a log or a timer may cut blocks anywhere."""
 
     def notice(self, block: Block) -> None:
         rewards = block["rewards"].reshape(-1, len(self.returns))
@@ -33,9 +35,10 @@ class RewardScale:
             self.returns = row
             if step in ending_steps:
                 own = slice(step * len(row), (step + 1) * len(row))
-                self._end_episodes(ends[own], block["truncated"][own], step + 1)
+                self._end_episodes(ends[own], ends[own] & ~block["terminated"][own], step + 1)
         self.ages += len(returns)
-        self._add(returns.ravel()[block["valid"]] if "valid" in block else returns.ravel())
+        returns = returns.ravel()
+        self.waiting.append(returns[block["valid"]] if "valid" in block else returns)
 
     def allow_for(self, sums: np.ndarray, discounts: np.ndarray) -> None:
         """For the values that these sums of rewards would have, if each came again and again."""
@@ -44,11 +47,15 @@ class RewardScale:
 
     def scaled(self, rewards: np.ndarray) -> np.ndarray:
         """All are 0 until there is something to measure them by."""
-        deviation = math.sqrt(self.variance)
-        if self.is_robust:
-            scale = max(deviation, self.peak / LARGEST_RETURN)
-            return rewards * np.float32(1 / scale if scale else 0)
-        return (rewards * np.float32(1 / deviation if deviation else 0)).clip(-CLIP, CLIP)
+        if waiting := self.waiting:
+            self._add(np.concatenate(waiting) if len(waiting) > 1 else waiting[0])
+            waiting.clear()
+        scale = math.sqrt(self.variance)
+        if self.is_robust or not scale:  # under hindsight, the env itself may never have paid
+            scale = max(scale, self.peak / LARGEST_RETURN)
+        # In float64, since the inverse of a faint reward such as exp(-100) overflows float32.
+        scaled = np.divide(rewards, scale or math.inf, dtype=np.float64).astype(np.float32)
+        return scaled if self.is_robust else scaled.clip(-CLIP, CLIP)
 
     def _end_episodes(self, ended: np.ndarray, truncated: np.ndarray, steps: int) -> None:
         # A value goes on past a time limit, so it exceeds the return of a short episode.
@@ -71,10 +78,16 @@ class RewardScale:
     def inherit(self, state: dict[str, Any]) -> None:
         """Another run's statistics, without its open episodes."""
         vars(self).update(state["moments"])
+        self.waiting = [np.array(state["waiting"], np.float64)]
 
     def state_dict(self) -> dict[str, Any]:
         moments = {name: getattr(self, name) for name in ("count", "mean", "variance", "peak")}
-        return {"returns": self.returns.tolist(), "ages": self.ages.tolist(), "moments": moments}
+        return {
+            "returns": self.returns.tolist(),
+            "ages": self.ages.tolist(),
+            "moments": moments,
+            "waiting": np.concatenate([[], *self.waiting]).tolist(),
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.returns, self.ages = np.array(state["returns"]), np.array(state["ages"])

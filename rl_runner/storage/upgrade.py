@@ -186,7 +186,7 @@ def _reward_scale(scaler: Stored | None) -> Stored | None:
         return None
     moments = {name: float(value) for name, value in scaler["moments"].items()} | {"peak": 0.0}
     moments["variance"] += 1e-8
-    return scaler | {"moments": moments, "ages": [0.0] * len(scaler["returns"])}
+    return scaler | {"moments": moments, "ages": [0.0] * len(scaler["returns"]), "waiting": []}
 
 
 def _replay_as_columns(buffer: Stored) -> Stored:

@@ -1,9 +1,9 @@
-"""Advantages and scaled rewards."""
+"""Advantages."""
 
 import numpy as np
 import pytest
 
-from rl_runner.data.returns import RewardScaler, generalized_advantages
+from rl_runner.data.returns import generalized_advantages
 
 
 def column(*values):
@@ -52,18 +52,3 @@ def test_gae_is_the_discounted_sum_of_errors_to_the_end_of_the_episode(seed):
         rewards, values, next_values, terminated, truncated, gamma, gae_lambda
     )
     np.testing.assert_allclose(advantages, expected)
-
-
-def test_rewards_are_divided_by_the_deviation_of_the_discounted_return():
-    scaler = RewardScaler(num_envs=1, gamma=0.5)
-    # Returns 2, 0.5(2) + 4 = 5, then a new episode's 8: variance 6.
-    scaled = scaler.scale(column(2.0, 4.0, 8.0), column(False, True, False), column(*[True] * 3))
-    assert scaled.ravel() == pytest.approx(np.array([2, 4, 8]) / 6**0.5, rel=1e-3)
-
-    restored = RewardScaler(num_envs=1, gamma=0.5)
-    restored.load_state_dict(scaler.state_dict())
-    # The episode goes on, with 0.5(8) + 1 = 5: variance (9 + 0 + 9 + 0) / 4.
-    for each in (scaler, restored):
-        assert each.scale(column(1.0), column(False), column(True)).item() == pytest.approx(
-            4.5**-0.5, rel=1e-3
-        )
