@@ -11,6 +11,7 @@ LARGEST_RETURN = 5.0
 """Under robust scaling, no discounted return that has been seen exceeds it."""
 _FARTHEST = 4.0
 _TURNS_OF_A_CLOCK = 1  # it starts again when a new env takes over, as under init_from
+_MOVES_OF_A_CLOCK = 12  # fewer draws, as of a goal for each episode, may lie in order by chance
 
 
 class RunningMoments(nn.Module):
@@ -30,10 +31,11 @@ class RunningMoments(nn.Module):
         rows = rows.double()
         rows_mean = rows.mean(0)
         rows_variance = (rows - rows_mean).square().mean(0)
-        share = len(rows) / self.count.add_(len(rows))
-        between = (rows_mean - self.mean).square() * (1 - share)
-        self.variance.mul_(1 - share).add_((rows_variance + between) * share)
-        self.mean.lerp_(rows_mean, share)
+        kept = self.count / (self.count + len(rows))  # exactly 0 at first, which 1 - n / n is not
+        between = (rows_mean - self.mean).square() * kept
+        self.variance.mul_(kept).add_((rows_variance + between) * (1 - kept))
+        self.mean.lerp_(rows_mean, 1 - kept)
+        self.count.add_(len(rows))
 
     def spread(self) -> Tensor:
         """What each input is divided by. One whose spread is 0 is muted."""
@@ -62,21 +64,25 @@ class RobustMoments(RunningMoments):
 
     def __init__(self, size: int) -> None:
         super().__init__(size)
-        for name in ("lowest", "highest", "latest", "rises", "falls"):
+        for name in ("lowest", "highest", "rises", "falls"):
             self.register_buffer(name, torch.zeros_like(self.mean))
+        self.register_buffer("latest", self.mean.new_zeros(2, size))
 
     def update(self, rows: Tensor) -> None:
         rows, has_begun = rows.double(), self.count > 0
-        lowest, highest, latest = rows.amin(0), rows.amax(0), rows.mean(0)
+        lowest, highest = rows.amin(0), rows.amax(0)
         self.lowest.copy_(torch.where(has_begun, self.lowest.minimum(lowest), lowest))
         self.highest.copy_(torch.where(has_begun, self.highest.maximum(highest), highest))
-        self.rises.add_(has_begun & (latest > self.latest))
-        self.falls.add_(has_begun & (latest < self.latest))
+        # The mean of many envs may drift where each goes up and down, so one is watched too.
+        latest = torch.stack([rows.mean(0), rows[0]])
+        moves = latest - self.latest
+        self.rises.add_(has_begun & (moves.amax(0) > 0))
+        self.falls.add_(has_begun & (moves.amin(0) < 0))
         self.latest.copy_(latest)
         super().update(rows)
 
     def spread(self) -> Tensor:
         reach = (self.highest - self.mean).maximum(self.mean - self.lowest)
         fewer, more = self.rises.minimum(self.falls), self.rises.maximum(self.falls)
-        is_a_clock = (fewer <= _TURNS_OF_A_CLOCK) & (more > _TURNS_OF_A_CLOCK + 1)
+        is_a_clock = (fewer <= _TURNS_OF_A_CLOCK) & (more > _MOVES_OF_A_CLOCK)
         return torch.where(is_a_clock, 0, super().spread().maximum(reach / _FARTHEST))

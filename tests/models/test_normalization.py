@@ -6,33 +6,145 @@ import torch
 from gymnasium.spaces import Box, Dict, Discrete
 from torch import nn, tensor
 
+from rl_runner import load
 from rl_runner.algorithms import PPO
 from rl_runner.errors import InputError
-from rl_runner.models.preprocessing import RunningMoments
-from tests.experiment.interruptions import outcome_of, train_through, train_until, walk_config
+from rl_runner.models.moments import _FARTHEST, RobustMoments, RunningMoments
+from rl_runner.storage.checkpoints import read_checkpoint
+from tests.experiment.interruptions import ROOT, outcome_of, train_through, train_until, walk_config
 
 IMAGE = Box(0, 255, (16, 16), np.uint8)
+FORMAT_2 = ROOT / "tests" / "resume" / "format_2"
+BOTH_KINDS = pytest.mark.parametrize("kind", [RunningMoments, RobustMoments])
 
 
-def test_moments_by_hand():
-    moments = RunningMoments(1)
+def having_seen(kind, steps):
+    """`steps` is [steps] for one input of one env, or else [steps, envs, inputs]."""
+    steps = torch.as_tensor(np.float32(steps))
+    steps = steps[:, None, None] if steps.ndim == 1 else steps
+    moments = kind(steps.shape[-1])
+    for rows in steps:
+        moments.update(rows)
+    return moments
+
+
+def as_seen_by(moments, *values):
+    return moments.standardize(tensor(values)[:, None]).flatten().tolist()
+
+
+def is_muted(steps):
+    return as_seen_by(having_seen(RobustMoments, steps), -1e3, 1e3) == [0, 0]
+
+
+@BOTH_KINDS
+def test_moments_by_hand(kind):
+    moments = kind(1)
     moments.update(tensor([[1.0], [3.0]]))
     moments.update(tensor([[8.0]]))
-    # Mean 12 / 3; variance (9 + 1 + 16) / 3. The prior weighs 1e-4 of a row.
-    assert (moments.mean.item(), moments.variance.item()) == pytest.approx((4, 26 / 3), rel=1e-4)
-    standardized = moments.standardize(tensor([[7.0], [1e6], [-1e6]])).flatten().tolist()
-    assert standardized == pytest.approx([3 / (26 / 3) ** 0.5, 10, -10], rel=1e-3)
+    # Mean 12 / 3; variance (9 + 1 + 16) / 3.
+    assert (moments.mean.item(), moments.variance.item()) == pytest.approx((4, 26 / 3), rel=1e-12)
+    assert as_seen_by(moments, 7, 1e6, -1e6) == pytest.approx([3 / (26 / 3) ** 0.5, 10, -10])
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_moments_do_not_depend_on_how_rows_are_grouped(seed):
     random = np.random.default_rng(seed)
-    rows = random.normal([0, 5, -20], [0.5, 1, 30], (500, 3))
+    rows = random.normal([0, 5, -20], [1e-9, 1, 30], (500, 3))
     moments = RunningMoments(3)
     for group in np.split(rows, np.unique(random.integers(1, 500, 60))):
         moments.update(torch.from_numpy(group))
-    np.testing.assert_allclose(moments.mean, rows.mean(0), rtol=1e-4)
-    np.testing.assert_allclose(moments.variance, rows.var(0), rtol=1e-4)
+    np.testing.assert_allclose(moments.mean, rows.mean(0), rtol=1e-10)
+    np.testing.assert_allclose(moments.variance, rows.var(0), rtol=1e-10)
+
+
+@BOTH_KINDS
+@pytest.mark.parametrize("envs", [1, 3, 49])  # 49 times its inverse is not 1
+def test_a_constant_is_muted_and_a_tiny_input_is_not(kind, envs):
+    steps = np.random.default_rng(0).normal([293.15, 0, 0], [0, 0, 1e-9], (40, envs, 3))
+    found = having_seen(kind, steps).standardize(tensor([[300.0, 1, 1e-9]]))
+    tiny = steps[..., 2]
+    assert found[0, :2].tolist() == [0, 0]
+    assert found[0, 2].item() == pytest.approx((1e-9 - tiny.mean()) / tiny.std(), rel=1e-5)
+
+
+def test_a_rare_value_stays_small_only_under_robust_scaling():
+    steps = np.zeros(400)
+    steps[123] = 5e4
+    # It lies the root of 399 deviations from the mean, and the zeros a 399th as far.
+    plain, robust = (having_seen(kind, steps) for kind in (RunningMoments, RobustMoments))
+    assert as_seen_by(plain, 5e4, 0) == pytest.approx([10, -(399**-0.5)])
+    assert as_seen_by(robust, 5e4, 0) == pytest.approx([_FARTHEST, -_FARTHEST / 399])
+
+
+def test_one_hot_parts_stay_apart_and_small_however_rare():
+    counts = [150, 149, 1, 0]
+    choices = np.random.default_rng(0).permutation(np.repeat(range(4), counts))
+    found = having_seen(RobustMoments, np.eye(4)[choices, None]).standardize(torch.eye(4))
+    assert found[:, 0].tolist() == pytest.approx([1, -1, -1, -1])
+    assert found.diagonal().tolist() == pytest.approx([1, (151 / 149) ** 0.5, _FARTHEST, 0])
+
+
+CLOCK = np.arange(60.0)
+
+
+def of_envs(*columns):
+    return np.stack(columns, axis=1)[..., None]
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        pytest.param(CLOCK, id="rising"),
+        pytest.param(500 - CLOCK, id="falling"),
+        pytest.param(CLOCK // 3, id="counting episodes"),
+        pytest.param(1.7e9 + 60 * CLOCK, id="too large for float32 to tick each step"),
+        pytest.param(CLOCK % 40, id="starting again once"),
+        pytest.param(of_envs(CLOCK, 900 + 2 * CLOCK, CLOCK // 7), id="of several envs"),
+    ],
+)
+def test_a_clock_is_muted(steps):
+    assert is_muted(steps)
+    assert as_seen_by(having_seen(RunningMoments, steps), -1e12, 1e12) == [-10, 10]
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        pytest.param(CLOCK % 25, id="the time within an episode"),
+        pytest.param(of_envs(CLOCK % 25, CLOCK % 25), id="of envs that keep step"),
+        pytest.param(of_envs(CLOCK, CLOCK % 25, CLOCK % 35), id="while one episode lasts"),
+        pytest.param(of_envs(CLOCK + CLOCK % 2 * 9, CLOCK - CLOCK % 2 * 9), id="a drifting mean"),
+        pytest.param(np.repeat([1, 4, 6, 2, 3, 7], 10), id="goals that were drawn in order"),
+        pytest.param(CLOCK > 30, id="a switch"),
+    ],
+)
+def test_what_is_no_clock_is_not_muted(steps):
+    assert not is_muted(steps)
+
+
+def test_a_stored_policy_of_tiny_inputs_acts_as_it_did_with_the_epsilon(tmp_path):
+    stored = torch.load(FORMAT_2 / "ppo/checkpoints/last.pt", weights_only=True)
+    preprocessor = stored["trainer"]["algorithm"]["preprocessor"]
+    size = len(preprocessor["moments.mean"])
+    mean, variance = torch.full((size,), 2e-4).double(), torch.linspace(0, 3e-8, size).double()
+    statistics = {"moments.mean": mean, "moments.variance": variance}
+    preprocessor |= statistics
+    for holder in (stored, stored["run"]["best"]):
+        holder["policy"] |= {f"preprocessor.{name}": part for name, part in statistics.items()}
+    rows = mean + 2e-4 * torch.randn(20, size, generator=torch.Generator().manual_seed(0))
+    as_it_was = ((rows - mean) / (variance + 1e-8).sqrt()).float()
+    for name, checkpoint in (("last", stored), ("best", stored["run"]["best"])):
+        torch.save(
+            {**checkpoint, "format": stored["format"], "format_version": 2}, tmp_path / f"{name}.pt"
+        )
+        agent = load(tmp_path / f"{name}.pt")
+        with (policy := agent.algorithm.policy).frozen():
+            expected = policy.decoder(policy.network.act(as_it_was))
+        np.testing.assert_allclose(agent.predict(rows.float().numpy()), expected, atol=1e-5)
+        assert expected.std() > 0.01
+    # What a resume would write as best.pt.
+    best = read_checkpoint(tmp_path / "last.pt")["run"]["best"]["policy"]
+    assert best["preprocessor.moments.variance"].equal(variance + 1e-8)
 
 
 def test_only_fresh_observations_move_the_statistics():
