@@ -86,7 +86,7 @@ class GoalRules:
             own, computed = self._own_goals(RealSteps(*(part[ends] for part in steps)))
             # What the old goal did not end, such as a fall, still ends, and keeps its penalty.
             is_a_fall = ~self._is_reached(achieved[ends], own, computed)
-            penalties = np.minimum(paid[ends] - computed, 0) * ~_close(paid[ends], computed)
+            penalties = np.minimum(paid[ends] - computed, 0) * ~self._close(paid[ends], computed)
             terminated[ends] |= is_a_fall
             rewards[ends] += penalties * is_a_fall
         return rewards, terminated
@@ -107,7 +107,7 @@ class GoalRules:
         )
         is_reached = np.zeros(len(rewards), bool) if said is None else said != 0
         if is_shown or is_presumed:
-            is_reached |= (rewards > self.highest) & ~_close(rewards, self.highest)
+            is_reached |= (rewards > self.highest) & ~self._close(rewards, self.highest)
         return is_reached
 
     def _check(self, steps: RealSteps) -> None:
@@ -117,13 +117,13 @@ class GoalRules:
         is_said = np.zeros(len(paid), bool) if said is None else said != 0
         unexplained = computed[terminated & ~is_said].tolist()
         self.best_ends = sorted([*self.best_ends, *unexplained])[-_ENOUGH_ENDS:]
-        pays_otherwise, goes_on = ~_close(paid, computed), is_said & ~terminated
+        pays_otherwise, goes_on = ~self._close(paid, computed), is_said & ~terminated
         if pays_otherwise.any() or goes_on.any():
             is_a_fall = terminated & ~self._is_reached(achieved, goals, computed)
             pays_otherwise &= ~(is_a_fall & (paid < computed))
             nudged = _within_rounding(achieved, goals)
             pays = [computed, *(self._ask("compute_reward", each, goals) for each in nudged)]
-            pays_otherwise &= ~_close(paid, paid.clip(np.min(pays, 0), np.max(pays, 0)))
+            pays_otherwise &= ~self._close(paid, paid.clip(np.min(pays, 0), np.max(pays, 0)))
             for each in nudged if goes_on.any() else ():
                 goes_on &= self._ask("compute_terminated", each, goals) != 0
         is_faulty = pays_otherwise | goes_on
@@ -146,17 +146,18 @@ class GoalRules:
         computed = self._ask("compute_reward", achieved, goals)
         if not np.array_equal(goals, older):
             other = self._ask("compute_reward", achieved, older)
-            is_older = _close(paid, other) & ~_close(paid, computed)
+            is_older = self._close(paid, other) & ~self._close(paid, computed)
             goals = goals.copy()
             goals[is_older], computed[is_older] = older[is_older], other[is_older]
         return goals, computed
 
+    def _close(self, one: np.ndarray, other: Any) -> Any:
+        """Near 0, rounding is measured by the rewards that the env pays, whatever their unit."""
+        size = max(-self.lowest, self.highest, 0)
+        return abs(one - other) <= 1e-6 * size + 1e-3 * abs(one)
+
     def _ask(self, name: str, achieved: np.ndarray, desired: np.ndarray) -> Any:
         return self.judge(name, achieved.astype(self.goal_dtype), desired.astype(self.goal_dtype))
-
-
-def _close(one: np.ndarray, other: Any) -> Any:
-    return abs(one - other) <= 1e-6 + 1e-3 * abs(one)
 
 
 def _within_rounding(achieved: np.ndarray, goals: np.ndarray) -> list[np.ndarray]:

@@ -57,6 +57,11 @@ class Charging(Corridor):
         return super().compute_reward(achieved_goal, desired_goal, info) - info.get("x", 0)
 
 
+class ChargingLittle(Charging):
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return 1e-9 * super().compute_reward(achieved_goal, desired_goal, info)
+
+
 class Judging(Corridor):
     def compute_terminated(self, achieved_goal, desired_goal, info):
         return self.compute_reward(achieved_goal, desired_goal, info) > 0

@@ -22,6 +22,7 @@ def config(name="Corridor", **env):
     settings = {"learning_starts": 160, "batch_size": 64, "train_frequency": 8, "gamma": 0.5}
     return TrainConfig(
         algo="dqn",
+        preset="paper",  # under which batches hold the env's own numbers
         algo_kwargs={"her": "future", "hidden_sizes": [8], **settings},
         env_id=f"{goal_envs.__name__}:{name}",
         env_kwargs=env,
@@ -68,6 +69,11 @@ def test_rounding_on_a_threshold_raises_no_alarm():
 def test_a_reward_that_needs_the_info_is_refused_before_training():
     with pytest.raises(InputError, match=r"reward -1, and compute_reward gives 0.*empty info"):
         Agent(config("Charging", far=50))
+
+
+def test_so_is_one_in_a_tiny_unit():
+    with pytest.raises(InputError, match=r"reward -1e-09, and compute_reward gives 0"):
+        Agent(config("ChargingLittle", far=50))
 
 
 def test_so_is_a_compute_terminated_that_step_does_not_follow():
