@@ -44,8 +44,8 @@ class RunningMoments(nn.Module):
     def standardize(self, rows: Tensor, learn: bool = False) -> Tensor:
         if learn:
             self.update(rows)
-        spread = self.spread()
-        factor = torch.where(spread > 0, 1 / spread, 0)
+        # Before a comparison with 0, native code would leave the sums to torch, for their last bit.
+        factor = self.spread().reciprocal().nan_to_num(posinf=0)
         return ((rows - self.mean) * factor).float().clamp(-CLIP, CLIP)
 
 
@@ -66,15 +66,15 @@ class RobustMoments(RunningMoments):
         super().__init__(size)
         for name in ("lowest", "highest", "rises", "falls"):
             self.register_buffer(name, torch.zeros_like(self.mean))
-        self.register_buffer("latest", self.mean.new_zeros(2, size))
+        self.register_buffer("latest", self.mean.new_zeros(3, size))
 
     def update(self, rows: Tensor) -> None:
         rows, has_begun = rows.double(), self.count > 0
         lowest, highest = rows.amin(0), rows.amax(0)
         self.lowest.copy_(torch.where(has_begun, self.lowest.minimum(lowest), lowest))
         self.highest.copy_(torch.where(has_begun, self.highest.maximum(highest), highest))
-        # The mean of many envs may drift where each goes up and down, so one is watched too.
-        latest = torch.stack([rows.mean(0), rows[0]])
+        # Not the mean of the envs, which may drift although each of them goes up and down.
+        latest = torch.stack([rows[0], lowest, highest])
         moves = latest - self.latest
         self.rises.add_(has_begun & (moves.amax(0) > 0))
         self.falls.add_(has_begun & (moves.amin(0) < 0))

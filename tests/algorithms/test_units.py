@@ -88,6 +88,7 @@ def learned_under(config):
     assert agent.algorithm.gradient_steps >= FEWEST_UPDATES
     assert (weights_of(agent) != before).float().mean() > 0.1
     assert run.config["compile"] is config.compile
+    assert run.checkpoint()["native"]["obstacle"] is None
     observations, units = observations_for(config)
     names = ("episode_return", "eval_return_mean", "eval_return_std")
     assert all(map(run.values, names))

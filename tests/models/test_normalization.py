@@ -1,5 +1,7 @@
 """Running statistics of observations."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 import torch
@@ -10,8 +12,12 @@ from rl_runner import load
 from rl_runner.algorithms import PPO
 from rl_runner.errors import InputError
 from rl_runner.models.moments import _FARTHEST, RobustMoments, RunningMoments
+from rl_runner.native.emit.cpp import Code
+from rl_runner.native.runtime import backends
+from rl_runner.native.runtime.compiler import find_compiler
 from rl_runner.storage.checkpoints import read_checkpoint
 from tests.experiment.interruptions import ROOT, outcome_of, train_through, train_until, walk_config
+from tests.quick import named
 
 IMAGE = Box(0, 255, (16, 16), np.uint8)
 FORMAT_2 = ROOT / "tests" / "resume" / "format_2"
@@ -120,6 +126,24 @@ def test_a_clock_is_muted(steps):
 )
 def test_what_is_no_clock_is_not_muted(steps):
     assert not is_muted(steps)
+
+
+@pytest.mark.parametrize(
+    ("envs", "is_robust"), named(product([1, 20], [True, False]), [(20, True)])
+)
+def test_native_code_mutes_the_same_inputs_and_leaves_nothing_to_torch(
+    envs, is_robust, monkeypatch
+):
+    codes = []
+    monkeypatch.setattr(backends, "Code", lambda graph: codes.append(Code(graph)) or codes[-1])
+    settings = {"normalize_observations": True, "robust_scaling": is_robust}
+    native, eager = (PPO(Box(-99, 99, (3,)), Discrete(2), **settings) for _ in range(2))
+    native.backend = backends.NativeBackend(find_compiler())
+    for noise, time in zip(np.random.default_rng(0).normal(size=(60, envs)), CLOCK, strict=True):
+        rows = tensor([[1e-9 * each, 293.15, time] for each in noise], dtype=torch.float32)
+        torch.testing.assert_close(found := native.observe(rows), eager.observe(rows))
+    assert (found != 0).all(dim=0).tolist() == [True, False, not is_robust]
+    assert [code.left_to_torch for code in codes] == [[]]
 
 
 def test_a_stored_policy_of_tiny_inputs_acts_as_it_did_with_the_epsilon(tmp_path):
