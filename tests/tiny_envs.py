@@ -109,6 +109,16 @@ ALGORITHMS_AND_KINDS = [
     for kind in TASKS
     if kind in spec.action_kinds
 ]
+# Each algorithm with its settings, and XQC once for each norm, whose state and code differ.
+VARIANTS = {algo: (algo, {}) for algo in ALGORITHMS if algo != "xqc"} | {
+    f"xqc_{norm}": ("xqc", {"norm": norm}) for norm in ("rms", "batch")
+}
+VARIANTS_AND_KINDS = [
+    (algo, kind, settings)
+    for algo, settings in VARIANTS.values()
+    for kind in TASKS
+    if (algo, kind) in ALGORITHMS_AND_KINDS
+]
 
 ON_POLICY = {
     "total_timesteps": 6400,
@@ -152,15 +162,16 @@ def where_known(algo, settings):
     small = {
         "crossq": {"critic_hidden_sizes": None, "renorm_warm_up": 3, "policy_delay": 1},
         "droq": {"gradient_steps": 1, "policy_delay": 2},
+        "xqc": {"critic_hidden_sizes": None, "gradient_steps": 1, "policy_delay": 2},
     }
-    refused = {"crossq": ("tau",), "rainbow": ("loss",)}.get(algo, ())
+    refused = {"crossq": ("tau",), "rainbow": ("loss",), "xqc": ("loss",)}.get(algo, ())
     known = get_algorithm_spec(algo).settings
     own = {k: v for k, v in settings.items() if hasattr(known, k) and k not in refused}
     return small.get(algo, {}) | own
 
 
 def tiny_config(algo, output_dir, kind=None, algo_kwargs=(), **overrides):
-    """A config under which `algo` solves the task of that action kind, by default its first."""
+    """For the task of that action kind, by default its first. With preset="paper" it is solved."""
     spec = get_algorithm_spec(algo)
     kind = kind or next(kind for kind in TASKS if kind in spec.action_kinds)
     family = ON_POLICY if is_on_policy(algo) else OFF_POLICY

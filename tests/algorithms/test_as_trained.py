@@ -121,7 +121,8 @@ def test_a_users_network_is_given_noise_that_fits_the_action_space():
 
 def test_the_manuals_soft_q_samples_by_its_temperature(module):
     module("soft_q", example("own-method", "class SoftQ("))
-    agent, rows = Agent(walk_config("soft_q:SoftQ", "run")), np.zeros((4000, 2), np.float32)
+    config = walk_config("soft_q:SoftQ", "run", {"normalize_observations": False})
+    agent, rows = Agent(config), np.zeros((4000, 2), np.float32)
     expected = (agent.algorithm.q(torch.zeros(1, 2)) / 0.1).softmax(dim=1)[0].tolist()
     shares = np.bincount(agent.predict(rows, deterministic=False), minlength=3) / 4000
     assert shares == pytest.approx(expected, abs=0.03)

@@ -46,8 +46,8 @@ def test_the_manuals_command_runs(cli, module, page, having):
 def test_ppo_solves_a_small_task_on_4_of_5_seeds(name):
     settings, steps, goal = TASKS[name]
     fields = {"num_envs": 8, "total_timesteps": steps, "eval_episodes": 100, "compile": True}
-    runs = [train(config("ppo", name, (), settings, seed=seed, **fields)) for seed in SEEDS]
-    print(scores := [run.metrics["eval_return_mean"] for run in runs])
+    configs = [config("ppo", name, (), settings, preset="paper", seed=n, **fields) for n in SEEDS]
+    print(scores := [train(each).metrics["eval_return_mean"] for each in configs])
     assert sum(score >= goal for score in scores) >= 4
 
 

@@ -27,19 +27,21 @@ NORMALISATION = {
 }
 
 
+def score_of(algo, folder, kind, settings=()):
+    config = tiny_config(algo, folder, kind, settings, preset="paper", eval_episodes=100)
+    return train(config).metrics["eval_return_mean"]
+
+
 @pytest.mark.parametrize(("algo", "kind"), named(ALGORITHMS_AND_KINDS, quick=QUICK))
 def test_learns(algo, kind, tmp_path):
-    result = train(tiny_config(algo, tmp_path, kind, eval_episodes=100))
-    assert result.metrics["eval_return_mean"] > SOLVED
+    assert score_of(algo, tmp_path, kind) > SOLVED
 
 
 @pytest.mark.parametrize("algo", named(EXTENSIONS, quick=["ddpg"]))
 def test_learns_with_extensions_combined(algo, tmp_path):
-    result = train(tiny_config(algo, tmp_path, None, EXTENSIONS[algo], eval_episodes=100))
-    assert result.metrics["eval_return_mean"] > SOLVED
+    assert score_of(algo, tmp_path, None, EXTENSIONS[algo]) > SOLVED
 
 
 @pytest.mark.parametrize("algo", named(NORMALISATION, quick=["ppo"]))
 def test_learns_with_normalisation(algo, tmp_path):
-    result = train(tiny_config(algo, tmp_path, "bounded", NORMALISATION[algo], eval_episodes=100))
-    assert result.metrics["eval_return_mean"] > SOLVED
+    assert score_of(algo, tmp_path, "bounded", NORMALISATION[algo]) > SOLVED

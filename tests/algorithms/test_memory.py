@@ -59,7 +59,7 @@ def test_minibatches_are_whole_sequences_that_cover_the_rollout(size, length):
     ],
 )
 def test_an_update_sees_what_acting_saw_in_any_order_of_rows(name, env):
-    agent = Agent(config("ppo", name, env, LSTM | {"learning_rate": 0}))
+    agent = Agent(config("ppo", name, env, LSTM | {"learning_rate": 0}, preset="paper"))
     for batch in watch(agent).batches:
         ages, _, carries, _ = batch.observations
         is_reset = torch.zeros(24, dtype=bool) if batch.valid is None else ~batch.valid
@@ -73,9 +73,8 @@ def test_an_update_sees_what_acting_saw_in_any_order_of_rows(name, env):
 
 def test_a_time_limit_bootstraps_from_what_was_remembered_before_the_reset():
     settings = LSTM | {"learning_rate": 0, "gae_lambda": 0, "gamma": 0.5, "num_steps": 4}
-    agent = Agent(
-        config("a2c", "Doors", {"max_episode_steps": 2}, settings, num_envs=1, total_timesteps=4)
-    )
+    fields = {"preset": "paper", "num_envs": 1, "total_timesteps": 4}
+    agent = Agent(config("a2c", "Doors", {"max_episode_steps": 2}, settings, **fields))
     (batch,) = watch(agent).batches
     episode = torch.cat([batch.observations[0][:2], torch.tensor([[0, 0, 0, 0.5]])])
     whole = episode, torch.ones(3, 3).bool(), torch.zeros(3, 24), torch.arange(3)

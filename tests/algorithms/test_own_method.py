@@ -114,12 +114,12 @@ def test_the_manuals_algorithm_from_scratch_is_short_public_and_learns(module, w
     for package, names in re.findall(r"from (rl_runner\S*) import (.*)", code):
         assert set(names.split(", ")) <= set(sys.modules[package].__all__)
     module("soft_q", code)
-    result = train(tiny_config("soft_q:SoftQ", workdir, eval_episodes=50, compile=True))
-    assert result.metrics["eval_return_mean"] >= SOLVED
+    config = tiny_config("soft_q:SoftQ", workdir, preset="paper", eval_episodes=50, compile=True)
+    assert train(config).metrics["eval_return_mean"] >= SOLVED
 
 
 def test_an_on_policy_algorithm_needs_only_an_update(workdir):
-    config = tiny_config("my_method:Reinforce", workdir, eval_episodes=50)
+    config = tiny_config("my_method:Reinforce", workdir, preset="paper", eval_episodes=50)
     assert train(config).metrics["eval_return_mean"] >= SOLVED
 
 

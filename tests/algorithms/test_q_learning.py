@@ -11,8 +11,8 @@ from torch.testing import assert_close
 
 from rl_runner import InputError
 from rl_runner.algorithms import DQN, NoisyDQN, Rainbow, ReplayBatch, dqn_loss, rainbow_loss
-from rl_runner.algorithms.rainbow import project
 from rl_runner.models import MLPNoisyQNetwork, MLPQNetwork
+from rl_runner.models.categorical import project
 from rl_runner.models.q_networks import CategoricalQNetwork
 
 SPACES = Box(-1, 1, (1,)), Discrete(2)

@@ -8,12 +8,13 @@ from gymnasium.spaces import Box, Discrete
 
 from rl_runner.algorithms import ReplayBatch, RolloutBatch
 from rl_runner.registry import get_algorithm_spec
-from tests.tiny_envs import ALGORITHMS_AND_KINDS, is_on_policy, where_known
+from tests.tiny_envs import VARIANTS_AND_KINDS, is_on_policy, where_known
 
 ACTIONS = {"discrete": Discrete(3), "bounded": Box(-1, 1, (2,))}
 WHERE_KNOWN = {
     "hidden_sizes": [8],
     "normalize_observations": True,
+    "robust_scaling": True,
     "learning_rate_schedule": "linear",
     "clip_coef_schedule": "linear",
     "update_epochs": 2,
@@ -25,9 +26,9 @@ WHERE_KNOWN = {
 }
 
 
-def build(algo, kind, seed):
+def build(algo, kind, own, seed):
     spec = get_algorithm_spec(algo)
-    settings = where_known(algo, WHERE_KNOWN)
+    settings = where_known(algo, WHERE_KNOWN) | own
     return spec.algorithm(Box(-9, 9, (3,)), ACTIONS[kind], seed=seed, **settings)
 
 
@@ -49,11 +50,11 @@ def practise(algorithm, algo, turns):
     return outputs, algorithm.policy.state_dict()
 
 
-@pytest.mark.parametrize(("algo", "kind"), ALGORITHMS_AND_KINDS)
-def test_a_restored_algorithm_goes_on_exactly_as_the_original(algo, kind):
-    original, restored, file = build(algo, kind, seed=0), build(algo, kind, seed=1), io.BytesIO()
+@pytest.mark.parametrize(("algo", "kind", "own"), VARIANTS_AND_KINDS, ids=str)
+def test_a_restored_algorithm_goes_on_exactly_as_the_original(algo, kind, own):
+    original, restored = (build(algo, kind, own, seed) for seed in (0, 1))
     practise(original, algo, range(5))  # odd: between two delayed or target updates
-    torch.save(original.state_dict(), file)
+    torch.save(original.state_dict(), file := io.BytesIO())
     file.seek(0)
     restored.load_state_dict(torch.load(file, weights_only=True))
     expected = practise(original, algo, range(5, 9))

@@ -16,7 +16,10 @@ from tests.benchmarks.workloads import WORKLOADS, baseline_arguments
 def our_config(workload, native, output_dir):
     from rl_runner import TrainConfig
 
+    # Another checkout may be from the time when the paper's settings were the only defaults.
+    paper = {"preset": "paper"} if hasattr(TrainConfig, "preset") else {}
     return TrainConfig(
+        **paper,
         algo=workload.algo,
         env_id=workload.tensor_env or workload.env_id,
         vectorized=workload.vectorized,

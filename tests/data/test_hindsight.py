@@ -135,8 +135,8 @@ def test_goals_come_from_what_is_kept_of_the_same_episode(strategy, seed):
 )
 def test_every_off_policy_algorithm_learns_from_relabelled_batches(algo, name):
     env = {"continuous": True} if "bounded" in get_algorithm_spec(algo).action_kinds else {}
-    settings = where_known(algo, HER | {"buffer_capacity": 30})
-    batch = joined(watch(Agent(config(algo, name, env, settings))).batches)
+    settings = where_known(algo, HER | {"buffer_capacity": 30, "normalize_rewards": False})
+    batch = joined(watch(Agent(config(algo, name, env, settings, preset="paper"))).batches)
     achieved, desired, _ = batch.next_observations.split(3, dim=1)
     has_won = (achieved == desired).all(1)
     assert 0.4 < has_won.float().mean() < 0.9

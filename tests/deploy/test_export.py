@@ -16,7 +16,7 @@ from rl_runner.api import Agent
 from rl_runner.deploy import export
 from rl_runner.deploy.export import export_policy
 from rl_runner.errors import RunError
-from tests.tiny_envs import ALGORITHMS_AND_KINDS, tiny_config
+from tests.tiny_envs import VARIANTS_AND_KINDS, tiny_config
 
 onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
@@ -54,9 +54,11 @@ def make_agent(tmp_path):
     """Its weights are drawn anew, so that its actions vary and its target networks differ."""
     gym.register("Spaces-v0", entry_point=Spaces)
 
-    def make(algo, name, **settings):
+    def make(algo, name, preset=None, **settings):
         fields = {"env_id": "Spaces-v0", "env_kwargs": {"name": name}, "compile": False}
-        agent = Agent(tiny_config(algo, str(tmp_path), algo_kwargs=settings, **fields))
+        agent = Agent(
+            tiny_config(algo, str(tmp_path), algo_kwargs=settings, preset=preset, **fields)
+        )
         generator, policy = torch.Generator().manual_seed(0), agent.algorithm.policy
         for weight in policy.parameters():
             spread = 2 * (max(weight.shape) / weight.numel()) ** 0.5 if weight.ndim > 1 else 0.05
@@ -125,9 +127,9 @@ def slow(*values):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("algo", "kind"), ALGORITHMS_AND_KINDS)
-def test_onnx_runtime_gives_the_actions_of_every_algorithm(make_agent, tmp_path, algo, kind):
-    agent = make_agent(algo, kind, normalize_observations=kind == "bounded")
+@pytest.mark.parametrize(("algo", "kind", "own"), VARIANTS_AND_KINDS, ids=str)
+def test_onnx_runtime_gives_the_actions_of_every_algorithm(make_agent, tmp_path, algo, kind, own):
+    agent = make_agent(algo, kind, normalize_observations=kind == "bounded", **own)
     path = export_policy(agent.algorithm, tmp_path, "onnx")
     assert_gives_the_actions_of(agent, path, kind)
     assert_holds_no_path(path)
@@ -158,7 +160,7 @@ def test_any_space_is_inside_the_file(make_agent, tmp_path, algo, name, export_f
     [("td3", "bounded", 2), slow("ppo", "discrete", 4), slow("noisy_dqn", "discrete", 4)],
 )
 def test_a_program_holds_only_the_acting_network(make_agent, tmp_path, algo, name, outputs):
-    agent = make_agent(algo, name, hidden_sizes=[32])
+    agent = make_agent(algo, name, preset="paper", hidden_sizes=[32])
     before = set(agent.algorithm.policy.state_dict())
     path = export_policy(agent.algorithm, tmp_path, "pt2")
     program = torch.export.load(path)
@@ -237,7 +239,7 @@ def test_a_network_that_cannot_be_traced_fails_in_a_few_lines(make_agent, tmp_pa
 
 @pytest.mark.slow
 def test_actions_of_equal_value_do_not_stop_an_export(make_agent, tmp_path):
-    agent = make_agent("rainbow", "discrete", dueling=False, n_atoms=11)
+    agent = make_agent("rainbow", "discrete", preset="paper", dueling=False, n_atoms=11)
     network = agent.algorithm.network
     *_, last_bias = (p for name, p in network.named_parameters() if name.endswith("bias_mu"))
     last_bias.data.view(4, 11)[:, 0] = 19

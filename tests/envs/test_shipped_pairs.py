@@ -19,6 +19,7 @@ QUICK = [
     ("a2c", "cartpole_no_velocity"),
     ("a2c", "inverted_pendulum"),
     ("a2c", "lunar_lander_continuous"),
+    ("auto", "taxi"),
     ("crossq", "hopper"),
     ("ddpg", "mountain_car_continuous"),
     ("dqn", "bit_flipping"),
@@ -36,6 +37,7 @@ QUICK = [
     ("td3", "atari"),
     ("td3", "pendulum_tensor"),
     ("tqc", "pendulum"),
+    ("xqc", "inverted_pendulum"),
 ]
 
 
@@ -43,7 +45,11 @@ QUICK = [
 def test_a_pair_runs_or_names_the_algorithms_that_fit(cli, algo, env):
     line = f"algo={algo} env={env} num_envs=1 {BRIEFLY}"
     line += " env.id=ALE/Seaquest-v5" * (env == "atari")
-    if ("discrete" if env in DISCRETE else "bounded") not in get_algorithm_spec(algo).action_kinds:
+    if algo == "auto":
+        algo = cli.resolve(line)["algo"]["name"]
+    elif ("discrete" if env in DISCRETE else "bounded") not in get_algorithm_spec(
+        algo
+    ).action_kinds:
         fitting = cli.refusal(line).partition("These algorithms fit:")[2]
         assert ("dqn" if env in DISCRETE else "sac") in fitting
         return

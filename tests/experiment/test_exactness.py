@@ -24,7 +24,7 @@ from tests.experiment.interruptions import (
     walk_config,
 )
 from tests.quick import named
-from tests.tiny_envs import ALGORITHMS
+from tests.tiny_envs import VARIANTS
 
 RESUME_ALL = """
 import json, sys, traceback
@@ -70,7 +70,11 @@ CASES = {
     "ou_noise": Case("ddpg", {"algo_kwargs": {"noise_type": "ou", "n_step": 3}}),
 }
 OTHER_CASES = {
-    **{algo: Case(algo, {}) for algo in ALGORITHMS if algo not in CASES},
+    **{
+        name: Case(algo, {"algo_kwargs": own})
+        for name, (algo, own) in VARIANTS.items()
+        if name not in CASES
+    },
     "before_learning_starts": Case("td3", {}, 8),
 }
 COSTLY_CASES = {
@@ -90,7 +94,10 @@ COSTLY_CASES = {
         "dqn", "ALE/Breakout-v5", 160, 130, wrappers=atari(terminal_on_life_loss=True)
     ),
 }
-NATIVE_CASES = {algo: Case(algo, {"compile": True}) for algo in ALGORITHMS}
+NATIVE_CASES = {
+    name: Case(algo, {"compile": True, "algo_kwargs": own})
+    for name, (algo, own) in VARIANTS.items()
+}
 
 
 class Resumed(NamedTuple):

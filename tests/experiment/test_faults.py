@@ -113,8 +113,9 @@ def test_a_loss_that_is_not_finite(cli, experiment):
     def vast_reward(outcome):
         outcome[1] = 1e30
 
+    settings = "algo.loss=mse algo.batch_size=200 algo.normalize_rewards=false"
     with spoiled(40, vast_reward):
-        outcome = cli(f"{experiment} checkpoint_interval=40 algo.loss=mse algo.batch_size=200")
+        outcome = cli(f"{experiment} checkpoint_interval=40 {settings}")
     check_failed(outcome, 48, "loss is inf: training diverged", saved=40)
     assert all(
         weights.isfinite().all() for weights in RunFiles("run").checkpoint()["policy"].values()

@@ -25,10 +25,9 @@ from tests.experiment.interruptions import (
         ("num_envs=65536 env_workers=65536", "env_workers", "3,276.8 GB"),
     ],
 )
-def test_what_cannot_fit_in_memory_is_refused_with_the_estimate(
-    cli, experiment, overrides, named, estimate
-):
-    message = cli.refusal(f"{experiment} {overrides}")
+def test_what_cannot_fit_in_memory_is_refused_with_the_estimate(cli, overrides, named, estimate):
+    line = "algo=dqn preset=paper env.id=tests.resume.envs:Walk algo.hidden_sizes=[8] num_envs=4"
+    message = cli.refusal(f"{line} {overrides}")
     assert named in message
     assert estimate in message
 

@@ -51,7 +51,7 @@ def test_another_config_for_the_folder_is_refused_with_the_difference(
 ):
     run = request.getfixturevalue(state)
     message = refusal_of(cli, run, f"{experiment} algo.gamma=0.5 total_timesteps=200")
-    assert "algo.gamma: 0.99 -> 0.5" in message
+    assert f"algo.gamma: {run.config['algo']['gamma']} -> 0.5" in message
     assert "total_timesteps: 96 -> 200" in message
 
 
@@ -112,7 +112,7 @@ def test_an_extension_keeps_its_rows_intervals_and_schedules(cli, workdir):
 
 @pytest.mark.parametrize("algo", named(ALGORITHMS, quick=["rainbow"]))
 def test_with_constant_schedules_an_extension_learns_as_the_longer_run(cli, algo):
-    """Replay is sized by the budget here, so it has to grow."""
+    """Replay is sized by the budget here, so it has to grow. No paper's setting follows it."""
     constant = {
         "learning_rate_schedule": "constant",
         "clip_coef_schedule": "constant",
@@ -120,7 +120,7 @@ def test_with_constant_schedules_an_extension_learns_as_the_longer_run(cli, algo
         "importance_exponent": 1,
         "buffer_capacity": 1000,
     }
-    longer = walk_config(algo, "longer")
+    longer = walk_config(algo, "longer", {"robust_scaling": True}, preset="paper")
     settings = {key: constant.get(key, value) for key, value in longer.algo_kwargs.items()}
     longer = replace(longer, algo_kwargs=settings)
     train_through(replace(longer, run_dir="run", total_timesteps=48))

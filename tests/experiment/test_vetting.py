@@ -38,7 +38,8 @@ def test_a_setting_that_would_do_nothing_is_refused_by_name(cli, line):
 
 def test_python_refuses_it_too_unless_it_is_the_default():
     config = TrainConfig(algo="a2c", env_id="CartPole-v1", compile=False)
-    assert Agent(replace(config, algo_kwargs={"log_std_init": 0})).algorithm.settings.gamma == 0.99
+    agent = Agent(replace(config, algo_kwargs={"log_std_init": 0}))
+    assert agent.algorithm.settings.log_std_init == 0
     with pytest.raises(InputError, match=r"algo\.log_std_init has no effect"):
         Agent(replace(config, algo_kwargs={"log_std_init": -1}))
 

@@ -87,7 +87,8 @@ def test_a_delayed_sac_actor_and_alpha_move_at_every_third_step_and_the_target_a
 @pytest.mark.parametrize("algo", named(ALGORITHMS, quick=["td3"]))
 def test_every_algorithm_takes_them_all_and_resumes_exactly(module, algo):
     module("my_nets", example("own-method", "class Small"))
-    settings = {"encoder": "my_nets:Small", "layer_norm": algo != "crossq", "weight_decay": 0.1}
+    settings = {"encoder": "my_nets:Small", "weight_decay": 0.1}
+    settings |= {} if algo in ("crossq", "xqc") else {"layer_norm": True}  # they have their own
     settings |= {"critic_dropout": 0.1} if algo in ("sac", "td3", "ddpg") else {}
     straight = train_through(walk_config(algo, "straight", settings))
     train_until(walk_config(algo, "run", settings), 52)
@@ -100,7 +101,7 @@ def test_every_algorithm_takes_them_all_and_resumes_exactly(module, algo):
 
 
 def test_the_start_names_the_encoder_and_counts_the_parameters(cli):
-    said = cli.small("algo=dqn env=cartpole preset=none algo.hidden_sizes=[8]").stderr
+    said = cli.small("algo=dqn env=cartpole preset=paper algo.hidden_sizes=[8]").stderr
     assert f"Encoder: mlp. {5 * 8 + 9 * 2} parameters learn." in said
 
 

@@ -19,7 +19,7 @@ from rl_runner.storage.upgrade import FORMAT_VERSION
 from tests.experiment.interruptions import ROOT, train_until, walk_config
 from tests.resume.features import Errand
 from tests.sweeps.live_sweep import started
-from tests.tiny_envs import ALGORITHMS
+from tests.tiny_envs import VARIANTS
 
 STOP = 52
 OWN = "tests.resume.features"
@@ -50,7 +50,7 @@ WATCHED = {
     "stop_at": {"eval_return_mean": 1},
     "label": "watched",
 }
-RUNS = {algo: (algo, {}) for algo in ALGORITHMS} | {
+RUNS = {name: (algo, {"algo_kwargs": own}) for name, (algo, own) in VARIANTS.items()} | {
     "ddpg": ("ddpg", {"algo_kwargs": {"noise_type": "ou"}}),
     "dqn_images": ("dqn", IMAGES),
     "dqn_extended": ("dqn", {"algo_kwargs": EXTENDED_DQN}),
@@ -73,7 +73,7 @@ RUNS = {algo: (algo, {}) for algo in ALGORITHMS} | {
 JOB = (
     "algo=dqn env.id=tests.resume.envs:Walk algo.hidden_sizes=[8] algo.batch_size=8 "
     "algo.learning_starts=12 algo.buffer_capacity=36 total_timesteps=96 eval_interval=48 "
-    "eval_episodes=2 hydra.launcher.n_jobs=1 "
+    "preset=paper eval_episodes=2 hydra.launcher.n_jobs=1 "
     f"\"callbacks=[{{class: '{OWN}:StopHalfway'}}]\""
 )
 SWEEP = f"-m {JOB} run_dir=sweep seed=1,2,3"

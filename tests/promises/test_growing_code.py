@@ -13,7 +13,7 @@ from tests.experiment.interruptions import ROOT
 SWEEP = (
     "-m algo=dqn env.id=tests.resume.envs:Walk algo.hidden_sizes=[8] algo.batch_size=8 "
     "algo.learning_starts=12 algo.buffer_capacity=36 total_timesteps=96 eval_interval=48 "
-    "eval_episodes=2 run_dir=sweep"
+    "preset=paper eval_episodes=2 run_dir=sweep"
 )
 # What a later version does to add a setting and a tensor: each file, a line, and what follows it.
 GROWTH = [

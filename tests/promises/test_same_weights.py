@@ -1,4 +1,8 @@
-"""Today's code learns the weights of earlier commits, natively to rounding. It needs git."""
+"""Under preset=paper, today's code learns the weights of earlier commits. It needs git.
+
+It does so bit for bit, and natively to rounding. Their running statistics had a prior and an
+epsilon. With those two taken out of their code, normalised runs agree to rounding as well.
+"""
 
 import json
 import os
@@ -13,6 +17,7 @@ from tests.conftest import RunFiles
 from tests.experiment.interruptions import ROOT, walk_config
 from tests.promises.make_fixtures import EXTENDED_DQN, RUNS, config_of
 from tests.promises.skipping_envs import LENGTH
+from tests.tiny_envs import is_on_policy
 
 FIRST_RELEASE, SECOND_RELEASE, BEFORE_NAMED_COLUMNS = "643f352", "6c986f3", "ee67c8b"
 FIRST_ALGORITHMS = ["ppo", "a2c", "dqn", "noisy_dqn", "rainbow", "sac", "td3", "ddpg"]
@@ -25,6 +30,11 @@ VARIANTS = {
 ASKED_FOR = ("algo", "env_id", "env_kwargs", "algo_kwargs", "num_envs", "eval_episodes")
 SKIPPING_ALGORITHMS = ["ppo", "a2c", "dqn", "rainbow", "sac"]
 LAST_STEP_BEFORE_A_SKIP = 2 * LENGTH
+NORMALISING = ("normalize_observations", "normalize_pixels", "normalize_rewards")
+WITHOUT_PRIOR_AND_EPSILON = {
+    "torch.tensor(1e-4, ": "torch.tensor(0.0, ",
+    "(self.variance + 1e-8).sqrt()": "self.variance.sqrt().where(self.variance > 0, torch.inf)",
+}
 TRAIN_ALL = """
 import json, sys
 import rl_runner
@@ -33,14 +43,24 @@ train_config = sys.modules[rl_runner.TrainConfig.__module__]
 for fields in json.load(sys.stdin):
     if hasattr(train_config, "Origin"):  # as a preset's, the settings may fall idle
         fields["origin"] = train_config.Origin(inherited=fields["algo_kwargs"])
+    if hasattr(rl_runner.TrainConfig, "preset"):
+        fields["preset"] = "paper"
     rl_runner.train(rl_runner.TrainConfig(**fields))
 """
 
 pytestmark = pytest.mark.slow
 
 
-def fields_of(config, steps, *others):
-    return {key: getattr(config, key) for key in (*ASKED_FOR, *others)} | {"total_timesteps": steps}
+def fields_of(config, steps, *others, left_out=NORMALISING):
+    fields = {key: getattr(config, key) for key in (*ASKED_FOR, *others)}
+    settings = {key: value for key, value in config.algo_kwargs.items() if key not in left_out}
+    return fields | {"algo_kwargs": settings, "total_timesteps": steps}
+
+
+def normalised(config):
+    """Those commits scale no rewards in replay."""
+    left_out = () if is_on_policy(config.algo) else ("normalize_rewards",)
+    return fields_of(config, 264, "eval_interval", "eval_max_steps", left_out=left_out)
 
 
 def skipping(algo, steps):
@@ -54,13 +74,18 @@ PLAIN = {
 }
 FEATURES = {
     name: fields_of(config_of(name), 264, "eval_interval", "eval_max_steps", *overrides)
-    for name, (_, overrides) in RUNS.items()
+    for name, (algo, overrides) in RUNS.items()
     if "compile" not in overrides  # each is run in both ways
+    if algo != "xqc"  # which is younger
 }
 UNTIL_A_SKIP = {
     f"{algo}_until_a_skip": skipping(algo, LAST_STEP_BEFORE_A_SKIP) for algo in SKIPPING_ALGORITHMS
 }
 PAST_A_SKIP = {f"{algo}_past_a_skip": skipping(algo, 156) for algo in SKIPPING_ALGORITHMS}
+NORMALISED = {
+    f"normalised_{name}": normalised(config_of(name))
+    for name in ("ppo", "a2c", "dqn", "sac", "td3", "dqn_images", "lstm", "masks", "hindsight")
+}
 SAME_AS = {
     FIRST_RELEASE: PLAIN,
     SECOND_RELEASE: FEATURES,
@@ -81,6 +106,11 @@ def runs(tmp_path_factory):
             pytest.skip(f"needs commit {commit}")
         folder = tmp_path_factory.mktemp(commit)
         subprocess.run(["tar", "x"], input=archive.stdout, cwd=folder, check=True)
+        if commit == SECOND_RELEASE:
+            file = folder / "rl_runner/models/preprocessing.py"
+            for old, new in WITHOUT_PRIOR_AND_EPSILON.items():
+                assert file.read_text().count(old) == 1
+                file.write_text(file.read_text().replace(old, new))
         return folder
 
     @cache
@@ -89,6 +119,8 @@ def runs(tmp_path_factory):
         configs = SAME_AS[commit] if commit else PLAIN | FEATURES | UNTIL_A_SKIP
         if commit in (None, BEFORE_NAMED_COLUMNS) and not native:
             configs = configs | PAST_A_SKIP
+        if commit in (None, SECOND_RELEASE) and not native:
+            configs = configs | NORMALISED
         listed = [fields | {"run_dir": name, "compile": native} for name, fields in configs.items()]
         done = subprocess.run(
             [sys.executable, "-c", TRAIN_ALL, str(code)],
@@ -121,6 +153,15 @@ def test_a_short_run_gives_the_earlier_weights(runs, commit, name, native):
     else:
         assert now.weights() == then.weights()
         assert now.values("eval_return_mean") == then.values("eval_return_mean")
+
+
+@pytest.mark.parametrize("name", NORMALISED)
+def test_a_normalised_run_gives_the_earlier_weights_and_statistics_to_rounding(runs, name):
+    then, now = runs(SECOND_RELEASE, name, False)
+    policy = now.checkpoint()["policy"]
+    assert any(key.endswith(".variance") for key in policy)
+    assert now.record["metrics"]["total_gradient_steps"] > 10
+    torch.testing.assert_close(policy, then.checkpoint()["policy"], rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize("name", PAST_A_SKIP)

@@ -42,6 +42,7 @@ def test_the_cue_is_answered(algo, cues, answers, tmp_path):
     config = tiny_config(
         algo,
         tmp_path,
+        preset="paper",
         env_id="tests.spaces.space_envs:Quiz",
         env_kwargs={"cues": cues, "answers": answers, "disable_env_checker": True},
         algo_kwargs=settings,

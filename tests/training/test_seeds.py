@@ -12,7 +12,8 @@ from tests.training.watching import clock_agent, short_agent, watch, weights
 
 
 def final_weights(algo, output_dir, kind=None, **overrides):
-    agent = short_agent(algo, output_dir, kind, {"normalize_observations": True}, **overrides)
+    settings = {"normalize_observations": True}
+    agent = short_agent(algo, output_dir, kind, settings, preset=None, **overrides)
     agent.learn()
     return weights(agent.algorithm.policy)
 

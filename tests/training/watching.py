@@ -12,11 +12,14 @@ from tests.tiny_envs import Clock, is_on_policy, tiny_config
 
 
 def short_agent(algo, output_dir, kind=None, algo_kwargs=(), **overrides):
-    """An agent that trains for a moment: 160 steps of 4 envs, with tiny networks."""
+    """An agent that trains for a moment: 160 steps of 4 envs, with tiny networks.
+
+    Unless `preset` is None, its other settings are the paper's, so batches hold the env's numbers.
+    """
     own = {"num_steps": 8} if is_on_policy(algo) else {"learning_starts": 40, "train_frequency": 8}
     settings = {"hidden_sizes": [8], **own, **dict(algo_kwargs)}
     fields = {"total_timesteps": 160, "num_envs": 4, "eval_episodes": 2, **overrides}
-    return Agent(tiny_config(algo, output_dir, kind, settings, **fields))
+    return Agent(tiny_config(algo, output_dir, kind, settings, **{"preset": "paper", **fields}))
 
 
 def clock_agent(algo, output_dir, env=(), algo_kwargs=(), **overrides):
