@@ -174,7 +174,9 @@ class OnPolicyAlgorithm(Algorithm[SettingsT]):
 
     def move_statistics(self, rollout: RolloutBatch) -> None:
         """Those of batch norm and the like, which stand still from acting to the update's end."""
-        size, parts = len(rollout.actions), self.model.modules() if self._may_have_modes() else ()
+        if not self._may_have_modes():
+            return
+        size, parts = len(rollout.actions), self.model.modules()
         if size > 1 and any(part.training and list(part.buffers(False)) for part in parts):
             count = math.ceil(size / _ROWS_IN_A_PASS)
             for first in range(count):

@@ -127,8 +127,8 @@ class PPO(OnPolicyAlgorithm[PPOSettings]):
             envs = size // self.settings.num_steps
             sequences = np.arange(size).reshape(-1, length, envs).swapaxes(0, 1).reshape(length, -1)
         count = self.settings.minibatch_size // length
-        for _ in range(self.settings.update_epochs):
-            order = shuffled(size // length)
+        # All at once: between gradient steps, which empty the caches, a shuffle is slower.
+        for order in [shuffled(size // length) for _ in range(self.settings.update_epochs)]:
             for start in range(0, len(order), count):
                 chosen = order[start : start + count]
                 yield sequences[:, chosen].ravel() if length > 1 else chosen
