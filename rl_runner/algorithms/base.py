@@ -131,7 +131,7 @@ class AlgorithmSettings(Settings):
             "learning_rate": Range(1e-4, 5e-3, is_log=True),
             "learning_rate_schedule": ["constant", "linear"],
             "gamma": [0.9, 0.95, 0.98, 0.99, 0.995, 0.999],
-            "normalize_observations": [False, True],
+            **({} if self.robust_scaling else {"normalize_observations": [False, True]}),
         }
 
     def defaults_from_a_parent(self) -> dict[str, Any]:

@@ -52,6 +52,9 @@ class ContinuousSettings(OffPolicySettings):
             "learning_rate": 2e-3,
             "learning_rate_schedule": "linear",
             "tau": 0.02,
+            # A small task is learned in some 25,000 updates, so further steps only bring data.
+            "train_frequency": min(task.total_timesteps // 25_000 or 1, 4) if task.is_small else 1,
+            "learning_starts": min(task.total_timesteps // 10, 1000 if task.is_small else 2000),
         }
 
     def search_space(self) -> SearchSpace:

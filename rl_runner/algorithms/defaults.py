@@ -29,10 +29,8 @@ class Task(NamedTuple):
 
     @property
     def is_small(self) -> bool:
-        return (
-            sum(leaf.vector_size for leaf in self.observations.leaves) + self.actions.size
-            <= _MOST_OF_A_SMALL_TASK
-        )
+        inputs = sum(leaf.vector_size for leaf in self.observations.leaves)
+        return inputs + self.actions.size <= _MOST_OF_A_SMALL_TASK
 
     def steps_of_each_env(self, together: int, least: int) -> int:
         """A power of two, so that minibatches hold whole sequences."""

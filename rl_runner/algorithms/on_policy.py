@@ -64,7 +64,7 @@ class OnPolicySettings(AlgorithmSettings):
             "num_steps": [8, 16, 32, 64],
             "gae_lambda": [0.8, 0.9, 0.95, 1.0],
             "ent_coef": Range(1e-5, 0.05, is_log=True),
-            "normalize_rewards": [False, True],
+            **({} if self.robust_scaling else {"normalize_rewards": [False, True]}),
         }
 
     def idle_settings(self, observations: ObservationLayout, actions: ActionLayout) -> Reasons:

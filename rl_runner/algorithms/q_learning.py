@@ -51,10 +51,11 @@ class QLearningSettings(OffPolicySettings):
             "learning_rate": 2e-3,
             "learning_rate_schedule": "linear",
             "activation": "silu",
-            "batch_size": 128,
-            "train_frequency": 8,
+            "train_frequency": 8 if task.total_timesteps >= 50_000 else 4,
+            "batch_size": 128 if task.total_timesteps >= 50_000 else 64,
             "target_update_interval": 200,
             "double": True,
+            "learning_starts": min(task.total_timesteps // 10, cls.learning_starts),
         }
 
     def search_space(self) -> SearchSpace:

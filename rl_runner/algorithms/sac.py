@@ -37,7 +37,11 @@ class SACSettings(ContinuousSettings):
 
     @classmethod
     def defaults_for(cls, task: Task, chosen: Values) -> dict[str, Any]:
-        return super().defaults_for(task, chosen) | {"alpha": "auto", "alpha_init": 0.01}
+        defaults = super().defaults_for(task, chosen) | {"alpha": "auto"}
+        # An alpha that is given is in the unit of the env's rewards.
+        if chosen.get("normalize_rewards", chosen.get("alpha", "auto") == "auto"):
+            return defaults | {"alpha_init": 0.01}
+        return defaults | {"normalize_rewards": False}
 
     def idle_settings(self, observations: ObservationLayout, actions: ActionLayout) -> Reasons:
         idle = super().idle_settings(observations, actions)
@@ -46,7 +50,8 @@ class SACSettings(ContinuousSettings):
         return idle
 
     def search_space(self) -> SearchSpace:
-        return super().search_space() | {"alpha": ["auto", 0.01, 0.05, 0.2]}
+        fixed = [0.001, 0.003, 0.01] if self.normalize_rewards else [0.01, 0.05, 0.2]
+        return super().search_space() | {"alpha": ["auto", *fixed]}
 
 
 SettingsT = TypeVar("SettingsT", bound=SACSettings)

@@ -14,7 +14,6 @@ from rl_runner.algorithms.loss_terms import Metrics
 from rl_runner.algorithms.off_policy import weighted_mean
 from rl_runner.algorithms.optimizers import Adam
 from rl_runner.algorithms.sac import SAC, SACSettings
-from rl_runner.config.search_space import SearchSpace
 from rl_runner.config.settings import setting
 from rl_runner.core.batches import ReplayBatch
 from rl_runner.core.tensors import joined_rows
@@ -65,18 +64,16 @@ class XQCSettings(SACSettings):
     @classmethod
     def defaults_for(cls, task: Task, chosen: Values) -> dict[str, Any]:
         return super().defaults_for(task, chosen) | {
+            "normalize_rewards": True,  # which the atoms need, whatever alpha is
+            "alpha_init": cls.alpha_init,
             "norm": "rms",
             "hidden_sizes": (64, 64),
-            "critic_hidden_sizes": (128, 128),
-            "n_atoms": 51,
+            "critic_hidden_sizes": (64, 64) if task.is_small else (128, 128),
+            "n_atoms": 48,  # native code takes 16 numbers at a time
             "n_step": 1 if chosen.get("her") else 3,
-            "batch_size": 128,
             "gradient_steps": 1,
-            "learning_rate": 2e-3,
-            "final_rate_share": 0.0,
-            "tau": 0.02,
             "policy_delay": 2,
-            "learning_starts": min(2000, task.total_timesteps // 10),
+            "final_rate_share": 0.0,
         }
 
     def idle_settings(self, observations: ObservationLayout, actions: ActionLayout) -> Reasons:
@@ -84,9 +81,6 @@ class XQCSettings(SACSettings):
         if self.learning_rate_schedule != "linear":
             idle["final_rate_share"] = "algo.learning_rate_schedule is not linear"
         return idle
-
-    def search_space(self) -> SearchSpace:
-        return super().search_space() | {"alpha": ["auto", 0.001, 0.01]}
 
     def network_size(self, inputs: int, outputs: int) -> NetworkSize:
         weights, units = super().network_size(inputs, outputs)
