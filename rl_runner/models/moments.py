@@ -52,7 +52,8 @@ class RunningMoments(nn.Module):
 class RobustMoments(RunningMoments):
     """An input that is mostly 0 has so small a deviation that its rare values would drown the rest.
 
-    So no value seen lies farther out than `_FARTHEST`. An input that only rises or only falls is a
+    So no value seen lies farther out than `_FARTHEST`, and for an input that seldom moves, such as
+    a flag or a contact force, no farther than 1. An input that only rises or only falls is a
     clock: it is always at a value that training has never met, so it is muted.
     """
 
@@ -61,10 +62,12 @@ class RobustMoments(RunningMoments):
     latest: Tensor
     rises: Tensor
     falls: Tensor
+    moved: Tensor
+    """The share of steps at which the first env's input changed."""
 
     def __init__(self, size: int) -> None:
         super().__init__(size)
-        for name in ("lowest", "highest", "rises", "falls"):
+        for name in ("lowest", "highest", "rises", "falls", "moved"):
             self.register_buffer(name, torch.zeros_like(self.mean))
         self.register_buffer("latest", self.mean.new_zeros(3, size))
 
@@ -78,6 +81,8 @@ class RobustMoments(RunningMoments):
         moves = latest - self.latest
         self.rises.add_(has_begun & (moves.amax(0) > 0))
         self.falls.add_(has_begun & (moves.amin(0) < 0))
+        share = len(rows) / (self.count + len(rows))
+        self.moved.lerp_((~has_begun | (moves[0] != 0)).double(), share)
         self.latest.copy_(latest)
         super().update(rows)
 
@@ -85,4 +90,5 @@ class RobustMoments(RunningMoments):
         reach = (self.highest - self.mean).maximum(self.mean - self.lowest)
         fewer, more = self.rises.minimum(self.falls), self.rises.maximum(self.falls)
         is_a_clock = (fewer <= _TURNS_OF_A_CLOCK) & (more > _MOVES_OF_A_CLOCK)
-        return torch.where(is_a_clock, 0, super().spread().maximum(reach / _FARTHEST))
+        farthest = 1 + (_FARTHEST - 1) * self.moved.square().square()
+        return torch.where(is_a_clock, 0, super().spread().maximum(reach / farthest))
