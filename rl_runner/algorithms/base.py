@@ -222,6 +222,8 @@ class Algorithm(Generic[SettingsT]):
             self.settings.normalize_pixels,
             self.settings.robust_scaling,
         )
+        if self.settings.robust_scaling and getattr(self.settings, "her", None):
+            self.preprocessor.expect_hindsight(self.observation_layout)
         with seeded_globals(seed, "initialisation"):
             network = self.build()
         if not isinstance(network, nn.Module) or not hasattr(network, "act"):

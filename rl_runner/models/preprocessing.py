@@ -51,6 +51,8 @@ class Preprocessor(nn.Module):
 
     is_masked = False
     """A mask is the last leaf, before and after."""
+    goal_positions: tuple[int, int] | None = None
+    """Of the achieved and the desired goal, where hindsight puts the one in the other's place."""
 
     def __init__(
         self,
@@ -83,8 +85,18 @@ class Preprocessor(nn.Module):
         if self.is_identity:
             return observations
         inputs = Inputs.of(observations, self.is_masked)
-        seen = from_leaves(self._prepared(leaves_of(inputs.seen), learn))
-        return Inputs(seen, inputs.mask).joined()
+        leaves = leaves_of(inputs.seen)
+        if learn and self.goal_positions:  # or a goal that is fixed would mute the relabelled ones
+            achieved, desired = self.goal_positions
+            relabelled = [*leaves[:desired], leaves[achieved], *leaves[desired + 1 :]]
+            self._prepared(list(map(torch.cat, zip(leaves, relabelled, strict=True))), learn)
+            learn = False
+        return Inputs(from_leaves(self._prepared(leaves, learn)), inputs.mask).joined()
+
+    def expect_hindsight(self, layout: ObservationLayout) -> None:
+        places = {leaf.path: index for index, leaf in enumerate(layout.plain.leaves)}
+        if ("achieved_goal",) in places and ("desired_goal",) in places:  # or planning refuses
+            self.goal_positions = places["achieved_goal",], places["desired_goal",]
 
     def has_seen_nothing(self) -> bool:
         return any(isinstance(part, RunningMoments) and part.count < 1 for part in self.modules())

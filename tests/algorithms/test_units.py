@@ -255,3 +255,16 @@ def test_the_display_best_and_stop_at_go_by_a_return_of_1e_minus_9(cli):
     assert stopped.record["global_step"] == steps[returns.index(max(returns))]
     missed = cli.train(f"{line} stop_at.eval_return_mean={max(returns) * 0.999!r}")
     assert missed.record["global_step"] == 80
+
+
+@pytest.mark.parametrize("compile", named([False, True], [False]))
+def test_the_networks_see_relabelled_goals_although_the_envs_goal_is_fixed(compile):
+    settings = {"her": "future", "hidden_sizes": [8], "batch_size": 8, "learning_starts": 40}
+    fields = {"total_timesteps": 60, "eval_interval": 0, "eval_episodes": 1, "compile": compile}
+    env = {"env_id": "tests.data.goal_envs:Corridor", "env_kwargs": {"far": 9}}
+    agent = Agent(TrainConfig(algo="dqn", algo_kwargs=settings, **env, **fields))
+    assert "slower" not in (agent.learn().run_dir / "run.log").read_text()
+    goals = np.float64([[-2], [0], [1], [9]])
+    _, seen = agent.algorithm.prepare({"achieved_goal": 0 * goals, "desired_goal": goals}).T
+    assert (seen.diff() > 0.1).all()
+    assert seen.abs().max() < 10
