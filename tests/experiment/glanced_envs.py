@@ -117,6 +117,13 @@ class Curriculum(Shift):
         return super().step(action)
 
 
+class Quitting(Shift):
+    def step(self, action):
+        if self.age == 50:
+            raise SystemExit(0)
+        return super().step(action)
+
+
 class OldReset(Shift):
     def reset(self):
         return np.zeros(2, np.float32)

@@ -79,6 +79,10 @@ def test_it_plays_only_for_gamma_and_leaves_a_given_env_open(limit, settings, pl
     assert (inner.ended, closed) == (MOST_STEPS // 10 * plays, [])
 
 
+def test_an_exit_in_play_is_left_for_training_to_meet():
+    assert glance(f"{ENVS}:Quitting").episode_length is None
+
+
 def test_a_faulty_env_gets_the_message_of_the_probe():
     with pytest.raises(InputError, match="does not have Gymnasium's methods"):
         train(TrainConfig(env_id=f"{ENVS}:OldReset"))

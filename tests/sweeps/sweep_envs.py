@@ -22,6 +22,7 @@ class Gated(gym.Env):
 
     observation_space = gym.spaces.Box(-1, 1, (1,))
     action_space = gym.spaces.Discrete(2)
+    max_episode_steps = 4  # or planning would play it to find out, and meet its gate or its fault
 
     def __init__(self, gate="none", fault="none"):
         self.gate, self.fault, self.steps = gate, fault, 0

@@ -83,7 +83,7 @@ def _glance(recipe: Recipe, may_play: bool, asks_for_goals: bool) -> Glance:
         with suppress(Exception):
             offers_a_mask = bool(player.actions.counts) and _offers_a_mask(player)
         if length is None and may_play and recipe.wrappers.atari is None:
-            with suppress(Exception):
+            with suppress(Exception, SystemExit):  # training will meet it, and say more
                 length = _length_in_play(player, offers_a_mask)
         if asks_for_goals:
             with suppress(Exception):
