@@ -6,6 +6,7 @@ import torch
 from gymnasium.spaces import Box
 from torch.testing import assert_close
 
+from rl_runner.data.reward_scale import RewardScale
 from rl_runner.data.rollout import WholeRollout
 from rl_runner.data.store import Store, joined
 from rl_runner.spaces import ObservationLayout
@@ -76,7 +77,9 @@ def test_replay_never_draws_a_step_that_is_no_transition():
 def rollout(normalize_rewards=False):
     """The states after its last step are worth 4 and 6."""
     latest = np.float32([4, 6]).copy
-    return Fed(WholeRollout(Store(8, 2), latest, 0.5, 1.0, normalize_rewards))
+    picker = WholeRollout(Store(8, 2), latest, 0.5, 1.0)
+    picker.scale = RewardScale(2, 0.5, is_robust=False) if normalize_rewards else None
+    return Fed(picker)
 
 
 def fill_rollout(buffer, steps, **others):

@@ -74,7 +74,7 @@ BY_PRIORITY = {"prioritized": True, "n_step": 2}
     ),
 )
 def test_replay_gives_only_true_transitions(form, settings):
-    seen = watch(Agent(config(*FORMS[form], settings={"gamma": 0.5, **settings})))
+    seen = watch(Agent(config(*FORMS[form], settings={"gamma": 0.5, **settings}, preset="paper")))
     batch = joined(seen.batches)
     (height, age), (next_height, next_age) = batch.observations.T, batch.next_observations.T
     assert (height < 3).all() and (age < LIMIT).all()  # noqa: PT018
@@ -91,7 +91,7 @@ def test_replay_gives_only_true_transitions(form, settings):
 
 @pytest.mark.parametrize("form", named(FORMS, quick=["tensors", "own NextStep", "own SameStep"]))
 def test_rollouts_hold_only_true_transitions(form):
-    batches = watch(Agent(config(*FORMS[form], "a2c", {"gamma": 0}))).batches
+    batches = watch(Agent(config(*FORMS[form], "a2c", {"gamma": 0}, preset="paper"))).batches
     batch = joined(batches)
     assert {len(each.actions) for each in batches} == {24}
     if batch.valid is not None:
@@ -103,7 +103,7 @@ def test_rollouts_hold_only_true_transitions(form):
 
 @pytest.mark.parametrize("form", FORMS)
 def test_evaluation_counts_whole_episodes_and_cuts_long_ones(form):
-    agent = Agent(config(*FORMS[form], eval_episodes=7))
+    agent = Agent(config(*FORMS[form], preset="paper", eval_episodes=7))
     *_, bias = agent.algorithm.network.parameters()
     bias.detach().copy_(torch.tensor([0.0, 99.0]))  # it climbs: 2/4 + 3/4, from 0 also 1/4
     metrics = agent.evaluate()
@@ -171,7 +171,7 @@ def test_a_curriculum_reaches_the_envs_inside_gymnasiums_vector_env():
 
 def test_scores_are_taken_below_a_vector_envs_wrappers():
     wrapper = {"class": "gymnasium.wrappers.vector:ClipReward", "kwargs": {"max_reward": 0.125}}
-    seen = watch(Agent(config("Ladders", {"wrappers": {"custom": [wrapper]}})))
+    seen = watch(Agent(config("Ladders", {"wrappers": {"custom": [wrapper]}}, preset="paper")))
     assert joined(seen.batches).rewards.max() == 0.125
     assert max(row.get("episode_return", 0) for row in seen.rows) >= 1.25
     assert seen.result.metrics["eval_return_mean"] <= 0.125 * LIMIT  # as with plain envs

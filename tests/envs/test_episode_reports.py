@@ -7,8 +7,9 @@ from rl_runner.envs.episodes import info_numbers
 from tests.experiment.interruptions import train_through, train_until, walk_config
 from tests.tiny_envs import Clock
 
-ENDLESS = "algo=a2c env.id=tests.tiny_envs:Clock env.length=-1 env.disable_env_checker=true"
-REPORTER = f"algo=a2c env.id={__name__}:Reporter env.disable_env_checker=true"
+A2C = "algo=a2c algo.num_steps=5"  # whole rollouts fill a small budget exactly
+ENDLESS = f"{A2C} env.id=tests.tiny_envs:Clock env.length=-1 env.disable_env_checker=true"
+REPORTER = f"{A2C} env.id={__name__}:Reporter env.disable_env_checker=true"
 
 
 class Reporter(Clock):
@@ -56,14 +57,14 @@ class SavedCostly(Costly):
 
 
 def test_a_cost_that_falls_due_on_some_steps_is_summed(cli):
-    outcome = cli.small(f"algo=a2c env.id={__name__}:Costly log_info=[cost]")
+    outcome = cli.small(f"{A2C} env.id={__name__}:Costly log_info=[cost]")
     names = ("info_cost", "info_cost_sum", "info_cost_max")
     assert [outcome.run.values(name) for name in names] == [[0] * 8, [2350] * 8, [2000] * 8]
     assert [outcome.result["metrics"][f"eval_{name}_mean"] for name in names] == [0, 2350, 2000]
 
 
 def test_an_episode_that_names_no_cost_counts_as_free(cli):
-    line = f"algo=a2c env.id={__name__}:Costly env.sparse=true env.free_every=2 log_info=[cost]"
+    line = f"{A2C} env.id={__name__}:Costly env.sparse=true env.free_every=2 log_info=[cost]"
     outcome = cli.small(f"{line} eval_episodes=4")
     assert outcome.run.values("info_cost_sum") == [2350, 0] * 4
     assert outcome.result["metrics"]["eval_info_cost_sum_mean"] == 1175

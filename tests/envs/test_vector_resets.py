@@ -119,6 +119,7 @@ def overwriting(num_envs) -> VectorEnv:
 def config(name="Fives", **env):
     return TrainConfig(
         algo="dqn",
+        preset="paper",  # under which batches hold the env's own numbers
         algo_kwargs={"hidden_sizes": [8], "learning_starts": 30, "batch_size": 16},
         env_id=f"{__name__}:{name}",
         env_kwargs=env,

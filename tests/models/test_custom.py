@@ -47,14 +47,14 @@ def test_sizes_that_shape_no_network_are_refused(cli, critics, is_refused):
 
 def test_own_classes_give_the_loss_and_the_target(cli):
     classes = f"algo.actor_type={MINE}:Pushy algo.critic_type={MINE}:Optimist"
-    run = cli.train(f"algo=td3 {TRAIN} {classes} algo.learning_rate=0.3")
+    run = cli.train(f"algo=td3 {TRAIN} preset=paper {classes} algo.learning_rate=0.3")
     assert run.values("target_q_mean") == [42]
     assert load(run.path).predict(np.float32([1, 0, 0])) > 1.9
 
 
 @pytest.mark.parametrize("algo", ["td3", "sac"])
 def test_batch_norm_learns_from_updates_and_not_from_acting(cli, algo):
-    run = cli.train(f"algo={algo} {TRAIN} algo.actor_arch={MINE}:Regularised")
+    run = cli.train(f"algo={algo} {TRAIN} preset=paper algo.actor_arch={MINE}:Regularised")
     updates = run.values("total_gradient_steps")[-1] // (2 if algo == "td3" else 1)
     assert run.checkpoint()["policy"]["network.network.before.0.num_batches_tracked"] == updates > 0
 

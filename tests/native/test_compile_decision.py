@@ -24,7 +24,9 @@ def config(algo="dqn", **fields):
     settings = {"hidden_sizes": [8], "batch_size": 8, "learning_starts": 8}
     settings |= {"target_update_interval": 16, "tau": 0.5, "learning_rate": 3e-3}
     fields = {"total_timesteps": 48, "eval_interval": 0, "eval_episodes": 1} | fields
-    return TrainConfig(algo=algo, env_id="CartPole-v1", algo_kwargs=settings, **fields)
+    return TrainConfig(
+        algo=algo, preset="paper", env_id="CartPole-v1", algo_kwargs=settings, **fields
+    )
 
 
 class StopEarly(Callback):

@@ -209,6 +209,7 @@ def final_state(choice, changes):
     settings = {"batch_size": 8, "learning_starts": 8, "train_frequency": 1, "learning_rate": 1e-2}
     settings |= {"epsilon_end": 1.0, "target_update_interval": 1000}  # so no tie changes the data
     fields = {"total_timesteps": STEPS, "eval_interval": 0, "eval_episodes": 1, "compile": choice}
+    fields["preset"] = "paper"
     agent = Agent(
         TrainConfig(algo="mine", env_id="tests.resume.envs:Walk", algo_kwargs=settings, **fields)
     )

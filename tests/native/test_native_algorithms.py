@@ -54,6 +54,8 @@ USUAL = {
 }
 UNUSUAL = {
     "normalize_observations": True,
+    "robust_scaling": True,
+    "norm": "rms",
     "learning_rate_schedule": "linear",
     "clip_coef_schedule": "linear",
     "minibatch_size": 19,  # leaves one row over
@@ -72,7 +74,7 @@ def build(algo, kind, native, seed=0, observations=VECTOR, **settings):
     spec = get_algorithm_spec(algo)
     known = where_known(algo, USUAL | settings)
     algorithm = spec.algorithm(observations, ACTIONS[kind], seed=seed, **known)
-    if algo == "crossq":  # a bias before a norm can have no gradient, and Adam magnifies the noise
+    if algo in ("crossq", "xqc"):  # a bias before a norm has no gradient, and Adam magnifies noise
         algorithm.actor_optimizer.eps = algorithm.critic_optimizer.eps = 1e-3
     algorithm.backend = NativeBackend(find_compiler()) if native else None
     return algorithm
@@ -80,8 +82,8 @@ def build(algo, kind, native, seed=0, observations=VECTOR, **settings):
 
 def practise(algorithm, algo, turns=range(5)):
     """Act, learn and advance on made-up data. Returns all that came out, and the last state."""
-    # Wide rows saturate the tanh of these two, where its log-probability magnifies rounding.
-    scale, shift = (0.7, 0.3) if algo in ("crossq", "droq") else (2, 1)
+    # Wide rows saturate the tanh of these, where its log-probability magnifies rounding.
+    scale, shift = (0.7, 0.3) if algo in ("crossq", "droq", "xqc") else (2, 1)
     outputs = []
     for turn in turns:
         torch.manual_seed(turn)  # for dropout
@@ -137,6 +139,7 @@ QUICK = [
     *((algo, kind, "usual") for algo, kind in dict(ALGORITHMS_AND_KINDS).items() if algo != "ddpg"),
     ("ddpg", "bounded", "wide"),
     ("a2c", "discrete", "unusual"),
+    ("xqc", "bounded", "unusual"),
     ("a2c", "multi_discrete", "silu"),
     ("a2c", "unbounded", "tanh"),
     ("ppo", "mixed", "elu"),
@@ -253,10 +256,11 @@ def test_the_rehearsal_finds_the_kernels_of_the_run(algo, kind, tmp_path, codes)
 def test_other_seeds_and_scalars_have_the_same_code(algo):
     def sources(seed=0, **settings):
         env_id = "CartPole-v1" if "discrete" in spec.action_kinds else "Pendulum-v1"
+        settings = where_known(algo, {"hidden_sizes": [8]} | settings)
         config = TrainConfig(
             algo=algo, env_id=env_id, seed=seed, compile=True, algo_kwargs=settings
         )
-        as_a_preset = replace(config, origin=Origin(inherited=settings))  # some of them are idle
+        as_a_preset = replace(config, origin=Origin("paper", settings))  # some of them are idle
         return set(make_plan(as_a_preset).compilation.sources)
 
     spec = get_algorithm_spec(algo)
@@ -264,8 +268,6 @@ def test_other_seeds_and_scalars_have_the_same_code(algo):
     scalars = {k: v * 0.37 + 0.01 for k, v in defaults.items() if isinstance(v, float)}
     for switch in ("weight_decay", "critic_dropout"):  # at 0 they are left out
         scalars.pop(switch, None)
-    if algo == "crossq":
-        del scalars["tau"]
     assert scalars.keys() >= {"learning_rate", "gamma"}
     usual = sources()
     assert sources(seed=5, learning_rate_schedule="linear", **scalars) == usual
@@ -302,5 +304,5 @@ def test_a_checkpoint_is_the_same_kind_of_file_either_way(algo, kind, tmp_path, 
 @pytest.mark.scores
 @pytest.mark.parametrize(("algo", "kind"), ALGORITHMS_AND_KINDS)
 def test_it_learns_natively(algo, kind, tmp_path):
-    result = train(tiny_config(algo, tmp_path, kind, compile=True, eval_episodes=50))
-    assert result.metrics["eval_return_mean"] >= SOLVED
+    config = tiny_config(algo, tmp_path, kind, preset="paper", compile=True, eval_episodes=50)
+    assert train(config).metrics["eval_return_mean"] >= SOLVED

@@ -45,6 +45,7 @@ def config(algo="mine", **fields):
     settings = {"hidden_sizes": [8], "batch_size": 8, "learning_starts": 8, "learning_rate": 1e-2}
     settings |= fields.pop("algo_kwargs", {"train_frequency": 1, "epsilon_end": 1.0})
     fields = {"total_timesteps": 60, "eval_interval": 0, "eval_episodes": 1} | fields
+    fields["preset"] = "paper"
     return TrainConfig(algo=algo, env_id="tests.resume.envs:Walk", algo_kwargs=settings, **fields)
 
 

@@ -44,7 +44,7 @@ def test_sac_and_td3_say_how_to_bound_actions(strict_agent, algo, space):
 @pytest.mark.parametrize("space", UNBOUNDED, ids=str)
 @pytest.mark.parametrize("algo", named(["ppo", "a2c"], quick=["a2c"]))
 def test_ppo_and_a2c_take_unbounded_actions_unscaled(strict_agent, algo, space):
-    strict_agent(algo, VECTOR, space, {"log_std_init": 0.0}).learn()
+    strict_agent(algo, VECTOR, space, {"log_std_init": 0.0}, preset="paper").learn()
     assert 1 < np.max(Strict.received) < 10
 
 

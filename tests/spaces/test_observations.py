@@ -54,7 +54,7 @@ def test_an_image_is_known_either_way_round(space, sides):
 def test_replay_stores_raw_observations_and_normalises_samples(strict_agent):
     settings = {"normalize_observations": True, "buffer_capacity": 99, "batch_size": 64}
     space = Box(1000, 1100, (2,))
-    agent = strict_agent("dqn", space, Discrete(2), settings)
+    agent = strict_agent("dqn", space, Discrete(2), settings, preset="paper")
     seen = watch(agent)
     state = torch.load(seen.result.checkpoint_path, weights_only=True)["trainer"]
     stored = state["store"]["columns"]["observations"]

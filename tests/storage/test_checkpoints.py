@@ -24,11 +24,12 @@ print(json.dumps({path: load(path).predict(observations).tolist() for path in sy
     named(
         [
             "algo=ppo env=pendulum algo.num_steps=20 algo.normalize_rewards=true",
-            "algo=a2c env=cartpole",
+            "algo=a2c env=cartpole algo.num_steps=5",
             "algo=dqn env=cartpole algo.learning_starts=30",
             "algo=noisy_dqn env=cartpole algo.learning_starts=30",
             "algo=sac env=pendulum algo.learning_starts=30 algo.alpha=auto",
             "algo=td3 env=pendulum algo.learning_starts=30",
+            "algo=xqc env=pendulum algo.learning_starts=30",
         ],
         quick=[
             "algo=ppo env=pendulum algo.num_steps=20 algo.normalize_rewards=true",
@@ -61,7 +62,7 @@ def test_a_normalising_agent_acts_the_same_in_a_new_process(process):
     observations = np.random.default_rng(0).uniform(-1, 1, (5, 3)).astype(np.float32)
     np.save("observations.npy", observations)
     common = (
-        "env=pendulum preset=none algo.normalize_observations=true algo.hidden_sizes=[16] "
+        "env=pendulum preset=paper algo.normalize_observations=true algo.hidden_sizes=[16] "
         "total_timesteps=80 eval_interval=10 eval_episodes=1 eval_max_steps=20"
     )
     lines = {PPO: "algo=ppo algo.num_steps=10", TD3: "algo=td3 algo.learning_starts=10"}

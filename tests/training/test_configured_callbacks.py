@@ -97,7 +97,8 @@ def test_one_that_was_passed_and_has_no_state_dict_counts_if_it_can_steer_the_ru
 def test_on_log_gets_every_row_and_progress_has_the_config():
     class Rows(Callback, list):
         def on_log(self, progress, row):
-            assert progress.config.algo_kwargs["tau"] == 1
+            assert progress.config.algo_kwargs["batch_size"] == 8
+            assert "tau" in progress.config.algo_kwargs  # which nobody set
             self.append(dict(row))
             row.clear()
 
