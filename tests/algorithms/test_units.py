@@ -93,7 +93,7 @@ def learned_under(config):
     names = ("episode_return", "eval_return_mean", "eval_return_std")
     assert all(map(run.values, names))
     returns = [value / units.reward for name in names for value in run.values(name)]
-    actions = units.meant(agent.predict(observations))
+    actions = units.meant(agent.act(observations)[0])
     return Learned(actions.tolist(), returns, weights_of(agent).tolist())
 
 

@@ -85,8 +85,8 @@ class CartInParts(Cart):
     def __init__(self, units, kind):
         super().__init__(units, kind)
         low, high = self.units.bounds()
-        parts = {"motion": Box(low[:2], high[:2], dtype=np.float64), "rest": Box(low[2:], high[2:])}
-        self.observation_space = Dict(parts | {"gear": Discrete(2)})
+        motion = Box(np.float64(low[:2]), np.float64(high[:2]), dtype=np.float64)
+        self.observation_space = Dict(motion=motion, rest=Box(low[2:], high[2:]), gear=Discrete(2))
 
     def observation(self, shown):
         gear = int(shown[1] > 0)
