@@ -37,8 +37,8 @@ class RewardScale:
                 own = slice(step * len(row), (step + 1) * len(row))
                 self._end_episodes(ends[own], ends[own] & ~block["terminated"][own], step + 1)
         self.ages += len(returns)
-        returns = returns.ravel()
-        self.waiting.append(returns[block["valid"]] if "valid" in block else returns)
+        rows = returns.ravel()
+        self.waiting.append(rows[block["valid"]] if "valid" in block else rows)
 
     def allow_for(self, sums: np.ndarray, discounts: np.ndarray) -> None:
         """For the values that these sums of rewards would have, if each came again and again."""
