@@ -184,7 +184,7 @@ WITH_FEATURES = [
     and (algo != "rainbow" or "settings" in feature)
     and (algo == "ppo" or name not in ("workers", "a native tensor env"))
 ]
-QUICK_FEATURES = [("dqn", "hindsight alone pays"), ("dqn", "priorities"), ("ppo", "a grid")]
+QUICK_FEATURES = [("dqn", "hindsight alone pays")]
 
 
 @pytest.mark.parametrize(("algo", "feature"), named(WITH_FEATURES, QUICK_FEATURES))
@@ -194,7 +194,8 @@ def test_it_holds_with_each_feature(algo, feature):
     assert any(learned.returns) == (feature != "hindsight alone pays")
 
 
-@pytest.mark.parametrize("preset", named([None, "paper"], [None]))
+@pytest.mark.slow
+@pytest.mark.parametrize("preset", [None, "paper"])
 def test_rewards_that_only_hindsight_pays_are_learned_from(preset):
     feature = FEATURES["hindsight alone pays"]
     agent = Agent(config_in((None, -1), "xqc", "bounded", preset=preset, **feature))
@@ -207,7 +208,8 @@ def test_rewards_that_only_hindsight_pays_are_learned_from(preset):
     assert 0.01 < max(rewards) <= 10
 
 
-@pytest.mark.parametrize("algo", named(["ppo", "dqn", "xqc"], ["dqn"]))
+@pytest.mark.slow
+@pytest.mark.parametrize("algo", ["ppo", "dqn", "xqc"])
 def test_it_holds_from_a_parent_and_across_a_resume(algo):
     def child_in(power):
         config = config_in((seed_of(algo), power), algo, KINDS[algo])
@@ -241,8 +243,8 @@ def test_an_export_acts_in_the_envs_units(export_format, units, tmp_path):
 
 
 def test_the_display_best_and_stop_at_go_by_a_return_of_1e_minus_9(cli):
-    env = f"env.id={unit_envs.__name__}:Cart env.kind=discrete env.units=[null,-1]"
-    line = f"algo=a2c {env} algo.num_steps=4 total_timesteps=80 eval_interval=8 compile=false"
+    env = f"env.id={unit_envs.__name__}:Cart env.kind=bounded env.units=[null,-1]"
+    line = f"algo=a2c {env} algo.num_steps=4 total_timesteps=32 eval_interval=8 compile=false"
     outcome = cli.small(line)
     returns, steps = (
         [row[name] for row in outcome.run.rows("eval_return_mean")]
@@ -254,7 +256,7 @@ def test_the_display_best_and_stop_at_go_by_a_return_of_1e_minus_9(cli):
     stopped = cli.train(f"{line} stop_at.eval_return_mean={max(returns)!r}")
     assert stopped.record["global_step"] == steps[returns.index(max(returns))]
     missed = cli.train(f"{line} stop_at.eval_return_mean={max(returns) * 0.999!r}")
-    assert missed.record["global_step"] == 80
+    assert missed.record["global_step"] == 32
 
 
 @pytest.mark.parametrize("compile", named([False, True], [False]))

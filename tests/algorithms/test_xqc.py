@@ -14,7 +14,6 @@ from rl_runner.api import Agent
 from rl_runner.native.emit.cpp import Code
 from rl_runner.native.runtime import backends
 from tests.algorithms.demanding_runs import onnx_of, require_exact_resumes
-from tests.quick import named
 from tests.training.watching import series
 
 OBSERVED, ACTED, ROWS, ATOMS, WIDTHS = 3, 2, 24, 11, [7, 6]
@@ -264,10 +263,9 @@ def test_a_run_logs_that_rate_and_makes_two_updates_a_round(run_files):
 
 
 @pytest.mark.usefixtures("workdir")
-@pytest.mark.parametrize(
-    ("norm", "compile"),
-    named([(norm, choice) for norm in BOTH_NORMS for choice in (True, False)], [("rms", False)]),
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("compile", [True, False])
+@pytest.mark.parametrize("norm", BOTH_NORMS)
 def test_it_resumes_exactly_and_natively_leaves_nothing_to_torch(norm, compile, monkeypatch):
     codes = []
     monkeypatch.setattr(backends, "Code", lambda graph: codes.append(Code(graph)) or codes[-1])

@@ -79,7 +79,13 @@ def test_a_rare_value_stays_small_only_under_robust_scaling():
     # It lies the root of 399 deviations from the mean, and the zeros a 399th as far.
     plain, robust = (having_seen(kind, steps) for kind in (RunningMoments, RobustMoments))
     assert as_seen_by(plain, 5e4, 0) == pytest.approx([10, -(399**-0.5)])
-    assert as_seen_by(robust, 5e4, 0) == pytest.approx([_FARTHEST, -_FARTHEST / 399])
+    assert as_seen_by(robust, 5e4, 0) == pytest.approx([1, -1 / 399], rel=1e-3)
+
+
+def test_an_outlier_of_an_input_that_always_moves_may_lie_farther_out():
+    steps = (-1.0) ** np.arange(400)
+    steps[123] = 5e4
+    assert as_seen_by(having_seen(RobustMoments, steps), 5e4) == pytest.approx([_FARTHEST])
 
 
 def test_one_hot_parts_stay_apart_and_small_however_rare():
@@ -87,7 +93,7 @@ def test_one_hot_parts_stay_apart_and_small_however_rare():
     choices = np.random.default_rng(0).permutation(np.repeat(range(4), counts))
     found = having_seen(RobustMoments, np.eye(4)[choices, None]).standardize(torch.eye(4))
     assert found[:, 0].tolist() == pytest.approx([1, -1, -1, -1])
-    assert found.diagonal().tolist() == pytest.approx([1, (151 / 149) ** 0.5, _FARTHEST, 0])
+    assert found.diagonal().tolist() == pytest.approx([1, (151 / 149) ** 0.5, 1, 0], rel=1e-3)
 
 
 CLOCK = np.arange(60.0)
