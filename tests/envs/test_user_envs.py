@@ -28,7 +28,7 @@ def test_by_id_or_by_class(cli, env, length):
 @pytest.mark.slow
 def test_through_the_script_and_then_its_printed_command(process):
     line = "algo=a2c env.id=my_envs:Corridor-v0 env.size=9 total_timesteps=10 eval_interval=0"
-    trained = process("rl-runner", *line.split())
+    trained = process("rl-runner", *line.split(), "algo.num_steps=5")
     assert trained.run.values("episode_length") == [9]
     printed = shlex.split(trained.stderr.splitlines()[-1])
     assert printed[0] == "rl-runner"

@@ -95,7 +95,7 @@ def test_an_attribute_that_no_layer_has_is_named():
 
 LINE = (
     f"algo=dqn env.id={ENVS}:Levelled eval_interval=8 eval_episodes=6 total_timesteps=64 "
-    "algo.learning_starts=8 algo.learning_rate=0.1 algo.train_frequency=1"
+    "preset=paper algo.learning_starts=8 algo.learning_rate=0.1 algo.train_frequency=1"
 )
 
 

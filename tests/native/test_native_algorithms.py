@@ -76,14 +76,16 @@ def build(algo, kind, native, seed=0, observations=VECTOR, **settings):
     algorithm = spec.algorithm(observations, ACTIONS[kind], seed=seed, **known)
     if algo in ("crossq", "xqc"):  # a bias before a norm has no gradient, and Adam magnifies noise
         algorithm.actor_optimizer.eps = algorithm.critic_optimizer.eps = 1e-3
+    if algo == "xqc":  # its norms would saturate the tanh, however narrow the rows are
+        algorithm.actor.network.norms[-1].weight.detach().fill_(0.3)
     algorithm.backend = NativeBackend(find_compiler()) if native else None
     return algorithm
 
 
 def practise(algorithm, algo, turns=range(5)):
     """Act, learn and advance on made-up data. Returns all that came out, and the last state."""
-    # Wide rows saturate the tanh of these, where its log-probability magnifies rounding.
-    scale, shift = (0.7, 0.3) if algo in ("crossq", "droq", "xqc") else (2, 1)
+    # Wide rows saturate the tanh of these two, where its log-probability magnifies rounding.
+    scale, shift = (0.7, 0.3) if algo in ("crossq", "droq") else (2, 1)
     outputs = []
     for turn in turns:
         torch.manual_seed(turn)  # for dropout

@@ -45,7 +45,7 @@ SERVICE = f"""
 AGAIN = "env.api_key=${oc.env:MINE}"
 LINE = (
     f"algo=a2c env.id=service:Service {AGAIN} algo.hidden_sizes=[4] total_timesteps=40 "
-    "eval_episodes=1 eval_interval=20 run_dir=run"
+    "algo.num_steps=5 eval_episodes=1 eval_interval=20 run_dir=run"
 )
 
 
