@@ -4,6 +4,8 @@ import re
 import shlex
 from itertools import groupby
 
+from tests.manual import example
+
 SMALL_BUDGET = ["total_timesteps=10", "eval_episodes=1", "eval_max_steps=20"]
 
 
@@ -40,7 +42,8 @@ def test_commands_are_found_wherever_they_stand():
     assert [trains(words) for words in commands] == [True, True, False]
 
 
-def test_the_readmes_commands_run(cli, pytestconfig):
+def test_the_readmes_commands_run(cli, module, pytestconfig):
+    module("my_envs", example("../README", "class Kiln"))
     commands = runner_commands((pytestconfig.rootpath / "README.md").read_text(encoding="utf-8"))
     assert any(trains(words) for words in commands)
     for words in commands:
