@@ -45,6 +45,9 @@ class ContinuousSettings(OffPolicySettings):
         defaults = super().defaults_for(task, chosen)
         if task.has_images:
             return defaults
+        if task.is_small and "gradient_steps" not in chosen:
+            # It is learned in some 25,000 updates, so further steps only bring data.
+            defaults["train_frequency"] = min(task.total_timesteps // 25_000 or 1, 4)
         width = 64 if task.is_small else 128
         return defaults | {
             "hidden_sizes": (width, width),
@@ -52,8 +55,6 @@ class ContinuousSettings(OffPolicySettings):
             "learning_rate": 2e-3,
             "learning_rate_schedule": "linear",
             "tau": 0.02,
-            # A small task is learned in some 25,000 updates, so further steps only bring data.
-            "train_frequency": min(task.total_timesteps // 25_000 or 1, 4) if task.is_small else 1,
             "learning_starts": min(task.total_timesteps // 10, 1000 if task.is_small else 2000),
         }
 

@@ -45,7 +45,7 @@ class CrossQSettings(SACSettings):
     @classmethod
     def defaults_for(cls, task: Task, chosen: Values) -> dict[str, Any]:
         defaults = super().defaults_for(task, chosen)
-        defaults.pop("tau", None)
+        defaults.pop("tau", None)  # which it refuses
         if task.has_images:
             return defaults
         return defaults | {"critic_hidden_sizes": (128, 128) if task.is_small else (256, 256)}

@@ -47,12 +47,13 @@ class QLearningSettings(OffPolicySettings):
         defaults = super().defaults_for(task, chosen)
         if task.has_images:
             return defaults
+        if not {"train_frequency", "gradient_steps"} & chosen.keys():
+            defaults |= {"train_frequency": 32, "gradient_steps": 4}  # each round costs time
         return defaults | {
             "learning_rate": 2e-3,
             "learning_rate_schedule": "linear",
             "activation": "silu",
-            "train_frequency": 8 if task.total_timesteps >= 50_000 else 4,
-            "batch_size": 128 if task.total_timesteps >= 50_000 else 64,
+            "n_step": 1 if chosen.get("her") else 4,
             "target_update_interval": 200,
             "double": True,
             "learning_starts": min(task.total_timesteps // 10, cls.learning_starts),

@@ -49,7 +49,7 @@ class RainbowSettings(NoisyDQNSettings):
 
     @classmethod
     def defaults_for(cls, task: Task, chosen: Values) -> dict[str, Any]:
-        defaults = super().defaults_for(task, chosen) | {"n_step": 1 if chosen.get("her") else 3}
+        defaults = super().defaults_for(task, chosen)
         # Bounds that are given are in the env's units.
         if chosen.get("normalize_rewards", not {"v_min", "v_max"} & chosen.keys()):
             return defaults | {"v_min": -LARGEST_RETURN, "v_max": LARGEST_RETURN}

@@ -111,6 +111,11 @@ class SAC(ContinuousAlgorithm[SettingsT]):
     settings_class: type = SACSettings
     has_target_critics = True
 
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        if not cls.has_target_critics:  # so that tau gets no working default
+            cls.left_to_the_update = ("tau",)
+
     def build(self) -> SquashedGaussianActor:
         size = self.action_layout.size
         self.actor = SquashedGaussianActor(self.build_actor_network(2 * size), size)

@@ -45,7 +45,7 @@ class RunningMoments(nn.Module):
         if learn:
             self.update(rows)
         # Before a comparison with 0, native code would leave the sums to torch, for their last bit.
-        factor = self.spread().reciprocal().nan_to_num(posinf=0)
+        factor = self.spread().reciprocal().nan_to_num(0, 0, 0)
         return ((rows - self.mean) * factor).float().clamp(-CLIP, CLIP)
 
 

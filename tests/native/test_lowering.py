@@ -218,6 +218,12 @@ LOWERED = {
         (t.x * 100).softmax(1),
         t.cube.transpose(0, 2).softmax(0),
         t.holes.softmax(0),
+        gradients(lambda x: x.softmax(1), t.x * 3),
+        gradients(lambda x: x.softmax(0), t.cube.transpose(0, 2)),
+    ),
+    "nan_to_num": lambda t: (
+        (t.x.relu() / t.mask).nan_to_num(1, 2, 3),
+        t.holes.nan_to_num(0, 5, -5),
     ),
     "log_softmax": lambda t: (
         gradients(lambda x: x.log_softmax(1), t.x * 3),

@@ -44,6 +44,10 @@ _EXPRESSIONS = {
     "maximum": "larger({self}, {other})",
     "minimum": "smaller({self}, {other})",
     "mul": "{self} * {other}",
+    "nan_to_num": (
+        "{self} != {self} ? {nan} : {self} == __builtin_inf() ? {posinf} : "
+        "{self} == -__builtin_inf() ? {neginf} : {self}"
+    ),
     "neg": "-{self}",
     "new_full": "{fill_value}",
     "reciprocal": "1 / {self}",

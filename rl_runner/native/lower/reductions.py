@@ -106,6 +106,17 @@ def _log_softmax(name: str, out: View, x: View, dim: int, **_: Any) -> Statement
     ]
 
 
+@lowers("_softmax_backward_data")
+def _softmax_backward(
+    name: str, out: View, grad_output: View, output: View, dim: int, **_: Any
+) -> Statements:
+    total = _temporary_over(output, axes_of(output, dim))
+    return [
+        *summed(total, "{0} * {1}", grad_output, output),
+        assign(out, "({0} - {2}) * {1}", grad_output, output, total),
+    ]
+
+
 @lowers("_log_softmax_backward_data")
 def _log_softmax_backward(
     name: str, out: View, grad_output: View, output: View, dim: int, **_: Any
