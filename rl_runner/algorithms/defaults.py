@@ -36,6 +36,11 @@ class Task(NamedTuple):
         """A power of two, so that minibatches hold whole sequences."""
         return max(1 << (max(together // self.num_envs, 1).bit_length() - 1), least)
 
+    def n_step(self, wanted: int, chosen: Values) -> int:
+        """Hindsight relabels single steps, and replay must hold that many of each env."""
+        held = chosen.get("buffer_capacity", wanted * self.num_envs) // self.num_envs
+        return 1 if chosen.get("her") else max(min(wanted, held), 1)
+
     def gamma(self, longest_horizon: int = 100) -> float:
         """The discount that looks half an episode ahead. A shorter sight learns sooner."""
         horizon = 100 if self.episode_length is None else self.episode_length / 2

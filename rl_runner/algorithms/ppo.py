@@ -32,11 +32,13 @@ class PPOSettings(OnPolicySettings):
         defaults = super().defaults_for(task, chosen)
         if task.has_images:
             return defaults
-        steps = task.steps_of_each_env(min(max(task.total_timesteps // 64, 128), 2048), least=16)
+        rollout = min(max(task.total_timesteps // 64, 128), 2048)
+        least = max(-(-chosen.get("minibatch_size", 1) // task.num_envs), 16)
+        if not (chosen.get("recurrent") and "num_steps" in chosen):  # with which it may not fit
+            defaults["minibatch_size"] = 128
         return defaults | {
             "gamma": task.gamma(longest_horizon=200),
-            "num_steps": steps,
-            "minibatch_size": 128,
+            "num_steps": task.steps_of_each_env(rollout, least),
             "learning_rate": 1e-3,
             "learning_rate_schedule": "linear",
         }

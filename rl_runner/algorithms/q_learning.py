@@ -53,7 +53,7 @@ class QLearningSettings(OffPolicySettings):
             "learning_rate": 2e-3,
             "learning_rate_schedule": "linear",
             "activation": "silu",
-            "n_step": 1 if chosen.get("her") else 4,
+            "n_step": task.n_step(4, chosen),
             "target_update_interval": 200,
             "double": True,
             "learning_starts": min(task.total_timesteps // 10, cls.learning_starts),
@@ -61,7 +61,7 @@ class QLearningSettings(OffPolicySettings):
 
     def search_space(self) -> SearchSpace:
         return super().search_space() | {
-            "train_frequency": [1, 2, 4, 8],
+            "train_frequency": [steps * self.gradient_steps for steps in (1, 2, 4, 8)],
             "target_update_interval": [100, 250, 500, 1000, 2500],
             "double": [False, True],
             **({} if self.her else {"n_step": [1, 3, 5, 10]}),

@@ -45,9 +45,7 @@ class XQCSettings(SACSettings):
     n_atoms: int = setting(
         101, "points that a return's distribution lies on", at_least=2, at_most=10_000
     )
-    v_max: float = setting(
-        5.0, "the atoms run from minus this to this, in normalised rewards", above=0, at_most=1e12
-    )
+    v_max: float = setting(5.0, "the atoms run from minus this to this", above=0, at_most=1e12)
     final_rate_share: float = setting(
         0.1, "share of the learning rate that a linear schedule ends at", at_least=0, at_most=1
     )
@@ -63,14 +61,26 @@ class XQCSettings(SACSettings):
 
     @classmethod
     def defaults_for(cls, task: Task, chosen: Values) -> dict[str, Any]:
+        # A bound that is given is in the unit of the env's rewards, and so is a fixed alpha.
+        is_in_their_unit = "v_max" in chosen or chosen.get("alpha", "auto") != "auto"
+        is_normalized = chosen.get("normalize_rewards", not is_in_their_unit)
+        if not is_normalized and "v_max" not in chosen:
+            cause = (
+                "normalize_rewards=false" if "normalize_rewards" in chosen else "alpha, if fixed,"
+            )
+            raise InputError(
+                f"algo.{cause} leaves rewards in the env's unit, so XQC needs algo.v_max, the size "
+                "of the largest discounted return. Set that, or algo.normalize_rewards=true."
+            )
+        width = 64 if task.is_small else 128
         return super().defaults_for(task, chosen) | {
-            "normalize_rewards": True,  # which the atoms need, whatever alpha is
+            "normalize_rewards": is_normalized,
             "alpha_init": cls.alpha_init,
             "norm": "rms",
             "hidden_sizes": (64, 64),
-            "critic_hidden_sizes": (64, 64) if task.is_small else (128, 128),
+            "critic_hidden_sizes": None if "hidden_sizes" in chosen else (width, width),
             "n_atoms": 48,  # native code takes 16 numbers at a time
-            "n_step": 1 if chosen.get("her") else 3,
+            "n_step": task.n_step(3, chosen),
             "gradient_steps": 1,
             "policy_delay": 2,
             "final_rate_share": 0.0,

@@ -22,6 +22,7 @@ AUTO = "auto"
 GIVEN_IN_PYTHON = "<env>"
 """An id in these brackets stands for an env that is passed as an object."""
 LOCATION_KEYS = ("output_dir", "run_dir")
+_NOT_STORED = (*LOCATION_KEYS, "preset")
 _EVALUATION_METRICS = ("return_mean", "return_std", "length_mean", "success_rate")
 _SECTION_FIELDS = ("algo", "env_id", "algo_kwargs", "env_kwargs")
 
@@ -37,7 +38,7 @@ class Origin(NamedTuple):
     derived: Mapping[str, Any] = {}
     """The algo.* values that were worked out, and the `name` if that was left to `auto`."""
     is_open: bool = False
-    """Those are worked out again before a run, unless they have been changed."""
+    """Those are worked out again before a run, unless one has been changed."""
     choice: str = ""
     """What `auto` chose, and why."""
     way_out: str = ""
@@ -103,21 +104,19 @@ class TrainConfig(Settings):
     label: str | None = setting(None, "the run's name in reports and lists")
     output_dir: str = setting("outputs", "where new run folders go")
     run_dir: str | None = setting(None, "the exact run folder; null: a new one in output_dir")
+    preset: str | None = setting(None, "paper: unset algo.* keys take the published values")
     if TYPE_CHECKING:
         origin: Origin = _NO_ORIGIN
-        preset: Literal["paper"] | None = None
-    else:  # as InitVars, they are no keys
+    else:  # as an InitVar, it is no key
         origin: InitVar[Origin] = _NO_ORIGIN
-        preset: InitVar[Literal["paper"] | None] = None
 
-    def __post_init__(self, origin: Origin, preset: Any) -> None:  # type: ignore[override]
+    def __post_init__(self, origin: Origin) -> None:  # type: ignore[override]
         super().__post_init__()
-        if preset not in (None, "paper"):
+        if self.preset not in (None, "paper"):
             raise InputError(
-                f'TrainConfig takes only preset="paper", and not {preset!r}. For the others, use '
-                'load_config("algo=NAME", "env=NAME", "preset=NAME").'
+                f'TrainConfig takes only preset="paper", and not {self.preset!r}. For the others, '
+                'use load_config("algo=NAME", "env=NAME", "preset=NAME").'
             )
-        origin = origin._replace(preset=preset or origin.preset)
         object.__setattr__(self, "origin", origin)
         if self.env_workers > self.num_envs:
             raise InputError(
@@ -183,18 +182,20 @@ class TrainConfig(Settings):
         return self.from_keys(merge(keys, overrides))
 
     def from_preset(self, preset: str | None) -> "TrainConfig":
-        """For a sweep's or a study's stored config, beside which its preset's name is kept."""
+        """Under a preset whose name is kept apart, as beside a sweep's or a study's config."""
         return replace(self, origin=self.origin._replace(preset=preset))
 
     def reopened(self) -> "TrainConfig":
-        """Without the values that `load_config` worked out and that nobody has changed since."""
-        if not self.origin.is_open:
+        """Without the values that `load_config` worked out, unless the user has edited those."""
+        derived, values = self.origin.derived, {"name": self.algo, **self.algo_kwargs}
+        if not self.origin.is_open or any(values.get(k, MISSING) != v for k, v in derived.items()):
             return self
-        derived, values = self.origin.derived, self.algo_kwargs.items()
         return replace(
             self,
-            algo=AUTO if self.algo == derived.get("name") else self.algo,
-            algo_kwargs={key: value for key, value in values if value != derived.get(key, MISSING)},
+            algo=AUTO if "name" in derived else self.algo,
+            algo_kwargs={
+                key: value for key, value in self.algo_kwargs.items() if key not in derived
+            },
             origin=self.origin._replace(derived={}, is_open=False, choice="", way_out=""),
         )
 
@@ -215,11 +216,12 @@ class TrainConfig(Settings):
 
     def _keys(self) -> dict[str, Any]:
         values = self.to_mapping()
-        return sections_from_fields({k: v for k, v in values.items() if k not in LOCATION_KEYS})
+        return sections_from_fields({k: v for k, v in values.items() if k not in _NOT_STORED})
 
 
 def top_level_keys() -> list[str]:
-    return [item.name for item in fields(TrainConfig) if item.name not in _SECTION_FIELDS]
+    groups = (*_SECTION_FIELDS, "preset")
+    return [item.name for item in fields(TrainConfig) if item.name not in groups]
 
 
 def sections_from_fields(values: Mapping[str, Any]) -> dict[str, Any]:

@@ -65,6 +65,7 @@ class Parent:
         for name, (part, saved) in parts.items():
             if saved is not None and part is not acting:
                 self._load(name, part, saved, algorithm)
+        algorithm.preprocessor.meet_new_envs()
 
     def _require_same_meaning(self, algorithm: Algorithm, env: Probe) -> None:
         for name, theirs, ours in (

@@ -72,7 +72,10 @@ def with_fixed_defaults(config: TrainConfig) -> TrainConfig:
     filled = _resolved(filled, settings := _settings_of(filled))
     following = settings.defaults_from_a_parent().keys() - config.algo_kwargs.keys()
     fixed = {key: value for key, value in filled.algo_kwargs.items() if key not in following}
-    origin = filled.origin._replace(is_open=True, is_stored=config.origin.is_stored)
+    derived = {key: value for key, value in filled.origin.derived.items() if key not in following}
+    origin = filled.origin._replace(
+        derived=derived, is_open=True, is_stored=config.origin.is_stored
+    )
     return replace(filled, algo_kwargs=fixed, eval_interval=config.eval_interval, origin=origin)
 
 

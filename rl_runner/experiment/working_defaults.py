@@ -14,6 +14,7 @@ from rl_runner.experiment.checks.glancing import Glance, Glances
 from rl_runner.experiment.parents import settings_of_parent, settings_to_keep
 from rl_runner.models.modules import is_shipped
 from rl_runner.registry import AlgorithmSpec, get_algorithm_spec
+from rl_runner.storage.upgrade import upgraded_config
 
 
 def worked_out(
@@ -24,6 +25,8 @@ def worked_out(
     What it leaves unset has the paper's value. A config that lacks nothing needs no env.
     """
     config = config.reopened()
+    if config.preset:
+        config = config.from_preset(config.preset)
     origin, is_auto = config.origin, config.algo == AUTO
     takes_defaults = origin.preset is None and not origin.is_stored
     if not is_auto and not (takes_defaults and _lacks_a_value(config)):
@@ -36,7 +39,8 @@ def worked_out(
         return config
     choice = choose(config, env, parent, searched) if env and is_auto else Choice(config.algo)
     spec = get_algorithm_spec(choice.name)
-    with naming_the_way_out(choice.way_out):
+    otherwise = f"{choice.account} algo=NAME chooses another. {choice.way_out}".strip()
+    with naming_the_way_out(otherwise if is_auto else ""):
         values = {**choice.turned_on, **spec.settings.checked_values(config.algo_kwargs)}
         if takes_defaults and env and env.actions.kind in spec.action_kinds:
             values |= _working_defaults(spec, config, env, values, parent)
@@ -80,8 +84,10 @@ def advice_on_defaults(stored: TrainConfig, asked: TrainConfig, unset: Collectio
 
 
 def _lacks_a_value(config: TrainConfig) -> bool:
+    """A config.yaml that an older version wrote lacks nothing, wherever it has been copied to."""
     spec = get_algorithm_spec(config.algo)
-    known = {*spec.settings.checked_values(config.algo_kwargs), *_declared_by_the_user(spec)}
+    spec.settings.checked_values(config.algo_kwargs)  # a mistake is refused before any env is made
+    known = {*upgraded_config({"algo": config.algo_kwargs})["algo"], *_declared_by_the_user(spec)}
     return any(item.name not in known for item in fields(spec.settings))
 
 

@@ -10,7 +10,6 @@ CLIP = 10.0
 LARGEST_RETURN = 5.0
 """Under robust scaling, no discounted return that has been seen exceeds it."""
 _FARTHEST = 4.0
-_TURNS_OF_A_CLOCK = 1  # it starts again when a new env takes over, as under init_from
 _MOVES_OF_A_CLOCK = 12  # fewer draws, as of a goal for each episode, may lie in order by chance
 
 
@@ -64,12 +63,19 @@ class RobustMoments(RunningMoments):
     falls: Tensor
     moved: Tensor
     """The share of steps at which the first env's input changed."""
+    goes_on: Tensor
+    """The next rows are of the envs that gave the `latest`."""
 
     def __init__(self, size: int) -> None:
         super().__init__(size)
         for name in ("lowest", "highest", "rises", "falls", "moved"):
             self.register_buffer(name, torch.zeros_like(self.mean))
         self.register_buffer("latest", self.mean.new_zeros(3, size))
+        self.register_buffer("goes_on", torch.zeros((), dtype=torch.bool))
+
+    def meet_new_envs(self) -> None:
+        """Their clocks start again, which is no turn."""
+        self.goes_on.fill_(False)
 
     def update(self, rows: Tensor) -> None:
         rows, has_begun = rows.double(), self.count > 0
@@ -79,16 +85,17 @@ class RobustMoments(RunningMoments):
         # Not the mean of the envs, which may drift although each of them goes up and down.
         latest = torch.stack([rows[0], lowest, highest])
         moves = latest - self.latest
-        self.rises.add_(has_begun & (moves.amax(0) > 0))
-        self.falls.add_(has_begun & (moves.amin(0) < 0))
+        self.rises.add_(self.goes_on & (moves.amax(0) > 0))
+        self.falls.add_(self.goes_on & (moves.amin(0) < 0))
         share = len(rows) / (self.count + len(rows))
-        self.moved.lerp_((~has_begun | (moves[0] != 0)).double(), share)
+        self.moved.lerp_((~self.goes_on | (moves[0] != 0)).double(), share)
         self.latest.copy_(latest)
+        self.goes_on.fill_(True)
         super().update(rows)
 
     def spread(self) -> Tensor:
         reach = (self.highest - self.mean).maximum(self.mean - self.lowest)
         fewer, more = self.rises.minimum(self.falls), self.rises.maximum(self.falls)
-        is_a_clock = (fewer <= _TURNS_OF_A_CLOCK) & (more > _MOVES_OF_A_CLOCK)
+        is_a_clock = (fewer == 0) & (more > _MOVES_OF_A_CLOCK)
         farthest = 1 + (_FARTHEST - 1) * self.moved.square().square()
         return torch.where(is_a_clock, 0, super().spread().maximum(reach / farthest))

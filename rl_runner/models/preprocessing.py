@@ -98,6 +98,11 @@ class Preprocessor(nn.Module):
         if ("achieved_goal",) in places and ("desired_goal",) in places:  # or planning refuses
             self.goal_positions = places["achieved_goal",], places["desired_goal",]
 
+    def meet_new_envs(self) -> None:
+        for part in self.modules():
+            if isinstance(part, RobustMoments):
+                part.meet_new_envs()
+
     def has_seen_nothing(self) -> bool:
         return any(isinstance(part, RunningMoments) and part.count < 1 for part in self.modules())
 

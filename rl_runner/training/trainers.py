@@ -62,6 +62,7 @@ class Trainer:
         """Leave the masked envs' episodes as a time limit would, and start fresh ones."""
         self.store.truncate(envs, self.source.restart_episodes(envs))
         self.picker.truncate(envs)
+        self.algorithm.preprocessor.meet_new_envs()
 
     def state_dict(self) -> dict[str, Any]:
         parts = {name: getattr(self, name).state_dict() for name in ("algorithm", *_PARTS)}

@@ -2,7 +2,7 @@
 
 import re
 import shutil
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 
 import pytest
 
@@ -95,7 +95,9 @@ def test_a_loaded_config_is_complete_and_follows_what_is_replaced():
     changed = replace(config, total_timesteps=60, num_envs=2, env_id="CartPole-v1")
     assert told(DQN(changed).config) == [1 - 1 / 500, 30, 2]
     touched = replace(changed, algo_kwargs=config.algo_kwargs | {"learning_starts": 7})
-    assert told(DQN(touched).config) == [1 - 1 / 500, 7, 2]
+    assert told(DQN(touched).config) == [1 - 1 / 80, 7, 1]  # an edited dict is all the user's
+    repeated = replace(changed, algo_kwargs={"learning_starts": 50})
+    assert told(DQN(repeated).config) == [1 - 1 / 500, 50, 2]
     given = DQN(config, env=Shift(lengths=[10])).config
     assert told(given) == [0.9, 50, 1]
     assert told(with_defaults(replace(given, total_timesteps=900))) == told(given)
@@ -194,3 +196,49 @@ def test_a_child_is_found_again_once_its_parent_is_gone(workdir):
     shutil.rmtree("parent")
     assert train(config) == result
     assert RunFiles("child").config["algo"]["name"] == "dqn"
+
+
+def defaults_with(algo, env_id="Pendulum-v1", num_envs=1, **chosen):
+    config = TrainConfig(algo=algo, env_id=env_id, num_envs=num_envs, algo_kwargs=chosen)
+    return with_defaults(config).algo_kwargs
+
+
+@pytest.mark.parametrize(
+    ("algo", "env_id", "chosen"),
+    [
+        ("sac", "Pendulum-v1", {"alpha": 0.2}),
+        ("xqc", "Pendulum-v1", {"v_max": 1600}),
+        ("rainbow", "CartPole-v1", {"v_max": 100}),
+    ],
+)
+def test_a_number_in_the_unit_of_the_rewards_leaves_them_as_they_are(algo, env_id, chosen):
+    assert defaults_with(algo, env_id)["normalize_rewards"]
+    assert not defaults_with(algo, env_id, **chosen)["normalize_rewards"]
+    assert defaults_with(algo, env_id, normalize_rewards=True, **chosen)["normalize_rewards"]
+
+
+@pytest.mark.parametrize("chosen", [{"normalize_rewards": False}, {"alpha": 0.2}])
+def test_xqc_needs_a_bound_for_rewards_in_the_envs_unit(chosen):
+    with pytest.raises(InputError, match=r"(?s)needs algo.v_max.*auto chose xqc.*algo=NAME"):
+        defaults_with("auto", **chosen)
+
+
+def test_defaults_give_way_to_what_they_would_not_fit():
+    assert defaults_with("ppo", minibatch_size=4096)["num_steps"] >= 4096
+    assert 192 % defaults_with("ppo", recurrent="gru", num_steps=192)["minibatch_size"] == 0
+    assert defaults_with("dqn", "CartPole-v1", 32, buffer_capacity=70)["n_step"] <= 2
+    assert defaults_with("xqc", hidden_sizes=[8])["critic_hidden_sizes"] is None
+
+
+def test_a_copy_of_an_older_config_is_the_same_experiment(cli, write):
+    stored = ROOT / "tests/resume/format_2/sac/config.yaml"
+    write("copy.yaml", stored.read_text())
+    assert cli.resolve("--config copy.yaml") == cli.resolve(f"--config {stored}")
+
+
+def test_the_papers_preset_is_part_of_a_config():
+    config = TrainConfig(algo="sac", env_id="Pendulum-v1", preset="paper")
+    assert (
+        with_defaults(config).algo_kwargs != with_defaults(replace(config, preset=None)).algo_kwargs
+    )
+    assert with_defaults(TrainConfig(**asdict(config))) == with_defaults(config)

@@ -110,7 +110,6 @@ def of_envs(*columns):
         pytest.param(500 - CLOCK, id="falling"),
         pytest.param(CLOCK // 3, id="counting episodes"),
         pytest.param(1.7e9 + 60 * CLOCK, id="too large for float32 to tick each step"),
-        pytest.param(CLOCK % 40, id="starting again once"),
         pytest.param(of_envs(CLOCK, 900 + 2 * CLOCK, CLOCK // 7), id="of several envs"),
     ],
 )
@@ -123,6 +122,7 @@ def test_a_clock_is_muted(steps):
     "steps",
     [
         pytest.param(CLOCK % 25, id="the time within an episode"),
+        pytest.param(CLOCK % 40, id="after a single episode"),
         pytest.param(of_envs(CLOCK % 25, CLOCK % 25), id="of envs that keep step"),
         pytest.param(of_envs(CLOCK, CLOCK % 25, CLOCK % 35), id="while one episode lasts"),
         pytest.param(of_envs(CLOCK + CLOCK % 2 * 9, CLOCK - CLOCK % 2 * 9), id="a drifting mean"),
@@ -132,6 +132,14 @@ def test_a_clock_is_muted(steps):
 )
 def test_what_is_no_clock_is_not_muted(steps):
     assert not is_muted(steps)
+
+
+def test_a_clock_that_starts_again_in_new_envs_stays_muted():
+    moments = having_seen(RobustMoments, CLOCK)
+    moments.meet_new_envs()
+    for time in (0.0, 1.0):
+        assert moments.standardize(tensor([[time]]), learn=True).item() == 0
+    assert moments.standardize(tensor([[0.0]]), learn=True).item() < -1
 
 
 @pytest.mark.parametrize(

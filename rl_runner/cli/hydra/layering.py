@@ -9,6 +9,7 @@ from omegaconf import OmegaConf
 
 from rl_runner.cli.hydra.config_groups import CONF_DIR, group_options
 from rl_runner.config.keys import flatten, merge, nest
+from rl_runner.config.train_config import AUTO
 from rl_runner.errors import InputError
 
 _PHASES = ("training", "evaluation")
@@ -26,16 +27,18 @@ def shipped_preset(name: str) -> dict[str, Any]:
 
 def advice_on_presets(keys: Mapping[str, Any]) -> str:
     """For a run without one: those for its algorithm on an env file with the same id."""
-    flat = flatten(keys)
-    if ":" in (name := str(flat.get("algo.name"))):
+    flat, presets = flatten(keys), group_options("preset")
+    if ":" in (name := str(flat.get("algo.name", AUTO))):
         from rl_runner.registry import shipped_base_of
 
         name = str(shipped_base_of(name))
     for file in sorted((CONF_DIR / "env").glob("*.yaml"), reverse=True):
-        preset = f"{name}_{file.stem}"
-        exists = preset in group_options("preset")
-        if exists and yaml.safe_load(file.read_text()).get("id", "") == flat.get("env.id"):
-            return f"No preset applies by itself here. preset={preset} has settings for this pair."
+        preset = f"{'ppo' if name == AUTO else name}_{file.stem}"
+        if preset in presets and yaml.safe_load(file.read_text()).get("id", "") == flat.get(
+            "env.id"
+        ):
+            pair = "this env" if name == AUTO else "this pair"
+            return f"No preset applies by itself here. preset={preset} has settings for {pair}."
     return ""
 
 
