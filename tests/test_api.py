@@ -86,7 +86,7 @@ def test_a_config_written_by_hand(run_files, workdir, capsys):
     assert result.run_dir.parent == workdir / "elsewhere"
     assert result.checkpoint_path == result.run_dir / "checkpoints" / "last.pt"
     assert result.metrics == run.record["metrics"]
-    assert run.config["algo"]["exploration_noise"] == 0.0
+    assert run.config["algo"]["exploration_noise"] > 0
     assert run.config["env"]["evaluation"] == {"g": 12.0, "max_episode_steps": 5}
     assert config.algo_kwargs == {"hidden_sizes": (8, 8)}
     metrics = agent.evaluate(num_episodes=20)

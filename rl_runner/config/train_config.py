@@ -181,8 +181,13 @@ class TrainConfig(Settings):
         keys = with_secrets_of(values_by_place(overrides), self._keys())
         return self.from_keys(merge(keys, overrides))
 
+    @property
+    def preset_in_force(self) -> str | None:
+        """Its own, or the one that the command line applied."""
+        return self.preset or self.origin.preset
+
     def from_preset(self, preset: str | None) -> "TrainConfig":
-        """Under a preset whose name is kept apart, as beside a sweep's or a study's config."""
+        """For a sweep's or a study's stored config, beside which its preset's name is kept."""
         return replace(self, origin=self.origin._replace(preset=preset))
 
     def reopened(self) -> "TrainConfig":

@@ -199,7 +199,7 @@ def _announce(run: Supervisor, plan: Plan, checkpoint: Any, changes: dict[str, s
     if checkpoint is None:
         origin = config.origin
         unnamed = "settings that follow from the env" if origin.derived else "no preset"
-        facts.insert(1, f"preset {origin.preset}" if origin.preset else unnamed)
+        facts.insert(1, f"preset {config.preset_in_force}" if config.preset_in_force else unnamed)
         if origin.choice:
             run.note(origin.choice)
     verb, span = ("Training", "for")

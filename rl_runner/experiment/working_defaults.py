@@ -25,10 +25,8 @@ def worked_out(
     What it leaves unset has the paper's value. A config that lacks nothing needs no env.
     """
     config = config.reopened()
-    if config.preset:
-        config = config.from_preset(config.preset)
     origin, is_auto = config.origin, config.algo == AUTO
-    takes_defaults = origin.preset is None and not origin.is_stored
+    takes_defaults = config.preset_in_force is None and not origin.is_stored
     if not is_auto and not (takes_defaults and _lacks_a_value(config)):
         return config
     parent = settings_of_parent(config)
@@ -71,7 +69,7 @@ def naming_the_way_out(way_out: str) -> Iterator[None]:
 
 def advice_on_defaults(stored: TrainConfig, asked: TrainConfig, unset: Collection[str]) -> str:
     """For a command that meets its own results from a version without working defaults."""
-    if asked.origin.preset or stored.algo != asked.algo:
+    if asked.preset_in_force or stored.algo != asked.algo:
         return ""
     changed = differences(stored.algo_kwargs, asked.algo_kwargs).keys() & set(unset)
     papers = {item.name: item.default for item in fields(get_algorithm_spec(stored.algo).settings)}

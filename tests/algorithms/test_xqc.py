@@ -299,7 +299,7 @@ def test_an_export_gives_the_trained_actions_a_row_at_a_time(norm, workdir):
         "algo.n_atoms=1",
         "algo.v_max=0",
         "algo.final_rate_share=0.5 algo.learning_rate_schedule=constant",
-        "algo.alpha_init=0.1 algo.alpha=0.2",
+        "algo.alpha_init=0.1 algo.alpha=0.2 algo.v_max=1600",
     ],
 )
 def test_a_setting_that_cannot_apply_is_refused_by_name(cli, words):

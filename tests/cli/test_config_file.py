@@ -63,7 +63,8 @@ def test_either_shape_equals_train_config_with_no_group_file_or_preset(cli, writ
     direct = run_files(train(TrainConfig(**yaml.safe_load(FIELDS))).run_dir)
     assert run.config == direct.config
     assert run.weights() == direct.weights()
-    assert run.config["algo"]["exploration_noise"] == 0.0
+    assert run.config["algo"]["exploration_noise"] > 0
+    assert cli.resolve("--config experiment.yaml preset=paper")["algo"]["exploration_noise"] == 0
 
 
 @pytest.mark.slow

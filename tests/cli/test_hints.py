@@ -33,11 +33,9 @@ def test_the_start_names_the_preset_that_would_fit(cli, write):
     for env in ("--config-dir mine env=heavy", "env.id=Pendulum-v1"):
         outcome = cli.small(f"algo=td3 {env}")
         assert "preset=td3_pendulum has settings" in outcome.stderr
-        assert outcome.run.config["algo"]["hidden_sizes"] == [256, 256]
-        assert cli.resolve(f"algo=td3 {env} preset=td3_pendulum")["algo"]["hidden_sizes"] == [
-            64,
-            64,
-        ]
+        assert outcome.run.config["algo"]["learning_starts"] < 1000
+        assert cli.resolve(f"algo=td3 {env} preset=td3_pendulum")["algo"]["learning_starts"] == 1000
+    assert "preset=ppo_cartpole has settings for this env" in cli.small("env=cartpole").stderr
     assert "has settings" not in cli.small("algo=td3 env=pendulum preset=none").stderr
 
 

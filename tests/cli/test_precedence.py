@@ -86,6 +86,7 @@ def test_without_a_preset_the_defaults_and_the_group_file_remain(cli):
     config = cli.resolve("algo=td3 env=pendulum preset=none")
     assert config == cli.resolve("algo=td3 env.id=Pendulum-v1")
     assert config != cli.resolve("algo=td3 env=pendulum")
+    config = cli.resolve("algo=td3 env=pendulum preset=paper")
     expected = {
         "seed": 0,
         "total_timesteps": 100_000,

@@ -25,7 +25,8 @@ def child(algo, source="parent", settings=(), **fields):
 def test_it_takes_the_networks_and_starts_all_else_afresh(algo):
     saved = train_through(walk_config(algo, "parent")).checkpoint()
     algorithm, parts = Agent(child(algo)).algorithm, saved["trainer"]["algorithm"]
-    torch.testing.assert_close(algorithm.policy.state_dict(), saved["policy"], rtol=0, atol=0)
+    in_new_envs = saved["policy"] | {"preprocessor.moments.goes_on": torch.tensor(False)}
+    torch.testing.assert_close(algorithm.policy.state_dict(), in_new_envs, rtol=0, atol=0)
     state = algorithm.state_dict()
     for name in {"critic", "target", "log_alpha"} & parts.keys():
         torch.testing.assert_close(state[name], parts[name], rtol=0, atol=0)
