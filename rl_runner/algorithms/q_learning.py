@@ -47,7 +47,8 @@ class QLearningSettings(OffPolicySettings):
         defaults = super().defaults_for(task, chosen)
         if task.has_images:
             return defaults
-        if not {"train_frequency", "gradient_steps"} & chosen.keys():
+        is_long = task.total_timesteps >= 10_000
+        if is_long and not {"train_frequency", "gradient_steps"} & chosen.keys():
             defaults |= {"train_frequency": 32, "gradient_steps": 4}  # each round costs time
         return defaults | {
             "learning_rate": 2e-3,
