@@ -106,7 +106,7 @@ class OffPolicyAlgorithm(Algorithm[SettingsT]):
 class OneStepAlgorithm(OffPolicyAlgorithm[SettingsT]):
     """Its update is a function of tensors, which the trainer can compile with all around it."""
 
-    left_to_the_update = ()
+    left_to_the_update: ClassVar[tuple[str, ...]] = ()
 
     def update(self, batch: ReplayBatch) -> UpdateResult:
         self.require_observed()
