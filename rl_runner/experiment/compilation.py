@@ -16,14 +16,14 @@ from rl_runner.envs.groups.stepping import EnvGroup
 from rl_runner.envs.making.factory import Recipe
 from rl_runner.envs.tensor_env import TensorEnv
 from rl_runner.errors import InputError
+from rl_runner.evaluation.actors import PolicyActor
+from rl_runner.evaluation.evaluator import Evaluator
 from rl_runner.experiment.checks.probing import Probe
 from rl_runner.native.guards.guard import guard_source
 from rl_runner.native.guards.python_reads import leaving_no_trace
 from rl_runner.native.runtime.backends import NativeBackend, RehearsalBackend
 from rl_runner.native.runtime.compiler import Compiler, find_compiler
 from rl_runner.system.machine import available_cores, cpu_name
-from rl_runner.training.actors import PolicyActor
-from rl_runner.training.evaluation import Evaluator
 from rl_runner.training.rehearsal import BlankCollector, rehearse
 from rl_runner.training.reporter import Reporter
 

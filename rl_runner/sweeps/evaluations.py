@@ -16,6 +16,7 @@ import torch
 from rl_runner import __version__
 from rl_runner.config.keys import flatten
 from rl_runner.errors import cause_of
+from rl_runner.evaluation.evaluator import AbandonedError
 from rl_runner.experiment.compilation import evaluator_for
 from rl_runner.experiment.evaluating import plan_to_evaluate
 from rl_runner.experiment.sources import SourceKeeper, Survey
@@ -24,7 +25,6 @@ from rl_runner.storage.checkpoints import find_checkpoint, read_checkpoint
 from rl_runner.storage.sources.reads import forget_traffic
 from rl_runner.storage.sources.source_record import changed_sources
 from rl_runner.sweeps.channel import Channel, JobState
-from rl_runner.training.evaluation import AbandonedError
 from rl_runner.training.snapshots import load_policy
 
 KEPT = "kept"

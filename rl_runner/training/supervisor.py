@@ -14,6 +14,13 @@ from rl_runner.core.devices import denormals_flushed
 from rl_runner.core.randomness import GlobalGenerators
 from rl_runner.envs.episodes import Episode
 from rl_runner.errors import RunError
+from rl_runner.evaluation.evaluator import AbandonedError, Evaluator
+from rl_runner.evaluation.scores import (
+    describe_evaluation,
+    goal_reached,
+    merit,
+    metrics_relied_on,
+)
 from rl_runner.native.runtime.backends import NativeBackend
 from rl_runner.storage.checkpoints import write_checkpoint
 from rl_runner.storage.folder import RunFolder
@@ -22,15 +29,8 @@ from rl_runner.system.credentials import with_settings_filled
 from rl_runner.system.signals import SignalWatch
 from rl_runner.training.callbacks import CollectResult, Hooks, Progress, TrainResult
 from rl_runner.training.collector import Collector
-from rl_runner.training.evaluation import AbandonedError, Evaluator
 from rl_runner.training.journal import Journal, speed_since
 from rl_runner.training.reporter import Reporter
-from rl_runner.training.scores import (
-    describe_evaluation,
-    goal_reached,
-    merit,
-    metrics_relied_on,
-)
 from rl_runner.training.snapshots import algorithm_fingerprint, policy_snapshot
 from rl_runner.training.trainers import Trainer
 from rl_runner.training.weights import WeightWatch

@@ -5,7 +5,7 @@ import math
 import pytest
 
 from rl_runner.core.digits import score_text
-from rl_runner.training.scores import describe_evaluation
+from rl_runner.evaluation.scores import describe_evaluation
 
 
 @pytest.mark.parametrize(

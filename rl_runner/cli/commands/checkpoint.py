@@ -10,13 +10,13 @@ from rl_runner.cli.hydra.compose import Request
 from rl_runner.deploy.export import CHECKED_OBSERVATIONS, export_policy, ports_of
 from rl_runner.deploy.video import Studio, prepare_rendering
 from rl_runner.errors import InputError
+from rl_runner.evaluation.scores import describe_evaluation
 from rl_runner.experiment.compilation import evaluator_for
 from rl_runner.experiment.evaluating import plan_to_evaluate, was_chosen_by_its_score
 from rl_runner.experiment.planning import plan_from_checkpoint
 from rl_runner.storage.checkpoints import find_checkpoint, read_checkpoint
 from rl_runner.storage.folder import RunFolder
 from rl_runner.storage.paths import slug
-from rl_runner.training.scores import describe_evaluation
 from rl_runner.training.snapshots import config_of, load_policy
 
 _ON_FRESH_EPISODES = "These are fresh episodes, since those that chose this policy flatter it."

@@ -15,6 +15,7 @@ from rl_runner.cli.outcomes import FAILED
 from rl_runner.config.hidden_settings import apart_from_secrets
 from rl_runner.config.report_settings import ReportSettings
 from rl_runner.errors import InputError, did_you_mean
+from rl_runner.evaluation.scores import describe_evaluation
 from rl_runner.experiment.evaluating import plan_to_evaluate
 from rl_runner.experiment.planning import Plan, plan_from_checkpoint
 from rl_runner.storage.checkpoints import find_checkpoint, read_checkpoint
@@ -27,7 +28,6 @@ from rl_runner.sweeps.evaluations import KEPT, EvaluationJob
 from rl_runner.sweeps.following import Observer
 from rl_runner.sweeps.launcher import Launcher, Needs
 from rl_runner.sweeps.sweep import launch_all
-from rl_runner.training.scores import describe_evaluation
 from rl_runner.training.snapshots import config_of
 
 

@@ -6,6 +6,7 @@ from rl_runner.cli.display.terminal import TerminalReporter, clock, command_for,
 from rl_runner.cli.hydra.compose import Request
 from rl_runner.config.train_config import TrainConfig
 from rl_runner.errors import InputError
+from rl_runner.evaluation.scores import describe_evaluation
 from rl_runner.experiment.launch import finished_result, launch
 from rl_runner.experiment.planning import make_plan
 from rl_runner.experiment.resuming import config_to_repeat, config_to_resume
@@ -15,7 +16,6 @@ from rl_runner.storage.study_file import STUDY_NAME
 from rl_runner.storage.trackers.tracker import catch_up
 from rl_runner.system.imports import require_extra
 from rl_runner.system.machine import available_cores
-from rl_runner.training.scores import describe_evaluation
 
 _KEYS_OF_OTHER_MODES = {
     "checkpoint": "eval",

@@ -14,10 +14,10 @@ from rich.text import Text
 
 from rl_runner.cli.display.terminal import clock, print_result, say
 from rl_runner.core.digits import score_text
+from rl_runner.evaluation.scores import describe_evaluation
 from rl_runner.storage.folder import RunFolder
 from rl_runner.sweeps.channel import JobState
 from rl_runner.sweeps.following import Observer
-from rl_runner.training.scores import describe_evaluation
 
 _SECONDS_BETWEEN_LINES = 30
 _MOST_BARS = 16

@@ -21,9 +21,9 @@ from rl_runner.envs.groups.stepping import EnvGroup
 from rl_runner.envs.layers import time_limit_of
 from rl_runner.envs.making.factory import Recipe
 from rl_runner.errors import RunError
+from rl_runner.evaluation.actors import Act, Actor
+from rl_runner.evaluation.scores import summarize
 from rl_runner.spaces import ObservationLayout, UnfitObservationError
-from rl_runner.training.actors import Act, Actor
-from rl_runner.training.scores import summarize
 
 DEFAULT_MAX_STEPS = 27_000
 

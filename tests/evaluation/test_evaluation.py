@@ -11,9 +11,9 @@ from rl_runner import Callback, TrainConfig, load
 from rl_runner.envs.making.factory import recipe_for
 from rl_runner.envs.making.scenario import scenario_for
 from rl_runner.errors import RunError
+from rl_runner.evaluation.actors import Actor
+from rl_runner.evaluation.evaluator import Evaluator
 from rl_runner.spaces import ObservationLayout
-from rl_runner.training.actors import Actor
-from rl_runner.training.evaluation import Evaluator
 from tests.tiny_envs import ALGORITHMS, Clock
 from tests.training.watching import clock_agent, series, short_agent, watch, weights
 

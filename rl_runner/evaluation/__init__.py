@@ -1,0 +1,1 @@
+"""Playing whole episodes with anything that acts, and what is made of them."""
