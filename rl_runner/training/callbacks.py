@@ -23,6 +23,8 @@ class TrainResult:
     run_dir: Path
     checkpoint_path: Path
     metrics: dict[str, float]
+    findings: list[str] = field(default_factory=list)
+    """What looks wrong, each with its evidence and what to try. Empty for a healthy run."""
 
 
 @dataclass(frozen=True)
