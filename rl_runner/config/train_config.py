@@ -74,6 +74,9 @@ class TrainConfig(Settings):
     eval_max_steps: int | None = setting(
         None, "env steps that cut an evaluation episode; null: its limit, else 27,000", at_least=1
     )
+    eval_random: bool = setting(True, "at the end, play the evaluation's episodes at random too")
+    scenarios: dict[str, Any] = setting({}, "more evaluation envs, as scenarios.NAME.KEY=VALUE")
+    randomize: dict[str, Any] = setting({}, "randomize.ATTRIBUTE=[low,high]: drawn each episode")
     stop_at: dict[str, Any] = setting({}, "finish when an evaluation reaches stop_at.METRIC=VALUE")
     best_by: str = setting(
         "eval_return_mean", "the metric that chooses best.pt; -METRIC: its lowest"

@@ -18,6 +18,7 @@ _CHANGEABLE_KEYS = (
     "total_timesteps",
     *_MACHINE_KEYS,
     "eval_interval",
+    "eval_random",
     "log_interval",
     "checkpoint_interval",
     "logger",

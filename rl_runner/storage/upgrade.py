@@ -45,6 +45,11 @@ ADDED_KEYS: list[AddedKey] = [
     AddedKey("success_key", "is_success", beside="seed"),
     AddedKey("label", None, beside="seed"),
     AddedKey("vectorized", False, beside="seed"),
+    AddedKey("scenarios", {}, beside="seed"),
+    AddedKey("randomize", {}, beside="seed"),
+    # Older runs did not, but it changes none of their numbers, and under any value but the default
+    # their own commands would no longer name them.
+    AddedKey("eval_random", True, beside="seed"),
     AddedKey("algo.action_mask", False, beside="algo.gae_lambda"),
     AddedKey("algo.action_mask", False, beside="algo.target_update_interval"),
     AddedKey("algo.recurrent", None, beside="algo.gae_lambda"),
