@@ -12,7 +12,7 @@ from rl_runner.analysis.letters import LATEX_MATH
 from rl_runner.analysis.tables import Table
 
 if TYPE_CHECKING:  # a study writes its table without Matplotlib
-    from rl_runner.analysis.figures import Picture
+    from rl_runner.analysis.figures.panels import Picture
 
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _LATEX = str.maketrans(

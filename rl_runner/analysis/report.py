@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from rl_runner.analysis.curves import draw_curves
-from rl_runner.analysis.figures import Picture
+from rl_runner.analysis.figures.learning_curves import draw_curves
+from rl_runner.analysis.figures.panels import Picture
+from rl_runner.analysis.figures.search import describe_search
 from rl_runner.analysis.formats import to_csv, to_html, to_latex, to_markdown
 from rl_runner.analysis.grouping import group_runs, text_of
 from rl_runner.analysis.letters import advice_for_latex
 from rl_runner.analysis.other_tools import read_extra
 from rl_runner.analysis.reading import RunRecord, read_folders, rows_of
-from rl_runner.analysis.search import describe_search
 from rl_runner.analysis.tables import Table, build_tables
 from rl_runner.config.keys import flatten
 from rl_runner.config.report_settings import RETURN, ReportSettings

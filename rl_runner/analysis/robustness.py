@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from rl_runner.analysis.curves import best_of
-from rl_runner.analysis.figures import (
+from rl_runner.analysis.figures.panels import (
     BANDS,
     MOST_PANELS,
     Entry,

@@ -2,7 +2,7 @@ import pytest
 from matplotlib.figure import Figure
 
 from rl_runner.analysis import report
-from rl_runner.analysis.figures import Picture
+from rl_runner.analysis.figures.panels import Picture
 from rl_runner.config.report_settings import ReportSettings
 
 

@@ -14,7 +14,7 @@ import pytest
 import yaml
 
 from rl_runner import load_results
-from rl_runner.analysis.search import explained_share
+from rl_runner.analysis.figures.search import explained_share
 from rl_runner.config.search_space import Range
 from rl_runner.registry import list_algorithm_specs
 from tests.analysis.synthetic import read_table

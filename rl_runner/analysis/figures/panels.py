@@ -24,7 +24,7 @@ from rl_runner.config.report_settings import RETURN, Band
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
 _DASHES = ("-", "--", "-.", ":")
 _MARKERS = "os^D"  # a single point has no dashes to tell it by
-MOST_CURVES, MOST_PANELS = 10, 60
+MOST_PANELS = 60
 _PANEL_INCHES = (3.6, 2.7)
 _LEGEND_LINE_INCHES, _LEGEND_CHARACTERS = 0.17, 50
 _STYLE: Any = {

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
-from rl_runner.analysis.figures import COLOURS, Picture, saved, styled_figure
+from rl_runner.analysis.figures.panels import COLOURS, Picture, saved, styled_figure
 from rl_runner.analysis.letters import drawable
 from rl_runner.analysis.tables import Table
 from rl_runner.errors import InputError
