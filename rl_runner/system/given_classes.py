@@ -1,0 +1,35 @@
+"""Classes that are given as objects. A config holds only their names."""
+
+import sys
+
+SCRIPT = "__main__"
+_LOCAL = "local."
+IN_USE: dict[str, type] = {}
+"""By name, the class that was last given. It serves where its module has none of that name."""
+
+
+def name_for(kind: type) -> str:
+    """As module:Class, or module:local.Class for one that cannot be imported so."""
+    module, name = kind.__module__, kind.__name__
+    if module.startswith("rl_runner."):  # a shipped algorithm is named as its module is
+        return vars(kind).get("_algo") or module.rpartition(".")[2]
+    is_importable = getattr(sys.modules.get(module), name, None) is kind
+    IN_USE[reference := f"{module}:{_LOCAL * (not is_importable)}{name}"] = kind
+    return reference
+
+
+def why_out_of_reach(reference: str) -> str | None:
+    """For a class that was not found, if only the process that defined it could have."""
+    module, _, name = reference.partition(":")
+    if name.startswith(_LOCAL):
+        name, place = name.removeprefix(_LOCAL), "a function"
+        first = f"give the class to a TrainConfig(algo={name})"
+    elif module == SCRIPT:
+        place, first = "a notebook or a script", "define or import the class there"
+    else:
+        return None
+    return (
+        f"{name} was defined in {place}, and this process does not have it. In Python, first "
+        f"{first}. For the command line, put the class at the top level of a module, such as "
+        f"my_code.py, and name it as my_code:{name}."
+    )
