@@ -103,6 +103,10 @@ class MixedDecoder(nn.Module):
         )
 
 
+def decoder_for(layout: ActionLayout) -> ActionDecoder | MixedDecoder:
+    return MixedDecoder(layout.parts) if layout.parts else ActionDecoder(layout)
+
+
 def split_parts(actions: Tensor, layouts: list[ActionLayout]) -> list[Tensor]:
     """Mixed actions as each part's own."""
     each = zip(actions.split([layout.size for layout in layouts], dim=1), layouts, strict=True)
@@ -123,7 +127,7 @@ class Policy(nn.Module):
         super().__init__()
         self.preprocessor = preprocessor
         self.network = network
-        self.decoder = MixedDecoder(actions.parts) if actions.parts else ActionDecoder(actions)
+        self.decoder = decoder_for(actions)
         self.action_layout = actions
 
     def forward(self, observations: Observations) -> Tensor:
