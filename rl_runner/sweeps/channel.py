@@ -10,6 +10,7 @@ from typing import Protocol
 
 from rl_runner.config.hidden_settings import pickled_without_secrets, unpickled_with_secrets
 from rl_runner.errors import lack_of_room
+from rl_runner.storage.pulse import stop_file
 from rl_runner.system.credentials import without_secrets
 
 
@@ -43,7 +44,20 @@ class Channel:
 
     @property
     def stop_file(self) -> Path:
-        return self.folder / f".stop-{self.token}"
+        return stop_file(self.folder, self.token)
+
+    def stop_file_of(self, name: str) -> Path:
+        """For one job, which may have no folder yet."""
+        return stop_file(self.folder, f"{self.token}-{name}")
+
+    def tells_to_stop(self, name: str) -> bool:
+        return self.stop_file.exists() or self.stop_file_of(name).exists()
+
+    @classmethod
+    def with_orders(cls, folder: Path) -> list["Channel"]:
+        """The launches whose jobs a cluster may still have in its queue."""
+        tokens = {path.name.split("-")[1] for path in folder.glob(".order-*-*")}
+        return [cls(folder, token) for token in sorted(tokens)]
 
     @property
     def full_disk_file(self) -> Path:
@@ -101,7 +115,7 @@ class Channel:
             ".partial-*",
             ".seat-*",
             ".full-*",
-            *([] if keeps_jobs else [f".order-{self.token}-*"]),
+            *([] if keeps_jobs else [f".order-{self.token}-*", self.stop_file_of("*").name]),
         ):
             for path in self.folder.glob(pattern):
                 path.unlink(missing_ok=True)

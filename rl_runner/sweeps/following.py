@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rl_runner.errors import NO_ROOM, RunError
+from rl_runner.storage.pulse import Pulse
 from rl_runner.sweeps.channel import JobState
 from rl_runner.sweeps.driver import Order
 from rl_runner.sweeps.driver_process import DriverProcess
@@ -35,7 +36,7 @@ class Observer(AbstractContextManager):
         """A few times a second, with the state of each job that has begun."""
 
     def stopping(self) -> None:
-        """A signal came, and the running jobs are saving."""
+        """A signal or a request came, and the running jobs are saving."""
 
 
 def follow(driver: DriverProcess, order: Order, observer: Observer) -> Outcome:
@@ -49,11 +50,17 @@ def follow(driver: DriverProcess, order: Order, observer: Observer) -> Outcome:
         observer.refresh(states)
         return [state.status for state in states.values()]
 
-    with SignalWatch() as watch, observer:
+    with (
+        SignalWatch() as watch,
+        Pulse(watch.ask_to_stop, channel.token).beating(channel.folder),
+        observer,
+    ):
         with suppress(KeyboardInterrupt):  # the second Ctrl-C
             driver.send(order)
             while not watch.received and _goes_on(driver, queue):
                 look()
+            if channel.stop_file.exists():  # the jobs may have seen it first, and ended
+                watch.ask_to_stop()
             # When a login ends, a cluster's jobs go on.
             is_left = is_on_cluster and all(map(is_hangup, watch.received))
             if watch.received and not is_left:

@@ -6,7 +6,6 @@ import multiprocessing
 import os
 import signal
 import sys
-import threading
 import time
 import traceback
 from collections.abc import Iterator
@@ -25,6 +24,7 @@ from rl_runner.experiment.planning import make_plan, with_defaults
 from rl_runner.experiment.resuming import config_to_repeat
 from rl_runner.experiment.staleness import require_code_unchanged
 from rl_runner.storage.folder import RunFolder, has_a_checkpoint
+from rl_runner.storage.pulse import repeating
 from rl_runner.sweeps.channel import Channel, JobState
 from rl_runner.system.locks import HeldError, locked
 from rl_runner.system.processes import signal_at_parents_death
@@ -53,7 +53,7 @@ class Job:
 
     def run(self, channel: Channel) -> float:
         """The last evaluation return, for Hydra's sweepers to optimise; NaN if there is none."""
-        if channel.stop_file.exists():
+        if channel.tells_to_stop(self.name):
             return math.nan
         # submitit's handler requeues the job and exits. The watch holds it back until all is saved.
         with SignalWatch() if channel.requeues else nullcontext(SignalWatch()) as watch:
@@ -63,7 +63,7 @@ class Job:
             else:
                 _train(self, channel)
             state = channel.read(self.name) or JobState()
-            if state.status != "interrupted" or channel.stop_file.exists():
+            if state.status != "interrupted" or channel.tells_to_stop(self.name):
                 watch.received.clear()
         if watch.received:  # a job that returned would count as done, and would not be restarted
             raise SystemExit(128 + watch.received[0])
@@ -76,7 +76,7 @@ def _train_in_a_fork(job: Job, channel: Channel, signals: list[int]) -> None:
     child.start()
     was_stopped = False
     while child.is_alive():
-        if (signals or channel.stop_file.exists()) and child.pid:
+        if (signals or channel.tells_to_stop(job.name)) and child.pid:
             # Again and again, since it ignores a warning of Slurm's until it can save.
             is_warning = signals and signals[0] in (signal.SIGUSR1, signal.SIGUSR2)
             os.kill(child.pid, signals[0] if is_warning else signal.SIGTERM)
@@ -109,6 +109,12 @@ def _train_quietly(job: Job, channel: Channel) -> None:
 def _train(job: Job, channel: Channel) -> None:
     reporter = _JobReporter(job.name, channel)
     state, parent = reporter.state, os.getppid()
+
+    def stop_if_told() -> None:
+        """A stop file, or the launcher's death, becomes SIGTERM, also where no fork is told."""
+        if channel.tells_to_stop(job.name) or os.getppid() != parent:
+            signal.raise_signal(signal.SIGTERM)
+
     try:
         job = replace(job, config=with_defaults(job.config))  # a tuner's comes as it was typed
         config = config_to_repeat(job.config) if job.listed is None else job.config
@@ -117,7 +123,7 @@ def _train(job: Job, channel: Channel) -> None:
             if not has_a_checkpoint(config):
                 require_code_unchanged(job.code)
             plan = make_plan(config)
-            with _stopping_on_request(channel, parent), least_used_gpu(plan.config.device, channel):
+            with repeating(stop_if_told), least_used_gpu(plan.config.device, channel):
                 result = launch(plan, plan.build_algorithm(), job.callbacks, reporter)
     except (KeyboardInterrupt, Stopped, Hung) as stop:
         if isinstance(stop, Stopped) and stop.number == signal.SIGINT:
@@ -154,25 +160,6 @@ def _record_failure(
                 folder.set_status("failed", record["global_step"], record["metrics"], reason)
     state.status, state.reason = "failed", reason
     channel.publish(job.name, state)
-
-
-@contextmanager
-def _stopping_on_request(channel: Channel, parent: int) -> Iterator[None]:
-    """The stop file, or the launcher's death, becomes SIGTERM, also where no fork is told."""
-    is_over = threading.Event()
-
-    def watch() -> None:
-        while not is_over.wait(_SECONDS_BETWEEN_LOOKS):
-            if channel.stop_file.exists() or os.getppid() != parent:
-                signal.raise_signal(signal.SIGTERM)
-
-    watcher = threading.Thread(target=watch, daemon=True)
-    watcher.start()
-    try:
-        yield
-    finally:
-        is_over.set()
-        watcher.join()
 
 
 @contextmanager

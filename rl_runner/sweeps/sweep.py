@@ -1,7 +1,6 @@
 """A sweep: its jobs are checked and placed in a folder, and then run."""
 
 import os
-import secrets
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from rl_runner.experiment.staleness import require_same_runs
 from rl_runner.storage.folder import RunFolder
 from rl_runner.storage.manifest import Manifest, read_manifest
 from rl_runner.storage.paths import make_folder, make_unique_folder
+from rl_runner.storage.pulse import new_token
 from rl_runner.storage.study_file import STUDY_NAME
 from rl_runner.sweeps.channel import Channel, Work
 from rl_runner.sweeps.driver import Order
@@ -90,7 +90,7 @@ def launch_all(
     observer: Observer,
 ) -> Outcome:
     """Call it with the folder's lock."""
-    channel = Channel(folder, secrets.token_hex(4), launcher.requeues)
+    channel = Channel(folder, new_token(), launcher.requeues)
     channel.clear()
     channel.submit(work if launcher.trials is None else [])
     launcher = launcher.fitted_to(folder, needs)

@@ -101,6 +101,9 @@ class NextTrial:
                 status, reason = "failed", str(error)
             if NO_ROOM in reason:
                 channel.note_full_disk()
+            if status == "interrupted":  # if it alone was stopped, no other worker takes it up
+                with opened_journal(channel.folder) as journal:
+                    optuna.Trial(journal, trial.number).set_user_attr("stopped_in", channel.token)
             if status == "interrupted" or NO_ROOM in reason:
                 return math.nan
             score = self._tell(channel, trial.number, status, reason, scores)
@@ -114,7 +117,7 @@ class NextTrial:
     def _claim(self, channel: Channel, stack: ExitStack) -> FrozenTrial | None:
         with opened_journal(folder := channel.folder) as journal:
             for trial in journal.get_trials(states=[TrialState.RUNNING]):
-                if trial.user_attrs.get("failed_in") == channel.token:
+                if channel.token in map(trial.user_attrs.get, ("failed_in", "stopped_in")):
                     continue
                 with suppress(HeldError):
                     _lock(folder, trial.number, stack)

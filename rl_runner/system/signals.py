@@ -55,6 +55,7 @@ class SignalWatch:
     def __init__(self) -> None:
         self.received: list[int] = []
         self.previous: dict[int, Any] = {}
+        self._was_asked = False
         self._pipe: int | None = None
         self._is_patient, self._deadline = False, math.inf
 
@@ -67,10 +68,24 @@ class SignalWatch:
         """Put the handlers back, and let a launcher's own now do its part, such as requeueing."""
         for number, handler in self.previous.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
-        for number in dict.fromkeys(self.received):
+        for number in dict.fromkeys(() if self._was_asked else self.received):
             handler = self.previous[number]
             if callable(handler) and handler is not signal.default_int_handler:
                 handler(number, None)
+
+    def ask_to_stop(self) -> None:
+        """From any thread. It counts as SIGTERM, but no other handler hears of it."""
+        if not (self.received or self._was_asked):
+            self._was_asked = True
+            if signal.SIGTERM in self.previous:  # a real one also starts the deadline
+                signal.raise_signal(signal.SIGTERM)
+            else:
+                self.received.append(signal.SIGTERM)
+
+    @property
+    def cause(self) -> str:
+        """Of the stop, to follow the words "stopped by"."""
+        return "request" if self._was_asked else signal.Signals(self.received[0]).name
 
     @contextmanager
     def with_deadline(self, workers: Sequence[int]) -> Iterator[None]:

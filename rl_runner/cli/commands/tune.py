@@ -58,6 +58,8 @@ def tune(
     saving = f" Pruning saved {study.saved_share:.0%} of the steps." if study.saved_share else ""
     say(f"Trial {file.winner} won, and {folder / WINNER_NAME} has its config.{saving}")
     if file.test_seeds:
+        if outcome.signal:  # it came as the last trial ended
+            return _unfinished(outcome, "The runs on fresh seeds", folder)
         with another_driver() as second:
             test = Sweep.of_jobs(study.test_jobs(), folder / "test", study.launcher)
             outcome = test.run(second, announce)
