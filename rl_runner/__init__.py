@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from rl_runner.config.train_config import TrainConfig
     from rl_runner.envs.tensor_env import TensorEnv
     from rl_runner.errors import InputError, RunError
+    from rl_runner.evaluation.controllers import Controller
     from rl_runner.training.callbacks import Callback, TrainResult
 
 __version__ = "0.3.0"
@@ -47,6 +48,7 @@ __all__ = [
     "TQC",
     "XQC",
     "Callback",
+    "Controller",
     "CrossQ",
     "DroQ",
     "InputError",
@@ -72,6 +74,7 @@ __all__ = [
 
 _OUTSIDE_API = {
     "Callback": "training.callbacks",
+    "Controller": "evaluation.controllers",
     "InputError": "errors",
     "RunError": "errors",
     "TensorEnv": "envs.tensor_env",

@@ -4,6 +4,8 @@ from dataclasses import dataclass, fields
 from functools import cache
 from typing import Any
 
+from gymnasium import Space
+
 from rl_runner.algorithms import (
     A2C,
     DDPG,
@@ -21,6 +23,8 @@ from rl_runner.algorithms import (
 from rl_runner.algorithms.base import Algorithm, AlgorithmSettings
 from rl_runner.algorithms.subclasses import require_usable
 from rl_runner.errors import InputError, did_you_mean
+from rl_runner.evaluation.controlled import Controlled, ControllerSettings, settings_for
+from rl_runner.evaluation.controllers import Controller
 from rl_runner.spaces import ActionKind
 from rl_runner.system.imports import import_class
 
@@ -42,6 +46,46 @@ class AlgorithmSpec:
     def action_kinds(self) -> tuple[ActionKind, ...]:
         return self.algorithm.action_kinds
 
+    @property
+    def keys(self) -> set[str] | None:
+        """The algo.* names that it takes, or None if it takes any."""
+        return {item.name for item in fields(self.settings)}
+
+    @property
+    def source(self) -> type:
+        """The class that its author wrote."""
+        return self.algorithm
+
+    def build(
+        self, spaces: tuple[Space, Space], settings: Any, seed: int, device: str
+    ) -> Algorithm:
+        return self.algorithm(*spaces, seed=seed, device=device, **settings.to_mapping())
+
+
+@dataclass(frozen=True)
+class ControllerSpec(AlgorithmSpec):
+    algorithm: type[Algorithm] = Controlled
+    own_settings: type[ControllerSettings] = ControllerSettings
+
+    @property
+    def settings(self) -> type[ControllerSettings]:
+        return self.own_settings
+
+    @property
+    def keys(self) -> set[str] | None:
+        return self.settings.keys()
+
+    @property
+    def source(self) -> type:
+        return self.settings.controller or Controlled
+
+    def build(
+        self, spaces: tuple[Space, Space], settings: Any, seed: int, device: str
+    ) -> Algorithm:
+        return Controlled(*spaces, settings)
+
+
+RANDOM = ControllerSpec("random")
 
 _SPECS = {
     spec.name: spec
@@ -74,9 +118,11 @@ def get_algorithm_spec(name: str) -> AlgorithmSpec:
     """`name` is a registered one, or module:Class."""
     if name in _SPECS:
         return _SPECS[name]
+    if name == RANDOM.name:
+        return RANDOM
     if ":" not in name:
         raise InputError(
-            f"There is no algorithm {name}. {did_you_mean(name, _SPECS)} "
+            f"There is no algorithm {name}. {did_you_mean(name, [*_SPECS, RANDOM.name])} "
             "One of your own is written module:Class."
         )
     algorithm: Any = import_class(name, object, "algo")
@@ -85,6 +131,8 @@ def get_algorithm_spec(name: str) -> AlgorithmSpec:
 
 @cache
 def _spec_of_class(name: str, algorithm: Any) -> AlgorithmSpec:
+    if issubclass(algorithm, Controller):
+        return ControllerSpec(name, own_settings=settings_for(algorithm, name))
     require_usable(algorithm, name)
     return AlgorithmSpec(name, algorithm)
 

@@ -185,6 +185,7 @@ class Algorithm(Generic[SettingsT]):
 
     settings_class: type[SettingsT]
     action_kinds: ClassVar[tuple[ActionKind, ...]]
+    learns: ClassVar[bool] = True
     left_to_the_update: ClassVar[tuple[str, ...]] = ()
     """Shared settings that no code of ours applies for this class."""
     clock_attributes: ClassVar = ("env_steps", "gradient_steps", "furthest_progress")

@@ -27,7 +27,10 @@ def require_usable(algorithm: Any, name: str) -> None:
         isinstance(algorithm, type)
         and issubclass(algorithm, OnPolicyAlgorithm | OffPolicyAlgorithm)
     ):
-        raise InputError(f"{name} must be a subclass of an algorithm in rl_runner.algorithms.")
+        raise InputError(
+            f"{name} must be a subclass of an algorithm in rl_runner.algorithms, or of "
+            "rl_runner.Controller."
+        )
     lacking = [] if hasattr(algorithm, "action_kinds") else ["action_kinds"]
     for method in ("build", "explore", "update"):
         blanks = (vars(Algorithm).get(method), vars(OffPolicyAlgorithm).get(method))

@@ -133,8 +133,7 @@ class Picker:
         """Take over what the picker of another run had learned."""
 
     def state_dict(self) -> dict[str, Any]:
-        raise NotImplementedError
+        return {}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """After the store's."""
-        raise NotImplementedError

@@ -76,6 +76,8 @@ class _Exported(nn.Module):
 
 def export_policy(algorithm: Algorithm, folder: Path, export_format: object) -> Path:
     """Write folder/policy.onnx or policy.pt2, once the file has given the agent's own actions."""
+    if not algorithm.learns:
+        raise InputError("This run is of a controller or of random play, and has no network.")
     if export_format not in ("onnx", "pt2"):
         raise InputError(f"export_format must be onnx or pt2, not {export_format!r}.")
     if export_format == "onnx":

@@ -161,6 +161,7 @@ def _start(
     before = sources_of(latest_sitting(folder.record)) if is_resumed else {}
     keeper = SourceKeeper(survey, before, plan.parent.path if plan.parent else None)
     facts: dict[str, Any] = {"machine": plan.compilation.machine(), "sources": keeper.sources}
+    facts["learns"] = trainer.algorithm.learns
     if plan.parent is not None:
         trainer.picker.inherit(plan.parent.picker)
         facts["parent"] = plan.parent.record()
@@ -195,26 +196,16 @@ def _inspect(
 
 def _announce(run: Supervisor, plan: Plan, checkpoint: Any, changes: dict[str, str]) -> None:
     config = plan.config
-    facts = [f"seed {config.seed}", config.device, "native" if config.compile else "eager"]
-    if checkpoint is None:
-        origin = config.origin
-        unnamed = "settings that follow from the env" if origin.derived else "no preset"
-        facts.insert(1, f"preset {config.preset_in_force}" if config.preset_in_force else unnamed)
-        if origin.choice:
-            run.note(origin.choice)
-    verb, span = ("Training", "for")
-    if checkpoint is not None:
-        verb, span = "Resuming", f"from step {checkpoint['global_step']:,} of"
-    run.note(
-        f"{verb} {config.algo} on {config.env_id} {span} {run.trainer.total_steps:,} steps "
-        f"({', '.join(facts)}) in {run.folder.path}"
-    )
-    if checkpoint is None:
-        encoder = describe_encoder(plan.env.observations.plain, plan.settings.encoder)
-        start = f", from the weights in {plan.parent.path}" if plan.parent else ""
-        weights = {id(weight): weight for weight in run.weights.trained.values()}.values()
-        count = sum(weight.numel() for weight in weights if weight.requires_grad)
-        run.note(f"Encoder: {encoder}. {count:,} parameters learn{start}.")
+    if checkpoint is None and config.origin.choice:
+        run.note(config.origin.choice)
+    if run.algorithm.learns:
+        run.note(_opening(run, plan, checkpoint))
+    else:
+        run.note(
+            f"Evaluating {config.algo} on {config.env_id} (seed {config.seed}) in {run.folder.path}"
+        )
+    if checkpoint is None and run.algorithm.learns:
+        run.note(_describe_networks(run, plan))
     if hidden := config.hidden_keys():
         run.note(f"Not stored, as secret, so give it again to resume: {', '.join(hidden)}")
     for key, change in changes.items():
@@ -231,6 +222,30 @@ def _announce(run: Supervisor, plan: Plan, checkpoint: Any, changes: dict[str, s
         )
     if plan.compilation.obstacle:
         run.warn(f"Running eagerly, which is slower: {plan.compilation.obstacle}.")
+
+
+def _opening(run: Supervisor, plan: Plan, checkpoint: Any) -> str:
+    config = plan.config
+    facts = [f"seed {config.seed}", config.device, "native" if config.compile else "eager"]
+    if checkpoint is None:
+        origin = config.origin
+        unnamed = "settings that follow from the env" if origin.derived else "no preset"
+        facts.insert(1, f"preset {config.preset_in_force}" if config.preset_in_force else unnamed)
+    verb, span = ("Training", "for")
+    if checkpoint is not None:
+        verb, span = "Resuming", f"from step {checkpoint['global_step']:,} of"
+    return (
+        f"{verb} {config.algo} on {config.env_id} {span} {run.trainer.total_steps:,} steps "
+        f"({', '.join(facts)}) in {run.folder.path}"
+    )
+
+
+def _describe_networks(run: Supervisor, plan: Plan) -> str:
+    encoder = describe_encoder(plan.env.observations.plain, plan.settings.encoder)
+    start = f", from the weights in {plan.parent.path}" if plan.parent else ""
+    weights = {id(weight): weight for weight in run.weights.trained.values()}.values()
+    count = sum(weight.numel() for weight in weights if weight.requires_grad)
+    return f"Encoder: {encoder}. {count:,} parameters learn{start}."
 
 
 def _take_up(

@@ -106,7 +106,7 @@ def _checked_plan(config: TrainConfig, runs_here: bool, given: GivenEnvs) -> Pla
     is_for_another_gpu = not runs_here and re.fullmatch(r"cuda(:\d+)?", config.device)
     device, threads = _on_this_machine(config, env, "cpu" if is_for_another_gpu else config.device)
     env = probe_both_envs(config, recipes, env)
-    if runs_here:
+    if runs_here and spec.algorithm.learns:
         require_sound_code(config, spec, settings, env, device)
     compilation = Compilation()
     if runs_here and is_wanted(config, settings, env, device):
@@ -155,7 +155,7 @@ def _build(
 ) -> Algorithm:
     spaces = env.observations.space, env.actions.space
     with torch_threads(1):  # orthogonal initialisation differs with the number of threads
-        return spec.algorithm(*spaces, seed=seed, device=device, **settings.to_mapping())
+        return spec.build(spaces, settings, seed, device)
 
 
 def _require_enough_envs(config: TrainConfig, recipe: Recipe) -> None:

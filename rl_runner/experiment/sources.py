@@ -74,7 +74,7 @@ class Survey:
         ]
         with suppress(InputError):  # a finished run is still known by its files
             if config.algo != AUTO:
-                self._roots.append(("", get_algorithm_spec(config.algo).algorithm))
+                self._roots.append(("", get_algorithm_spec(config.algo).source))
             for phase in PHASES:  # which imports what registers the env
                 recipe_for(scenario_for(config, phase), given)
         self.definitions = self.definitions_now()

@@ -13,8 +13,19 @@ from rl_runner.experiment.auto import Choice, choose
 from rl_runner.experiment.checks.glancing import Glance, Glances
 from rl_runner.experiment.parents import settings_of_parent, settings_to_keep
 from rl_runner.models.modules import is_shipped
-from rl_runner.registry import AlgorithmSpec, get_algorithm_spec
+from rl_runner.registry import AlgorithmSpec, ControllerSpec, get_algorithm_spec
+from rl_runner.spaces import MASK_KEY
 from rl_runner.storage.upgrade import upgraded_config
+
+# In a sweep, a controller is given whatever the learners are.
+_WITHOUT_TRAINING: dict[str, Any] = {
+    "init_from": None,
+    "randomize": {},
+    "env_workers": 0,
+    "compile": False,
+    "device": "cpu",
+    "eval_deterministic": True,
+}
 
 
 def worked_out(
@@ -26,6 +37,8 @@ def worked_out(
     """
     config = config.reopened()
     origin, is_auto = config.origin, config.algo == AUTO
+    if not is_auto and isinstance(spec := get_algorithm_spec(config.algo), ControllerSpec):
+        return _for_a_controller(config, spec, glances)
     takes_defaults = config.preset_in_force is None and not origin.is_stored
     if not is_auto and not (takes_defaults and _lacks_a_value(config)):
         return config
@@ -54,6 +67,21 @@ def worked_out(
         way_out=choice.way_out,
     )
     return replace(config, algo=spec.name, algo_kwargs=derived | config.algo_kwargs, origin=origin)
+
+
+def _for_a_controller(config: TrainConfig, spec: ControllerSpec, glances: Glances) -> TrainConfig:
+    """It is given the env's mask if it asks for one, and nothing that only training can use."""
+    values, origin = spec.settings.checked_values(config.algo_kwargs), config.origin
+    if (mask := spec.settings.mask_parameter()) and MASK_KEY not in values:
+        env = glances.at(config, may_play=False, asks_for_goals=False)
+        derived = {MASK_KEY: env.offers_a_mask or mask.default is mask.empty} if env else {}
+        values, origin = values | derived, origin._replace(derived=derived)
+    unused = [key for key, idle in _WITHOUT_TRAINING.items() if getattr(config, key) != idle]
+    if unused := [key for key in unused if getattr(config, key) != AUTO]:
+        origin = origin._replace(
+            choice=f"{spec.name} learns nothing, so it does without {', '.join(unused)}."
+        )
+    return replace(config, algo_kwargs=values, origin=origin, **_WITHOUT_TRAINING)
 
 
 @contextmanager

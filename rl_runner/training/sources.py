@@ -26,6 +26,16 @@ class Source:
         raise NotImplementedError
 
 
+class NoSteps(Source):
+    """For a run that is only evaluated."""
+
+    def state_dict(self) -> dict[str, Any]:
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        pass
+
+
 class EnvSource(Source):
     """Live envs, in which a behaviour acts."""
 

@@ -22,7 +22,7 @@ from rl_runner.data.store import Picker, Store
 from rl_runner.training.behaviours import Exploring, Sampling
 from rl_runner.training.collector import Collector
 from rl_runner.training.learners import FromReplay, FromRollouts, Learner
-from rl_runner.training.sources import EnvSource, Source
+from rl_runner.training.sources import EnvSource, NoSteps, Source
 
 _PARTS = ("source", "store", "picker", "learner")
 
@@ -82,6 +82,8 @@ def trainer_for(
     frame_stack: int = 1,
     most_replayed: int = sys.maxsize,
 ) -> Trainer:
+    if not algorithm.learns:
+        return Trainer(algorithm, NoSteps(), Store(1, 1), Picker(), Learner(), total_steps=0)
     if isinstance(algorithm, OnPolicyAlgorithm):
         return _on_policy(algorithm, collector, config)
     return _off_policy(algorithm, collector, config, frame_stack, most_replayed)
