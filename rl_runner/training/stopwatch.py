@@ -1,4 +1,4 @@
-"""How fast a run goes, and where its time goes. None of it is a metric, or in a checkpoint."""
+"""Where a run's time goes. None of it is a metric, or in a checkpoint."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -27,17 +27,3 @@ class Stopwatch:
         whole = max(perf_counter() - self.started, 1e-9)
         parts = {"env": seconds_in_envs, "learning": self.learning, "evaluation": self.evaluation}
         return {name: round(part / whole, 4) for name, part in parts.items() if part is not None}
-
-
-class Pace:
-    """The speed over the last half of the time or so: long updates make a short window jump."""
-
-    def __init__(self) -> None:
-        self.marks: list[tuple[float, int]] = []
-
-    def speed(self, now: float, step: int) -> float | None:
-        marks = self.marks
-        if not marks or now - marks[0][0] > 1.5 * (marks[-1][0] - marks[0][0]):
-            marks.append((now, step))
-        since, step_then = marks[max(len(marks) - 3, 0)]
-        return (step - step_then) / (now - since) if step > step_then and now > since else None
