@@ -20,7 +20,8 @@ from rl_runner.algorithms import (
     NoisyDQN,
     Rainbow,
 )
-from rl_runner.algorithms.base import Algorithm, AlgorithmSettings
+from rl_runner.algorithms.base import Algorithm
+from rl_runner.algorithms.settings import AlgorithmSettings
 from rl_runner.algorithms.subclasses import require_usable
 from rl_runner.errors import InputError, did_you_mean
 from rl_runner.evaluation.controlled import Controlled, ControllerSettings, settings_for

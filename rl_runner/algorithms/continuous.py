@@ -5,9 +5,9 @@ from typing import Any, TypeVar
 
 from torch import nn
 
-from rl_runner.algorithms.base import NetworkSize, Reasons
 from rl_runner.algorithms.defaults import Task, Values
 from rl_runner.algorithms.off_policy import OffPolicySettings, OneStepAlgorithm
+from rl_runner.algorithms.settings import NetworkSize, Reasons
 from rl_runner.config.search_space import Range, SearchSpace
 from rl_runner.config.settings import setting
 from rl_runner.errors import InputError

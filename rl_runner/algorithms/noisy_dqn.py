@@ -6,10 +6,11 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
-from rl_runner.algorithms.base import NetworkSize, kernel
+from rl_runner.algorithms.base import kernel
 from rl_runner.algorithms.dqn import dqn_loss
 from rl_runner.algorithms.loss_terms import Metrics
 from rl_runner.algorithms.q_learning import QLearning, QLearningSettings
+from rl_runner.algorithms.settings import NetworkSize
 from rl_runner.config.search_space import Range, SearchSpace
 from rl_runner.config.settings import setting
 from rl_runner.core.batches import ReplayBatch

@@ -8,8 +8,9 @@ import numpy as np
 from torch import Tensor
 from torch.nn import functional
 
-from rl_runner.algorithms.base import Algorithm, AlgorithmSettings, Reasons, UpdateResult
+from rl_runner.algorithms.base import Algorithm, UpdateResult
 from rl_runner.algorithms.loss_terms import Metrics, require_shape
+from rl_runner.algorithms.settings import AlgorithmSettings, Reasons
 from rl_runner.config.search_space import SearchSpace
 from rl_runner.config.settings import setting
 from rl_runner.core.batches import Prioritization, ReplayBatch

@@ -9,16 +9,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rl_runner.algorithms.base import (
-    MASK_MEANING,
-    Algorithm,
-    AlgorithmSettings,
-    NetworkSize,
-    Reasons,
-    kernel,
-)
+from rl_runner.algorithms.base import Algorithm, kernel
 from rl_runner.algorithms.loss_terms import Metrics, require_shape
 from rl_runner.algorithms.optimizers import Optimizer
+from rl_runner.algorithms.settings import MASK_MEANING, AlgorithmSettings, NetworkSize, Reasons
 from rl_runner.config.search_space import Range, SearchSpace
 from rl_runner.config.settings import setting
 from rl_runner.core.batches import RolloutBatch

@@ -8,10 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rl_runner.algorithms.base import Schedule, UpdateResult, kernel
+from rl_runner.algorithms.base import UpdateResult, kernel
 from rl_runner.algorithms.defaults import Task, Values
 from rl_runner.algorithms.loss_terms import Metrics, PackedMetrics, loss_in, require_shape
 from rl_runner.algorithms.on_policy import OnPolicyAlgorithm, OnPolicySettings, actor_critic_loss
+from rl_runner.algorithms.settings import Schedule
 from rl_runner.config.search_space import SearchSpace
 from rl_runner.config.settings import setting
 from rl_runner.core.batches import RolloutBatch

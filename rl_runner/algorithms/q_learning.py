@@ -5,10 +5,11 @@ from typing import Any, TypeVar
 
 from torch import Tensor
 
-from rl_runner.algorithms.base import MASK_MEANING, NetworkSize, Reasons, crossings, kernel
+from rl_runner.algorithms.base import crossings, kernel
 from rl_runner.algorithms.defaults import Task, Values
 from rl_runner.algorithms.loss_terms import Metrics, detached, loss_in
 from rl_runner.algorithms.off_policy import LossKind, OffPolicySettings, OneStepAlgorithm
+from rl_runner.algorithms.settings import MASK_MEANING, NetworkSize, Reasons
 from rl_runner.config.search_space import SearchSpace
 from rl_runner.config.settings import setting
 from rl_runner.core.batches import Inputs, Prioritization, ReplayBatch

@@ -6,12 +6,12 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from rl_runner.algorithms.base import NetworkSize
 from rl_runner.algorithms.defaults import Task, Values
 from rl_runner.algorithms.loss_terms import Metrics, require_shape
 from rl_runner.algorithms.noisy_dqn import NoisyDQN, NoisyDQNSettings, WeightNoise
 from rl_runner.algorithms.off_policy import weighted_mean
 from rl_runner.algorithms.q_learning import q_learning_metrics
+from rl_runner.algorithms.settings import NetworkSize
 from rl_runner.config.settings import setting
 from rl_runner.core.batches import ReplayBatch
 from rl_runner.errors import InputError

@@ -8,12 +8,13 @@ from typing import Any, Literal, TypeVar
 import torch
 from torch import Tensor, nn
 
-from rl_runner.algorithms.base import Reasons, kernel
+from rl_runner.algorithms.base import kernel
 from rl_runner.algorithms.continuous import ContinuousAlgorithm, ContinuousSettings
 from rl_runner.algorithms.defaults import Task, Values
 from rl_runner.algorithms.loss_terms import Metrics, detached, loss_in, merged
 from rl_runner.algorithms.off_policy import LossKind, td_loss
 from rl_runner.algorithms.optimizers import Adam
+from rl_runner.algorithms.settings import Reasons
 from rl_runner.config.search_space import SearchSpace
 from rl_runner.config.settings import setting
 from rl_runner.core.batches import ReplayBatch

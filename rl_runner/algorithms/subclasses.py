@@ -9,9 +9,10 @@ from difflib import get_close_matches
 from typing import Any, Generic
 from unittest.mock import patch
 
-from rl_runner.algorithms.base import Algorithm, AlgorithmSettings, Reasons
+from rl_runner.algorithms.base import Algorithm
 from rl_runner.algorithms.off_policy import OffPolicyAlgorithm
 from rl_runner.algorithms.on_policy import OnPolicyAlgorithm
+from rl_runner.algorithms.settings import AlgorithmSettings, Reasons
 from rl_runner.errors import InputError
 from rl_runner.models.modules import is_shipped
 

@@ -7,9 +7,9 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from rl_runner.algorithms.base import NetworkSize
 from rl_runner.algorithms.loss_terms import Metrics
 from rl_runner.algorithms.sac import SAC, SACSettings
+from rl_runner.algorithms.settings import NetworkSize
 from rl_runner.config.search_space import SearchSpace
 from rl_runner.config.settings import setting
 from rl_runner.core.batches import ReplayBatch

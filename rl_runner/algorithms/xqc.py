@@ -8,12 +8,12 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from rl_runner.algorithms.base import NetworkSize, Reasons
 from rl_runner.algorithms.defaults import Task, Values
 from rl_runner.algorithms.loss_terms import Metrics
 from rl_runner.algorithms.off_policy import weighted_mean
 from rl_runner.algorithms.optimizers import Adam
 from rl_runner.algorithms.sac import SAC, SACSettings
+from rl_runner.algorithms.settings import NetworkSize, Reasons
 from rl_runner.config.settings import setting
 from rl_runner.core.batches import ReplayBatch
 from rl_runner.core.tensors import joined_rows
@@ -86,6 +86,9 @@ class XQCSettings(SACSettings):
             "final_rate_share": 0.0,
         }
 
+    def falling_rate(self, progress: float) -> float:
+        return super().falling_rate((1 - self.final_rate_share) * progress)
+
     def idle_settings(self, observations: ObservationLayout, actions: ActionLayout) -> Reasons:
         idle = super().idle_settings(observations, actions)
         if self.learning_rate_schedule != "linear":
@@ -109,6 +112,7 @@ class XQC(SAC[XQCSettings]):
     """SAC on normalised networks, whose critics classify the return where SAC's regress on it."""
 
     settings_class = XQCSettings
+    adam_class = RescalingAdam
 
     def compute_critic_loss(self, batch: ReplayBatch, noise: Tensor, alpha: Tensor) -> Metrics:
         with torch.no_grad():
@@ -165,15 +169,3 @@ class XQC(SAC[XQCSettings]):
         settings = self.settings
         sizes = [inputs, *settings.critic_layers, settings.n_atoms]
         return NormalizedMLP(sizes, settings.activation, settings.n_critics, norm=settings.norm)
-
-    def build_adam(self, network: nn.Module, eps: float = 1e-8, beta1: float = 0.9) -> Adam:
-        limit, decay = self.settings.max_grad_norm, self.settings.weight_decay
-        return RescalingAdam(
-            network, self.learning_rate, limit, eps, weight_decay=decay, beta1=beta1
-        )
-
-    def advance(self, env_steps: int, progress: float) -> None:
-        super().advance(env_steps, progress)
-        if self.settings.learning_rate_schedule == "linear":
-            fall = (1 - self.settings.final_rate_share) * progress
-            self.learning_rate.fill_(self.settings.learning_rate * (1 - fall))

@@ -9,7 +9,8 @@ from typing import Any, ClassVar, get_args
 from gymnasium import Space
 from torch import Tensor
 
-from rl_runner.algorithms.base import MASK_MEANING, Algorithm, AlgorithmSettings, Reasons
+from rl_runner.algorithms.base import Algorithm
+from rl_runner.algorithms.settings import MASK_MEANING, AlgorithmSettings, Reasons
 from rl_runner.config.search_space import SearchSpace
 from rl_runner.config.settings import setting
 from rl_runner.config.train_config import TrainConfig

@@ -2,9 +2,9 @@
 
 import math
 
-from rl_runner.algorithms.base import AlgorithmSettings, NetworkSize
 from rl_runner.algorithms.off_policy import OffPolicySettings
 from rl_runner.algorithms.on_policy import OnPolicySettings
+from rl_runner.algorithms.settings import AlgorithmSettings, NetworkSize
 from rl_runner.config.train_config import TrainConfig
 from rl_runner.errors import InputError
 from rl_runner.experiment.checks.probing import Probe

@@ -8,7 +8,8 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from rl_runner.algorithms.base import Algorithm, AlgorithmSettings
+from rl_runner.algorithms.base import Algorithm
+from rl_runner.algorithms.settings import AlgorithmSettings
 from rl_runner.config.keys import differences
 from rl_runner.config.train_config import TrainConfig
 from rl_runner.errors import InputError

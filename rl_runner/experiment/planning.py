@@ -6,7 +6,8 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from rl_runner.algorithms.base import Algorithm, AlgorithmSettings
+from rl_runner.algorithms.base import Algorithm
+from rl_runner.algorithms.settings import AlgorithmSettings
 from rl_runner.config.hidden_settings import require_secrets
 from rl_runner.config.train_config import AUTO, TrainConfig
 from rl_runner.core.devices import choose_device, torch_threads

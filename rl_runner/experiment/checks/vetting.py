@@ -6,10 +6,11 @@ from dataclasses import MISSING, fields
 from functools import partial
 from itertools import count
 
-from rl_runner.algorithms.base import Algorithm, AlgorithmSettings, Reasons, UpdateResult
+from rl_runner.algorithms.base import Algorithm, UpdateResult
 from rl_runner.algorithms.loss_terms import CLASHING
 from rl_runner.algorithms.off_policy import OffPolicySettings
 from rl_runner.algorithms.q_learning import QLearning
+from rl_runner.algorithms.settings import AlgorithmSettings, Reasons
 from rl_runner.algorithms.subclasses import misnamed_hooks, require_declared, striking_what_is_read
 from rl_runner.config.train_config import TrainConfig
 from rl_runner.core.devices import torch_threads
