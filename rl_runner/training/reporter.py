@@ -34,17 +34,19 @@ class Pace:
     def __init__(self) -> None:
         self.marks: list[tuple[float, int]] = []
 
-    def describe(self, step: int, total: int, recent_return: float | None) -> str:
+    def speed(self, step: int) -> float | None:
+        """Over the last half of the time or so: long updates make a short window jump."""
         now = time.monotonic()
-        # Speed is over the last half of the time or so: long updates make a short window jump.
         if not self.marks or now - self.marks[0][0] > 1.5 * (self.marks[-1][0] - self.marks[0][0]):
             self.marks.append((now, step))
         since, step_then = self.marks[max(len(self.marks) - 3, 0)]
+        return (step - step_then) / (now - since) if step > step_then and now > since else None
+
+    def describe(self, step: int, total: int, recent_return: float | None) -> str:
         parts = [f"{step:,}/{total:,}"]
         if recent_return is not None:
             parts.append(f"return {score_text(recent_return)}")
-        if step > step_then and now > since:
-            speed = (step - step_then) / (now - since)
+        if speed := self.speed(step):
             parts += [f"{speed:,.0f} steps/s", f"{clock((total - step) / speed)} left"]
         return "  ".join(parts)
 
