@@ -17,12 +17,13 @@ from rl_runner.envs.checks.copies import Watch
 from rl_runner.envs.episodes import Episode, as_reward
 from rl_runner.envs.groups.batched import BatchedEnvs
 from rl_runner.envs.groups.choosing import info_reader, opened_batch
-from rl_runner.envs.groups.stepping import EnvGroup
+from rl_runner.envs.groups.stepping import EnvGroup, Step
 from rl_runner.envs.layers import time_limit_of
 from rl_runner.envs.making.factory import Recipe
 from rl_runner.errors import RunError
 from rl_runner.evaluation.actors import Act, Actor
 from rl_runner.evaluation.scores import summarize
+from rl_runner.evaluation.witnesses import Transition, Witness, unrounded
 from rl_runner.spaces import ObservationLayout, UnfitObservationError
 
 DEFAULT_MAX_STEPS = 27_000
@@ -44,13 +45,16 @@ class Evaluator:
         self,
         keep_going: Callable[[], bool] = lambda: True,
         opened: Callable[[int], AbstractContextManager[gym.Env]] | None = None,
+        witness: Witness | None = None,
     ) -> dict[str, float]:
         """Play `eval_episodes` episodes. Episode i has the same seed in every evaluation of a run.
 
         Episodes are dealt to the envs in advance: taking the first to finish would favour short
-        ones. `opened` makes plain envs in the recipe's place.
+        ones. `opened` makes plain envs in the recipe's place, and `witness` sees every step.
         """
         self._keep_going, self._episodes = keep_going, dict[int, Episode]()
+        self._witness = witness
+        self._witnessed = self.layout if witness is None else unrounded(self.layout)
         if self.recipe.is_batched:
             with self._alone(), opened_batch(self.recipe, info_reader(self.config)) as envs:
                 self._play_a_batch(envs)
@@ -79,6 +83,8 @@ class Evaluator:
     def _play_copies(self, opened: Any) -> None:
         numbers = list(range(self.recipe.count))
         rounds = [[number] for number in numbers] if self.watch.copies_take_turns else [numbers]
+        if self._witness is not None:
+            self._witness.start(self._witnessed)
         with self._alone(), self.actor.playing(EnvGroup.begin_step) as act:
             are_spoilt = [self._play_side_by_side(opened, together, act) for together in rounds]
         if any(are_spoilt):  # from now on they take turns
@@ -94,11 +100,7 @@ class Evaluator:
             outside = self.watch.look(envs[0])
             self.actor.start(len(envs))
             while seen:
-                try:
-                    rows = self.layout.stack(list(seen.values()))
-                except UnfitObservationError as error:
-                    raise RunError(f"the evaluation env gave {error}") from None
-                playing = list(seen)
+                rows, playing = _stacked(self.layout, list(seen.values())), list(seen)
                 for index, action in zip(playing, act(self._checked(rows), playing), strict=False):
                     try:
                         seen[index], is_new = players[index].send(action)
@@ -117,22 +119,31 @@ class Evaluator:
 
         `actions` gets those of episode 0.
         """
-        config = self.config
+        config, witness = self.config, self._witness
         max_steps = config.eval_max_steps or time_limit_of(env) or DEFAULT_MAX_STEPS
         reader, of_infos = info_reader(config), Episode()
         for episode in range(number, config.eval_episodes, self.recipe.count):
             observation, info = env.reset(seed=self._seed_of(episode))
             total, length, ended = 0.0, 0, False
+            if witness is not None:
+                after = _stacked(self._witnessed, [observation])
             while not ended and length < max_steps:
                 action = yield observation, length == 0
                 if episode == 0:
                     actions.append(action.copy())
+                if witness is not None:
+                    chosen = np.array(action)  # the env may write to its own
                 observation, reward, terminated, truncated, info = env.step(action)
                 total, length = total + as_reward(reward), length + 1
                 ended = terminated or truncated
                 if not math.isfinite(total):
                     raise RunError(f"the evaluation env gave a reward of {reward}")
                 reader.add(of_infos, info)
+                if witness is not None:
+                    before, after = after, _stacked(self._witnessed, [observation])
+                    ends = bool(terminated), bool(truncated), not ended and length == max_steps
+                    move = before, chosen, as_reward(reward), after
+                    witness.see(Transition(episode, length - 1, *move, *ends, info or {}))
             outcome = {"return": total, "length": length, "cut": not ended}
             self._episodes[episode] = outcome | reader.finish(of_infos, info)
 
@@ -141,13 +152,21 @@ class Evaluator:
         config, episodes = self.config, self._episodes
         max_steps = config.eval_max_steps or envs.time_limit or DEFAULT_MAX_STEPS
         envs.keeper = None  # as with plain envs, evaluation counts what the wrappers give
-        with self.actor.playing(envs.begin_step) as act:
+        witness, begin_step = self._witness, envs.begin_step
+        if witness is not None:
+            envs.layout, begin_step = unrounded(envs.layout), partial(_with_actions, envs)
+            witness.start(self._witnessed)
+        with self.actor.playing(begin_step) as act:
             for first in range(0, config.eval_episodes, envs.count):
                 rows = envs.reset([self._seed_of(first + index) for index in range(envs.count)])
                 waiting = set(range(min(envs.count, config.eval_episodes - first)))
                 self.actor.start(envs.count)
-                for _ in range(max_steps):
-                    step = envs.step(act(self._checked(rows), slice(None)))
+                for age in range(max_steps):
+                    if witness is None:
+                        step = envs.step(act(self._checked(rows), slice(None)))
+                    else:
+                        counted = {index: first + index for index in sorted(waiting)}
+                        step = self._show(witness, envs, act, rows, counted, age, max_steps)
                     rows, ended = step.observations, step.terminated | step.truncated
                     self.actor.forget(ended)
                     ended = ended if step.skipped is None else ended & ~step.skipped
@@ -165,3 +184,36 @@ class Evaluator:
                     episodes[first + index] = outcome | envs.info_so_far(index)
         if not all(math.isfinite(episode["return"]) for episode in episodes.values()):
             raise RunError("the evaluation env gave a reward that is not finite")
+
+    def _show(
+        self,
+        witness: Witness,
+        envs: BatchedEnvs,
+        act: Act,
+        rows: np.ndarray,
+        counted: dict[int, int],
+        age: int,
+        max_steps: int,
+    ) -> Step:
+        """A step of a batch, of which the witness sees the `counted` episodes, by their envs."""
+        actions, move = act(self._checked(rows.astype(self.layout.dtype)), slice(None))
+        step = envs.step(move)
+        for (index, episode), info in zip(counted.items(), envs.infos_of([*counted]), strict=True):
+            own, reward = slice(index, index + 1), float(envs.paid[index])
+            move = rows[own], np.array(actions[index]), reward, step.next_observations[own]
+            ends = bool(step.terminated[index]), bool(step.truncated[index])
+            is_cut = age + 1 == max_steps and not any(ends)
+            witness.see(Transition(episode, age, *move, *ends, is_cut, info))
+        return step
+
+
+def _with_actions(envs: BatchedEnvs, actions: Any) -> tuple[Any, Any]:
+    """A tensor env's move is its whole step, in which the actions no longer show."""
+    return actions, envs.begin_step(actions)
+
+
+def _stacked(layout: ObservationLayout, observations: list[Any]) -> np.ndarray:
+    try:
+        return layout.stack(observations)
+    except UnfitObservationError as error:
+        raise RunError(f"the evaluation env gave {error}") from None
