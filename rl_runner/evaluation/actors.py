@@ -25,6 +25,9 @@ class Actor:
     def start(self, count: int) -> None:
         """Episodes begin in so many envs."""
 
+    def see(self, observations: list[Any]) -> None:
+        """Before `act`, what plain envs gave for its rows, in their own precision."""
+
     def act(self, rows: np.ndarray, envs: Any) -> Any:
         """An action in the env's units for each row of observations.
 

@@ -100,7 +100,9 @@ class Evaluator:
             outside = self.watch.look(envs[0])
             self.actor.start(len(envs))
             while seen:
-                rows, playing = _stacked(self.layout, list(seen.values())), list(seen)
+                playing, observations = list(seen), list(seen.values())
+                rows = _stacked(self.layout, observations)
+                self.actor.see(observations)
                 for index, action in zip(playing, act(self._checked(rows), playing), strict=False):
                     try:
                         seen[index], is_new = players[index].send(action)
