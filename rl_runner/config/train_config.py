@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import MISSING, InitVar, dataclass, fields, replace
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, cast
 
 from rl_runner.config.hidden_settings import (
     handed_on,
@@ -17,6 +17,7 @@ from rl_runner.config.sb3_names import advice_from_sb3
 from rl_runner.config.settings import Settings, setting
 from rl_runner.config.values import Rule, convert
 from rl_runner.errors import InputError, did_you_mean
+from rl_runner.system.given_classes import name_for
 
 AUTO = "auto"
 GIVEN_IN_PYTHON = "<env>"
@@ -43,6 +44,8 @@ class Origin(NamedTuple):
     """What `auto` chose, and why."""
     way_out: str = ""
     """How to do without what `auto` turned on."""
+    classes: Mapping[str, type] = {}
+    """The class that was given as `algo`, by the name that stands for it."""
 
 
 _NO_ORIGIN = Origin()
@@ -114,6 +117,14 @@ class TrainConfig(Settings):
         origin: InitVar[Origin] = _NO_ORIGIN
 
     def __post_init__(self, origin: Origin) -> None:  # type: ignore[override]
+        if isinstance(given := cast(object, self.algo), type):
+            object.__setattr__(self, "algo", name := name_for(given))
+            origin = origin._replace(classes={name: given})
+        elif callable(getattr(given, "act", None)) or hasattr(given, "settings_class"):
+            raise InputError(
+                f"algo takes the class, as in algo={type(given).__name__}, and not an instance. "
+                "Give its arguments as algo_kwargs."
+            )
         super().__post_init__()
         if self.preset not in (None, "paper"):
             raise InputError(
