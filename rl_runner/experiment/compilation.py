@@ -17,6 +17,7 @@ from rl_runner.envs.making.factory import Recipe
 from rl_runner.envs.tensor_env import TensorEnv
 from rl_runner.errors import InputError
 from rl_runner.evaluation.actors import PolicyActor
+from rl_runner.evaluation.controlled import Controlled
 from rl_runner.evaluation.evaluator import Evaluator
 from rl_runner.experiment.checks.probing import Probe
 from rl_runner.native.guards.guard import guard_source
@@ -132,7 +133,11 @@ def _stand_in_envs(recipe: Recipe) -> Iterator[EnvGroup]:
 def evaluator_for(algorithm: Algorithm, config: TrainConfig, recipe: Recipe) -> Evaluator:
     """It acts natively if training does, or did, and this machine can."""
     compiler = find_compiler() if config.compile is True and config.device == "cpu" else None
-    actor = PolicyActor(algorithm, config, NativeBackend(compiler) if compiler else None)
+    actor = (
+        algorithm.actor(config)
+        if isinstance(algorithm, Controlled)
+        else PolicyActor(algorithm, config, NativeBackend(compiler) if compiler else None)
+    )
     return Evaluator(actor, algorithm.observation_layout, config, recipe)
 
 
