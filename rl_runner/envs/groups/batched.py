@@ -24,6 +24,8 @@ class BatchedEnvs(EnvGroup):
     """They are reset all together, or not at all."""
 
     keeper: RewardKeeper | None = None
+    paid: np.ndarray
+    """What the last step added to the scores."""
     resets_without_a_seed = False
     """Whether later episodes begin with `reset(seed=None)`."""
 
@@ -56,6 +58,10 @@ class BatchedEnvs(EnvGroup):
         observations, infos = self._start(seeds)
         self.offers_masks = self.masks.is_offered(observations, infos)
         return self._rows(observations, infos)
+
+    def infos_of(self, envs: list[int]) -> list[dict[str, Any]]:
+        """Those of the last step, as plain envs would have given them."""
+        return [{}] * len(envs)
 
     def info_so_far(self, index: int) -> Episode:
         """The metrics from the infos of an episode that is cut short."""

@@ -49,6 +49,7 @@ class TensorEnvs(BatchedEnvs):
     def step(self, move: tuple[Any, ...]) -> Step:
         last_observations, rewards, terminated, truncated, ended, observations = move
         after = self._rows(last_observations)
+        self.paid = rewards
         self.scores += rewards
         self.lengths += 1
         if not np.count_nonzero(ended):

@@ -19,6 +19,7 @@ from rl_runner.envs.groups.vector_infos import (
     InfoTotals,
     final_observations,
     last_infos,
+    own_info,
     require_last_masks,
     with_one_info,
 )
@@ -87,9 +88,10 @@ class VectorEnvs(BatchedEnvs):
         truncated = self._each(truncated, bool, "truncations")
         self.raw_rewards = rewards if self._below is None else self._below.rewards
         if self.games is not None:
-            self.scores += self.games.points
+            self.paid = self.games.points
         else:
-            self.scores += rewards if self.keeper is None else self.keeper.rewards
+            self.paid = rewards if self.keeper is None else self.keeper.rewards
+        self.scores += self.paid
         self.lengths += 1
         ended, rewards = terminated | truncated, rewards.astype(np.float32)
         skipped, self.skipped, self._infos = self.skipped, None, infos
@@ -129,6 +131,9 @@ class VectorEnvs(BatchedEnvs):
         self.totals.forget(slice(None))
         self._first_rows = super().reset(seeds)
         return self._first_rows
+
+    def infos_of(self, envs: list[int]) -> list[dict[str, Any]]:
+        return [own_info(info) for info in last_infos(self._infos, envs, self.count)]
 
     def info_so_far(self, index: int) -> Episode:
         return self.totals.metrics(index, last_infos(self._infos, [index], self.count)[0])

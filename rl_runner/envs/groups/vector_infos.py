@@ -9,6 +9,8 @@ from rl_runner.envs.episodes import Episode, InfoReader, info_numbers, unpacked
 from rl_runner.errors import RunError
 from rl_runner.spaces import MASK_KEY, as_arrays
 
+_FINAL_NAMES = ("final_obs", "final_observation", "terminal_observation")
+
 
 class InfoTotals:
     """The sums and maxima of the numbers that `log_info` names, for all open episodes at once."""
@@ -74,8 +76,7 @@ def with_one_info(result: Any, count: int) -> tuple[Any, ...]:
 
 def final_observations(infos: dict[str, Any]) -> Any:
     """A batch, or an item for each env, or None if there are none."""
-    names = ("final_obs", "final_observation", "terminal_observation")
-    return as_arrays(next((infos[name] for name in names if name in infos), None))
+    return as_arrays(next((infos[name] for name in _FINAL_NAMES if name in infos), None))
 
 
 def last_infos(infos: dict[str, Any], envs: list[int], count: int) -> list[dict[str, Any]]:
@@ -85,6 +86,18 @@ def last_infos(infos: dict[str, Any], envs: list[int], count: int) -> list[dict[
     infos = as_arrays(infos)
     each = (_info_of(infos, index, count) for index in envs)
     return [info | as_arrays(info.get("final_info") or {}) for info in each]
+
+
+def own_info(info: dict[str, Any]) -> dict[str, Any]:
+    """One of `last_infos`, without what the vector env has added, or the next episode's reset."""
+    if isinstance(final := info.get("final_info"), dict):
+        info = final
+    return {
+        name: own_info(value) if isinstance(value, dict) else value
+        for name, value in info.items()
+        if name not in (*_FINAL_NAMES, "final_info")
+        and not (str(name).startswith("_") and isinstance(value, np.bool_))
+    }
 
 
 def require_last_masks(infos: dict[str, Any], truncated: np.ndarray, count: int) -> None:
