@@ -59,23 +59,26 @@ class ControllerActor(RandomActor):
         self.make, self.epsilon = make, epsilon
 
     def start(self, count: int) -> None:
-        self.controllers = np.array([None] * count)
-        for index in range(count):
-            self.controllers[index] = self.make()
+        self.controllers = [self.make() for _ in range(count)]
+        self.as_given: list[Any] = []
         self.forget(slice(None))
 
     def forget(self, ended: Any) -> None:
-        for controller in self.controllers[ended]:
+        for controller in self._picked(ended):
             controller.reset()
+
+    def see(self, observations: list[Any]) -> None:
+        self.as_given = [each[0] if self.layout.is_masked else each for each in observations]
 
     def act(self, rows: np.ndarray, envs: Any) -> np.ndarray:
         masks = self.layout.masks_in(rows)
         chosen = super().act(rows, envs)
         explores = self.generator.random(len(rows)) < self.epsilon
-        for index, controller in enumerate(self.controllers[envs]):
+        observations = self.as_given or self._observations_in(rows)
+        for index, controller in enumerate(self._picked(envs)):
             mask = None if masks is None else masks[index]
             keywords = {} if mask is None else {"action_mask": mask.copy()}
-            action = controller.act(self._observation(rows[index : index + 1]), **keywords)
+            action = controller.act(observations[index], **keywords)
             try:
                 numbers = _numbers_of(action, self.actions, mask)
             except ValueError as error:
@@ -86,10 +89,16 @@ class ControllerActor(RandomActor):
                 chosen[index] = numbers.reshape(self.actions.env_shape)
         return chosen
 
-    def _observation(self, row: np.ndarray) -> Any:
-        parts = [row[name] for name in row.dtype.names] if row.dtype.names else [row]
-        leaves = zip(self.layout.plain.leaves, parts, strict=False)
-        return self.layout.plain.join([part.astype(leaf.space.dtype)[0] for leaf, part in leaves])
+    def _picked(self, envs: Any) -> list[Controller]:
+        return [self.controllers[index] for index in np.arange(len(self.controllers))[envs]]
+
+    def _observations_in(self, rows: np.ndarray) -> list[Any]:
+        plain, names = self.layout.plain, rows.dtype.names
+        leaves = zip(
+            plain.leaves, [rows[name] for name in names] if names else [rows], strict=False
+        )
+        parts = [part.astype(leaf.space.dtype) for leaf, part in leaves]
+        return [plain.join(each) for each in zip(*parts, strict=True)]
 
 
 def _numbers_of(action: Any, layout: ActionLayout, mask: np.ndarray | None) -> np.ndarray:
