@@ -1,6 +1,7 @@
 """Steps the training envs. Nothing above it knows about resets."""
 
 import math
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ class Collector:
     def __init__(self, envs: EnvGroup, num_envs: int, layout: ObservationLayout, seed: int) -> None:
         self.envs, self.num_envs, self.layout, self.seed = envs, num_envs, layout, seed
         self.global_step = 0
+        self.seconds_in_envs = 0.0
         self.finished_episodes: list[Episode] = []
         self.observations = layout.empty(num_envs)
         self.astray = np.zeros(num_envs, bool)
@@ -43,7 +45,9 @@ class Collector:
     def step(self, move: Any) -> Step:
         """Takes what `envs.begin_step` gave. Arrays that were given out are never written again."""
         self.global_step += self.num_envs
+        started = perf_counter()
         step = self.envs.step(move)
+        self.seconds_in_envs += perf_counter() - started
         self.observations, rewards = step.observations, step.rewards
         self._require_finite(step.next_observations, move)
         if not math.isfinite(sum(rewards.tolist())):
