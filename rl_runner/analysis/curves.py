@@ -5,15 +5,21 @@ import numpy as np
 from rl_runner.analysis.grouping import Group
 from rl_runner.analysis.reading import RunRecord
 
-MOST_CURVES = 10
+MOST_CURVES = 12
 _INTERPOLATED_POINTS = 200
 
 
-def best_of(groups: list[Group]) -> list[Group]:
-    best = sorted(groups, key=lambda group: -np.nan_to_num(np.mean(group.scores), nan=np.inf))[
-        :MOST_CURVES
-    ]
-    return [group for group in groups if any(group is other for other in best)]
+def best_of(groups: list[Group], count: int = MOST_CURVES) -> list[Group]:
+    """In their order. Controllers are counted apart, since they are there to be beaten."""
+    ranked = sorted(groups, key=_rank)
+    best = [[group for group in ranked if group.learns is kind][:count] for kind in (True, False)]
+    return [group for group in groups if any(group is other for other in best[0] + best[1])]
+
+
+def _rank(group: Group) -> tuple[bool, float]:
+    """Those with no finished run come last, by their latest values."""
+    scores = group.scores or [run.curve[max(run.curve)] for run in group.unfinished if run.curve]
+    return not group.runs, -np.nan_to_num(np.mean(scores or [-np.inf]), nan=np.inf)
 
 
 def aligned(runs: list[RunRecord], window: int) -> tuple[np.ndarray, np.ndarray]:

@@ -5,6 +5,7 @@ import csv
 import io
 import re
 import unicodedata
+from collections.abc import Sequence
 from html import escape
 from typing import TYPE_CHECKING, Any
 
@@ -37,6 +38,8 @@ _LATEX_FIT = (
     r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
 )
 _LATEX_ROWS = 36  # a float cannot go on over a page
+_LATEX_ROWS_OF_PROSE = 5
+_LATEX_PROSE = r"p{0.68\linewidth}"
 _LONG_CELL = 32
 _PIXELS_PER_INCH = 120
 _STYLE = """
@@ -56,7 +59,7 @@ def to_csv(table: Table) -> str:
     return csv_text([table.fields, *table.records])
 
 
-def csv_text(rows: list[list[Any]]) -> str:
+def csv_text(rows: Sequence[list[Any]]) -> str:
     def inert(cell: Any) -> Any:
         """A spreadsheet would take text that begins with one of these for a formula."""
         is_formula = isinstance(cell, str) and cell.lstrip()[:1] in ("=", "+", "-", "@")
@@ -92,19 +95,22 @@ def to_latex(tables: list[Table]) -> str:
     lines = [r"% Needs \usepackage{booktabs}, and \usepackage{graphicx} to fit wide tables."]
     for table in tables:
         count = table.text_columns
-        for start in range(0, max(len(table.rows), 1), _LATEX_ROWS):
+        columns, length = ["l"] * count + ["r"] * (len(table.header) - count), _LATEX_ROWS
+        if table.ends_in_prose:
+            columns[-1], length = _LATEX_PROSE, _LATEX_ROWS_OF_PROSE
+        for start in range(0, max(len(table.rows), 1), length):
             caption = f"{table.title}, continued." if start else f"{table.title}. {table.note}"
             lines += [
                 r"\begin{table}[htbp]",
                 r"\centering",
                 rf"\caption{{{text(caption)}}}\medskip",
                 _LATEX_FIT,
-                rf"\begin{{tabular}}{{{'l' * count}{'r' * (len(table.header) - count)}}}",
+                rf"\begin{{tabular}}{{{''.join(columns)}}}",
                 r"\toprule",
                 " & ".join(map(text, table.header)) + r" \\",
                 r"\midrule",
             ]
-            for row in _marked(table, r"\textbf{{{}}}")[start : start + _LATEX_ROWS]:
+            for row in _marked(table, r"\textbf{{{}}}")[start : start + length]:
                 numbers = [cell.replace("-", "$-$") for cell in row[count:]]
                 lines.append(" & ".join([*map(text, row[:count]), *numbers]) + r" \\")
             lines += [r"\bottomrule", r"\end{tabular}}", r"\end{table}"]

@@ -14,6 +14,12 @@ from rl_runner.errors import InputError, did_you_mean
 
 _UNSET = "unset"
 _CODE = "code"
+_CHANGE_NO_NUMBER = ("seed", "logger", "eval_random")
+_UNFINISHED = ("running", "interrupted", "failed")
+_OF_THE_ENV = re.compile(r"env\.|randomize\.")
+_OF_AN_EVALUATION = re.compile(
+    r"algo\.|env\.(?!training\.)|scenarios\.|eval_(?!interval)|(label|code|success_key)$"
+)
 
 
 @dataclass
@@ -24,6 +30,12 @@ class Group:
     """The algorithm, with the values that it sets of the keys that vary."""
     is_named: bool = False
     """The user has chosen its label."""
+    unfinished: list[RunRecord] = field(default_factory=list)
+    """Its other seeds, which are drawn and are in no average."""
+
+    @property
+    def learns(self) -> bool:
+        return all(run.learns for run in self.runs or self.unfinished)
 
     @property
     def algo(self) -> str:
@@ -53,10 +65,13 @@ class Group:
 @dataclass
 class Study:
     groups: list[Group]
+    """Those with a finished run."""
     varying_keys: list[str]
     """Keys that differ for one algorithm on one env, or in one env itself. Not those that follow
     from the algorithm and the env, as a preset's do."""
     left_out: list[RunRecord]
+    all_groups: list[Group]
+    """With those that have only unfinished runs."""
 
     def notes_on_code(self) -> list[str]:
         notes = list(differences_among({(g.label, g.env): g.runs for g in self.groups}))
@@ -80,30 +95,38 @@ def group_runs(
 ) -> Study:
     runs = runs if pool_code else _with_versions(runs)
     by_settings: dict[str, dict[int, RunRecord]] = defaultdict(dict)
+    unfinished: dict[str, list[RunRecord]] = defaultdict(list)
     left_out = []
     for run in runs:
         if run.status != "finished":
             left_out.append(run)
+            if run.status in _UNFINISHED and not run.is_trial:
+                unfinished[_config_key(run)].append(run)
             continue
         seeds = by_settings[_config_key(run)]
         first = seeds.setdefault(run.settings["seed"], run)
         if first is not run:  # counted twice, it would narrow the interval for nothing
             reason = f"the same settings and seed as {first.name}"
             left_out.append(replace(run, status="repeated", reason=reason))
-    members = ([seeds[seed] for seed in sorted(seeds)] for seeds in by_settings.values())
-    groups = [Group(_without_seed(group[0]), group) for group in members]
+    all_groups = []
+    for key in dict.fromkeys([*by_settings, *unfinished]):
+        own, others = [run for _, run in sorted(by_settings[key].items())], unfinished[key]
+        all_groups.append(Group(_without_seed((own or others)[0]), own, unfinished=others))
     # A variant is still told from the others while they are unfinished.
     keys_by_name = varying_keys([run for run in runs if not run.is_trial])
-    _label(groups, keys_by_name, new_names)
-    varying = sorted(set().union(*(keys_by_name[name_of(group.settings)] for group in groups)))
-    groups.sort(
+    _label(all_groups, keys_by_name, new_names)
+    all_keys = sorted(set().union(*keys_by_name.values()))
+    all_groups.sort(
         key=lambda group: (
             group.env,
+            not group.learns,
             name_of(group.settings),
-            [_order(group.settings.get(k)) for k in varying],
+            [_order(group.settings.get(k)) for k in all_keys],
         )
     )
-    return Study(groups, varying, left_out)
+    groups = [group for group in all_groups if group.runs]
+    varying = sorted(set().union(*(keys_by_name[name_of(group.settings)] for group in groups)))
+    return Study(groups, varying, left_out, all_groups)
 
 
 def _config_key(run: RunRecord) -> str:
@@ -151,10 +174,17 @@ def _label(
 
 def _without_seed(run: RunRecord) -> dict[str, Any]:
     """Nor what changes no number. Seeds that each start from their own seed's run are alike."""
-    settings = {k: value for k, value in run.settings.items() if k not in ("seed", "logger")}
+    settings = {k: value for k, value in run.settings.items() if k not in _CHANGE_NO_NUMBER}
+    if not run.learns:
+        return _of_an_evaluation(settings)
     if isinstance(parent := settings.get("init_from"), str):
         settings["init_from"] = re.sub(r"seed\d+", "seed*", parent)
     return settings
+
+
+def _of_an_evaluation(settings: dict[str, Any]) -> dict[str, Any]:
+    """All that matters to an agent that is never trained."""
+    return {key: value for key, value in settings.items() if _OF_AN_EVALUATION.match(key)}
 
 
 def name_of(settings: dict[str, Any]) -> str:
@@ -163,14 +193,15 @@ def name_of(settings: dict[str, Any]) -> str:
 
 def varying_keys(runs: list[RunRecord]) -> dict[str, set[str]]:
     """By a run's label, or else its algorithm: the keys that tell it from others of that name."""
-    cells, envs = defaultdict(list), defaultdict(list)
+    cells, envs, trained = defaultdict(list), defaultdict(list), defaultdict(list)
     for run in runs:
         if run.folder is not None and (settings := _without_seed(run)):
-            cells[name_of(settings), settings["env.id"]].append(settings)
-            envs[settings["env.id"]].append(
-                {k: v for k, v in settings.items() if k.startswith("env.")}
-            )
-    of_env = {env: _differing_keys(sections) for env, sections in envs.items()}
+            env = settings["env.id"]
+            section = {key: value for key, value in settings.items() if _OF_THE_ENV.match(key)}
+            cells[name_of(settings), env].append(settings)
+            envs[env].append(_of_an_evaluation(section))
+            trained[env] += [section] * run.learns
+    of_env = {env: _differing_keys(envs[env]) | _differing_keys(trained[env]) for env in envs}
     varying: dict[str, set[str]] = defaultdict(set)
     for (algo, env), cell in cells.items():
         varying[algo] |= _differing_keys(cell) | of_env[env]

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -10,8 +11,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from rl_runner.config.keys import flatten
-from rl_runner.config.report_settings import RETURN, ReportSettings
+from rl_runner.config.report_settings import RETURN, UPDATES, ReportSettings
 from rl_runner.errors import InputError
 from rl_runner.storage.folder import RunFolder
 from rl_runner.storage.manifest import MANIFEST_NAME, read_manifest
@@ -30,7 +33,7 @@ class RunRecord:
     settings: dict[str, Any] = field(default_factory=dict)
     """config.yaml, with dotted keys."""
     curve: dict[float, float] = field(default_factory=dict)
-    """The metric that is drawn, by step or by time."""
+    """The metric that is drawn, by step, time or update."""
     score: float = math.nan
     """Of the last evaluation, for a finished run."""
     folder: Path | None = None
@@ -39,6 +42,20 @@ class RunRecord:
     """run.json."""
     seconds: float | None = None
     """The wall time at its last evaluation."""
+    scenario_curves: dict[str, dict[float, float]] = field(default_factory=dict)
+    """The same metric in each of its `scenarios`, by name."""
+    has_estimated_updates: bool = False
+    """Some of its curve lies between the rows that count updates."""
+
+    @property
+    def learns(self) -> bool:
+        """A controller and random play do not."""
+        return self.record.get("learns") is not False
+
+    @property
+    def findings(self) -> list[str]:
+        found = self.record.get("findings")
+        return list(map(str, found)) if isinstance(found, list) else []
 
     @property
     def is_trial(self) -> bool:
@@ -48,7 +65,8 @@ class RunRecord:
     def stopped_early(self) -> bool:
         """A finished run has a reason only if something ended it, as a callback may."""
         budget = self.settings.get("total_timesteps")
-        return bool(self.reason) and (not isinstance(budget, int) or self.step < budget)
+        is_short = not isinstance(budget, int) or self.step < budget
+        return self.learns and bool(self.reason) and is_short
 
 
 def read_folders(roots: Sequence[Path], settings: ReportSettings = _DEFAULTS) -> list[RunRecord]:
@@ -151,22 +169,52 @@ def _read_settings(folder: RunFolder) -> dict[str, Any]:
 
 def rows_of(run: RunRecord, *metrics: str) -> Iterator[dict[str, Any]]:
     """Those of metrics.jsonl, or only the ones that have one of `metrics`."""
-    wanted = [json.dumps(metric).encode() for metric in metrics or ["global_step"]]
+    names = (re.escape(json.dumps(metric)) for metric in metrics or ["global_step"])
+    wanted = re.compile("|".join(names).encode())
     with suppress(OSError), RunFolder(run.folder or "").metrics_path.open("rb") as file:
         for line in file:
-            if wanted[0] in line or wanted[-1] in line:
+            if wanted.search(line):
                 with suppress(TypeError, ValueError):  # as the last of a killed run
                     yield dict(json.loads(line))
 
 
 def _read_curve(run: RunRecord, settings: ReportSettings) -> None:
-    values = defaultdict(list)  # several episodes may end in one step
-    for row in rows_of(run, settings.y, RETURN):
-        if _is_number(row.get(settings.x)) and _is_number(row.get(settings.y)):
-            values[row[settings.x]].append(row[settings.y])
+    by_updates = settings.x == UPDATES
+    rows = list(rows_of(run, settings.y, RETURN, *[UPDATES] * by_updates))
+    if by_updates:
+        run.has_estimated_updates = _count_updates(rows, settings.y)
+    for row in rows:
         if RETURN in row and _is_number(row.get("wall_time")):
             run.seconds = row["wall_time"]
-    run.curve = {place: sum(each) / len(each) for place, each in values.items()}
+    run.curve = _curve_in(rows, settings.x, settings.y)
+    names = dict.fromkeys(key.split(".")[1] for key in run.settings if key.startswith("scenarios."))
+    for name in names:
+        if curve := _curve_in(rows, settings.x, f"{settings.y}/{name}"):
+            run.scenario_curves[name] = curve
+
+
+def _curve_in(rows: list[dict[str, Any]], x: str, y: str) -> dict[float, float]:
+    values = defaultdict(list)  # several episodes may end in one step
+    for row in rows:
+        if _is_number(row.get(x)) and _is_number(row.get(y)):
+            values[row[x]].append(row[y])
+    return {place: sum(each) / len(each) for place, each in values.items()}
+
+
+def _count_updates(rows: list[dict[str, Any]], metric: str) -> bool:
+    """Only log rows have the count, so the others get theirs by interpolating between those.
+
+    Returns whether that leaves any count in doubt.
+    """
+    counted = {0: 0.0} | _curve_in(rows, "global_step", UPDATES)
+    steps, counts = np.array(sorted(counted.items())).T
+    is_estimated = False
+    for row in rows:
+        step: Any = row.get("global_step")
+        if metric in row and _is_number(step) and step <= steps[-1]:
+            row[UPDATES] = count = float(np.interp(step, steps, counts))
+            is_estimated |= count != counts[np.searchsorted(steps, step)]
+    return bool(is_estimated)
 
 
 def _is_number(value: object) -> bool:

@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from rl_runner.analysis.aggregates import Aggregate
+from rl_runner.analysis.figures.across_envs import draw_aggregates
 from rl_runner.analysis.figures.learning_curves import draw_curves
-from rl_runner.analysis.figures.panels import Picture
+from rl_runner.analysis.figures.panels import Picture, Styles
 from rl_runner.analysis.figures.search import describe_search
-from rl_runner.analysis.formats import to_csv, to_html, to_latex, to_markdown
+from rl_runner.analysis.formats import csv_text, to_csv, to_html, to_latex, to_markdown
 from rl_runner.analysis.grouping import group_runs, text_of
 from rl_runner.analysis.letters import advice_for_latex
 from rl_runner.analysis.other_tools import read_extra
@@ -20,7 +22,10 @@ from rl_runner.storage.atomic import atomic_writer
 from rl_runner.storage.paths import make_folder
 from rl_runner.storage.study_file import TRIALS_NAME, read_study
 
-_OPTIONAL_FILES = ("aggregate.csv", "improvement.csv", "left_out.csv")
+_OPTIONAL_FILES = (
+    *(f"{table}.csv" for table in ("aggregate", "improvement", "findings", "left_out")),
+    *(f"{name}.{kind}" for name in ("iqm_curve", "profiles") for kind in ("png", "pdf", "csv")),
+)
 _DEFAULTS = ReportSettings()
 
 
@@ -35,6 +40,7 @@ def write_report(
 ) -> Report:
     """Into `folder`, or else the first root's `report`. A study's runs are those on fresh seeds."""
     tables, pictures, places = list[Table](), list[Picture](), list[Path]()
+    warnings = []
     for root in roots:
         if (study := read_study(root)) is None or study.winner is None:
             places.append(root)
@@ -51,17 +57,20 @@ def write_report(
         _require_logged(runs, settings)
         extra = read_extra(settings, {run.settings["env.id"] for run in runs if run.settings})
         grouped = group_runs([*runs, *extra], settings.new_names, settings.pool_code)
-        tables, pictures = (
-            [*build_tables(grouped, settings.score), *tables],
-            [draw_curves(grouped, settings), *pictures],
-        )
+        aggregate, styles = Aggregate.of(grouped, settings), Styles()
+        tables = [*build_tables(grouped, aggregate), *tables]
+        curves = draw_curves(grouped, settings, styles)
+        pictures = [curves, *draw_aggregates(aggregate, styles), *pictures]
+        if settings.reference and grouped.groups and not aggregate.complete:
+            warnings.append("report.reference is not used, since no variant ran on every env.")
     texts = {
         **{f"{table.name}.csv": to_csv(table) for table in tables},
+        **{f"{each.name}.csv": csv_text(each.numbers) for each in pictures if each.numbers},
         "summary.md": to_markdown(tables),
         "summary.tex": to_latex(tables),
         "index.html": to_html(", ".join(root.name for root in roots), tables, pictures),
     }
-    warnings = [f"{picture.name}.png: {picture.advice}" for picture in pictures if picture.advice]
+    warnings += [f"{picture.name}.png: {picture.advice}" for picture in pictures if picture.advice]
     if advice := advice_for_latex(texts["summary.tex"]):
         warnings.append(f"summary.tex: {advice}")
         texts["summary.tex"] = f"% {advice}\n{texts['summary.tex']}"
@@ -85,8 +94,10 @@ def _require_logged(runs: list[RunRecord], settings: ReportSettings) -> None:
     if (settings.x, settings.y) == (_DEFAULTS.x, RETURN) or any(run.curve for run in runs):
         return
     logged = {name for run in runs if run.folder for row in rows_of(run) for name in row}
-    if settings.y in logged:
+    if settings.y in logged and settings.x == "wall_time":
         raise InputError("report.x=wall_time: these runs were made before rows had a time.")
+    if settings.y in logged:
+        raise InputError(f"report.x: no run has logged {settings.x} yet.")
     raise InputError(
         f"report.y: no run has logged {settings.y}. {did_you_mean(settings.y, logged)}"
     )

@@ -2,15 +2,18 @@
 
 from collections import defaultdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from rl_runner.analysis.grouping import group_runs, name_of
 from rl_runner.analysis.reading import read_folders, rows_of
-from rl_runner.config.report_settings import RETURN
+from rl_runner.config.report_settings import RETURN, ReportSettings
 from rl_runner.errors import InputError
 from rl_runner.storage.paths import user_path
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 class Results(list[dict[str, Any]]):
@@ -20,14 +23,19 @@ class Results(list[dict[str, Any]]):
     """A row for each run, with all its settings and its last metrics."""
 
     def scores(self, metric: str = RETURN) -> dict[str, np.ndarray]:
-        """For each label, the finished runs' last values as [seeds, envs], with the envs sorted."""
+        """For each label, the finished runs' last values as [seeds, envs], with the envs sorted.
+
+        A controller that lacks one of the learners' envs is left out.
+        """
         found: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
         for run in sorted(self.runs, key=lambda run: run["seed"]):
             if run["status"] == "finished":
                 if metric not in run:
                     raise InputError(f"{run['run']} has no {metric}.")
                 found[run["label"]][run["env"]].append(run[metric])
-        envs = sorted({env for scores in found.values() for env in scores})
+        learners = {run["label"] for run in self.runs if run["learns"]} & found.keys()
+        envs = sorted({env for label in learners or found for env in found[label]})
+        found = {k: own for k, own in found.items() if k in learners or own.keys() >= set(envs)}
         for label, scores in found.items():
             if len({len(scores[env]) for env in envs}) > 1:
                 counts = ", ".join(f"{len(scores[env])} on {env}" for env in envs)
@@ -58,7 +66,15 @@ def load_results(*folders: str | Path) -> Results:
             "env": settings["env.id"],
             "seed": settings["seed"],
         }
-        results.runs.append(identity | settings | run.record["metrics"] | identity)
+        facts = {"learns": run.learns, "findings": run.findings}
+        results.runs.append(identity | settings | run.record["metrics"] | facts | identity)
         identity |= {key: settings.get(key) for key in study.varying_keys}
         results.extend(identity | row for row in rows_of(run))
     return results
+
+
+def curve_figure(folder: Path) -> "Figure":
+    """The curves that a report on `folder` would show."""
+    from rl_runner.analysis.figures.learning_curves import figure_of_curves  # Matplotlib is slow
+
+    return figure_of_curves(group_runs(read_folders([folder])), ReportSettings())

@@ -14,11 +14,12 @@ from rl_runner.analysis.figures.panels import (
     MOST_PANELS,
     Entry,
     Picture,
+    Styles,
     axis_name,
-    count_of_seeds,
     draw_panels,
     draw_seeds,
     follow_the_data,
+    saved,
 )
 from rl_runner.analysis.formats import to_csv
 from rl_runner.analysis.grouping import Group, Study
@@ -93,10 +94,11 @@ def _draw(evaluations: list[Evaluation], settings: ReportSettings) -> Picture:
     for each in evaluations:
         others = [f"{name}={each.scenario[name]}" for name in titled]
         panels[", ".join([each.group.env, *others])].append(each)
-    styles = list(dict.fromkeys(each.group.label for each in evaluations))
+    styles = Styles()
 
-    def draw(axes: Axes, title: str) -> tuple[list[Entry], str]:
-        groups = best_of(list({id(each.group): each.group for each in panels[title]}.values()))
+    def draw(axes: Axes, title: str) -> tuple[list[Entry], list[str]]:
+        everyone = list({id(each.group): each.group for each in panels[title]}.values())
+        groups = best_of(everyone)
         entries, measured = [], []
         for index, group in enumerate(groups):
             scores: dict[str, dict[float, float]] = defaultdict(dict)
@@ -110,13 +112,13 @@ def _draw(evaluations: list[Evaluation], settings: ReportSettings) -> Picture:
                 np.add(shared, aside),
                 measured[-1],
                 settings.band,
-                styles.index(group.label),
+                styles.of(group.label, group.learns),
                 not is_scale,
             )
             line.set(
                 marker=line.get_marker() if line.get_marker() != "None" else "o", markersize=3.5
             )
-            entries.append(Entry(line, f"{group.label}, {count_of_seeds(len(scores))}"))
+            entries.append(Entry(line, group.label, len(scores)))
         trained = {str(each.trained_at.get(key)) for each in panels[title]}
         marks = {_as_number(text) if is_scale else places.get(text) for text in trained}
         lines = [
@@ -133,9 +135,12 @@ def _draw(evaluations: list[Evaluation], settings: ReportSettings) -> Picture:
         if not is_scale:
             axes.set_xticks(list(places.values()), [drawable(text[:14]) for text in places])
             axes.set_xlim(-0.5, len(places) - 0.5)
-        return entries, BANDS[settings.band] * any(len(own) > 1 for own in measured)
+        return entries, [
+            f"{BANDS[settings.band]}." * any(len(own) > 1 for own in measured),
+            "A panel shows only its best variants." * (len(groups) < len(everyone)),
+        ]
 
-    return draw_panels("evaluations", "", list(panels)[:MOST_PANELS], draw)
+    return saved(draw_panels(list(panels)[:MOST_PANELS], draw), "evaluations", "")
 
 
 def _places(texts: list[str]) -> dict[str, float]:

@@ -1,13 +1,14 @@
 """Estimates over seeds, with 95% intervals (Agarwal et al., 2021, for all but the t interval)."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import stdtrit
 
 RESAMPLES = 50_000
-PAIR_RESAMPLES = 2_000
+PAIR_RESAMPLES = CURVE_RESAMPLES = 2_000
 _MOST_DRAWS_AT_ONCE = 2_000_000
 
 Scores = Sequence[float] | np.ndarray
@@ -19,6 +20,15 @@ class Estimate(NamedTuple):
     value: float
     low: float | None = None
     high: float | None = None
+
+
+class Curve(NamedTuple):
+    """An estimate at each of several places. One seed gives no band."""
+
+    places: np.ndarray
+    values: np.ndarray
+    low: np.ndarray | None = None
+    high: np.ndarray | None = None
 
 
 def mean_with_interval(scores: Scores) -> Estimate:
@@ -69,6 +79,37 @@ def iqm_with_interval(*tasks: Scores) -> Estimate:
     return Estimate(value, *np.percentile(np.concatenate(estimates), [2.5, 97.5]).tolist())
 
 
+def iqm_curve(places: np.ndarray, tasks: Sequence[np.ndarray]) -> Curve:
+    """Each task is [runs, places]. The bootstrap draws whole runs anew within each task."""
+    scores, weights = np.concatenate(tasks).T, _weights_of(tasks)
+    values = interquartile_mean(scores, weights)
+    if min(map(len, tasks)) < 2:
+        return Curve(places, values)
+    generator = np.random.default_rng(0)
+    starts = np.cumsum([0, *map(len, tasks)])
+    drawn = np.hstack(
+        [generator.integers(a, b, (CURVE_RESAMPLES, b - a)) for a, b in pairwise(starts)]
+    )
+    estimates = [interquartile_mean(at_place[drawn], weights) for at_place in scores]
+    return Curve(places, values, *np.percentile(estimates, [2.5, 97.5], axis=1))
+
+
+def performance_profile(tasks: Sequence[Scores]) -> Curve:
+    """The share of runs above a score, averaged over tasks, at each score where it falls."""
+    generator, thresholds = np.random.default_rng(0), np.unique(np.concatenate(tasks))
+    above = [np.greater.outer(np.sort(task), thresholds) for task in tasks]
+    shares = np.mean([each.mean(axis=0) for each in above], axis=0)
+    if min(map(len, tasks)) < 2:
+        return Curve(thresholds, shares)
+    resampled = sum(_drawn_shares(generator, len(each), CURVE_RESAMPLES) @ each for each in above)
+    return Curve(thresholds, shares, *np.percentile(resampled, [2.5, 97.5], axis=0) / len(tasks))
+
+
+def _drawn_shares(generator: np.random.Generator, runs: int, resamples: int) -> np.ndarray:
+    """How much of each resample each run makes up, [resamples, runs]."""
+    return generator.multinomial(runs, np.full(runs, 1 / runs), resamples) / runs
+
+
 def _weights_of(tasks: Sequence[Scores]) -> np.ndarray:
     return np.concatenate([np.full(len(task), 1 / len(task)) for task in tasks])
 
@@ -79,10 +120,7 @@ def probability_of_improvement(first: Sequence[Scores], second: Sequence[Scores]
     values, resampled = [], []
     for ours, theirs in zip(first, second, strict=True):
         wins = (np.sign(np.subtract.outer(np.sort(ours), np.sort(theirs))) + 1) / 2
-        rows, columns = (
-            generator.multinomial(count, np.full(count, 1 / count), PAIR_RESAMPLES) / count
-            for count in wins.shape
-        )
+        rows, columns = (_drawn_shares(generator, count, PAIR_RESAMPLES) for count in wins.shape)
         values.append(wins.mean())
         resampled.append((rows @ wins * columns).sum(axis=1))
     if min(map(len, [*first, *second])) < 2:

@@ -8,24 +8,21 @@ from typing import Any
 
 import numpy as np
 
+from rl_runner.analysis.aggregates import Aggregate
 from rl_runner.analysis.grouping import Group, Study
 from rl_runner.analysis.statistics import (
     PAIR_RESAMPLES,
     RESAMPLES,
     Estimate,
-    iqm_across,
     iqm_with_interval,
     mean_with_interval,
     probability_of_improvement,
 )
-from rl_runner.config.report_settings import RETURN
+from rl_runner.config.report_settings import RETURN, UPDATES
 from rl_runner.core.digits import score_text
 
 _MOST_VARIANTS_IN_PAIRS = 10
 _NO_INTERVAL = "One seed gives no interval."
-
-Variants = dict[str, dict[str, list[float]]]
-"""Scores, by the variant's label and then by env."""
 
 
 @dataclass
@@ -43,23 +40,20 @@ class Table:
     records: list[list[Any]]
     bold: set[tuple[int, int]] = field(default_factory=set)
     """Rows and columns."""
+    ends_in_prose: bool = False
+    """Its last column holds whole sentences."""
 
 
-def build_tables(study: Study, metric: str = RETURN) -> list[Table]:
+def build_tables(study: Study, aggregate: Aggregate) -> list[Table]:
     """The summary, even if it is empty, and the other tables that have something to say."""
     study = replace(study, groups=[group for group in study.groups if group.has_scores])
-    scores: Variants = defaultdict(dict)
-    for group in study.groups:
-        scores[group.label][group.env] = group.scores
-    normalized = _normalized(scores)
-    overall = {label: iqm_across(*tasks.values()) for label, tasks in normalized.items()}
-    ranked = sorted(overall, key=lambda label: -overall[label])
     others = [
-        _aggregate_table({label: normalized[label] for label in ranked}),
-        _improvement_table({label: scores[label] for label in ranked}),
+        _aggregate_table(aggregate),
+        _improvement_table(aggregate.variants),
+        _findings_table(study),
         _left_out_table(study),
     ]
-    summary = _summary_table(study, metric)
+    summary = _summary_table(study, aggregate.settings.score)
     _mark_early_stops(summary, [group.stopped_early for group in study.groups])
     stops = Counter[str]()
     for group in study.groups:
@@ -94,7 +88,7 @@ def _summary_table(study: Study, metric: str) -> Table:
         deviation = float(np.std(scores, ddof=1)) if len(scores) > 1 else None
         texts = [group.env, *map(group.text, study.varying_keys)]
         steps = " to ".join(dict.fromkeys(f"{f(r.step for r in group.runs):,}" for f in (min, max)))
-        spent = [_COSTS[name](group) for name in costs]
+        spent = [_COSTS[name](group) if group.learns else None for name in costs]
         counts = [steps, *("" if n is None else f"{n:,.0f}" for n in spent), str(len(scores))]
         name = group.label if group.is_named else group.algo
         rows.append([name, *texts, *counts, shown(mean, scores), shown(iqm, scores)])
@@ -141,6 +135,7 @@ def _summary_note(groups: list[Group], costs: list[str], has_bold: bool) -> str:
         f"In brackets are 95% intervals over seeds: {intervals}.": any(n > 1 for n in seeds),
         "The latter is too narrow with so few seeds.": any(1 < n < 10 for n in seeds),
         _NO_INTERVAL: 1 in seeds,
+        "An agent with 0 steps does not learn.": not all(group.learns for group in groups),
         "The highest on each env is bold.": has_bold,
         f"The variants differ in {' and '.join(costs)}, shown as medians.": costs,
     }
@@ -152,9 +147,7 @@ def _median(values: list[Any]) -> float | None:
 
 
 _COSTS: dict[str, Callable[[Group], float | None]] = {
-    "updates": lambda g: _median(
-        [r.record.get("metrics", {}).get("total_gradient_steps") for r in g.runs]
-    ),
+    "updates": lambda g: _median([r.record.get("metrics", {}).get(UPDATES) for r in g.runs]),
     "seconds": lambda g: _median([run.seconds for run in g.runs]),
 }
 
@@ -163,7 +156,7 @@ def _differing_costs(groups: list[Group]) -> list[str]:
     """Time differs a little between any two runs."""
     spent = defaultdict(list)
     for group, name in product(groups, _COSTS):
-        if (cost := _COSTS[name](group)) is not None:
+        if group.learns and (cost := _COSTS[name](group)) is not None:
             spent[name, group.env].append(cost)
     least_gap = {"updates": (1.05, 0), "seconds": (1.25, 2)}
     differing = {
@@ -174,36 +167,18 @@ def _differing_costs(groups: list[Group]) -> list[str]:
     return [name for name in _COSTS if name in differing]
 
 
-def _normalized(scores: Variants) -> Variants:
-    pooled: dict[str, list[float]] = defaultdict(list)
-    for tasks in scores.values():
-        for env, task in tasks.items():
-            pooled[env] += task
-    ranges = {env: (min(all_runs), max(all_runs)) for env, all_runs in pooled.items()}
-
-    def scaled(task: list[float], low: float, high: float) -> list[float]:
-        return [(score - low) / (high - low) if high > low else 1.0 for score in task]
-
-    return {
-        label: {env: scaled(task, *ranges[env]) for env, task in tasks.items()}
-        for label, tasks in scores.items()
-    }
-
-
-def _aggregate_table(ranked: Variants) -> Table:
-    envs = len(set().union(*ranked.values()))
+def _aggregate_table(aggregate: Aggregate) -> Table:
     rows, records = [], []
-    for label, tasks in ranked.items():
-        if len(tasks) == envs > 1:
-            runs, iqm = sum(map(len, tasks.values())), iqm_with_interval(*tasks.values())
-            rows.append([label, str(envs), str(runs), shown(iqm)])
-            records.append([label, envs, runs, *iqm])
-    is_partial = len(rows) < len(ranked)
+    for label in aggregate.complete:
+        tasks = aggregate.scores(label)
+        runs, iqm = sum(map(len, tasks)), iqm_with_interval(*tasks)
+        rows.append([label, str(len(tasks)), str(runs), shown(iqm)])
+        records.append([label, len(tasks), runs, *iqm])
+    is_partial = len(rows) < len(aggregate.variants)
     return Table(
         "aggregate",
         "Across envs",
-        "The IQM of normalised last evaluations: on each env, 0 is the lowest of all runs in this "
-        "report and 1 the highest. Envs weigh equally. "
+        f"The IQM of normalised last evaluations. {aggregate.scale.account} Envs weigh equally. "
         "In brackets is a 95% stratified bootstrap interval, from "
         f"{RESAMPLES:,} resamples of the seeds within each env."
         + f" {_NO_INTERVAL}" * any(record[-1] is None for record in records)
@@ -216,11 +191,11 @@ def _aggregate_table(ranked: Variants) -> Table:
     )
 
 
-def _improvement_table(ranked: Variants) -> Table:
+def _improvement_table(ranked: dict[str, dict[str, Group]]) -> Table:
     rows, records = [], []
     for pair in combinations(list(ranked)[:_MOST_VARIANTS_IN_PAIRS], 2):
         if envs := [env for env in ranked[pair[0]] if env in ranked[pair[1]]]:
-            first, second = ([ranked[label][env] for env in envs] for label in pair)
+            first, second = ([ranked[label][env].scores for env in envs] for label in pair)
             counts = [len(envs), sum(map(len, first)), sum(map(len, second))]
             chance = probability_of_improvement(first, second)
             rows.append([*pair, *map(str, counts), shown(chance)])
@@ -240,6 +215,26 @@ def _improvement_table(ranked: Variants) -> Table:
         2,
         ["x", "y", "envs", "x_runs", "y_runs", "probability", *_bounds("probability")],
         records,
+    )
+
+
+def _findings_table(study: Study) -> Table:
+    records: list[list[Any]] = [
+        [run.name, group.label, group.env, run.settings["seed"], finding]
+        for group in study.groups
+        for run in group.runs
+        for finding in run.findings
+    ]
+    return Table(
+        "findings",
+        "Findings",
+        "What looked wrong at the end of a run. These runs count in the averages like any other.",
+        ["run", "finding"],
+        [[record[0], record[-1]] for record in records],
+        2,
+        ["run", "variant", "env", "seed", "finding"],
+        records,
+        ends_in_prose=True,
     )
 
 

@@ -8,6 +8,7 @@ from rl_runner.config.settings import Settings, setting
 from rl_runner.errors import InputError
 
 RETURN = "eval_return_mean"
+UPDATES = "total_gradient_steps"
 
 Band = Literal["ci", "stderr", "std", "range", "seeds"]
 
@@ -17,12 +18,15 @@ class ReportSettings(Settings):
     prefix = "report."
 
     y: str = setting(RETURN, "the metric to draw")
-    x: Literal["global_step", "wall_time"] = setting("global_step", "global_step or wall_time")
+    x: Literal["global_step", "wall_time", "total_gradient_steps"] = setting(
+        "global_step", "global_step, wall_time or total_gradient_steps"
+    )
     band: Band = setting("ci", "the spread over seeds: ci, stderr, std, range or seeds")
     smooth: int = setting(1, "each point is the mean of so many, up to it", at_least=1)
     labels: dict[str, Any] = setting({}, "names in the report, as report.labels.OLD=NEW")
     pool_code: bool = setting(False, "average seeds that ran different versions of your code")
     extra: str | tuple[str, ...] = setting((), "CSV files of other tools' results")
+    reference: str | None = setting(None, "a CSV file of env, low, high: the scores for 0 and 1")
 
     @property
     def score(self) -> str:

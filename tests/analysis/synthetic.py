@@ -58,5 +58,18 @@ def read_table(root, name="summary"):
         return list(csv.DictReader(file))
 
 
+def write_controller(root, scores, algo="random", keys=(), **options):
+    """It is finished at step 0, whatever its budget."""
+    keys = {"total_timesteps": STEPS, **dict(keys)}
+    write_seeds(root, scores, algo=algo, keys=keys, steps=0, learns=False, **options)
+
+
 def legend(axes):
-    return [" ".join(text.get_text().split()) for text in axes.get_legend().get_texts()]
+    """The figure's only one."""
+    (shared,) = axes.figure.legends
+    return [" ".join(text.get_text().split()) for text in shared.get_texts()]
+
+
+def facts(axes):
+    """What the figure says of itself."""
+    return " ".join(axes.figure.legends[0].get_title().get_text().split())

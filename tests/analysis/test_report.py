@@ -11,7 +11,7 @@ import pytest
 from markdown_it import MarkdownIt
 from scipy import stats
 
-from tests.analysis.synthetic import legend, read_table, write_run, write_seeds
+from tests.analysis.synthetic import facts, legend, read_table, write_run, write_seeds
 
 FILES = {"summary.csv", "summary.md", "summary.tex", "curves.png", "curves.pdf", "index.html"}
 NAMES = [
@@ -88,15 +88,18 @@ def test_each_env_has_a_panel_with_the_mean_and_its_t_interval(tmp_path, plot):
     write_run(tmp_path / "_going", [7, 8], env="C-v0", status="running")
     first, second, third = plot().axes
     assert [axes.get_title() for axes in (first, second, third)] == ["A-v0", "B-v0", "C-v0"]
-    (line,), (band,) = first.lines, first.collections
+    (unfinished, line), (band,) = first.lines, first.collections
+    assert (unfinished.get_ydata().tolist(), unfinished.get_marker()) == ([99, 99], "x")
     assert line.get_xydata().tolist() == [[500, 3], [1000, 8]]
     bounds = np.ravel(stats.ttest_1samp(curves, 0).confidence_interval())
     assert np.unique(band.get_paths()[0].vertices[:, 1]) == pytest.approx(np.sort(bounds))
-    assert legend(first) == ["sac, 3 seeds"]
-    assert "95% t interval" in first.get_legend().get_title().get_text()
-    assert (legend(second), len(second.collections)) == (["ppo, 1 seed", "sac, 1 seed"], 0)
+    assert legend(first) == ["sac, 1 to 3 seeds", "ppo, 0 to 1 seeds", "unfinished run, in no mean"]
+    assert "95% t interval" in facts(first)
+    assert not any(axes.get_legend() for axes in (first, second, third))
+    assert len(second.collections) == 0
     assert second.lines[1].get_color() == line.get_color() != second.lines[0].get_color()
-    assert legend(third) == ["_going (running)"]
+    assert unfinished.get_color() == line.get_color()
+    assert third.lines[0].get_color() == second.lines[0].get_color()
 
 
 def test_every_point_stands_on_all_the_seeds(tmp_path, plot):
@@ -113,7 +116,7 @@ def test_a_seed_that_was_stopped_early_is_marked_everywhere(tmp_path, plot):
         write_seeds(tmp_path, [[1, 2], [3, 4]], algo="a2c", env=env)
         write_seeds(tmp_path, [[1, 2]], env=env)
     write_run(tmp_path / "short", [9], 1, env="One-v0", global_step=500, reason="solved")
-    assert "ppo, 2 seeds (1 stopped early)" in legend(plot().axes[0])
+    assert "ppo, 1 to 2 seeds (1 stopped early)" in legend(plot().axes[0])
     for table, counts in (("summary", [0, 0, 0, 1]), ("aggregate", [0, 1]), ("improvement", [1])):
         assert sorted(int(row["stopped_early"]) for row in read_table(tmp_path, table)) == counts
     assert (tmp_path / "report" / "summary.md").read_text().count("was stopped early") == 3
@@ -127,20 +130,20 @@ def test_a_run_that_was_never_evaluated_still_gets_its_report(tmp_path, plot):
 
 
 def test_many_variants_with_long_names_fit_the_figure(tmp_path, plot):
-    for number in range(12):
+    for number in range(14):
         keys = {f"algo.a_setting_with_a_long_name_{key}": number for key in "abcdefg"}
         write_seeds(tmp_path, [[-20_000, number]], env="my_package:" + "Long" * 15, keys=keys)
     figure = plot()
     (axes,) = figure.axes
-    assert axes.get_legend().get_title().get_text() == "Best 10 of 12 variants"
-    assert [line.get_ydata()[-1] for line in axes.lines] == list(range(2, 12))
-    assert len({(line.get_color(), line.get_linestyle()) for line in axes.lines}) == 10
-    assert all(label.endswith("1 seed") for label in legend(axes))
+    assert facts(axes) == "1 seed each. Best 12 of 14 variants."
+    assert [line.get_ydata()[-1] for line in axes.lines] == list(range(2, 14))
+    assert len({(line.get_color(), line.get_linestyle()) for line in axes.lines}) == 12
+    assert len(set(legend(axes))) == 12
     drawn = figure.get_tightbbox()
     assert (drawn.min >= 0).all()
     assert (drawn.max <= figure.get_size_inches()).all()
     assert axes.bbox.height > max(1.8 * figure.dpi, axes.yaxis.label.get_window_extent().height)
-    assert len(read_table(tmp_path)) == 12
+    assert len(read_table(tmp_path)) == 14
 
 
 def test_variants_that_were_evaluated_once_differ_without_their_dashes(tmp_path, plot):
@@ -159,10 +162,7 @@ def named_runs(tmp_path):
 
 
 def test_names_stay_text_in_the_page_in_markdown_and_in_the_plots(named_runs, plot):
-    panels = plot().axes
-    assert sorted(label for axes in panels for label in legend(axes)) == sorted(
-        f"{name}, 1 seed" for name in NAMES
-    )
+    assert sorted(legend(plot().axes[0])) == sorted(NAMES)
     markdown = MarkdownIt().enable(["table", "strikethrough"])
     rendered = markdown.render((named_runs / "summary.md").read_text())
     for page in (Page((named_runs / "index.html").read_text()), Page(rendered)):

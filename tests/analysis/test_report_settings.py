@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from rl_runner.analysis.statistics import probability_of_improvement
-from tests.analysis.synthetic import legend, read_table, write_run, write_seeds
+from tests.analysis.synthetic import facts, legend, read_table, write_run, write_seeds
 
 CURVES = [[1, 5], [2, 9], [6, 10]]
 
@@ -32,7 +32,7 @@ def test_each_seed_can_have_a_line_and_smoothing_never_looks_ahead(tmp_path, plo
     write_seeds(tmp_path, [[0, 2, 10], [4, 4, 8]])
     axes = plot(band="seeds", smooth=2).axes[0]
     assert [list(line.get_ydata()) for line in axes.lines] == [[2, 2.5, 6], [0, 1, 6], [4, 4, 6]]
-    assert "Smoothed over 2" in axes.get_legend().get_title().get_text()
+    assert "Smoothed over 2" in facts(axes)
     assert read_table(tmp_path)[0]["mean"] == "9.0"
 
 

@@ -20,7 +20,7 @@ from rl_runner.errors import InputError
 from rl_runner.storage.paths import user_path
 from rl_runner.system.streams import result_stream
 
-_MOST_ROWS = 40
+_MOST_ROWS, _MOST_ROWS_OF_PROSE = 40, 6
 _LONGEST_UNBROKEN = 24
 
 
@@ -66,11 +66,12 @@ def show(table: tables.Table) -> None:
             overflow="fold",
             no_wrap=is_short and index < 2,
         )
-    for number, row in enumerate(table.rows[:_MOST_ROWS]):
+    most = _MOST_ROWS_OF_PROSE if table.ends_in_prose else _MOST_ROWS
+    for number, row in enumerate(table.rows[:most]):
         shown.add_row(
             *(Text(cell, "bold" * ((number, n) in table.bold)) for n, cell in enumerate(row))
         )
     console.print(Text(f"\n{table.title}", "bold"), shown, sep="\n")
-    if len(table.rows) > _MOST_ROWS:
-        say(f"... and {len(table.rows) - _MOST_ROWS} more rows")
+    if len(table.rows) > most:
+        say(f"... and {len(table.rows) - most} more rows")
     console.print(Text(table.note, "dim"), width=min(console.width, 100))
