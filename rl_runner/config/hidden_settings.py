@@ -19,7 +19,7 @@ from rl_runner.system.credentials import (
 
 GIVEN = "RL_RUNNER_GIVEN"
 """The environment variable in which a command hands its secrets to its jobs, past every file."""
-_SECTIONS = ("algo", "env", "callbacks")
+_SECTIONS = ("algo", "env", "scenarios", "callbacks")
 _NAMES_OF_CODE = ("id", "name", "class")
 
 Place = tuple[str, ...]

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import MISSING, InitVar, dataclass, fields, replace
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, cast
 
+from rl_runner.config.env_variations import checked_ranges, checked_scenarios
 from rl_runner.config.hidden_settings import (
     handed_on,
     require_secrets,
@@ -125,7 +126,12 @@ class TrainConfig(Settings):
                 f"algo takes the class, as in algo={type(given).__name__}, and not an instance. "
                 "Give its arguments as algo_kwargs."
             )
+        for key in ("scenarios", "randomize"):
+            if getattr(self, key) is None:  # {} would merge with a file's, and so take none out
+                object.__setattr__(self, key, {})
         super().__post_init__()
+        object.__setattr__(self, "scenarios", checked_scenarios(self.scenarios))
+        object.__setattr__(self, "randomize", checked_ranges(self.randomize))
         if self.preset not in (None, "paper"):
             raise InputError(
                 f'TrainConfig takes only preset="paper", and not {self.preset!r}. For the others, '
@@ -153,7 +159,17 @@ class TrainConfig(Settings):
     def _require_metric(self, key: str, name: str) -> None:
         infos = [f"info_{n}{kind}_mean" for n in self.log_info for kind in ("", "_sum", "_max")]
         known = [f"eval_{metric}" for metric in (*_EVALUATION_METRICS, *infos)]
+        metric, _, scenario = name.rpartition("/")
+        if metric in known and name not in known:
+            if scenario in self.scenarios:
+                return
+            advice = did_you_mean(scenario, self.scenarios, f"{metric}/", only_if_near=True)
+            raise InputError(
+                f"{key}: there is no scenario {scenario}. "
+                + (advice or f"scenarios.{scenario}.KEY=VALUE adds it.")
+            )
         if name not in known:
+            known += [f"{each}/{scenario}" for each in known if scenario in self.scenarios]
             advice = did_you_mean(f"{name}_mean" if f"{name}_mean" in known else name, known)
             raise InputError(
                 f"{key}: an evaluation has no metric {name}. {advice} "

@@ -68,7 +68,8 @@ def plain_data(value: Any, key: str, depth: int = 0) -> Any:
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     # An env would get a list in their place.
-    is_lost = key.startswith("env") and (hasattr(value, "_fields") or getattr(value, "ndim", 0) > 0)
+    is_an_envs = key.startswith(("env", "scenarios"))
+    is_lost = is_an_envs and (hasattr(value, "_fields") or getattr(value, "ndim", 0) > 0)
     if isinstance(value, Sequence) and not (isinstance(value, str | bytes) or is_lost):
         items = [plain_data(item, key, depth + 1) for item in value]
         return tuple(items) if isinstance(value, tuple) else items
@@ -80,7 +81,7 @@ def plain_data(value: Any, key: str, depth: int = 0) -> Any:
     )
     raise InputError(
         f"{key} holds a {type(value).__name__}, which config.yaml cannot record. "
-        f"Use numbers, text, lists, tuples and mappings.{way_out * key.startswith('env')}"
+        f"Use numbers, text, lists, tuples and mappings.{way_out * is_an_envs}"
     )
 
 

@@ -35,7 +35,8 @@ class CartPole(TensorEnv):
         inertia = self.half_length * (4 / 3 - self.pole_mass * cos**2 / mass)
         turning = (self.gravity * sin - cos * push) / inertia
         acceleration = push - moment * turning * cos / mass
-        state = state + self.seconds * torch.stack([speed, acceleration, spin, turning], dim=1)
+        changes = [self.seconds * rate for rate in (speed, acceleration, spin, turning)]
+        state = state + torch.stack(changes, dim=1)
         has_failed = (state[:, 0].abs() > self.furthest) | (state[:, 2].abs() > self.steepest)
         return state, torch.ones_like(speed), has_failed
 

@@ -29,6 +29,11 @@ def layers_in(env: Any, inside_too: bool = False) -> list[Any]:
     return sum(map(layers_in, layers[-1].envs), layers) if is_entered else layers
 
 
+def holder_of(env: Any, name: str) -> Any:
+    """The outermost layer that has such an attribute, or None."""
+    return next((layer for layer in layers_in(env) if hasattr(layer, name)), None)
+
+
 def all_have(base: Any, name: str) -> bool:
     """Whether it is a vector of plain envs, each of which has this attribute."""
     return isinstance(base, OF_PLAIN_ENVS) and all(base.call("has_wrapper_attr", name))

@@ -28,12 +28,29 @@ def summarize(episodes: list[Episode]) -> dict[str, float]:
 
 
 def describe_evaluation(metrics: dict[str, float]) -> str:
-    count = metrics["eval_episodes"]
+    count, scenarios = metrics["eval_episodes"], metrics_by_scenario(metrics)
+    main = {name: n for name, n in metrics.items() if name.rpartition("/")[2] not in scenarios}
+    text = f"evaluation return {_returns(main)} over {count} episode{'s' * (count != 1)}"
+    others = [f"{name}: {_returns(own)}{_remarks(own)}" for name, own in scenarios.items()]
+    return text + _remarks(main) + f" ({'; '.join(others)})" * bool(others)
+
+
+def metrics_by_scenario(metrics: dict[str, float]) -> dict[str, dict[str, float]]:
+    """Those of a row that end in /NAME, without that ending."""
+    parts = [(*name.rpartition("/")[::2], value) for name, value in metrics.items()]
+    names = [name for metric, name, _ in parts if metric == "eval_return_mean"]
+    return {
+        name: {metric: n for metric, own, n in parts if metric and own == name} for name in names
+    }
+
+
+def _returns(metrics: dict[str, float]) -> str:
     both = metrics["eval_return_mean"], metrics["eval_return_std"]
-    text = (
-        f"evaluation return {' ± '.join(score_text(each, both) for each in both)} "
-        f"over {count} episode{'s' * (count != 1)}"
-    )
+    return " ± ".join(score_text(each, both) for each in both)
+
+
+def _remarks(metrics: dict[str, float]) -> str:
+    text = ""
     if "eval_success_rate" in metrics:
         text += f", success {100 * metrics['eval_success_rate']:.4g}%"
     if "eval_episodes_cut" in metrics:

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 import torch
 
-from rl_runner.algorithms.base import Algorithm, AlgorithmSettings
+from rl_runner.algorithms.base import Algorithm
+from rl_runner.algorithms.settings import AlgorithmSettings
 from rl_runner.config.train_config import TrainConfig
 from rl_runner.core.devices import torch_threads
 from rl_runner.core.randomness import seeded_globals
@@ -19,6 +20,7 @@ from rl_runner.errors import InputError
 from rl_runner.evaluation.actors import PolicyActor
 from rl_runner.evaluation.controlled import Controlled
 from rl_runner.evaluation.evaluator import Evaluator
+from rl_runner.evaluation.scenarios import ScenarioEvaluator
 from rl_runner.experiment.checks.probing import Probe
 from rl_runner.native.guards.guard import guard_source
 from rl_runner.native.guards.python_reads import leaving_no_trace
@@ -138,7 +140,7 @@ def evaluator_for(algorithm: Algorithm, config: TrainConfig, recipe: Recipe) -> 
         if isinstance(algorithm, Controlled)
         else PolicyActor(algorithm, config, NativeBackend(compiler) if compiler else None)
     )
-    return Evaluator(actor, algorithm.observation_layout, config, recipe)
+    return ScenarioEvaluator(actor, algorithm.observation_layout, config, recipe)
 
 
 def build_kernels(compilation: Compilation, reporter: Reporter) -> None:

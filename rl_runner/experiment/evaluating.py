@@ -6,7 +6,8 @@ from typing import Any
 from rl_runner.config.keys import differences, merge
 from rl_runner.config.train_config import TrainConfig
 from rl_runner.core.randomness import stream_seed
-from rl_runner.envs.making.scenario import PHASES, section_of
+from rl_runner.envs.making.factory import scenario_recipes
+from rl_runner.envs.making.scenario import PHASES, naming_the_scenario, section_of
 from rl_runner.errors import InputError
 from rl_runner.experiment.checks.probing import require_evaluation_fits
 from rl_runner.experiment.planning import Plan, plan_from_checkpoint
@@ -14,6 +15,7 @@ from rl_runner.training.snapshots import config_of
 
 _EVALUATION_KEYS = (
     "env.",
+    "scenarios.",
     "eval_",
     "log_info",
     "success_key",
@@ -23,6 +25,7 @@ _EVALUATION_KEYS = (
     "device",
     "threads",
 )
+_OF_A_RUN_ONLY = ("env.training.", "eval_random")
 
 
 def was_chosen_by_its_score(checkpoint: Mapping[str, Any]) -> bool:
@@ -42,14 +45,17 @@ def plan_to_evaluate(checkpoint: Mapping[str, Any], overrides: Mapping[str, Any]
     overrides = {"seed": evaluation_seed(checkpoint), **overrides}
     config = trained.with_overrides(_aimed_at_evaluation(overrides))
     for key, change in differences(trained.to_keys(), config.to_keys()).items():
-        if not key.startswith(_EVALUATION_KEYS) or key.startswith("env.training."):
+        if not key.startswith(_EVALUATION_KEYS) or key.startswith(_OF_A_RUN_ONLY):
             raise InputError(
                 f"{key} ({change}) has no effect on an evaluation. mode=eval takes env.*, "
-                "env.evaluation.*, eval_*, log_info, success_key, protocol, seed, num_envs, "
-                "vectorized, device and threads."
+                "env.evaluation.*, scenarios.*, eval_*, log_info, success_key, protocol, seed, "
+                "num_envs, vectorized, device and threads."
             )
     plan = plan_from_checkpoint(checkpoint, config)
-    require_evaluation_fits(plan.recipe("evaluation"), plan.env)
+    require_evaluation_fits(evaluation := plan.recipe("evaluation"), plan.env)
+    for name, recipe in scenario_recipes(plan.config, evaluation).items():
+        with naming_the_scenario(name):
+            require_evaluation_fits(recipe, plan.env, checks=True)
     return plan
 
 

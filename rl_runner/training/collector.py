@@ -64,6 +64,11 @@ class Collector:
         return self.envs.judge(name, achieved, desired)
 
     def set_env_attr(self, name: str, value: Any) -> None:
+        if name in self.envs.ranges:
+            raise RunError(
+                f"set_env_attr: randomize.{name} draws {name} anew for each episode, which would "
+                "undo the callback's value. Leave the attribute to one of the two"
+            )
         value = stored(value, f"set_env_attr: the value of {name}")
         if self._state_at_closing is None:
             self.envs.set_attribute(name, value)

@@ -30,7 +30,6 @@ def look_for_a_clash(
     training, evaluation = recipes
     are_several = config.num_envs > 1 and (holds_plain_copies or not training.is_batched)
     is_each_apart = config.env_workers >= config.num_envs
-    is_beside_evaluation = bool(config.eval_interval) and not config.env_workers
     is_one_trial, are_apart = are_several and scenarios_are_alike(config), False
     with suppress(NoRoomError):  # which the run itself meets, or avoids with its workers
         if are_several and (found := find_sharing(training, training)) is not None:
@@ -40,11 +39,21 @@ def look_for_a_clash(
                 return Rivalry()
             return Rivalry(explain(found, training, among_copies=True))
         are_apart = is_one_trial
+    if not is_one_trial and (clash := clash_with_evaluation(config, training, evaluation)):
+        return Rivalry(clash)
+    is_exposed = _is_beside_evaluation(config) or (are_several and not is_each_apart)
+    return Rivalry(None, is_exposed, are_apart)
+
+
+def clash_with_evaluation(config: TrainConfig, training: Recipe, evaluation: Recipe) -> str | None:
     with suppress(NoRoomError):
-        is_unchecked = is_beside_evaluation and not is_one_trial
-        if is_unchecked and (found := find_sharing(training, evaluation)) is not None:
-            return Rivalry(explain(found, training, among_copies=False))
-    return Rivalry(None, is_beside_evaluation or (are_several and not is_each_apart), are_apart)
+        if _is_beside_evaluation(config) and (found := find_sharing(training, evaluation)):
+            return explain(found, training, among_copies=False)
+    return None
+
+
+def _is_beside_evaluation(config: TrainConfig) -> bool:
+    return bool(config.eval_interval) and not config.env_workers
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from rl_runner.envs.groups.goals import Judge
 from rl_runner.envs.groups.stepping import EnvGroup, drawn_globals, global_states, set_globals
 from rl_runner.envs.making.adapters import Masks
 from rl_runner.envs.making.factory import Recipe
+from rl_runner.envs.making.randomizing import ranges_for
 from rl_runner.envs.restoring.inner_state import describe, set_in_layers
 from rl_runner.envs.restoring.outside import Outside
 from rl_runner.envs.restoring.replaying import Restored, direct_state, load_directly
@@ -40,6 +41,7 @@ class BatchedEnvs(EnvGroup):
     def open(self) -> None:
         self.env: Any = self._opened.enter_context(self.recipe.opened())
         self.layout, self.actions = self.recipe.layouts_of(self.env)
+        self.ranges = ranges_for(self.env, self.recipe)
         self.masks, self._judge = Masks(self.env), Judge(self.env)
         self._outside = Outside(self.env, [self.recipe.creator()], trusting=True)
         self._outside.start_watching()
@@ -91,7 +93,7 @@ class BatchedEnvs(EnvGroup):
         progress = restored(saved["progress"])
         self.reset(progress["seeds"])  # an env may keep its seed, or what it has built from it
         load_directly(self.env, saved["direct"])
-        vars(self).update(progress)
+        self._take_up(progress)
         set_globals(state["globals"])
         changed = differing(saved["fingerprint"], describe(self.env, [])[0])
         # A wrapper may save the env below it too. Whether it does shows in that env.
@@ -106,6 +108,9 @@ class BatchedEnvs(EnvGroup):
     def _progress(self) -> dict[str, Any]:
         """The other attributes that change with the steps."""
         raise NotImplementedError
+
+    def _take_up(self, progress: dict[str, Any]) -> None:
+        vars(self).update(progress)
 
     def _set(self, name: str, value: Any) -> None:
         set_in_layers(self.env, name, value)

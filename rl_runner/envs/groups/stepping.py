@@ -1,6 +1,6 @@
 """A group of envs as arrays, and the group that steps plain envs one after another."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 from typing import Any, NamedTuple
@@ -11,6 +11,7 @@ from rl_runner.envs.episodes import Episode, InfoReader
 from rl_runner.envs.groups.goals import Judge
 from rl_runner.envs.making.adapters import EpisodeSeeds
 from rl_runner.envs.making.factory import Recipe
+from rl_runner.envs.making.randomizing import Randomized, Range, putting_back, ranges_for
 from rl_runner.envs.restoring.outside import Outside
 from rl_runner.envs.restoring.replaying import Restored, bring_back, state_of
 from rl_runner.envs.restoring.tracking import TrackedEnv
@@ -52,6 +53,8 @@ class EnvGroup:
     tensor_env: Any = None
     may_skip = False
     """Whether an env may spend a step on a reset."""
+    ranges: Mapping[str, Range] = {}
+    """Of the attributes that are drawn for each episode. Known once it is open."""
     _judge: Judge
 
     def open(self) -> None:
@@ -104,6 +107,10 @@ class PlainEnvs(EnvGroup):
         self._outside.start_watching()
         if self.recipe.borrowed is not None:
             made = [EpisodeSeeds(env, self.recipe.borrowed) for env in made]
+        self.ranges = ranges_for(made[0], self.recipe)
+        if self.ranges:
+            self._opened.enter_context(putting_back(made[0], self.ranges))
+            made = [Randomized(env, self.ranges) for env in made]
         self.envs = [TrackedEnv(env, self.read_info) for env in made]
         self.env, self._judge = made[0], Judge(made[0])
         self._first_globals = global_states()

@@ -37,7 +37,7 @@ def serve() -> None:
             _seed_torch(seed + 1)  # which an env may import only as it is made
         except Exception as error:
             return _reply(replies, error)
-        _reply(replies, None)
+        _reply(replies, None, envs.ranges)
         while True:
             method, arguments = pickle.load(requests)
             try:

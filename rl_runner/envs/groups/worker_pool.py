@@ -35,7 +35,7 @@ class WorkerEnvs(EnvGroup):
 
     def open(self) -> None:
         orders = (cloudpickle.dumps((self.make, range(s.start, s.stop))) for s in self.shares)
-        self._exchange(list(zip(self.seeds, orders, strict=True)))
+        self.ranges = self._exchange(list(zip(self.seeds, orders, strict=True)))[0]
 
     def reset(self, seeds: Sequence[int | None]) -> np.ndarray:
         return np.concatenate(self._exchange([("reset", (seeds[s],)) for s in self.shares]))

@@ -12,6 +12,7 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.vector import VectorEnv, VectorWrapper
 
+from rl_runner.config.hidden_settings import require_secrets
 from rl_runner.config.keys import merge
 from rl_runner.config.train_config import GIVEN_IN_PYTHON, TrainConfig
 from rl_runner.envs.episodes import RewardKeeper, ScoreKeeper
@@ -22,7 +23,7 @@ from rl_runner.envs.making.copy_names import copy_name, with_name
 from rl_runner.envs.making.extras import extra_of, naming_clashes_of_versions, prepare_extra
 from rl_runner.envs.making.keyword_arguments import as_declared, fault_in, parameters_of, slips_in
 from rl_runner.envs.making.lookup import find_source, kind_of
-from rl_runner.envs.making.scenario import Scenario
+from rl_runner.envs.making.scenario import Scenario, named_scenario, naming_the_scenario
 from rl_runner.envs.making.wrappers import Wrappers
 from rl_runner.envs.tensor_env import TensorEnv
 from rl_runner.errors import InputError
@@ -141,7 +142,8 @@ class Recipe:
         return layout_for(seen, actions := ActionLayout(done), self.scenario.is_masked), actions
 
     def for_a_check(self) -> "Recipe":
-        return replace(self, is_for_a_check=True)
+        """It draws nothing: checks compare the play of one and the same env."""
+        return replace(self, scenario=replace(self.scenario, ranges={}), is_for_a_check=True)
 
     def make(self) -> Any:
         kwargs, limit = dict(self.scenario.kwargs), _time_limit(self.scenario)
@@ -286,6 +288,27 @@ def recipe_for(scenario: Scenario, given: GivenEnvs = NONE_GIVEN) -> Recipe:
         )
     folder = FOLDERS_LEFT_BY_IMPORTS.get(scenario.id.partition(":")[0], os.getcwd())
     return Recipe(scenario, source, wrappers, folder, kind)
+
+
+def scenario_recipes(config: TrainConfig, evaluation: Recipe) -> dict[str, Recipe]:
+    """By name. One without an id has evaluation's source, which may have been passed in Python."""
+    require_secrets({"scenarios": config.scenarios})
+    recipes = {}
+    for name, keys in config.scenarios.items():
+        with naming_the_scenario(name):
+            scenario = named_scenario(config, name)
+            if "id" in keys:
+                recipes[name] = recipe_for(scenario)
+                continue
+            arguments = [key for key in keys if key not in ("wrappers", "max_episode_steps")]
+            if arguments and isinstance(evaluation.source, gym.Env | VectorEnv | TensorEnv):
+                raise InputError(
+                    f"{scenario.key(arguments[0])} cannot change an env that is passed as an "
+                    "object. Pass a function that makes it, and takes that argument."
+                )
+            recipe = recipe_for(scenario, GivenEnvs(evaluation=evaluation.source))
+            recipes[name] = replace(recipe, exposed=evaluation.exposed)
+    return recipes
 
 
 def _time_limit(scenario: Scenario) -> int | None:

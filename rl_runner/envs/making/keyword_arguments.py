@@ -27,7 +27,7 @@ def as_declared(function: Callable[..., Any], kwargs: Mapping[str, Any]) -> dict
     is_in_doubt = any(isinstance(value, list | str | dict) for value in made.values())
     declared = parameters_of(function) if is_in_doubt else {}  # which takes long
     for name in made.keys() & declared.keys():
-        value, kinds = made[name], _kinds_of(declared[name], function)
+        value, kinds = made[name], kinds_of(declared[name], function)
         if isinstance(value, list) and tuple in kinds and list not in kinds:
             made[name] = tuple(value)
         elif isinstance(value, str) and str not in kinds and _PATHS & kinds.keys():
@@ -43,7 +43,7 @@ def slips_in(
     declared = parameters_of(function)
     for name, value in kwargs.items():
         if isinstance(value, str) and value.lower() in _MEANINGS:
-            kinds = _kinds_of(declared[name], function) if name in declared else {}
+            kinds = kinds_of(declared[name], function) if name in declared else {}
             if bool in kinds or (value == "None" and str not in kinds):
                 yield (
                     f"{key(name)} is the text {value!r}, which counts as true in Python. "
@@ -72,7 +72,8 @@ def fault_in(
                 advice = f"Did you mean {outer}, which stands outside env?"
         return f"{key} is not an argument of {scenario.id}. {advice}"
     needed = (each.name for each in named if each.default is each.empty)
-    missing = [f"env.{name}=..." for name in needed if name not in [*given, *scenario.kwargs]]
+    place = f"scenarios.{scenario.name}" if scenario.name else "env"
+    missing = [f"{place}.{name}=..." for name in needed if name not in [*given, *scenario.kwargs]]
     return f"{scenario.id} needs {' '.join(missing)} for {scenario.phase}." if missing else None
 
 
@@ -107,7 +108,7 @@ def _as_int(key: Any) -> Any:
     return int(key) if isinstance(key, str) and re.fullmatch(r"-?[0-9]+", key) else key
 
 
-def _kinds_of(parameter: inspect.Parameter, function: Any) -> dict[Any, Any]:
+def kinds_of(parameter: inspect.Parameter, function: Any) -> dict[Any, Any]:
     """The outermost types of its annotation, or else of its default, each with its arguments."""
     hint = meaning_of(parameter.annotation, function)
     hint = type(parameter.default) if hint in (None, parameter.empty) else hint

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
-from rl_runner.envs.layers import layers_in, layers_of
+from rl_runner.envs.layers import holder_of, layers_of
 from rl_runner.envs.making.copy_names import has_copy_name
 from rl_runner.errors import RunError
 from rl_runner.system.generators import generator_state, is_generator, set_generator_state
@@ -115,8 +115,7 @@ def set_by_path(env: gym.Env, values: dict[str, Any]) -> None:
 
 def set_in_layers(env: Any, name: str, value: Any) -> None:
     """On the outermost layer that has such an attribute."""
-    holder = next((layer for layer in layers_in(env) if hasattr(layer, name)), None)
-    if holder is None:
+    if (holder := holder_of(env, name)) is None:
         raise RunError(f"set_env_attr: neither the env nor a wrapper has the attribute {name}")
     setattr(holder, name, value)
 

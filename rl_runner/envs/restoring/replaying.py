@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rl_runner.envs.making.randomizing import Randomized
 from rl_runner.envs.restoring.inner_state import (
     Start,
     describe,
@@ -81,6 +82,8 @@ def bring_back(
         tracked.set_attribute(name, value)
     if state["direct"] is None:
         return Restored(True)
+    if isinstance(tracked.env, Randomized):  # for what the env's reset works out from them
+        tracked.env.repeat(restored(state["direct"]["wrappers"]["Randomized._drawn"]))
     tracked.reset(state["seed"])
     load_directly(tracked.env, state["direct"])
     tracked.length, tracked.wrapped_score = state["direct"]["game"]

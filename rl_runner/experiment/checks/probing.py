@@ -1,7 +1,7 @@
 """One look at each env before a run: its spaces, and whether they fit the run's."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,11 +19,12 @@ from rl_runner.envs.checks.learning_wrappers import (
     objection_to,
 )
 from rl_runner.envs.checks.playing import fixed_draws, opened_player
-from rl_runner.envs.checks.rivals import look_for_a_clash
+from rl_runner.envs.checks.randomized import try_ranges
+from rl_runner.envs.checks.rivals import clash_with_evaluation, look_for_a_clash
 from rl_runner.envs.groups.goals import Judge, require_a_goal_env
 from rl_runner.envs.layers import layers_in
-from rl_runner.envs.making.factory import Recipe
-from rl_runner.envs.making.scenario import scenarios_are_alike
+from rl_runner.envs.making.factory import Recipe, scenario_recipes
+from rl_runner.envs.making.scenario import naming_the_scenario, scenarios_are_alike
 from rl_runner.envs.making.wrappers import frame_stack_of
 from rl_runner.errors import InputError
 from rl_runner.experiment.checks.goal_probing import try_goals
@@ -53,6 +54,8 @@ class Probe:
     holds_plain_copies: bool = False
     """It is a SyncVectorEnv."""
     class_name: str = ""
+    notes: tuple[str, ...] = ()
+    """What a run says as it starts."""
 
     def informed(self, recipe: Recipe) -> Recipe:
         if recipe.scenario.phase == "training":
@@ -69,6 +72,11 @@ class Probe:
 
 def probe_training_env(recipe: Recipe) -> Probe:
     found = _probe(recipe, checks=True, may_raise=True)
+    if recipe.scenario.ranges:
+        ranges, doubts = try_ranges(recipe)
+        drawn = "; ".join(f"{name}, {span}" for name, span in ranges.items())
+        note = f"Drawn for each training episode: {drawn}."
+        found = replace(found, warnings=(*found.warnings, *doubts), notes=(note,))
     if not recipe.scenario.has_goals:
         return found
     needs_a_spare, objections = try_goals(recipe, found.observations, found.actions)
@@ -85,10 +93,10 @@ def probe_both_envs(config: TrainConfig, recipes: Sequence[Recipe], trained: Pro
     if not scenarios_are_alike(config):
         # A bad value may fail only in a step: better now than at the first evaluation, hours in.
         evaluated = _probe(recipes[1], checks=True)
-        _require_like_spaces(trained, evaluated)
+        _require_like_spaces(trained, evaluated, recipes[1])
     clash, is_exposed, are_apart = look_for_a_clash(config, recipes, trained.holds_plain_copies)
     learners = objection_to(trained.learners, evaluated.learners)
-    warned = (*trained.warnings, *evaluated.warnings)
+    warned = (*trained.warnings, *evaluated.warnings, *_try_scenarios(config, recipes, trained))
     objections: list[str] = [text for text in warned if isinstance(text, Objection)]
     objections += [text for text in (learners, clash) if text]
     if objections and not _has_begun_like_this(config):
@@ -98,10 +106,25 @@ def probe_both_envs(config: TrainConfig, recipes: Sequence[Recipe], trained: Pro
     return replace(trained, warnings=tuple(found), exposed=exposed, are_copies_apart=are_apart)
 
 
-def require_evaluation_fits(recipe: Recipe, trained: Probe) -> None:
-    """For a policy that has been trained."""
-    found = _probe(recipe, checks=False)
-    _require_like_spaces(trained, found)
+def _try_scenarios(config: TrainConfig, recipes: Sequence[Recipe], trained: Probe) -> Iterator[str]:
+    """As the evaluation env is tried. Gives warnings, and objections among them."""
+    for name, recipe in scenario_recipes(config, recipes[1]).items():
+        with naming_the_scenario(name):
+            found = _probe(recipe, checks=True)
+            _require_like_spaces(trained, found, recipe)
+            clash = clash_with_evaluation(config, recipes[0], recipe)
+        objections = [text for text in found.warnings if isinstance(text, Objection)]
+        yield from (text for text in found.warnings if text not in objections)
+        for text in filter(
+            None, [*objections, objection_to(trained.learners, found.learners), clash]
+        ):
+            yield Objection(f"scenarios.{name}: {text}")
+
+
+def require_evaluation_fits(recipe: Recipe, trained: Probe, checks: bool = False) -> None:
+    """For a policy that has been trained. With `checks`, the env takes a step too."""
+    found = _probe(recipe, checks)
+    _require_like_spaces(trained, found, recipe)
     if objection := objection_to((), found.learners):
         warnings.warn(objection, stacklevel=1)
 
@@ -115,7 +138,7 @@ def _has_begun_like_this(config: TrainConfig) -> bool:
     return is_as_apart and bool(config.eval_interval) <= bool(before.eval_interval)
 
 
-def _require_like_spaces(trained: Probe, found: Probe) -> None:
+def _require_like_spaces(trained: Probe, found: Probe, recipe: Recipe) -> None:
     # Observation bounds may follow the scenario, as they do with a pendulum's top speed.
     pairs = {
         "observation": (trained.observations.space, found.observations.space, shapes_of),
@@ -123,9 +146,10 @@ def _require_like_spaces(trained: Probe, found: Probe) -> None:
     }
     for name, (expected, space, essence) in pairs.items():
         if essence(expected) != essence(space):
+            keys = "its keys" if recipe.scenario.name else "env.evaluation or env.training"
             raise InputError(
                 f"The evaluation env's {name} space is {space}, but the agent is trained for "
-                f"{expected}. Change env.evaluation or env.training so that they agree."
+                f"{expected}. Change {keys} so that they agree."
             )
 
 
