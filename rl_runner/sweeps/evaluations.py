@@ -5,7 +5,7 @@ import json
 import math
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ import numpy as np
 import torch
 
 from rl_runner import __version__
+from rl_runner.analysis.recordings.recorder import recording
 from rl_runner.config.keys import flatten
 from rl_runner.errors import cause_of
 from rl_runner.evaluation.evaluator import AbandonedError
@@ -35,11 +36,13 @@ class EvaluationJob:
     run_dir: Path
     scenarios: dict[str, dict[str, Any]]
     """The overrides of each, by the name under which its result is published."""
+    recordings: dict[str, Path] = field(default_factory=dict)
+    """Where those go that are recorded."""
 
     def run(self, channel: Channel) -> float:
         for name, overrides in self.scenarios.items():
             try:
-                state = self._evaluate(dict(overrides), channel)
+                state = self._evaluate(dict(overrides), channel, self.recordings.get(name))
             except AbandonedError:
                 break
             except Exception as error:
@@ -49,7 +52,7 @@ class EvaluationJob:
             channel.publish(name, state)
         return math.nan
 
-    def _evaluate(self, overrides: dict[str, Any], channel: Channel) -> JobState:
+    def _evaluate(self, overrides: dict[str, Any], channel: Channel, file: Path | None) -> JobState:
         if channel.stop_file.exists():
             raise AbandonedError
         checkpoint = read_checkpoint(
@@ -66,15 +69,23 @@ class EvaluationJob:
         survey = Survey(plan.config)
         with suppress(OSError, ValueError, KeyError):
             kept = json.loads(path.read_bytes())
-            if not changed_sources(kept["sources"], survey.sources(kept["sources"])):
+            if file is None and not changed_sources(
+                kept["sources"], survey.sources(kept["sources"])
+            ):
                 return JobState("finished", reason=KEPT, metrics=kept["metrics"])
         keeper = SourceKeeper(survey, {})
         evaluator = evaluator_for(algorithm, plan.config, plan.recipe("evaluation"))
-        metrics = evaluator.evaluate(lambda: not _is_told_to_stop(channel))
-        keeper.update()
+        details = " ".join(
+            [self.run_dir.name, *(f"{k}={v}" for k, v in flatten(overrides).items())]
+        )
+        warnings: list[str] = []
+        with recording(file, plan.config, plan.env.actions, warnings.append, details) as recorder:
+            metrics = evaluator.evaluate(lambda: not _is_told_to_stop(channel), witness=recorder)
+            keeper.update()  # before the figure reads its fonts, which are no sources
         result = {"run": self.run_dir.name, "metrics": metrics, "sources": keeper.sources}
         write_text(path, json.dumps(result))
-        return JobState("finished", metrics=metrics)
+        reason = "\n".join(f"warning: {text}" for text in warnings)
+        return JobState("finished", reason=reason, metrics=metrics)
 
 
 def _is_told_to_stop(channel: Channel) -> bool:

@@ -5,6 +5,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from rl_runner.analysis.recordings.recorder import recording
 from rl_runner.cli.display.terminal import print_result, say
 from rl_runner.cli.hydra.compose import Request
 from rl_runner.deploy.export import CHECKED_OBSERVATIONS, export_policy, ports_of
@@ -19,6 +20,7 @@ from rl_runner.storage.folder import RunFolder
 from rl_runner.storage.paths import slug
 from rl_runner.training.snapshots import config_of, load_policy
 
+RECORDINGS = "recordings"
 _ON_FRESH_EPISODES = "These are fresh episodes, since those that chose this policy flatter it."
 _ON_ITS_OWN_EPISODES = "This seed repeats the episodes that chose this policy, which flatter it."
 
@@ -26,9 +28,7 @@ _ON_ITS_OWN_EPISODES = "This seed repeats the episodes that chose this policy, w
 def evaluate_checkpoint(request: Request) -> None:
     """Evaluate under the run's own settings, with the request's on top."""
     overrides = dict(request.keys)
-    video = overrides.pop("video", False)
-    if not isinstance(video, bool):
-        raise InputError(f"video must be true or false, not {video!r}.")
+    video, record = take_switch(overrides, "video"), take_switch(overrides, "record")
     if video:
         prepare_rendering()
     path, run_dir = _locate(overrides)
@@ -40,20 +40,44 @@ def evaluate_checkpoint(request: Request) -> None:
     if was_chosen_by_its_score(checkpoint):
         is_replay = plan.config.seed == checkpoint["config"]["seed"]
         say(_ON_ITS_OWN_EPISODES if is_replay else _ON_FRESH_EPISODES)
-    stem = f"{slug(path.stem)}-{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
-    studio = Studio(plan.config, (run_dir or path.parent) / "videos", stem) if video else None
+    stem, folder = new_stem(path.stem), run_dir or path.parent
+    studio = Studio(plan.config, folder / "videos", stem) if video else None
+    file = folder / RECORDINGS / f"{stem}.csv" if record else None
     recipe = plan.recipe("evaluation")
     for slip in recipe.slips():
-        say(f"warning: {slip}")
-    metrics = evaluator_for(algorithm, plan.config, recipe).evaluate(
-        opened=studio.opened if studio else None
-    )
-    scenario = "".join(f"{key}={value}: " for key, value in request.scenario.items())
+        _warn(slip)
+    varied = [f"{key}={value}" for key, value in request.scenario.items()]
+    with recording(file, plan.config, plan.env.actions, _warn, " ".join(varied)) as recorder:
+        metrics = evaluator_for(algorithm, plan.config, recipe).evaluate(
+            opened=studio.opened if studio else None, witness=recorder
+        )
+    scenario = "".join(f"{each}: " for each in varied)
+    others: dict[str, Any] = {"scenario": request.scenario} if varied else {}
     length = metrics["eval_length_mean"]
     say(f"{scenario}{describe_evaluation(metrics)}, of {length:.1f} steps on average")
     if studio is not None:
         say(f"Videos: {studio.folder / stem}-episode*.mp4")
-    print_result(run_dir, path, metrics, **({"scenario": request.scenario} if scenario else {}))
+    if recorder is not None:
+        say(f"Recording: {recorder.path}\nFigure: {recorder.path.with_suffix('.png')}")
+        for name, other in recorder.others.items():
+            say(f"Recording of {name}: {other.path}")
+        others["recording"] = str(recorder.path)
+    print_result(run_dir, path, metrics, **others)
+
+
+def take_switch(keys: dict[str, Any], name: str) -> bool:
+    if not isinstance(value := keys.pop(name, False), bool):
+        raise InputError(f"{name} must be true or false, not {value!r}.")
+    return value
+
+
+def new_stem(checkpoint: str) -> str:
+    """For the names of one evaluation's files."""
+    return f"{slug(checkpoint)}-{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+
+
+def _warn(text: str) -> None:
+    say(f"warning: {text}")
 
 
 def export_checkpoint(request: Request) -> None:

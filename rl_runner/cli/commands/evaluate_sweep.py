@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
 from rl_runner.analysis.grouping import Group, group_runs, text_of
 from rl_runner.analysis.reading import RunRecord, read_folders
 from rl_runner.analysis.robustness import Evaluation, write_evaluations
+from rl_runner.cli.commands.checkpoint import RECORDINGS, new_stem, take_switch
 from rl_runner.cli.commands.report import report_settings, show
 from rl_runner.cli.display.terminal import print_result, say
 from rl_runner.cli.hydra.compose import Request, folders_in
@@ -36,6 +38,7 @@ def evaluate_sweep(driver: DriverProcess, requests: list[Request], launcher: Lau
     overrides = [
         {k: v for k, v in r.keys.items() if k not in ("run_dir", "report")} for r in requests
     ]
+    are_recorded = [take_switch(own, "record") for own in overrides]
     _require_sense(overrides, settings)
     tuned, scenarios = read_study(root), _scenarios(requests, overrides)
     runs = read_folders([root] if tuned is None else tuned.test_folders(root))
@@ -45,6 +48,7 @@ def evaluate_sweep(driver: DriverProcess, requests: list[Request], launcher: Lau
     for run in study.left_out:
         say(f"Left out: {run.name} ({run.status})")
     wanted, jobs, plans = dict[str, Evaluation](), [], []
+    recordings: dict[str, Path] = {}
     for group in study.groups:
         trained_at, own = _checked(group, overrides, scenarios[0])
         plans += own
@@ -52,8 +56,17 @@ def evaluate_sweep(driver: DriverProcess, requests: list[Request], launcher: Lau
             names = [str(len(wanted) + number) for number in range(len(requests))]
             for name, scenario in zip(names, scenarios, strict=True):
                 wanted[name] = Evaluation(group, run, scenario, {}, trained_at)
-            jobs.append(EvaluationJob(_folder_of(run), dict(zip(names, overrides, strict=True))))
-    folder, display = make_folder(root / "evaluations", "run_dir"), _Display(wanted, overrides)
+            asked = dict(zip(names, overrides, strict=True))
+            files = {
+                name: _folder_of(run)
+                / RECORDINGS
+                / f"{new_stem(own.get('checkpoint', 'last'))}.csv"
+                for name, own in compress(asked.items(), are_recorded)
+            }
+            recordings |= files
+            jobs.append(EvaluationJob(_folder_of(run), asked, files))
+    folder = make_folder(root / "evaluations", "run_dir")
+    display = _Display(wanted, overrides, recordings)
     needs = Needs.of(plans, [plan.config for plan in plans])
     with RunFolder(folder).lock():
         say(f"Evaluating {len(jobs)} runs in {len(requests)} scenario{'s' * (len(requests) > 1)}")
@@ -83,7 +96,7 @@ def _scenarios(requests: list[Request], overrides: list[dict[str, Any]]) -> list
 
 
 def _require_sense(overrides: list[dict[str, Any]], settings: ReportSettings) -> None:
-    if any(own.pop("video", False) for own in overrides):
+    if any(take_switch(own, "video") for own in overrides):
         raise InputError("video=true is for one run. Name its folder with run_dir.")
     if any(own.get("checkpoint", "last") not in ("last", "best") for own in overrides):
         raise InputError("For a sweep, checkpoint is last or best.")
@@ -126,8 +139,14 @@ def _folder_of(run: RunRecord) -> Path:
 class _Display(Observer):
     """Says each result, and puts it into `wanted`."""
 
-    def __init__(self, wanted: dict[str, Evaluation], overrides: list[dict[str, Any]]) -> None:
+    def __init__(
+        self,
+        wanted: dict[str, Evaluation],
+        overrides: list[dict[str, Any]],
+        recordings: dict[str, Path],
+    ) -> None:
         self.wanted, self.overrides, self.said = wanted, overrides, set[str]()
+        self.recordings = recordings
 
     def refresh(self, states: Mapping[str, JobState]) -> None:
         for name in sorted(states.keys() - self.said, key=int):
@@ -140,10 +159,13 @@ class _Display(Observer):
             metrics.update(state.metrics)
             source = " (from before)" if state.reason == KEPT else ""
             say(f"{title}: {describe_evaluation(metrics)}{source}")
+            others: dict[str, Any] = {"scenario": scenario}
+            if name in self.recordings:
+                others["recording"] = str(self.recordings[name])
+                say(
+                    f"  Recording: {others['recording']}" + f"\n{state.reason}" * bool(state.reason)
+                )
             checkpoint = self.overrides[int(name) % len(self.overrides)].get("checkpoint", "last")
             print_result(
-                run.folder,
-                RunFolder(_folder_of(run)).checkpoint(checkpoint),
-                metrics,
-                scenario=scenario,
+                run.folder, RunFolder(_folder_of(run)).checkpoint(checkpoint), metrics, **others
             )
