@@ -214,6 +214,8 @@ def _announce(run: Supervisor, plan: Plan, checkpoint: Any, changes: dict[str, s
         run.note(
             "A GPU does not repeat its sums bit for bit, so a seed fixes this run only roughly."
         )
+    for note in plan.env.notes:
+        run.note(note)
     for warning in plan.env.warnings:
         run.warn(warning)
     if left := plan.compilation.left_to_torch:

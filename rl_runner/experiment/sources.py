@@ -12,7 +12,7 @@ from typing import Any
 
 from rl_runner.config.train_config import AUTO, TrainConfig
 from rl_runner.envs.making.factory import NONE_GIVEN, GivenEnvs, recipe_for
-from rl_runner.envs.making.scenario import PHASES, scenario_for
+from rl_runner.envs.making.scenario import PHASES, named_scenario, scenario_for
 from rl_runner.errors import InputError
 from rl_runner.registry import get_algorithm_spec
 from rl_runner.storage.sources import reads, user_code
@@ -60,7 +60,7 @@ class Survey:
     ) -> None:
         self.config, self.home = config, os.getcwd()
         keys = config.to_keys()
-        self._settings = list(_texts_in([keys["env"], keys["algo"]]))
+        self._settings = list(_texts_in([keys["env"], keys["algo"], keys["scenarios"]]))
         self.callbacks = {
             f"the callback {type(each).__name__}": each
             for each in callbacks
@@ -69,7 +69,7 @@ class Survey:
         envs = zip(("env", "eval_env"), given, strict=True)
         self._roots = [
             *((name, env) for name, env in envs if env is not None),
-            ("", [keys["env"], keys["algo"], keys["callbacks"]]),
+            ("", [keys["env"], keys["algo"], keys["callbacks"], keys["scenarios"]]),
             *self.callbacks.items(),
         ]
         with suppress(InputError):  # a finished run is still known by its files
@@ -77,6 +77,8 @@ class Survey:
                 self._roots.append(("", get_algorithm_spec(config.algo).source))
             for phase in PHASES:  # which imports what registers the env
                 recipe_for(scenario_for(config, phase), given)
+            for name in config.scenarios:
+                recipe_for(named_scenario(config, name), given)
         self.definitions = self.definitions_now()
         self.first_values = {
             name: _first_value(owner, name, self.definitions.digests[name])
