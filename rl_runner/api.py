@@ -20,11 +20,14 @@ from rl_runner.experiment.planning import Plan, make_plan, plan_from_checkpoint
 from rl_runner.experiment.predicting import act_on
 from rl_runner.experiment.resuming import config_to_repeat, config_to_resume
 from rl_runner.experiment.sources import Survey
+from rl_runner.experiment.staleness import require_class_as_defined
 from rl_runner.experiment.working_defaults import worked_out
+from rl_runner.notebook import Panel, brief_interrupts, is_in_a_kernel
 from rl_runner.registry import shipped_base_of
 from rl_runner.storage.checkpoints import find_checkpoint, read_checkpoint, write_checkpoint
 from rl_runner.storage.folder import RunFolder
 from rl_runner.storage.paths import user_path
+from rl_runner.system.given_classes import keep_in_reach
 from rl_runner.training.callbacks import Callback, Progress, TrainResult, checked_callbacks
 from rl_runner.training.reporter import Reporter
 from rl_runner.training.snapshots import config_of, load_algorithm, policy_snapshot
@@ -41,12 +44,16 @@ class Agent:
     _is_only_a_policy = False
     _evaluation_seed: int | None = None
 
+    @brief_interrupts()
     def __init__(
         self, config: TrainConfig, *, env: GivenEnv = None, eval_env: GivenEnv = None
     ) -> None:
         """Either env is a function that makes one, or an instance. It takes the place of the id."""
         if (config := config.reopened()).algo == AUTO:
             config = replace(config, algo=self._algo or AUTO)
+        if given_class := config.origin.classes.get(config.algo):
+            keep_in_reach(config.algo, given_class)
+            require_class_as_defined(config.algo, given_class, "config")
         self._require_own_algorithm(config.algo)
         given = GivenEnvs(env, eval_env)
         config = config_to_repeat(worked_out(given.named_in(config), Glances(given)))
@@ -59,6 +66,7 @@ class Agent:
         """The config, with every default and every `auto` filled in."""
         return self._plan.config
 
+    @brief_interrupts()
     def learn(
         self, callbacks: Sequence[Callback] = (), *, total_timesteps: int | None = None
     ) -> TrainResult:
@@ -69,24 +77,41 @@ class Agent:
                 "This agent was loaded from a file that holds only a policy. To go on "
                 "training, load its run folder."
             )
+        if not is_in_a_kernel():
+            return self._learn(callbacks, total_timesteps, Reporter())
+        panel = Panel(self.config, self._plan.given, bool(callbacks))
+        with panel.showing_how_it_ends():
+            result = self._learn([panel, *callbacks], total_timesteps, panel)
+        panel.finish(result)
+        return result
+
+    def _learn(
+        self, callbacks: list[Callback], total_timesteps: int | None, reporter: Reporter
+    ) -> TrainResult:
         plan, algorithm = self._plan, self.algorithm
+        keep_in_reach(self.config.algo, plan.spec.source)
         if (folder := self._folder_of_its_run()) is not None:
             budget = {} if total_timesteps is None else {"total_timesteps": total_timesteps}
             resumed = config_to_resume(folder, {"device": self.config.device, **budget})
-            plan = make_plan(resumed.with_secrets_of(self.config), given=plan.given)
+            origin = resumed.origin._replace(classes=self.config.origin.classes)
+            resumed = replace(resumed.with_secrets_of(self.config), origin=origin)
+            plan = make_plan(resumed, given=plan.given)
             algorithm = plan.build_algorithm()
         elif total_timesteps is not None:
             raise InputError("total_timesteps extends a run. A new run takes it from its config.")
+        else:
+            require_class_as_defined(self.config.algo, plan.spec.source, "agent")
         result = finished_result(plan.config, plan.given, callbacks)
         if result is None:
             handover = _Handover(self, plan, algorithm)
-            result = launch(plan, algorithm, [handover, *callbacks], Reporter())
+            result = launch(plan, algorithm, [handover, *callbacks], reporter)
         else:
             load_algorithm(algorithm, read_checkpoint(find_checkpoint(result.run_dir)))
             self._adopt(plan, algorithm)
         self._global_step, self._run_dir = int(result.metrics["global_step"]), result.run_dir
         return result
 
+    @brief_interrupts()
     def evaluate(
         self, num_episodes: int | None = None, *, env: GivenEnv = None, seed: int | None = None
     ) -> dict[str, float]:

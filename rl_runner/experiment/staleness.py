@@ -13,8 +13,10 @@ from rl_runner.envs.making.factory import NONE_GIVEN, GivenEnvs
 from rl_runner.errors import InputError
 from rl_runner.experiment.planning import make_plan
 from rl_runner.experiment.sources import SourceKeeper, Survey, code_on_disk
+from rl_runner.registry import get_algorithm_spec
 from rl_runner.storage.folder import RunFolder, has_a_checkpoint
 from rl_runner.storage.sources.code_copies import keep_copies
+from rl_runner.storage.sources.definitions import Definitions
 from rl_runner.storage.sources.source_record import (
     changed_sources,
     latest_sitting,
@@ -98,6 +100,20 @@ def require_code_unchanged(code: dict[str, str]) -> None:
             f"{with_verb(edited)} been edited since the command began, so this run would differ "
             "from the others. Undo the edit and resume, or start again with another run_dir."
         )
+
+
+def require_class_as_defined(name: str, held: type, holder: str) -> None:
+    """A config or an agent keeps its class when a cell is run again, and runs go by the name."""
+    if (now := get_algorithm_spec(name).source) is not held and _digests(now) != _digests(held):
+        raise InputError(
+            f"{held.__name__} has been defined again, with other code, since this {holder} was "
+            f"made. Make the {holder} again. To keep both versions, give each a name of its own."
+        )
+
+
+def _digests(kind: type) -> dict[str, str]:
+    (definitions := Definitions()).add("", kind)
+    return definitions.digests
 
 
 def require_loaded_as_on_disk(survey: Survey) -> str | None:

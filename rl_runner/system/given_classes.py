@@ -4,8 +4,8 @@ import sys
 
 SCRIPT = "__main__"
 _LOCAL = "local."
-IN_USE: dict[str, type] = {}
-"""By name, the class that was last given. It serves where its module has none of that name."""
+KEPT: dict[str, type] = {}
+"""For each name that no module can resolve, the class that was last given or used."""
 
 
 def name_for(kind: type) -> str:
@@ -14,8 +14,15 @@ def name_for(kind: type) -> str:
     if module.startswith("rl_runner."):  # a shipped algorithm is named as its module is
         return vars(kind).get("_algo") or module.rpartition(".")[2]
     is_importable = getattr(sys.modules.get(module), name, None) is kind
-    IN_USE[reference := f"{module}:{_LOCAL * (not is_importable)}{name}"] = kind
+    keep_in_reach(reference := f"{module}:{_LOCAL * (not is_importable)}{name}", kind)
     return reference
+
+
+def keep_in_reach(reference: str, kind: type) -> None:
+    """A cell's class is not in its module either, once joblib has sent it to another process."""
+    module, _, name = reference.partition(":")
+    if name and not hasattr(sys.modules.get(module), name):
+        KEPT[reference] = kind
 
 
 def why_out_of_reach(reference: str) -> str | None:
@@ -30,6 +37,6 @@ def why_out_of_reach(reference: str) -> str | None:
         return None
     return (
         f"{name} was defined in {place}, and this process does not have it. In Python, first "
-        f"{first}. For the command line, put the class at the top level of a module, such as "
-        f"my_code.py, and name it as my_code:{name}."
+        f"{first}. For the command line, move the class to the top level of a module, such as "
+        f"my_code.py, and train it as my_code:{name}."
     )

@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import Any, TypeVar
 
 from rl_runner.errors import InputError, did_you_mean
-from rl_runner.system.given_classes import IN_USE, why_out_of_reach
+from rl_runner.system.given_classes import KEPT, why_out_of_reach
 from rl_runner.system.signatures import signature_of
 
 T = TypeVar("T")
@@ -74,7 +74,7 @@ def import_class(reference: object, base: type[T], key: str) -> type[T]:
         raise InputError(f"{key} must be written module:Class, not {reference!r}.")
     module_name, name = reference.split(":")
     module = import_user_module(module_name, key)
-    found = getattr(module, name, IN_USE.get(reference))
+    found = getattr(module, name, KEPT.get(reference))
     if found is None:
         if reason := why_out_of_reach(reference):
             raise InputError(f"{key}: {reason}")

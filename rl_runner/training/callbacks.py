@@ -1,12 +1,15 @@
 """What a run tells the program that started it."""
 
 import inspect
+import io
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from types import CodeType
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from rl_runner.algorithms.base import Algorithm, UpdateResult
 from rl_runner.algorithms.saved_state import is_plain
@@ -17,6 +20,11 @@ from rl_runner.system.object_graph import fingerprint, walk
 from rl_runner.system.own_state import has_own_state, restored, stored
 from rl_runner.system.signatures import signature_of
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_DOTS_AN_INCH = 110
+
 
 @dataclass(frozen=True)
 class TrainResult:
@@ -25,6 +33,27 @@ class TrainResult:
     metrics: dict[str, float]
     findings: list[str] = field(default_factory=list)
     """What looks wrong, each with its evidence and what to try. Empty for a healthy run."""
+
+    def figure(self) -> "Figure":
+        """The evaluation curve in `run_dir`, as a report draws it. pyplot does not know of it."""
+        from rl_runner.analysis.results import curve_figure
+
+        figure = curve_figure(self.run_dir)
+        # IPython shows a Figure as a picture only once pyplot has chosen a backend.
+        vars(figure)["_repr_png_"] = partial(_png_of, figure)
+        return figure
+
+    def _repr_png_(self) -> tuple[bytes, dict[str, int]] | None:
+        """IPython shows the text instead, if the folder is gone."""
+        with suppress(InputError):
+            return _png_of(self.figure())
+        return None
+
+
+def _png_of(figure: "Figure") -> tuple[bytes, dict[str, int]]:
+    """With twice the pixels that it is shown at, for dense screens."""
+    figure.savefig(png := io.BytesIO(), format="png", dpi=2 * _DOTS_AN_INCH)
+    return png.getvalue(), {"width": round(figure.get_figwidth() * _DOTS_AN_INCH)}
 
 
 @dataclass(frozen=True)
