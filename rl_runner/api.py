@@ -1,11 +1,13 @@
 """The managed classes, `train` and `load`."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
 from rl_runner.algorithms.base import Algorithm
+from rl_runner.analysis.recordings.recorder import recording
 from rl_runner.config.train_config import AUTO, TrainConfig
 from rl_runner.core.devices import torch_threads
 from rl_runner.core.randomness import Stream
@@ -113,21 +115,30 @@ class Agent:
 
     @brief_interrupts()
     def evaluate(
-        self, num_episodes: int | None = None, *, env: GivenEnv = None, seed: int | None = None
+        self,
+        num_episodes: int | None = None,
+        *,
+        env: GivenEnv = None,
+        seed: int | None = None,
+        record: str | Path | None = None,
     ) -> dict[str, float]:
         """The `eval_*` metrics, on the run's evaluation env or `env`.
 
         The episodes are those of the run's evaluations, or of `seed`. A best.pt meets fresh ones.
+        `record` names a CSV file for every step, which gets a figure beside it.
         """
         seed = self._evaluation_seed if seed is None else seed
         config = self.config if seed is None else replace(self.config, seed=seed)
         if num_episodes is not None:
             config = replace(config, eval_episodes=num_episodes)
+        if env is not None:  # the keys of the run's scenarios are not this env's
+            config = replace(config, scenarios={}, stop_at={}, best_by=TrainConfig.best_by)
         given = self._plan.given if env is None else GivenEnvs(None, env)
         plan = replace(self._plan, config=config, given=given)
         recipe = plan.recipe("evaluation")
         require_evaluation_fits(recipe, plan.env)
-        return evaluator_for(self.algorithm, config, recipe).evaluate()
+        with recording(record, config, plan.env.actions, warnings.warn) as recorder:
+            return evaluator_for(self.algorithm, config, recipe).evaluate(witness=recorder)
 
     def predict(
         self, observation: Any, deterministic: bool = True, *, action_mask: Any = None
