@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 from rl_runner.cli.display import sweep_display as display
 from rl_runner.sweeps.channel import JobState
+from tests.analysis.synthetic import write_run
 
 
 def test_bars_tell_long_names_apart_and_the_estimate_counts_only_this_sitting(
@@ -28,3 +29,17 @@ def test_bars_tell_long_names_apart_and_the_estimate_counts_only_this_sitting(
     assert set(bars) == {"1", "2"}
     assert "0 of 3 jobs finished, 2 running, 1 failed, about 0:04:00 left" in text
     assert text.count("broken: FAILED: [bold]no") == 1
+
+
+def test_its_end_gives_the_gist_of_the_findings(tmp_path, capsys):
+    findings = ["It is no better than random play: 1.0 against 2.0. Try more steps.", "Another."]
+    for name, own in {"ill": findings, "healthy": []}.items():
+        write_run(tmp_path / name, [1], findings=own)
+    metrics = dict.fromkeys(("eval_return_mean", "eval_return_std", "eval_episodes"), 1)
+    done = JobState("finished", metrics=metrics | {"eval_length_mean": 1})
+    with display.SweepDisplay(tmp_path, 2) as shown:
+        shown.refresh({"ill": done, "healthy": done})
+    text = capsys.readouterr().err
+    gist = "ill: It is no better than random play: 1.0 against 2.0 (1 more)\n"
+    assert f"Findings in 1 of the 2 jobs that finished:\n  {gist}" in text
+    assert "mode=list" in text

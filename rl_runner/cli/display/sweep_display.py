@@ -2,7 +2,9 @@
 
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,17 +14,21 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from rl_runner.cli.display.terminal import clock, print_result, say
+from rl_runner.cli.display.terminal import command_for, fitted, print_result, printable, say
+from rl_runner.cli.display.trend import Trend
 from rl_runner.core.digits import score_text
+from rl_runner.errors import InputError
 from rl_runner.evaluation.scores import describe_evaluation
 from rl_runner.storage.folder import RunFolder
 from rl_runner.sweeps.channel import JobState
 from rl_runner.sweeps.following import Observer
+from rl_runner.training.reporter import clock
 
 _SECONDS_BETWEEN_LINES = 30
 _MOST_BARS = 16
 _WIDTH_OF_A_BAR = 10
-_WIDTH_BESIDE_A_NAME = 50
+_WIDTH_BESIDE_A_NAME = 61
+_MOST_FINDINGS = 5
 
 
 class SweepDisplay(Observer):
@@ -31,6 +37,8 @@ class SweepDisplay(Observer):
     def __init__(self, folder: Path, total: int) -> None:
         self.folder, self.total = folder, total
         self.states: dict[str, JobState] = {}
+        self.trends: dict[str, Trend] = defaultdict(Trend)
+        self.findings: dict[str, list[str]] = {}
         self.started = time.monotonic()
         self.next_line = self.started + _SECONDS_BETWEEN_LINES
         self.live = Live(
@@ -45,6 +53,7 @@ class SweepDisplay(Observer):
     def __exit__(self, *error: Any) -> None:
         if self.live.is_started:
             self.live.stop()
+        self._say_findings()
 
     def count(self, status: str) -> int:
         return sum(state.status == status for state in self.states.values())
@@ -62,6 +71,7 @@ class SweepDisplay(Observer):
         for name, state in states.items():
             if (before := self.states.get(name, JobState())) is not state:
                 self.states[name] = state
+                self.trends[name].add(state.step, state.recent_return)
                 self._announce(name, before, state)
         if self.live.is_started:
             self.live.update(Group(self._bars(), Text(self._tally())), refresh=True)
@@ -76,14 +86,26 @@ class SweepDisplay(Observer):
         if state.status == "finished":
             self.note(f"{name}: {describe_evaluation(state.metrics)}")
             print_result(folder.path, folder.checkpoint("last"), state.metrics)
+            with suppress(InputError):
+                if findings := folder.read_record().get("findings"):
+                    self.findings[name] = findings
         elif state.status == "failed":
             reason = state.reason.removesuffix(f" in {folder.path}").replace("\n", "\n  ")
             self.note(f"{name}: FAILED: {reason}\n  See {folder.log_path}")
         elif state.status == "interrupted" != before.status:
             self.note(f"{name}: stopped near step {state.step:,}")
 
+    def _say_findings(self) -> None:
+        if not self.findings:
+            return
+        say(f"Findings in {len(self.findings)} of the {self.count('finished')} jobs that finished:")
+        for name, (first, *others) in sorted(self.findings.items())[:_MOST_FINDINGS]:
+            more = f" ({len(others)} more)" * bool(others)
+            say(printable(f"  {name}: {first.partition('. ')[0].removesuffix('.')}{more}"))
+        say(f"Read them all, with what to try:\n  {command_for('list', self.folder)}")
+
     def _bars(self) -> Table:
-        table = Table.grid(padding=(0, 2))
+        table = Table.grid(padding=(0, 1))
         running = [item for item in self.states.items() if item[1].status == "running"]
         room = max(self.live.console.width - _WIDTH_BESIDE_A_NAME, 12)
         for name, state in running[:_MOST_BARS]:
@@ -91,7 +113,8 @@ class SweepDisplay(Observer):
             score = state.recent_return
             recent = "" if score is None else f"return {score_text(score)}"
             bar = ProgressBar(total=state.total or 1, completed=state.step, width=_WIDTH_OF_A_BAR)
-            table.add_row(Text(_shortened(name, room)), bar, steps, recent)
+            trend = self.trends[name].line()
+            table.add_row(Text(fitted(name, room).rstrip()), bar, steps, recent, trend)
         return table
 
     def _tally(self) -> str:
@@ -100,8 +123,9 @@ class SweepDisplay(Observer):
             f"{self.count('finished')} of {self.total} jobs finished",
             f"{len(running)} running",
         ]
-        if self.count("failed"):
-            parts.append(f"{self.count('failed')} failed")
+        for status, word in (("failed", "failed"), ("interrupted", "stopped")):
+            if self.count(status):
+                parts.append(f"{self.count(status)} {word}")
         # In whole jobs. A failed one, or the part that ran earlier, says nothing of the pace.
         begun = [
             state for state in self.states.values() if state.total and state.status != "failed"
@@ -110,13 +134,12 @@ class SweepDisplay(Observer):
         done = self.count("finished") + sum(
             state.step / state.total for state in begun if state.status != "finished"
         )
-        if done > earlier and (rest := self.total - self.count("failed") - done) > 0:
+        dropped = self.count("failed") + sum(
+            1 - state.step / max(state.total, 1)
+            for state in self.states.values()
+            if state.status == "interrupted"
+        )
+        if done > earlier and (rest := self.total - dropped - done) > 0:
             left = (time.monotonic() - self.started) * rest / (done - earlier)
             parts.append(f"about {clock(left)} left")
         return ", ".join(parts)
-
-
-def _shortened(name: str, room: int) -> str:
-    """A name begins with the algorithm and ends with the seed, so its middle gives way."""
-    start = room // 3
-    return name if len(name) <= room else f"{name[:start]}…{name[start + 1 - room :]}"

@@ -5,14 +5,14 @@ import os
 import shlex
 import sys
 import time
-from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from rl_runner.cli.display.trend import Trend
 from rl_runner.cli.hydra.arguments import quote_for_hydra
-from rl_runner.core.digits import score_text
 from rl_runner.system.streams import result_stream
-from rl_runner.training.reporter import Reporter
+from rl_runner.training.reporter import Pace, Reporter
+from rl_runner.training.reporter import clock as clock
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -41,8 +41,20 @@ def command_for(mode: str, run_dir: Path, home: Path | None = None) -> str:
     return f"{program} mode={mode} {shlex.quote(f'run_dir={quote_for_hydra(path)}')}"
 
 
-def clock(seconds: float) -> str:
-    return str(timedelta(seconds=round(seconds)))
+def printable(text: str) -> str:
+    """What a user wrote, without the characters that would command a terminal."""
+    return "".join(character if character.isprintable() else "?" for character in text)
+
+
+def fitted(name: str, room: int) -> str:
+    """To that many cells. A name begins with the algorithm and ends with the seed, so its middle
+    gives way."""
+    from rich.cells import cell_len, set_cell_size
+
+    if cell_len(name) > room:
+        start = room // 3
+        name = f"{set_cell_size(name, start)}…{set_cell_size(name[::-1], room - start - 1)[::-1]}"
+    return set_cell_size(name, room)
 
 
 class TerminalReporter(Reporter):
@@ -51,7 +63,7 @@ class TerminalReporter(Reporter):
     def __init__(self) -> None:
         self.home = Path.cwd()  # an env may leave it
         self.bar: Progress | None = None
-        self.marks: list[tuple[float, int]] = []
+        self.pace, self.trend = Pace(), Trend()
         self.next_line = time.monotonic() + _SECONDS_BETWEEN_LINES
 
     def note(self, text: str) -> None:
@@ -76,22 +88,13 @@ class TerminalReporter(Reporter):
             self._draw(done, total, f"{done}/{total} compiled")
 
     def progress(self, step: int, total: int, recent_return: float | None) -> None:
-        now = time.monotonic()
-        # Speed is over the last half of the time or so: long updates make a short window jump.
-        if not self.marks or now - self.marks[0][0] > 1.5 * (self.marks[-1][0] - self.marks[0][0]):
-            self.marks.append((now, step))
-        since, step_then = self.marks[max(len(self.marks) - 3, 0)]
-        parts = [f"{step:,}/{total:,}"]
-        if recent_return is not None:
-            parts.append(f"return {score_text(recent_return)}")
-        if step > step_then and now > since:
-            speed = (step - step_then) / (now - since)
-            parts += [f"{speed:,.0f} steps/s", f"{clock((total - step) / speed)} left"]
+        text = self.pace.describe(step, total, recent_return)
+        self.trend.add(step, recent_return)
         if sys.stderr.isatty():
-            self._draw(step, total, "  ".join(parts))
-        elif now >= self.next_line:
-            self.next_line = now + _SECONDS_BETWEEN_LINES
-            say("  ".join(parts))
+            self._draw(step, total, f"{self.trend.line()}  {text}".lstrip())
+        elif time.monotonic() >= self.next_line:
+            self.next_line = time.monotonic() + _SECONDS_BETWEEN_LINES
+            say(text)
 
     def __enter__(self) -> "TerminalReporter":
         return self
