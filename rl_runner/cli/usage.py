@@ -19,6 +19,9 @@ usage: python -m rl_runner [MODE] [algo=NAME] env=NAME [KEY=VALUE ...] [-m] [--c
   python -m rl_runner algo=ppo env.id=my_envs:Maze env.size=9 env.evaluation.size=13
   python -m rl_runner -m algo=td3,sac env=pendulum seed=1,2,3
   python -m rl_runner -m algo=sac,my_method:MySAC env=pendulum seed=1,2,3
+  python -m rl_runner -m algo=sac,random,my_rules:Thermostat env.id=my_envs:Room seed=1,2,3
+  python -m rl_runner watch run_dir=outputs    from another terminal
+  python -m rl_runner stop run_dir=outputs/RUN
   python -m rl_runner eval run_dir=outputs/RUN checkpoint=best eval_episodes=100
   python -m rl_runner resume run_dir=outputs/RUN
   python -m rl_runner tune algo=td3 env=pendulum seed=1,2,3 tune.trials=40
@@ -31,6 +34,7 @@ _KEYS_OF_MODES = """\
   preset=paper       the algorithm's published settings, on any env
   checkpoint=last    for the modes that read a run: last, best or a file
   video=false        for mode=eval: true films the episodes
+  record=false       for mode=eval: true writes every step to a CSV file, with a figure
   export_format=onnx for mode=export: onnx, or pt2 for torch.export
 """
 
@@ -68,7 +72,7 @@ def settings_table(settings: type[Settings], values: Mapping[str, Any]) -> str:
         for name, value in values.items()
         if value is not MISSING
     }
-    width = max(map(len, shown.values()))
+    width = max(map(len, shown.values()), default=0)
     return "\n".join(f"  {text:{width}}  {settings.rule(n).meaning}" for n, text in shown.items())
 
 

@@ -25,6 +25,14 @@ def run_mode(request: Request) -> None:
         from rl_runner.cli.commands.listing import list_runs
 
         list_runs(request)
+    elif request.mode == "watch":
+        from rl_runner.cli.commands.watch import watch
+
+        watch(request)
+    elif request.mode == "stop":
+        from rl_runner.cli.commands.stop import stop
+
+        stop(request)
     elif request.mode == "tune":
         raise InputError("A study is a command of its own, which begins with `tune` or mode=tune.")
     else:
