@@ -24,6 +24,10 @@ def parse_arguments(words: Sequence[str]) -> Namespace:
         raise InputError("To run an experiment again, use --config RUN/config.yaml.")
     overrides, modes = arguments.overrides, group_options("mode")
     for index, word in enumerate(overrides):
+        # A scenario's metric has a slash, which Hydra takes in a mapping's key and in no other.
+        if goal := re.fullmatch(r"\+*stop_at\.([\w./-]+/[\w-]+)=(.+)", word):
+            goals = (f"{{{goal[1]}:{value}}}" for value in goal[2].split(","))
+            overrides[index] = f"stop_at={','.join(goals)}"
         if "=" in word or word.startswith("~") or arguments.shell_completion:
             continue
         if index > 0:
