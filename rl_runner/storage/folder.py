@@ -176,6 +176,8 @@ class RunFolder:
         if self.record.get("checkpoint_step") is None:  # the run starts over, and so here
             self.record |= origin
         self.record = {**first, **origin, "exact": True, "resumes": [], **self.record}
+        for of_its_end in ("findings", "random_play"):  # of a run that is now extended
+            self.record.pop(of_its_end, None)
         self.record["total_timesteps"] = config.total_timesteps
         # The system knows where an open file is, wherever its folder has gone.
         anchor = self._held.enter_context(self.log_path.open("ab"))
@@ -238,6 +240,12 @@ class RunFolder:
 
 def has_a_checkpoint(config: TrainConfig) -> bool:
     return config.run_dir is not None and RunFolder(config.run_dir).checkpoint("last").exists()
+
+
+def findings_in(record: Mapping[str, Any]) -> list[str]:
+    """Of a run.json. An unfinished run has none, and nor has one that is older than they are."""
+    found = record.get("findings")
+    return [str(each) for each in found] if isinstance(found, list) else []
 
 
 def _is_at(path: Path, folder: os.stat_result) -> bool:

@@ -15,20 +15,17 @@ from rl_runner.core.randomness import GlobalGenerators
 from rl_runner.envs.episodes import Episode
 from rl_runner.errors import RunError
 from rl_runner.evaluation.evaluator import AbandonedError, Evaluator
-from rl_runner.evaluation.scores import (
-    describe_evaluation,
-    goal_reached,
-    merit,
-    metrics_relied_on,
-)
+from rl_runner.evaluation.scores import describe_evaluation, goal_reached, merit
 from rl_runner.native.runtime.backends import NativeBackend
 from rl_runner.storage.checkpoints import write_checkpoint
 from rl_runner.storage.folder import RunFolder
 from rl_runner.storage.metrics import MetricWriter
 from rl_runner.system.credentials import with_settings_filled
 from rl_runner.system.signals import SignalWatch
+from rl_runner.training.absences import Absences
 from rl_runner.training.callbacks import CollectResult, Hooks, Progress, TrainResult
 from rl_runner.training.collector import Collector
+from rl_runner.training.findings.review import Review
 from rl_runner.training.journal import Journal, speed_since
 from rl_runner.training.reporter import Reporter
 from rl_runner.training.snapshots import algorithm_fingerprint, policy_snapshot
@@ -63,14 +60,14 @@ class Supervisor:
         self.config, self.algorithm = config, trainer.algorithm
         self.collector, self.weights = collector, WeightWatch(trainer.algorithm)
         self.journal = Journal(self._write_row)
+        self.review = Review(config, self.algorithm, evaluator, lambda: not self.signals)
         self.best: dict[str, Any] | None = None
         self.evaluated_at = self.saved_at = 0
         self.stop_reason: str | None = None
         self._run_dir = folder.path  # looked up now and then: it costs a call of the system
         self._collected_at = 0
         self._collected_episodes: list[Episode] = []
-        self._unseen_info = list(self.config.log_info)
-        self._unseen_metrics = metrics_relied_on(self.config)
+        self._absences = Absences(config)
         self.backend = backend
         self._last_comparison_at = 0.95 * trainer.total_steps if backend else math.inf
         if backend is not None:
@@ -109,11 +106,11 @@ class Supervisor:
             return None
         if self.step > journal.started[0]:  # a sitting that only evaluated has no speed of its own
             self.metrics["steps_per_second"] = speed_since(journal.started, self.step)
-        if not self.algorithm.gradient_steps:
-            self.folder.log("No update was made, so the policy is as it began.")
         self.save()
         self.folder.set_status("finished", self.step, self.metrics, self.stop_reason)
-        return TrainResult(self.folder.path, self.folder.checkpoint("last"), dict(self.metrics))
+        found = self.review.conclude(self.folder, self.best, self.note)
+        last = self.folder.checkpoint("last")
+        return TrainResult(self.folder.path, last, dict(self.metrics), found)
 
     def end(self, result: TrainResult) -> None:
         self._call("on_train_end", result)
@@ -234,14 +231,8 @@ class Supervisor:
         self.journal.add_episodes(episodes)
         if self.hooks.on_collect_end:
             self._collected_episodes += episodes
-        if self._unseen_info:
-            self._note_info_in(episodes, "info_{}_max")
+        self._absences.look_in(episodes)
         episodes.clear()
-
-    def _note_info_in(self, rows: list[Episode], metric: str) -> None:
-        self._unseen_info = [
-            name for name in self._unseen_info if not any(metric.format(name) in r for r in rows)
-        ]
 
     def _do_what_is_due(self) -> None:
         """Each is due by when it was last done, so what a stop cut short is done on resuming."""
@@ -275,8 +266,9 @@ class Supervisor:
 
     def _evaluate(self) -> None:
         self.weights.require_sound()  # NaNs still choose discrete actions, and may score
+        may_stop = self.stop_reason or self.config.stop_at or self.hooks.on_eval_end
         try:
-            row = self.evaluator.evaluate(lambda: not self.signals)
+            row = self.review.evaluate(bool(self.step >= self.trainer.total_steps or may_stop))
         except AbandonedError:
             raise
         except Exception:
@@ -286,12 +278,8 @@ class Supervisor:
             raise RunError(harm)
         self.evaluated_at = self.step
         self.journal.add_evaluation(self.step, row)
-        for name in self._unseen_metrics - row.keys():
-            self.warn(f"The evaluation has no {name}, since no episode's info had that key.")
-        self._unseen_metrics.clear()
-        self._note_info_in([row], "eval_info_{}_max_mean")
-        while self._unseen_info:
-            self.warn(f"log_info: so far, infos had no number named {self._unseen_info.pop()}.")
+        for warning in self._absences.warnings_after(row):
+            self.warn(warning)
         # Of equally good policies the later has had more training, so it takes the place.
         if self.best is None or merit(row, self.config) >= merit(self.best["metrics"], self.config):
             self.best = deepcopy(policy_snapshot(self.algorithm, self.config, self.step))

@@ -3,6 +3,7 @@
 import json
 import shutil
 import textwrap
+from typing import Any
 
 from rl_runner.analysis.grouping import name_of, text_of, varying_keys
 from rl_runner.analysis.reading import RunRecord, read_folders
@@ -11,9 +12,15 @@ from rl_runner.cli.hydra.compose import Request, folders_in
 from rl_runner.config.report_settings import RETURN
 from rl_runner.config.train_config import TrainConfig
 from rl_runner.core.digits import score_text
+from rl_runner.storage.folder import findings_in
 from rl_runner.system.streams import result_stream
 
 _BESIDE_A_NAME = 39
+_OF_A_FINDING: dict[str, Any] = {
+    "initial_indent": "    finding: ",
+    "subsequent_indent": " " * 6,
+    "break_on_hyphens": False,
+}
 
 
 def list_runs(request: Request) -> None:
@@ -30,10 +37,14 @@ def list_runs(request: Request) -> None:
         say(_heading(run, started, score, room, width))
         for line in textwrap.wrap(_details(run, keys), width - 4, break_on_hyphens=False):
             say(f"    {line}")
+        for finding in (findings := findings_in(run.record)):
+            say(textwrap.fill(_printable(finding), width, **_OF_A_FINDING))
         if not result_stream().isatty():
             facts = {"run": run.name, "status": run.status, "started_at": started, RETURN: score}
             own = {k: run.settings.get(k) for k in ("algo.name", "env.id", "seed", "label", *keys)}
-            print(json.dumps(facts | own, default=str), file=result_stream())
+            print(
+                json.dumps(facts | own | {"findings": findings}, default=str), file=result_stream()
+            )
 
 
 def _heading(run: RunRecord, started: str, score: object, room: int, width: int) -> str:

@@ -1,6 +1,8 @@
 """`mode=train` and `mode=resume`, for one run."""
 
+import shlex
 import time
+from pathlib import Path
 
 from rl_runner.cli.display.terminal import TerminalReporter, clock, command_for, print_result, say
 from rl_runner.cli.hydra.compose import Request
@@ -10,12 +12,14 @@ from rl_runner.evaluation.scores import describe_evaluation
 from rl_runner.experiment.launch import finished_result, launch
 from rl_runner.experiment.planning import make_plan
 from rl_runner.experiment.resuming import config_to_repeat, config_to_resume
-from rl_runner.storage.folder import RunFolder
+from rl_runner.storage.folder import RunFolder, findings_in
 from rl_runner.storage.manifest import read_manifest
 from rl_runner.storage.study_file import STUDY_NAME
 from rl_runner.storage.trackers.tracker import catch_up
 from rl_runner.system.imports import require_extra
 from rl_runner.system.machine import available_cores
+from rl_runner.training.findings.advice import advice_in
+from rl_runner.training.findings.review import closing_lines
 
 _KEYS_OF_OTHER_MODES = {
     "checkpoint": "eval",
@@ -70,13 +74,41 @@ def _train_to_the_end(config: TrainConfig, advice: str = "") -> None:
             say(f"Convolutions are faster on idle cores: try threads={min(cores, 8)}.")
         with TerminalReporter() as reporter:
             result = launch(plan, plan.build_algorithm(), (), reporter)
-        summary = (
-            f"Finished {result.metrics['global_step']:,} steps in "
-            f"{clock(time.monotonic() - started)} "
-            f"({result.metrics['steps_per_second']:,.0f} steps/s)"
-        )
-    if not result.metrics.get("total_gradient_steps"):
+        summary = _summary(result.metrics, clock(time.monotonic() - started))
+    record = RunFolder(result.run_dir).read_record()
+    if record.get("learns", True) and not result.metrics.get("total_gradient_steps"):
         summary += ", but nothing was learned, since the run ended before its first update"
     say(f"{summary}: {describe_evaluation(result.metrics)}.")
+    findings, random_play = findings_in(record), record.get("random_play")
+    for line in closing_lines(random_play, findings):
+        say(line)
+    _say_how_to_try(findings, result.run_dir)
     say(f"Evaluate it with:\n  {command_for('eval', result.run_dir)}")
-    print_result(result.run_dir, result.checkpoint_path, result.metrics)
+    print_result(
+        result.run_dir,
+        result.checkpoint_path,
+        result.metrics,
+        findings=findings,
+        random_play=random_play,
+    )
+
+
+def _summary(metrics: dict[str, float], duration: str) -> str:
+    if not (steps := metrics["global_step"]):
+        return f"Evaluated in {duration}"
+    return f"Finished {steps:,} steps in {duration} ({metrics['steps_per_second']:,.0f} steps/s)"
+
+
+def _say_how_to_try(findings: list[str], run_dir: Path) -> None:
+    """The first finding's advice as a command. Findings name no folder, which may be moved."""
+    if not findings:
+        return
+    words = advice_in(findings[0])
+    if words[0].startswith("mode="):
+        command = command_for(words.pop(0).removeprefix("mode="), run_dir)
+    else:
+        program = command_for("train", run_dir).partition(" mode=")[0]
+        config = RunFolder(run_dir).config_path
+        config = config.relative_to(Path.cwd()) if config.is_relative_to(Path.cwd()) else config
+        command = f"{program} {shlex.quote(f'--config={config}')}"
+    say(f"Try {'the first' if findings[1:] else 'it'} with:\n  {command} {' '.join(words)}")
