@@ -80,7 +80,7 @@ def _train_to_the_end(config: TrainConfig, advice: str = "") -> None:
         summary += ", but nothing was learned, since the run ended before its first update"
     say(f"{summary}: {describe_evaluation(result.metrics)}.")
     findings, random_play = findings_in(record), record.get("random_play")
-    for line in closing_lines(random_play, findings):
+    for line in closing_lines(record):
         say(line)
     _say_how_to_try(findings, result.run_dir)
     say(f"Evaluate it with:\n  {command_for('eval', result.run_dir)}")

@@ -1,6 +1,6 @@
 """The end of a run: it gathers the evidence, plays at random, and records what it finds."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -17,7 +17,7 @@ from rl_runner.evaluation.scores import describe_evaluation
 from rl_runner.models.encoders import convolved_leaves
 from rl_runner.models.moments import RobustMoments
 from rl_runner.spaces import Leaf
-from rl_runner.storage.folder import RunFolder
+from rl_runner.storage.folder import RunFolder, findings_in
 from rl_runner.system.signals import Hung
 from rl_runner.training.findings.evidence import Evidence, Play
 from rl_runner.training.findings.history import history_of
@@ -100,10 +100,10 @@ class Review:
             note(f"{muting_of(evidence.muted)}. algo.robust_scaling=false would show it.")
         if self.algorithm.learns and not self.algorithm.gradient_steps:
             folder.log("No update was made, so the policy is as it began.")
-        for line in closing_lines(random_play, findings):
-            folder.log(line)
         folder.record |= {"findings": findings, "random_play": random_play}
         folder.write_record(at_any_cost=True)
+        for line in closing_lines(folder.record):
+            folder.log(line)
         return findings
 
     def _tally(self) -> Tally:
@@ -113,11 +113,17 @@ class Review:
         return Tally(self.algorithm.action_layout, [leaf for leaf in raw if leaf not in images])
 
 
-def closing_lines(random_play: dict[str, float] | None, findings: Sequence[str]) -> Iterator[str]:
-    if random_play:
-        scores = describe_evaluation(random_play).removeprefix("evaluation ")
-        yield f"Random play on the same episodes: {scores}."
-    yield from (f"finding: {finding}" for finding in findings)
+def standing(record: Mapping[str, Any]) -> str:
+    """What a run.json says of random play, if anything."""
+    if not (random_play := record.get("random_play")):
+        return ""
+    scores = describe_evaluation(random_play).removeprefix("evaluation ")
+    return f"Random play on the same episodes: {scores}."
+
+
+def closing_lines(record: Mapping[str, Any]) -> list[str]:
+    lines = [standing(record), *(f"finding: {finding}" for finding in findings_in(record))]
+    return [line for line in lines if line]
 
 
 def _of_a_learner(algorithm: Algorithm, config: TrainConfig) -> dict[str, Any]:
