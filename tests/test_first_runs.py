@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Discrete
 
-from rl_runner import PPO, TrainConfig, load_config
+from rl_runner import PPO, TrainConfig, load_config, train
+from rl_runner.training.findings.advice import advice_in
 from tests.benchmarks.first_runs.__main__ import main
 from tests.benchmarks.first_runs.ledger import Ledger
 from tests.benchmarks.first_runs.plant import Plant, box
@@ -113,3 +114,21 @@ def test_the_command_scores_a_run_on_the_episodes_of_its_anchors(tmp_path, capsy
     env, seeds = TASKS["Room"].make(), evaluation_seeds(7, 50)
     assert row["return"] == pytest.approx(mean_return(env, again.predict, seeds), rel=1e-5)
     assert row["share"] == share_of(row["return"], anchors_of(env, seeds))
+
+
+@pytest.mark.scores
+@pytest.mark.parametrize(
+    ("algo", "name"),
+    [("ppo", "Battery"), ("ppo", "Room"), ("dqn", "Inventory"), ("sac", "Room"), ("sac", "Servo")],
+)
+def test_a_failed_first_run_learns_by_following_its_first_finding(workdir, algo, name):
+    words = [f"algo={algo}", f"env.id={TASKS[name].env_id}", "preset=paper"]
+    small = ["total_timesteps=10000", "algo.hidden_sizes=[64,64]"]
+    failed = train(load_config(*words, *(small if algo == "sac" else ["total_timesteps=100000"])))
+    advice = advice_in(failed.findings[0])
+    advised = train(load_config("--config", str(failed.run_dir / "config.yaml"), *advice))
+    anchors = anchors_of(TASKS[name].make(), evaluation_seeds(0, 10))
+    scores = [run.metrics["eval_return_mean"] for run in (failed, advised)]
+    print(algo, name, anchors, scores, *failed.findings, "and then", *advised.findings, sep="\n")
+    before, after = (share_of(score, anchors) for score in scores)
+    assert before < 0.8 < after

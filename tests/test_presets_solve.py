@@ -42,18 +42,25 @@ def test_a_preset_stays_within_the_published_steps(algo, env, budget):
     assert load_config(f"algo={algo}", f"env={env}").total_timesteps <= budget
 
 
+def scores_of(algo, env, goal, seeds, episodes):
+    """Of the last checkpoints. A run that meets the goal must have ended without a finding.
+
+    pytest keeps the runs' folders, for `python -m tests.benchmarks.judge_again FOLDER`.
+    """
+    runs = [train(load_config(f"algo={algo}", f"env={env}", f"seed={seed}")) for seed in seeds]
+    scores = [load(run.run_dir).evaluate(episodes)["eval_return_mean"] for run in runs]
+    print(algo, env, [round(score, 1) for score in scores])
+    met = [run for run, score in zip(runs, scores, strict=True) if score >= goal]
+    alarms = [f"{run.run_dir}: {finding}" for run in met for finding in run.findings]
+    assert not alarms, "\n".join(alarms)
+    return scores, max(run.metrics["global_step"] for run in runs)
+
+
 @pytest.mark.scores
 @pytest.mark.parametrize(("algo", "env", "goal"), CASES)
 def test_the_median_seed_meets_the_goal(workdir, algo, env, goal):
-    words = f"algo={algo} env={env} eval_interval=0 eval_episodes=50".split()
-    runs = [train(load_config(*words, f"seed={seed}")) for seed in range(201, 206)]
-    assert median(run.metrics["eval_return_mean"] for run in runs) >= goal
-
-
-def run(algo, env, seed, episodes):
-    # Evaluating less often changes nothing in training.
-    line = f"algo={algo} env={env} seed={seed} eval_interval=0 eval_episodes={episodes}"
-    return train(load_config(*line.split()))
+    scores, _ = scores_of(algo, env, goal, range(201, 206), 50)
+    assert median(scores) >= goal
 
 
 @pytest.mark.scores
@@ -63,10 +70,8 @@ def run(algo, env, seed, episodes):
     + [(algo, "pendulum", -180) for algo in ("sac", "td3")],
 )
 def test_the_last_checkpoint_solves_the_task_on_four_of_five_seeds(workdir, algo, env, goal):
-    agents = (load(run(algo, env, seed, 1).checkpoint_path) for seed in range(201, 206))
-    returns = [agent.evaluate(num_episodes=100)["eval_return_mean"] for agent in agents]
-    print(algo, [round(value, 1) for value in returns])
-    assert sum(value >= goal for value in returns) >= 4, returns
+    scores, _ = scores_of(algo, env, goal, range(201, 206), 100)
+    assert sum(score >= goal for score in scores) >= 4, scores
 
 
 @pytest.mark.scores
@@ -75,6 +80,6 @@ def test_the_mean_reaches_the_goal_within_the_published_steps(workdir, algo, env
     is_lander = env.startswith("lunar_lander")
     if is_lander or env == "inverted_pendulum":
         pytest.importorskip("Box2D" if is_lander else "mujoco")
-    results = [run(algo, env, seed, 50).metrics for seed in range(501, 504 if is_lander else 506)]
-    assert max(result["global_step"] for result in results) <= budget
-    assert mean(result["eval_return_mean"] for result in results) >= goal
+    scores, steps = scores_of(algo, env, goal, range(501, 504 if is_lander else 506), 50)
+    assert steps <= budget
+    assert mean(scores) >= goal
