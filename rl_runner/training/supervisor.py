@@ -29,6 +29,7 @@ from rl_runner.training.findings.review import Review
 from rl_runner.training.journal import Journal, speed_since
 from rl_runner.training.reporter import Reporter
 from rl_runner.training.snapshots import algorithm_fingerprint, policy_snapshot
+from rl_runner.training.stopwatch import Stopwatch
 from rl_runner.training.trainers import Trainer
 from rl_runner.training.weights import WeightWatch
 
@@ -59,7 +60,7 @@ class Supervisor:
         self.watch, self.evaluator = watch, evaluator
         self.config, self.algorithm = config, trainer.algorithm
         self.collector, self.weights = collector, WeightWatch(trainer.algorithm)
-        self.journal = Journal(self._write_row)
+        self.journal, self.stopwatch = Journal(self._write_row), Stopwatch(collector)
         self.review = Review(config, self.algorithm, evaluator, lambda: not self.signals)
         self.best: dict[str, Any] | None = None
         self.evaluated_at = self.saved_at = 0
@@ -86,6 +87,7 @@ class Supervisor:
     def train(self) -> TrainResult | None:
         journal, collector = self.journal, self.collector
         journal.start(self.step)
+        self.stopwatch.start()
         self._next_tick, self._next_save = 0.0, time.monotonic() + _SECONDS_BETWEEN_SAVES
         self._call("on_train_start")
         try:
@@ -108,7 +110,8 @@ class Supervisor:
             self.metrics["steps_per_second"] = speed_since(journal.started, self.step)
         self.save()
         self.folder.set_status("finished", self.step, self.metrics, self.stop_reason)
-        found = self.review.conclude(self.folder, self.best, self.note)
+        with self.stopwatch.evaluating():
+            found = self.review.conclude(self.folder, self.best, self.note)
         last = self.folder.checkpoint("last")
         return TrainResult(self.folder.path, last, dict(self.metrics), found)
 
@@ -122,6 +125,7 @@ class Supervisor:
         checkpoint = policy_snapshot(self.algorithm, self.config, self.step) | self.state_dict()
         self._write_checkpoint("last", checkpoint)
         self.saved_at = self.folder.record["checkpoint_step"] = self.step
+        self.folder.record["time_shares"] = self.stopwatch.shares()
         self.folder.set_status("running", self.step, self.metrics)
         self.writer.commit()
         self.watch.be_patient(False)
@@ -209,12 +213,14 @@ class Supervisor:
             result = CollectResult(step - self._collected_at, self._collected_episodes)
             self._collected_at, self._collected_episodes = step, []
             self._call("on_collect_end", result)
+        self.stopwatch.begin("learning")
         if self.algorithm.backend is not None:  # which flushes them itself
             self._update()
         else:
             with denormals_flushed():
                 self._update()
         self.journal.require_finite_losses(self.weights.find_non_finite)
+        self.stopwatch.end()
 
     def _update(self) -> None:
         self.watch.be_patient(True)
@@ -268,7 +274,8 @@ class Supervisor:
         self.weights.require_sound()  # NaNs still choose discrete actions, and may score
         may_stop = self.stop_reason or self.config.stop_at or self.hooks.on_eval_end
         try:
-            row = self.review.evaluate(bool(self.step >= self.trainer.total_steps or may_stop))
+            with self.stopwatch.evaluating():
+                row = self.review.evaluate(bool(self.step >= self.trainer.total_steps or may_stop))
         except AbandonedError:
             raise
         except Exception:

@@ -24,6 +24,7 @@ from rl_runner.training.findings.review import closing_lines
 _KEYS_OF_OTHER_MODES = {
     "checkpoint": "eval",
     "video": "eval",
+    "record": "eval",
     "export_format": "export",
     "tune": "tune",
     "report": "report",
