@@ -148,7 +148,7 @@ def test_no_reward_is_one_that_never_changes(pay):
 
 def test_advice_changes_something_in_this_run():
     assert advice(run(**FLAT, settings=RAW)) == SCALING
-    assert advice(run(**FLAT)) == ["total_timesteps=4000"]
+    assert advice(run(**FLAT)) == ["total_timesteps=10000"]
     assert advice(run(**FLAT, settings={"learning_rate": 0.5})) == ["algo.learning_rate=0.0003"]
     assert advice(run(**FLAT, updates=0, steps_to_an_update=5000)) == ["total_timesteps=20000"]
     large = {"inputs": [Span("observation[0]", 290, 295, 293)]}

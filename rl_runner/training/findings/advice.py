@@ -10,6 +10,7 @@ _SCALING = ("normalize_observations", "normalize_rewards")
 _IN_THE_UNIT_OF_REWARDS = ("v_min", "v_max", "alpha", "alpha_init")
 _EXPLORING = {"ent_coef": 0.01, "exploration_fraction": 0.5, "exploration_noise": 0.5}
 _LONGER = 4
+_FEWEST_STEPS = 10_000
 _SOUND_RATES = (1e-5, 1e-2)
 _USUAL_RATE = 3e-4
 
@@ -77,7 +78,7 @@ def sampling(run: Evidence) -> Overrides:
 
 def longer(run: Evidence) -> Overrides:
     """Also well past the first update."""
-    return {"total_timesteps": _LONGER * max(run.steps, run.steps_to_an_update)}
+    return {"total_timesteps": max(_LONGER * max(run.steps, run.steps_to_an_update), _FEWEST_STEPS)}
 
 
 def going_on(run: Evidence) -> Overrides:
@@ -87,8 +88,9 @@ def going_on(run: Evidence) -> Overrides:
 
 
 def ending(run: Evidence) -> Overrides:
-    cap, longest = max(run.policy.lengths), run.history.longest_episode
-    if not longest and run.learns and run.takes_a_time_limit:  # no episode of training ended either
+    cap = max(run.policy.lengths)
+    longest = max(int(run.time_limit or 0), run.history.longest_episode)
+    if not longest and run.learns and run.takes_a_time_limit:  # it seems never to end
         return {"env.max_episode_steps": cap}
     return {"mode": "eval", "eval_max_steps": longest if longest > cap else _LONGER * cap}
 

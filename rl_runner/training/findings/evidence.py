@@ -95,6 +95,7 @@ class Evidence:
     can_sample: bool = True
     trains_as_evaluated: bool = True
     """Training's returns are of the same env and the same rewards as evaluation's."""
+    time_limit: int | None = None
     takes_a_time_limit: bool = True
     settings: Mapping[str, Any] = field(default_factory=dict)
     """The algo.* values, without those that would have no effect."""

@@ -72,6 +72,7 @@ class Review:
             has_a_parent=config.init_from is not None,
             is_greedy=config.eval_deterministic and not config.eval_epsilon,
             trains_as_evaluated=scenarios_are_alike(config) and not differs,
+            time_limit=recipe.value_of("max_episode_steps"),
             takes_a_time_limit=not recipe.is_batched,
             **(
                 _of_a_learner(self.algorithm, config)
