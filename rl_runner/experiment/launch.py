@@ -1,7 +1,6 @@
 """From a plan to a finished run, new or resumed: the one path of the command line and the API."""
 
 import os
-import signal
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
@@ -39,13 +38,14 @@ from rl_runner.models.encoders import describe_encoder
 from rl_runner.storage.checkpoints import read_checkpoint
 from rl_runner.storage.folder import RunFolder
 from rl_runner.storage.metrics import MetricWriter
+from rl_runner.storage.pulse import Pulse
 from rl_runner.storage.sources.reads import forget_traffic
 from rl_runner.storage.sources.source_record import latest_sitting, sources_of
 from rl_runner.system.imports import staying_in_this_folder
 from rl_runner.system.signals import Hung, SignalWatch, stopped_by
 from rl_runner.training.callbacks import Callback, Hooks, TrainResult
 from rl_runner.training.collector import Collector
-from rl_runner.training.reporter import Reporter
+from rl_runner.training.reporter import Pace, Reporter
 from rl_runner.training.snapshots import load_algorithm
 from rl_runner.training.supervisor import Supervisor
 from rl_runner.training.trainers import Trainer, trainer_for
@@ -106,6 +106,7 @@ def launch(
             folder = RecordingFolder(RunFolder.make(config).path)
             stack.enter_context(folder.lock())
             checkpoint, changes = _inspect(folder, plan, algorithm)
+            pulse = stack.enter_context(Pulse(watch.ask_to_stop).beating(folder.path))
             edited = _start(folder, plan, trainer, changes, survey, checkpoint is not None)
             writer = stack.enter_context(closing(MetricWriter(folder, config)))
         evaluator = evaluator_for(algorithm, config, evaluation)
@@ -119,9 +120,10 @@ def launch(
                 run.warn(unloaded)
             _take_up(run, checkpoint, changes, edited)
             del checkpoint
+            pulse.news = partial(_news_of, run, Pace())
             result = run.train()
         if result is None:
-            name = signal.Signals(watch.received[0]).name
+            name = watch.cause
             folder.set_status("interrupted", run.step, run.metrics, name, at_any_cost=True)
             run.note(f"Stopped by {name} at step {run.step:,}, and saved.")
             reporter.resumable(folder.path)
@@ -135,6 +137,16 @@ def launch(
     if result is None or watch.received:
         raise stopped_by(watch.received[0], folder.path)
     return result
+
+
+def _news_of(run: Supervisor, pace: Pace) -> dict[str, Any]:
+    """For those who watch. The pulse's thread calls it, so it changes nothing of the run."""
+    return {
+        "global_step": run.step,
+        "total_steps": run.trainer.total_steps,
+        "steps_per_second": pace.speed(run.step),
+        "time_shares": run.stopwatch.shares(),
+    }
 
 
 def _training_envs(plan: Plan) -> EnvGroup:
@@ -282,7 +294,7 @@ def _recording_failure(run: Supervisor) -> Iterator[None]:
         run.reporter.resumable(folder.path)
         raise
     except Hung:
-        reason = f"{signal.Signals(run.signals[0]).name}, while an env or a callback hung"
+        reason = f"{run.watch.cause}, while an env or a callback hung"
         folder.log(traceback.format_exc())
         folder.set_status("interrupted", run.step, run.metrics, reason, at_any_cost=True)
         run.note(f"Stopped by {reason}, so it could not save. run.log says where it hung.")
