@@ -6,7 +6,6 @@ from types import SimpleNamespace
 
 from rl_runner.cli.display import sweep_display as display
 from rl_runner.sweeps.channel import JobState
-from tests.analysis.synthetic import write_run
 
 
 def test_bars_tell_long_names_apart_and_the_estimate_counts_only_this_sitting(
@@ -31,15 +30,19 @@ def test_bars_tell_long_names_apart_and_the_estimate_counts_only_this_sitting(
     assert text.count("broken: FAILED: [bold]no") == 1
 
 
-def test_its_end_gives_the_gist_of_the_findings(tmp_path, capsys):
-    findings = ["It is no better than random play: 1.0 against 2.0. Try more steps.", "Another."]
-    for name, own in {"ill": findings, "healthy": []}.items():
-        write_run(tmp_path / name, [1], findings=own)
-    metrics = dict.fromkeys(("eval_return_mean", "eval_return_std", "eval_episodes"), 1)
-    done = JobState("finished", metrics=metrics | {"eval_length_mean": 1})
+def test_a_bar_has_its_trend_and_a_stopped_job_is_no_work_that_is_left(
+    tmp_path, monkeypatch, capsys
+):
+    now = SimpleNamespace(monotonic=lambda: 0)
+    monkeypatch.setattr(display, "time", now)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    for name, value in {"COLUMNS": "80", "TERM": "xterm", "NO_COLOR": "1"}.items():
+        monkeypatch.setenv(name, value)
+    stopped = JobState("interrupted", step=25, total=100)
     with display.SweepDisplay(tmp_path, 2) as shown:
-        shown.refresh({"ill": done, "healthy": done})
+        now.monotonic = lambda: 60
+        for step, score in ((10, 7), (20, 0), (25, 7)):
+            shown.refresh({"a": JobState(step=step, total=100, recent_return=score), "b": stopped})
     text = capsys.readouterr().err
-    gist = "ill: It is no better than random play: 1.0 against 2.0 (1 more)\n"
-    assert f"Findings in 1 of the 2 jobs that finished:\n  {gist}" in text
-    assert "mode=list" in text
+    assert "return 7.000 █▁█" in text
+    assert "1 running, 1 stopped, about 0:01:30 left" in text

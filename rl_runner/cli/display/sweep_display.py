@@ -4,7 +4,6 @@ import sys
 import time
 from collections import defaultdict
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +13,9 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from rl_runner.cli.display.terminal import command_for, fitted, print_result, printable, say
+from rl_runner.cli.display.terminal import fitted, print_result, say
 from rl_runner.cli.display.trend import Trend
 from rl_runner.core.digits import score_text
-from rl_runner.errors import InputError
 from rl_runner.evaluation.scores import describe_evaluation
 from rl_runner.storage.folder import RunFolder
 from rl_runner.sweeps.channel import JobState
@@ -28,7 +26,6 @@ _SECONDS_BETWEEN_LINES = 30
 _MOST_BARS = 16
 _WIDTH_OF_A_BAR = 10
 _WIDTH_BESIDE_A_NAME = 61
-_MOST_FINDINGS = 5
 
 
 class SweepDisplay(Observer):
@@ -38,7 +35,6 @@ class SweepDisplay(Observer):
         self.folder, self.total = folder, total
         self.states: dict[str, JobState] = {}
         self.trends: dict[str, Trend] = defaultdict(Trend)
-        self.findings: dict[str, list[str]] = {}
         self.started = time.monotonic()
         self.next_line = self.started + _SECONDS_BETWEEN_LINES
         self.live = Live(
@@ -53,7 +49,6 @@ class SweepDisplay(Observer):
     def __exit__(self, *error: Any) -> None:
         if self.live.is_started:
             self.live.stop()
-        self._say_findings()
 
     def count(self, status: str) -> int:
         return sum(state.status == status for state in self.states.values())
@@ -86,23 +81,11 @@ class SweepDisplay(Observer):
         if state.status == "finished":
             self.note(f"{name}: {describe_evaluation(state.metrics)}")
             print_result(folder.path, folder.checkpoint("last"), state.metrics)
-            with suppress(InputError):
-                if findings := folder.read_record().get("findings"):
-                    self.findings[name] = findings
         elif state.status == "failed":
             reason = state.reason.removesuffix(f" in {folder.path}").replace("\n", "\n  ")
             self.note(f"{name}: FAILED: {reason}\n  See {folder.log_path}")
         elif state.status == "interrupted" != before.status:
             self.note(f"{name}: stopped near step {state.step:,}")
-
-    def _say_findings(self) -> None:
-        if not self.findings:
-            return
-        say(f"Findings in {len(self.findings)} of the {self.count('finished')} jobs that finished:")
-        for name, (first, *others) in sorted(self.findings.items())[:_MOST_FINDINGS]:
-            more = f" ({len(others)} more)" * bool(others)
-            say(printable(f"  {name}: {first.partition('. ')[0].removesuffix('.')}{more}"))
-        say(f"Read them all, with what to try:\n  {command_for('list', self.folder)}")
 
     def _bars(self) -> Table:
         table = Table.grid(padding=(0, 1))
