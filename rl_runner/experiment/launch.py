@@ -36,7 +36,7 @@ from rl_runner.experiment.staleness import (
 from rl_runner.experiment.watched_workers import WatchedShare, WatchedWorkers
 from rl_runner.models.encoders import describe_encoder
 from rl_runner.storage.checkpoints import read_checkpoint
-from rl_runner.storage.folder import RunFolder
+from rl_runner.storage.folder import RunFolder, findings_in
 from rl_runner.storage.metrics import MetricWriter
 from rl_runner.storage.pulse import Pulse
 from rl_runner.storage.sources.reads import forget_traffic
@@ -68,7 +68,9 @@ def stored_result(config: TrainConfig) -> TrainResult | None:
     record = folder.read_record()
     if record.get("status") != "finished" or config.total_timesteps > record["total_timesteps"]:
         return None
-    return TrainResult(folder.path, folder.checkpoint("last"), record["metrics"])
+    return TrainResult(
+        folder.path, folder.checkpoint("last"), record["metrics"], findings_in(record)
+    )
 
 
 def launch(
