@@ -11,8 +11,9 @@ from rl_runner.cli.display.sweep_display import SweepDisplay
 from rl_runner.cli.display.terminal import command_for, print_result, say
 from rl_runner.cli.hydra.compose import Composer, Request, hydra_errors_as_input_errors
 from rl_runner.cli.hydra.launchers import HydraLauncher, launcher_words
+from rl_runner.cli.hydra.own_keys import with_own_keys
 from rl_runner.cli.hydra.stored_launcher import launcher_to_resume
-from rl_runner.cli.hydra.sweep_expansion import expand, requests_of
+from rl_runner.cli.hydra.sweep_expansion import expand, is_tuned, requests_of
 from rl_runner.cli.outcomes import FAILED
 from rl_runner.config.hidden_settings import apart_from_secrets
 from rl_runner.config.train_config import AUTO, TrainConfig
@@ -44,6 +45,9 @@ def sweep(driver: DriverProcess, composer: Composer, overrides: list[str]) -> in
     if any(request.mode != "train" for request in requests):
         driver.kill()
         return _serve_in_turn(requests)
+    remarks: list[str] = []
+    if not is_tuned(master):  # whose trials are composed as they were typed
+        requests, remarks = with_own_keys(requests)
     glances = Glances()
     configs = [with_defaults(_config_of(request), glances) for request in requests]
     if len({(config.run_dir, config.output_dir) for config in configs}) > 1:
@@ -64,7 +68,9 @@ def sweep(driver: DriverProcess, composer: Composer, overrides: list[str]) -> in
             "mode=tune scores each trial over all the seeds."
         )
     choices = (f"{each.env_id}: {each.origin.choice}" for each in configs if each.origin.choice)
-    for line in dict.fromkeys([*choices, *(each.advice for each in requests if each.advice)]):
+    for line in dict.fromkeys(
+        [*remarks, *choices, *(each.advice for each in requests if each.advice)]
+    ):
         say(line)
     return _run(planned, driver)
 
@@ -107,20 +113,20 @@ def _resume(
 
 def _run(planned: Sweep, driver: DriverProcess) -> int:
     outcome = planned.run(driver, announce)
-    folder, total, is_tuned = planned.folder, planned.size, planned.launcher.trials is not None
+    folder, total, has_tuner = planned.folder, planned.size, planned.launcher.trials is not None
     if outcome.launcher_error:
         say(f"The launcher failed:\n{outcome.launcher_error}")
     if outcome.signal is None and any(folder.glob("*/run.json")):
         from rl_runner.cli.commands.report import report_on  # no job should wait for Matplotlib
 
         report_on(folder)
-    if is_tuned and not (outcome.signal or outcome.launcher_error):
+    if has_tuner and not (outcome.signal or outcome.launcher_error):
         total = outcome.begun  # a grid may have fewer points than n_trials
     if (best := folder / "optimization_results.yaml").is_file():
         say(f"The tuner's result, in {best}:\n{best.read_text().rstrip()}")
     if outcome.finished < total:
         say(f"{total - outcome.finished} of {total} jobs did not finish.")
-        if not is_tuned:
+        if not has_tuner:
             say(f"Go on with:\n  {command_for('resume', folder)}")
     if outcome.signal is not None:
         return 128 + outcome.signal
