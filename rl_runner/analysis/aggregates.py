@@ -29,6 +29,8 @@ class Aggregate:
     """Those that are added up: none, if there is just one and no reference."""
     scale: Scale
     settings: ReportSettings
+    has_unfinished: bool
+    """The report has such runs, which take no part here."""
 
     @classmethod
     def of(cls, study: Study, settings: ReportSettings) -> "Aggregate":
@@ -46,7 +48,8 @@ class Aggregate:
 
         ranked = {label: variants[label] for label in sorted(variants, key=lambda v: -overall(v))}
         envs = sorted({group.env for group in groups if group.learns} or {g.env for g in groups})
-        return cls(ranked, envs if len(envs) > 1 or settings.reference else [], scale, settings)
+        envs = envs if len(envs) > 1 or settings.reference else []
+        return cls(ranked, envs, scale, settings, any(g.unfinished for g in study.all_groups))
 
     @cached_property
     def complete(self) -> dict[str, list[Group]]:

@@ -4,6 +4,7 @@ import csv
 import io
 import math
 import re
+import unicodedata
 from collections.abc import Callable, Mapping
 from itertools import product
 from typing import Any
@@ -26,7 +27,8 @@ def read_rows(key: str, file: str, texts: list[str], numbers: Numbers) -> Rows:
 
 def _cells_in(key: str, file: str, columns: list[str]) -> tuple[Rows, str]:
     try:
-        texts = user_path(file).read_text(encoding="utf-8-sig").split("\n")
+        text = user_path(file).read_text(encoding="utf-8-sig")
+        texts = unicodedata.normalize("NFC", text).split("\n")
         start, delimiter, header = _header_in(file, texts, columns)
         reader = _reader("\n".join(texts[start:]), delimiter)
         numbered = [(start + reader.line_num, [cell.strip() for cell in row]) for row in reader]

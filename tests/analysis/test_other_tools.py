@@ -24,6 +24,7 @@ def runs_of(tmp_path, contents):
         PLAIN.replace("\n", "\r"),
         PLAIN.replace(",", "\t"),
         PLAIN.replace(",", "|"),
+        PLAIN.replace("é", "e\N{COMBINING ACUTE ACCENT}"),
         "Results of March\n\n" + PLAIN,
         PLAIN.replace(",", ";").replace("value", "value;note, if any"),
         '\ufeff"Ours, theirs, and a 5" screen;;;;\n;;;;\nseed;1\n' + PLAIN.replace(",", ";"),

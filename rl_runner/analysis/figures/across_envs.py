@@ -131,6 +131,7 @@ def _facts(aggregate: Aggregate, curves: dict[str, Curve]) -> list[str]:
     return [
         "95% stratified bootstrap intervals." * any(c.low is not None for c in curves.values()),
         f"Best {len(curves)} of {complete} variants." * (len(curves) < complete),
+        "Unfinished runs are left out." * aggregate.has_unfinished,
         "Variants that lack an env are left out." * (complete < len(aggregate.variants)),
     ]
 

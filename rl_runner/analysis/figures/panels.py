@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 from matplotlib.legend import Legend
 from matplotlib.text import Text
@@ -29,6 +30,7 @@ _MARKERS = "os^D"  # a single point has no dashes to tell it by
 MOST_PANELS, MOST_STYLES = 60, len(COLOURS) * len(_DASHES)
 _LONE_PANEL_INCHES, _PANEL_INCHES = (4.2, 2.9), (3.1, 2.4)
 _LEGEND_CHARACTERS, _LEGEND_GAP_INCHES = 50, 0.2
+_MOST_ROWS_BELOW, _MOST_STRONG_BANDS = 5, 6
 _STYLE: Any = {
     "font.size": 9,
     "text.parse_math": False,  # a $ in a user's name is a dollar sign
@@ -158,6 +160,9 @@ def draw_panels(titles: Sequence[str], draw: Drawing, columns: int = 0) -> Figur
             axes.set_title("\n".join(lines), fontsize=10)
             own_entries, own_facts = draw(axes, title)
             entries, facts = entries + own_entries, facts + own_facts
+            if len(bands := axes.findobj(PolyCollection)) > _MOST_STRONG_BANDS:
+                for band in bands:  # together they would hide the lines
+                    band.set_alpha(0.07)
             if place % columns:
                 axes.set_ylabel("")
             if place + columns < len(titles):
@@ -165,6 +170,7 @@ def draw_panels(titles: Sequence[str], draw: Drawing, columns: int = 0) -> Figur
         if not titles:
             figure.text(0.5, 0.5, "No run has been evaluated yet.", ha="center")
         figure.set_size_inches(width * columns, height * rows)
+        figure.align_ylabels()
         if entries:
             _add_legend(figure, entries, " ".join(dict.fromkeys(filter(None, facts))))
         _set_fonts(figure)
@@ -235,7 +241,7 @@ def _bounds(values: np.ndarray, band: Band) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _add_legend(figure: Figure, entries: list[Entry], facts: str) -> None:
-    """Below the panels, in as many columns as fit. The figure grows by its height."""
+    """Below the panels, in as many columns as fit, or if long, beside a lone one. It adds room."""
     alike: dict[str, list[Entry]] = defaultdict(list)
     for entry in sorted(entries, key=lambda entry: entry.seeds is None):
         alike[entry.label].append(entry)
@@ -248,27 +254,31 @@ def _add_legend(figure: Figure, entries: list[Entry], facts: str) -> None:
         facts = f"{_seeds([*counts])} each. {facts}".rstrip()
         alike = {k: [e._replace(seeds=None) for e in own] for k, own in alike.items()}
 
-    def add(columns: int, title: str | None) -> Legend:
+    def add(place: Any, columns: int = 1, inches: float = 0) -> tuple[Legend, np.ndarray]:
+        """With the facts wrapped to `inches`, if given. Also returns its size in inches."""
         legend = figure.legend(
             [max((e.line for e in own), key=_has_dashes) for own in alike.values()],
             ["?"] * len(alike),  # older Matplotlibs drop a label that begins with _
-            title=title,
-            loc="outside lower center",
+            title="\n".join(_lines(facts, round(16 * inches))) or None if inches else None,
+            loc=place,
             ncols=columns,
         )
         legend.get_title().set(multialignment="center", color="0.3")
         for text, own in zip(legend.get_texts(), alike.values(), strict=True):
             text.set_text(_wrapped(_label_of(own)))
         _set_fonts(legend)
-        return legend
+        return legend, legend.get_window_extent().size / figure.dpi
 
-    trial = add(1, None)
-    fitting = max(int(width // (trial.get_window_extent().width / figure.dpi)), 1)
+    trial, (column_width, _) = add("lower center")
     trial.remove()
-    columns = math.ceil(len(alike) / math.ceil(len(alike) / fitting))  # rows of equal length
-    legend = add(columns, "\n".join(_lines(facts, round(16 * width))) or None)
-    extra = legend.get_window_extent().height / figure.dpi + _LEGEND_GAP_INCHES
-    figure.set_size_inches(width, height + extra)
+    rows = math.ceil(len(alike) / max(width // column_width, 1))
+    if len(figure.axes) == 1 and rows > _MOST_ROWS_BELOW:
+        _, size = add("outside right center", inches=max(column_width, 2))
+        width, height = width + size[0], max(height, size[1] + _LEGEND_GAP_INCHES)
+    else:
+        _, size = add("outside lower center", math.ceil(len(alike) / rows), width)
+        height += size[1] + _LEGEND_GAP_INCHES
+    figure.set_size_inches(width, height)
 
 
 def _has_dashes(line: Any) -> bool:
