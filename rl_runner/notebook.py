@@ -17,6 +17,7 @@ from rl_runner.envs.making.factory import GivenEnvs
 from rl_runner.evaluation.scores import describe_evaluation
 from rl_runner.storage.folder import RunFolder
 from rl_runner.training.callbacks import Callback, Progress, TrainResult
+from rl_runner.training.findings.review import standing
 from rl_runner.training.reporter import Pace, Reporter, clock
 
 _SECONDS_BETWEEN_DRAWS = 0.5
@@ -88,13 +89,13 @@ class Panel(Reporter, Callback):
         self.evaluations[progress.global_step] = result[RETURN]
 
     def finish(self, result: TrainResult) -> None:
-        steps = f"{result.metrics['global_step']:,} steps"
+        step, seconds = result.metrics["global_step"], time.monotonic() - self._started
+        summary = f"Finished {f'{step:,} steps ' * bool(step)}in {clock(seconds)}"
         if self.run_dir is None:
-            summary = f"{result.run_dir} is finished already, after {steps}"
-        else:
-            summary = f"Finished {steps} in {clock(time.monotonic() - self._started)}"
+            summary = f"{result.run_dir} is finished already"
         self.share, self.findings = 1.0, result.findings
-        self._end(f"{summary}: {describe_evaluation(result.metrics)}.")
+        against_random = standing(RunFolder(result.run_dir).read_record())
+        self._end(f"{summary}: {describe_evaluation(result.metrics)}.\n{against_random}".strip())
 
     @contextmanager
     def showing_how_it_ends(self) -> Iterator[None]:
@@ -176,7 +177,7 @@ def _text(text: str, style: str) -> str:
 
 def _trend(training: Curve, evaluations: Curve, total: int) -> str:
     """Both returns over the whole budget, as wide as the bar below them."""
-    if not (returns := [*training.values(), *evaluations.values()]):
+    if len(returns := [*training.values(), *evaluations.values()]) < 2:
         return ""
     low, high = min(returns), max(returns)
 

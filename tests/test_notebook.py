@@ -128,7 +128,8 @@ def kernel(tmp_path_factory):
         try:
             client.start_channels()
             client.wait_for_ready(timeout=120)
-            assert not (run := Kernel(manager, client, folder))(SETUP).of("error")
+            run = Kernel(manager, client, folder)
+            assert not run(SETUP).of("error")
             yield run
         finally:
             client.stop_channels()
@@ -153,7 +154,7 @@ class TestInAKernel:
         assert float(pages[-1].all("progress")[0]["value"]) == 1
         assert len(pages[-1].all("circle")) >= 10
         assert re.search(r"Finished [\d,]+ steps in .*evaluation return", cell.last_text)
-        assert "random" in cell.last_text
+        assert "Random play" in cell.last_text
         assert is_a_picture(kernel("result.figure()").value)
         assert kernel.evaluate("import sys; 'matplotlib.pyplot' in sys.modules") == "False"
 
