@@ -1,6 +1,7 @@
 """Envs on which a short run has something to be told."""
 
 import signal
+from pathlib import Path
 from typing import ClassVar
 
 import gymnasium as gym
@@ -51,3 +52,18 @@ class Fragile(Heater):
         if self.is_over():
             self.mishaps[self.mishap]()
         return super().step(action)
+
+
+class Diarist(Heater):
+    """Writes a file for each of its episodes, as RecordVideo does."""
+
+    def __init__(self, diary):
+        super().__init__()
+        self.diary, self.episodes = diary, 0
+
+    def step(self, action):
+        outcome = super().step(action)
+        if self.steps == self.length:
+            self.episodes += 1
+            Path(f"{self.diary}{self.episodes}").write_text(str(action))
+        return outcome

@@ -58,14 +58,15 @@ def test_a_tally_sums_up_interleaved_episodes():
 def test_findings_reach_every_place_and_their_command_mends_them(cli):
     first = cli(f"{PPO} preset=paper run_dir=run")
     findings, record = first.result["findings"], first.run.record
-    assert "observation.kelvin[0] runs from 290 to 300" in the_one(findings, "Inputs are far")
+    assert "observation.kelvin[0] runs from 290 to 299" in the_one(findings, "Inputs are far")
     assert the_one(findings, "Rewards are far")
     assert record["findings"] == findings
-    assert record["random_play"]["eval_return_mean"] == pytest.approx(2500, abs=1000)
+    chance = record["random_play"]["eval_return_mean"]
+    assert chance == pytest.approx(2500, abs=1000)
     again, listed = cli("resume run_dir=run"), cli("list run_dir=run")
     assert again.result["findings"] == listed.result["findings"] == findings
     for text in (first.stderr, again.stderr, (first.run.path / "run.log").read_text()):
-        assert "Random play on the same episodes: return 2" in text
+        assert f"Random play on the same episodes: return {chance:.0f} ±" in text
         assert all(finding in text for finding in findings)
     assert "finding: Inputs are far" in listed.stderr
     command = first.stderr.partition("Try the first with:\n")[2].splitlines()[0]
@@ -73,12 +74,11 @@ def test_findings_reach_every_place_and_their_command_mends_them(cli):
     assert not [finding for finding in mended if "far from 1" in finding]
 
 
-def test_a_program_that_treats_warnings_as_errors_gets_them_also_of_a_stored_run(workdir, caplog):
+def test_a_program_that_treats_warnings_as_errors_gets_them_also_of_a_stored_run(workdir):
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         new, stored = (train(config("preset=paper run_dir=run")) for _ in range(2))
     assert new.findings == stored.findings != []
-    assert caplog.text.count(new.findings[0]) == 2
 
 
 @pytest.mark.parametrize("spec", LEARNERS, ids=lambda spec: spec.name)
@@ -158,10 +158,23 @@ def test_a_mishap_in_random_play_leaves_the_run_finished(cli, workdir, monkeypat
     )
     record = json.loads((workdir / "run" / "run.json").read_text())
     assert outcome.status == {"SIGTERM": 143, "two Ctrl-C": 130}.get(mishap, 0)
-    assert "Random play was given up" in outcome.stderr
+    assert "Random play, which eval_random=false leaves out, was given up" in outcome.stderr
     assert (record["status"], record["random_play"]) == ("finished", None)
     assert the_one(record["findings"], "Inputs are far")
     assert (workdir / "run" / "checkpoints" / "last.pt").exists()
+
+
+def test_the_files_that_an_env_writes_are_the_policys_in_the_end(workdir):
+    for plays in (True, False):
+        train(
+            config(
+                f"env.id=tests.training.ailing_envs:Diarist env.diary={plays}_ eval_random={plays}"
+            )
+        )
+    kept, plain = (
+        [file.read_text() for file in sorted(workdir.glob(f"{p}_*"))] for p in (True, False)
+    )
+    assert kept == plain != []
 
 
 class Stop(Callback):

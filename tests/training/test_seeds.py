@@ -53,5 +53,5 @@ def test_evaluation_plays_the_same_episodes_each_time_and_none_of_training(tmp_p
     training = {draw for env in Clock.recorded if len(env.actions) == 40 for draw in env.draws}
     evaluation = [draw for env in Clock.recorded for draw in env.draws if len(env.actions) < 40]
     assert len(training) == 4 * 14
-    assert [evaluation.count(draw) for draw in set(evaluation)] == [3] * 6  # and at random
+    assert [evaluation.count(draw) for draw in set(evaluation)] == [4] * 6  # two end the run
     assert training.isdisjoint(evaluation)

@@ -7,7 +7,7 @@ from typing import Any
 
 from rl_runner.analysis.grouping import name_of, text_of, varying_keys
 from rl_runner.analysis.reading import RunRecord, read_folders
-from rl_runner.cli.display.terminal import say
+from rl_runner.cli.display.terminal import printable, say
 from rl_runner.cli.hydra.compose import Request, folders_in
 from rl_runner.config.report_settings import RETURN
 from rl_runner.config.train_config import TrainConfig
@@ -38,7 +38,7 @@ def list_runs(request: Request) -> None:
         for line in textwrap.wrap(_details(run, keys), width - 4, break_on_hyphens=False):
             say(f"    {line}")
         for finding in (findings := findings_in(run.record)):
-            say(textwrap.fill(_printable(finding), width, **_OF_A_FINDING))
+            say(textwrap.fill(printable(finding), width, **_OF_A_FINDING))
         if not result_stream().isatty():
             facts = {"run": run.name, "status": run.status, "started_at": started, RETURN: score}
             own = {k: run.settings.get(k) for k in ("algo.name", "env.id", "seed", "label", *keys)}
@@ -49,7 +49,7 @@ def list_runs(request: Request) -> None:
 
 def _heading(run: RunRecord, started: str, score: object, room: int, width: int) -> str:
     """A long name gets lines of its own, so that it can be copied whole."""
-    lines = textwrap.wrap(_printable(run.name), width, break_on_hyphens=False)
+    lines = textwrap.wrap(printable(run.name), width, break_on_hyphens=False)
     beside = lines.pop() if len(lines) == 1 and len(lines[0]) <= room else ""
     shown = score_text(score) if isinstance(score, int | float) else ""
     date = started[2:16].replace("T", " ")
@@ -58,13 +58,9 @@ def _heading(run: RunRecord, started: str, score: object, room: int, width: int)
     )
 
 
-def _printable(text: str) -> str:
-    return "".join(character if character.isprintable() else "?" for character in text)
-
-
 def _details(run: RunRecord, keys: list[str]) -> str:
     if not (settings := run.settings):
-        return _printable(run.reason)
+        return printable(run.reason)
     label = f"{settings['label']}: " if settings.get("label") else ""
     words = [f"{key}={text_of(settings, key).replace(', ', ',')}" for key in ["seed", *keys]]
-    return _printable(f"{label}{settings['algo.name']} on {settings['env.id']}, {' '.join(words)}")
+    return printable(f"{label}{settings['algo.name']} on {settings['env.id']}, {' '.join(words)}")

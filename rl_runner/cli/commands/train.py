@@ -4,7 +4,7 @@ import shlex
 import time
 from pathlib import Path
 
-from rl_runner.cli.display.terminal import TerminalReporter, clock, command_for, print_result, say
+from rl_runner.cli.display.terminal import TerminalReporter, command_for, print_result, say
 from rl_runner.cli.hydra.compose import Request
 from rl_runner.config.train_config import TrainConfig
 from rl_runner.errors import InputError
@@ -20,6 +20,7 @@ from rl_runner.system.imports import require_extra
 from rl_runner.system.machine import available_cores
 from rl_runner.training.findings.advice import advice_in
 from rl_runner.training.findings.review import closing_lines
+from rl_runner.training.reporter import clock
 
 _KEYS_OF_OTHER_MODES = {
     "checkpoint": "eval",

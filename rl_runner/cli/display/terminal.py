@@ -12,7 +12,6 @@ from rl_runner.cli.display.trend import Trend
 from rl_runner.cli.hydra.arguments import quote_for_hydra
 from rl_runner.system.streams import result_stream
 from rl_runner.training.reporter import Pace, Reporter
-from rl_runner.training.reporter import clock as clock
 
 if TYPE_CHECKING:
     from rich.progress import Progress

@@ -1,6 +1,7 @@
 """The end of a run: it gathers the evidence, plays at random, and records what it finds."""
 
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -23,6 +24,8 @@ from rl_runner.training.findings.evidence import Evidence, Play
 from rl_runner.training.findings.history import history_of
 from rl_runner.training.findings.rules import findings_of, muting_of
 from rl_runner.training.findings.tally import Tally, names_in
+
+_REPLAY = "The policy's replay, which puts back any files that random play has replaced,"
 
 
 class Review:
@@ -73,7 +76,7 @@ class Review:
             is_greedy=config.eval_deterministic and not config.eval_epsilon,
             trains_as_evaluated=scenarios_are_alike(config) and not differs,
             time_limit=recipe.value_of("max_episode_steps"),
-            takes_a_time_limit=not recipe.is_batched,
+            takes_a_time_limit=not (recipe.is_batched or recipe.is_one_object),
             **(
                 _of_a_learner(self.algorithm, config)
                 if self.algorithm.learns
@@ -84,18 +87,16 @@ class Review:
     def conclude(self, folder: RunFolder, best: Any, note: Callable[[str], None]) -> list[str]:
         """The run is saved and marked as finished by now, and nothing here may undo that."""
         evidence, random_play = None, None
-        try:
+        with _giving_up("Looking for findings", note):
             evidence = self.evidence(folder, best["global_step"])
-            if self.config.eval_random and self.config.algo != "random":
+        if evidence and self.config.eval_random and self.config.algo != "random":
+            with _giving_up("Random play, which eval_random=false leaves out,", note):
                 random_play, play = self.play_at_random()
                 evidence = replace(evidence, random=play)
-        except (Exception, SystemExit, KeyboardInterrupt, Hung) as error:
-            is_a_signal = isinstance(error, AbandonedError | KeyboardInterrupt | Hung)
-            cause = "a signal came" if is_a_signal else cause_of(error).rstrip(".")
-            if evidence is None:
-                note(f"The run could not be looked over for findings: {cause}.")
-            else:
-                note(f"Random play was given up: {cause}. eval_random=false does without it.")
+            if not self.evaluator.recipe.is_known_to_behave:
+                # It may write files, such as videos, of which the last must be the policy's.
+                with _giving_up(_REPLAY, note):
+                    self.evaluate(may_be_last=False)
         findings = findings_of(evidence) if evidence else []
         if evidence and evidence.muted and not findings:
             note(f"{muting_of(evidence.muted)}. algo.robust_scaling=false would show it.")
@@ -125,6 +126,17 @@ def standing(record: Mapping[str, Any]) -> str:
 def closing_lines(record: Mapping[str, Any]) -> list[str]:
     lines = [standing(record), *(f"finding: {finding}" for finding in findings_in(record))]
     return [line for line in lines if line]
+
+
+@contextmanager
+def _giving_up(what: str, note: Callable[[str], None]) -> Iterator[None]:
+    """A signal is not lost here: the watch has noted it, and the launch passes it on."""
+    try:
+        yield
+    except (AbandonedError, KeyboardInterrupt, Hung):
+        note(f"{what} was given up for a signal.")
+    except (Exception, SystemExit) as error:
+        note(f"{what} was given up: {cause_of(error).rstrip('.')}.")
 
 
 def _of_a_learner(algorithm: Algorithm, config: TrainConfig) -> dict[str, Any]:
