@@ -39,7 +39,7 @@ _LATEX_FIT = (
 )
 _LATEX_ROWS = 36  # a float cannot go on over a page
 _LATEX_ROWS_OF_PROSE = 5
-_LATEX_PROSE = r"p{0.68\linewidth}"
+_LATEX_PROSE = r"p{0.55\linewidth}"
 _LONG_CELL = 32
 _PIXELS_PER_INCH = 120
 _STYLE = """

@@ -16,7 +16,7 @@ import numpy as np
 from rl_runner.config.keys import flatten
 from rl_runner.config.report_settings import RETURN, UPDATES, ReportSettings
 from rl_runner.errors import InputError
-from rl_runner.storage.folder import RunFolder
+from rl_runner.storage.folder import RunFolder, findings_in
 from rl_runner.storage.manifest import MANIFEST_NAME, read_manifest
 from rl_runner.storage.study_file import is_in_a_trial
 
@@ -54,8 +54,7 @@ class RunRecord:
 
     @property
     def findings(self) -> list[str]:
-        found = self.record.get("findings")
-        return list(map(str, found)) if isinstance(found, list) else []
+        return findings_in(self.record)
 
     @property
     def is_trial(self) -> bool:
@@ -135,7 +134,7 @@ def _read_run(path: Path, name: str, settings: ReportSettings) -> RunRecord:
             record["status"],
             reason,
             step,
-            _read_settings(folder),
+            read_settings(folder),
             folder=folder.path,
             record=record,
         )
@@ -159,7 +158,7 @@ def _unreadable(name: str, error: InputError, folder: Path) -> RunRecord:
     return RunRecord(name, "unreadable", str(error).replace(f"{folder}{os.sep}", ""))
 
 
-def _read_settings(folder: RunFolder) -> dict[str, Any]:
+def read_settings(folder: RunFolder) -> dict[str, Any]:
     settings = flatten(folder.read_keys())
     for key, kind in _IDENTITY.items():
         if not isinstance(settings.get(key), kind):

@@ -1,5 +1,6 @@
 """What the report's tables hold, before any format."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -219,19 +220,26 @@ def _improvement_table(ranked: dict[str, dict[str, Group]]) -> Table:
 
 
 def _findings_table(study: Study) -> Table:
-    records: list[list[Any]] = [
-        [run.name, group.label, group.env, run.settings["seed"], finding]
-        for group in study.groups
-        for run in group.runs
-        for finding in run.findings
-    ]
+    """Its CSV file has each finding. People get one of each kind for a group."""
+    rows, records = [], list[list[Any]]()
+    for group in study.groups:
+        kinds = defaultdict[str, dict[str, str]](dict)
+        for run in group.runs:
+            for finding in run.findings:
+                records.append([run.name, group.label, group.env, run.settings["seed"], finding])
+                kinds[re.split(r" \(|: ", finding)[0]].setdefault(run.name, finding)
+        for by_run in kinds.values():
+            (name, finding), *_ = by_run.items()
+            count = f"{len(by_run)} of {len(group.runs)}"
+            rows.append([group.label, group.env, count, f"{name}: {finding}"])
     return Table(
         "findings",
         "Findings",
-        "What looked wrong at the end of a run. These runs count in the averages like any other.",
-        ["run", "finding"],
-        [[record[0], record[-1]] for record in records],
-        2,
+        "What looked wrong at the end of a run, in the words of the first that had it. "
+        "findings.csv has every run's. These runs count in the averages like any other.",
+        ["variant", "env", "runs", "finding"],
+        rows,
+        4,
         ["run", "variant", "env", "seed", "finding"],
         records,
         ends_in_prose=True,

@@ -36,6 +36,8 @@ def test_a_controller_is_a_row_and_a_level_line_whatever_its_budget(tmp_path, sk
     assert level.get_xydata().tolist() == [[0, -5], [axes.get_xlim()[1], -5]]
     assert level.get_linestyle() != curve.get_linestyle()
     assert axes.get_ylim()[0] < -5
+    (bar,) = axes.collections
+    assert bar.get_segments()[0][:, 1] == pytest.approx([-5 - 12.706, -5 + 12.706], abs=1e-3)
     assert legend(axes) == ["ppo, 1 seed", "random, 2 seeds"]
     rows = read_table(tmp_path)
     assert [(row["algo"], row["mean"]) for row in rows] == [("ppo", "2.0"), ("random", "-5.0")]
@@ -118,6 +120,16 @@ def test_a_real_runs_updates_are_the_axis(cli, sketch, tmp_path):
     assert "interpolated" in facts(axes)
 
 
+def test_people_read_a_finding_once_for_all_the_seeds_that_have_it(tmp_path, tabulate):
+    for seed, findings in enumerate([[], ["Low (1): try `a`."], ["Low (2): try `b`.", "Cut: no."]]):
+        write_run(tmp_path / f"s{seed}", 1, seed, findings=findings)
+    assert [row[2:] for row in tabulate().tables[1].rows] == [
+        ["2 of 3", "s1: Low (1): try `a`."],
+        ["1 of 3", "s2: Cut: no."],
+    ]
+    assert len(read_table(tmp_path, "findings")) == 3
+
+
 def test_findings_are_shown_and_stay_text(tmp_path, tabulate):
     findings, folder = [*NAMES, "=1+1"], tmp_path / "report"
     write_run(tmp_path / "ill", 1, 0, findings=findings)
@@ -129,8 +141,8 @@ def test_findings_are_shown_and_stay_text(tmp_path, tabulate):
         MarkdownIt().enable(["table", "strikethrough"]).render((folder / "summary.md").read_text())
     )
     for page in (Page((folder / "index.html").read_text()), Page(rendered)):
-        assert set(findings) <= set(page.cells)
+        assert {f"ill: {text}" for text in findings} <= set(page.cells)
         assert not page.tags & {"script", "a", "em", "code", "s"}
     latex = (folder / "summary.tex").read_text()
-    assert r"ill & \textbackslash{}input\{x\} 5\% " in latex
-    assert r"\begin{tabular}{lp{" in latex
+    assert r"1 of 2 & ill: \textbackslash{}input\{x\} 5\% " in latex
+    assert r"\begin{tabular}{lllp{" in latex

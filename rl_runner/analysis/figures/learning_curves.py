@@ -18,6 +18,7 @@ from rl_runner.analysis.figures.panels import (
     Styles,
     axis_name,
     count_from_zero,
+    draw_level,
     draw_panels,
     draw_seeds,
     follow_the_data,
@@ -41,7 +42,7 @@ def draw_curves(study: Study, settings: ReportSettings, styles: Styles) -> Pictu
         * any(group.stopped_early for group in groups)
         + " A thin line that ends in a cross is an unfinished run, which is in no mean."
         * any(run.curve for group in groups for run in group.unfinished)
-        + " An agent that does not learn is a level line."
+        + " An agent that does not learn is a level line, with a bar for its spread."
         * any(not group.learns for group in groups)
     )
     return saved(figure_of_curves(study, settings, styles), "curves", caption)
@@ -157,10 +158,9 @@ def _draw_group(
         return Entry(Line2D([], [], **style | {"linewidth": 0.8}), group.label, 0)
     is_logged = all(run.curve for run in group.runs)
     if is_logged and not group.learns:
-        places = np.array([0, end])
-        values = np.array([[run.curve[max(run.curve)]] * 2 for run in group.runs])
-    else:
-        places, values = aligned(group.runs, settings.smooth)
+        measured.append(scores := np.array([run.curve[max(run.curve)] for run in group.runs]))
+        return Entry(draw_level(axes, scores, end, settings.band, style), group.label, len(scores))
+    places, values = aligned(group.runs, settings.smooth)
     measured.append(values)
     fault = "" if len(places) else "nothing in common on" if is_logged else "not logged on"
     line = draw_seeds(axes, places, values, settings.band, style)

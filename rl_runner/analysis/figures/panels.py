@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.collections import PolyCollection
+from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.figure import Figure
 from matplotlib.legend import Legend
 from matplotlib.text import Text
@@ -162,7 +162,7 @@ def draw_panels(titles: Sequence[str], draw: Drawing, columns: int = 0) -> Figur
             entries, facts = entries + own_entries, facts + own_facts
             if len(bands := axes.findobj(PolyCollection)) > _MOST_STRONG_BANDS:
                 for band in bands:  # together they would hide the lines
-                    band.set_alpha(0.07)
+                    band.set_alpha(0.11)
             if place % columns:
                 axes.set_ylabel("")
             if place + columns < len(titles):
@@ -193,6 +193,18 @@ def draw_seeds(
         thin = {"linewidth": 0.6, "markersize": 2.5, "alpha": 0.35}
         axes.plot(places, values.T, **(_as_points(style) if as_points else style) | thin)
     return line
+
+
+def draw_level(
+    axes: Axes, scores: np.ndarray, end: float, band: Band, style: dict[str, Any]
+) -> Any:
+    """Its spread is a bar near its end, since a band would lie over every curve."""
+    values, is_a_bar = np.c_[scores, scores], len(scores) > 1 and band != "seeds"
+    if is_a_bar:
+        place = end * (0.99 - 0.015 * len(axes.findobj(LineCollection)))
+        axes.vlines(place, *_bounds(scores, band), color=style["color"], linewidth=1.2)
+        values = values.mean(axis=0, keepdims=True)
+    return draw_seeds(axes, np.array([0, end]), values, band, style)
 
 
 def draw_curve(

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from rl_runner.analysis.live.series import Series
-from rl_runner.analysis.reading import _read_settings as read_settings
+from rl_runner.analysis.reading import read_settings
 from rl_runner.errors import InputError
 from rl_runner.storage.folder import RunFolder
 from rl_runner.storage.pulse import PULSE_NAME, SECONDS_OF_SILENCE, Beat

@@ -140,7 +140,9 @@ def announce(planned: Sweep) -> SweepDisplay:
     done = f" ({len(roster.finished)} more finished already)" if roster.finished else ""
     say(f"Running {total} job{'s' * (total != 1)}{done} in {planned.folder}")
     for result in roster.finished:
-        print_result(result.run_dir, result.checkpoint_path, result.metrics)
+        print_result(
+            result.run_dir, result.checkpoint_path, result.metrics, findings=result.findings
+        )
     return SweepDisplay(planned.folder, total)
 
 
