@@ -45,8 +45,8 @@ def _range(name: Any, given: Any) -> list[float]:
         raise InputError(f"randomize: {name!r} is not the name of an attribute.")
     if isinstance(given, Mapping):
         raise InputError(
-            f"randomize.{name} must be a range, as in 'randomize.{name}=[8,12]'. To reach into an "
-            "attribute, give the env a property that sets that part, and name the property."
+            f"randomize.{name} is nested too deep. Name one attribute, as in 'randomize.g=[8,12]'. "
+            "To reach into an attribute, give the env a property that sets that part."
         )
     bounds = convert(given, tuple[float, float], Rule())
     if bounds is MISSING:

@@ -1,5 +1,6 @@
 """Which config a checkpoint is evaluated under, and what may change in it."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,7 +9,7 @@ from rl_runner.config.train_config import TrainConfig
 from rl_runner.core.randomness import stream_seed
 from rl_runner.envs.making.factory import scenario_recipes
 from rl_runner.envs.making.scenario import PHASES, naming_the_scenario, section_of
-from rl_runner.errors import InputError
+from rl_runner.errors import InputError, did_you_mean
 from rl_runner.experiment.checks.probing import require_evaluation_fits
 from rl_runner.experiment.planning import Plan, plan_from_checkpoint
 from rl_runner.training.snapshots import config_of
@@ -44,6 +45,10 @@ def plan_to_evaluate(checkpoint: Mapping[str, Any], overrides: Mapping[str, Any]
     )
     overrides = {"seed": evaluation_seed(checkpoint), **overrides}
     config = trained.with_overrides(_aimed_at_evaluation(overrides))
+    for name in overrides.get("scenarios") or ():
+        if name not in trained.scenarios | config.scenarios:
+            advice = did_you_mean(name, trained.scenarios, "scenarios.", only_if_near=True)
+            raise InputError(f"scenarios.{name}=null: the run has no such scenario. {advice}")
     for key, change in differences(trained.to_keys(), config.to_keys()).items():
         if not key.startswith(_EVALUATION_KEYS) or key.startswith(_OF_A_RUN_ONLY):
             raise InputError(
@@ -56,6 +61,8 @@ def plan_to_evaluate(checkpoint: Mapping[str, Any], overrides: Mapping[str, Any]
     for name, recipe in scenario_recipes(plan.config, evaluation).items():
         with naming_the_scenario(name):
             require_evaluation_fits(recipe, plan.env, checks=True)
+        for slip in recipe.slips():
+            warnings.warn(slip, stacklevel=1)
     return plan
 
 

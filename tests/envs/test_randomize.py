@@ -22,6 +22,7 @@ pytestmark = pytest.mark.usefixtures("workdir")
 
 ENVS = "tests.envs.varied_envs"
 RANGES = {"wind": [2, 4], "level": [1, 3]}
+HINDSIGHT = {"algo_kwargs": {"her": "future"}}
 
 
 def recipe_of(env, ranges, **fields):
@@ -173,6 +174,8 @@ def test_a_bad_range_is_refused(given, words):
         ("Windy", "level", [1.0, 2.5], {}, "TypeError.* without a decimal point"),
         ("CartPole-v1", "masscart", [1, 2], {}, "reads masscart only in its constructor"),
         ("CartPole-v1", "gravity", [1, 2], {"vectorized": True}, "Set vectorized=false"),
+        ("Reach", "tolerance", [0.5, 2], HINDSIGHT, "hindsight would judge an episode by"),
+        ("Forgets", "wind", [1, 2], {}, "does not keep the tensor"),
         ("Drift", "max_episode_steps", [1, 2], {}, "one time limit"),
         ("Columns", "wind", [1, 2], {}, r"changes other rows.*wind\)\.reshape"),
         ("Columns", "wind", [1, 2], {"num_envs": 3}, r"failed.*wind\)\.reshape"),
@@ -185,8 +188,8 @@ def test_an_attribute_that_cannot_be_drawn_is_refused(env, name, bounds, fields,
 
 def test_an_effect_that_is_missing_or_partial_is_warned_of():
     assert try_ranges(recipe_of("Windy", RANGES))[1] == []
-    (warning,) = try_ranges(recipe_of("Windy", {"unused": [1, 2]}))[1]
-    assert "randomize.unused may have no effect" in warning
+    (warning,) = try_ranges(recipe_of("Reach", {"cost": [1, 2]}, **HINDSIGHT))[1]
+    assert "randomize.cost may have no effect" in warning
     (warning,) = try_ranges(recipe_of("CartPole-v1", {"length": [0.3, 0.7]}))[1]
     assert "the constructor of CartPole-v1 uses length too" in warning
 
@@ -195,5 +198,6 @@ def test_an_effect_that_is_missing_or_partial_is_warned_of():
 def test_a_refusal_writes_nothing_and_an_evaluation_takes_no_ranges(cli):
     assert "randomize.g?" in cli.refusal("algo=sac env=pendulum randomize.gg=[8,12]")
     run = cli.train("algo=a2c env=pendulum randomize.g=[8,12]")
+    assert "episode: g, a number from 8 to 12." in (run.path / "run.log").read_text()
     assert "randomize.g" in cli.refusal(f"eval run_dir={run.path} randomize.g=[1,2]")
     assert "randomize.g" in cli.refusal(f"resume run_dir={run.path} randomize.g=[1,2]")

@@ -6,6 +6,7 @@ import torch
 from gymnasium.spaces import Box, Discrete
 
 from rl_runner import TensorEnv
+from rl_runner.envs.small_tasks import BitFlipping
 
 
 class Windy(gym.Env):
@@ -15,7 +16,7 @@ class Windy(gym.Env):
     action_space = Discrete(3)
 
     def __init__(self, wind=1.0, stiffness=2.0, api_key=None, table=None):
-        self.wind, self.level, self.unused, self.name = wind, 0, 0.0, "windy"
+        self.wind, self.level, self.name = wind, 0, "windy"
         self.stiffness, self.softness = stiffness, 1 / stiffness
 
     def reset(self, *, seed=None, options=None):
@@ -71,6 +72,19 @@ class Drift(TensorEnv):
 
     def observe(self, state):
         return torch.as_tensor(self.wind).expand(len(state))[:, None]
+
+
+class Forgets(Drift):
+    def start(self, noise):
+        self.wind = 1.0
+        return super().start(noise)
+
+
+class Reach(BitFlipping):
+    tolerance, cost = 0.5, 0.0
+
+    def compute_terminated(self, achieved_goal, desired_goal, info):
+        return np.abs(achieved_goal - desired_goal).max(axis=-1) < self.tolerance
 
 
 class Columns(Drift):

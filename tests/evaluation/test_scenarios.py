@@ -40,6 +40,7 @@ def test_a_scenario_is_the_evaluation_env_with_its_keys_changed(cli):
     assert own_metrics(later) == own_metrics(metrics, "/gale")
     assert own_metrics(later, "/was") == own_metrics(metrics)
     assert not own_metrics(later, "/gale")
+    assert "scenarios.gale?" in cli.refusal(f"eval run_dir={run.path} scenarios.gael=null")
     assert "(gale: " in (run.path / "run.log").read_text()
 
 
@@ -75,9 +76,10 @@ def test_a_vector_env_plays_scenarios(cli):
 
 
 @pytest.mark.slow
-def test_a_scenario_may_choose_the_best_policy_and_stop_the_run():
-    goal = {"eval_return_mean/gale": 9}  # which the main env's episodes are too short for
-    assert train_through(config_of("stops", stop_at=goal)).record["metrics"]["global_step"] == 32
+def test_a_scenario_may_choose_the_best_policy_and_stop_the_run(cli):
+    goal = "stop_at.eval_return_mean/gale=9"  # which the main env's episodes are too short for
+    run = cli.train(f"{WINDY} scenarios.gale.wind=3 eval_interval=10 {goal}")
+    assert run.record["metrics"]["global_step"] == 10
     config = config_of("best", best_by="-eval_return_mean/gale")
     rows = [{"eval_return_mean": n, "eval_return_mean/gale": n} for n in (1, 2)]
     assert merit(rows[0], config) > merit(rows[1], config)
@@ -91,6 +93,17 @@ def test_a_secret_in_a_scenario_is_not_stored_and_is_asked_for(cli):
     assert not [path for path in files if b"q8Zr41xLmN0p" in path.read_bytes()]
     assert "give scenarios.far.api_key again" in cli.refusal(f"eval run_dir={run.path}")
     assert "eval_return_mean/far" in cli.evaluate(f"run_dir={run.path} {secret}")
+
+
+@pytest.mark.slow
+def test_the_code_and_files_that_only_a_scenario_names_are_sources(cli, module, write):
+    module("far", f"from {ENVS} import Windy\n\nclass Far(Windy):\n    pass\n")
+    write("winds.h5", "1")
+    line = f"{WINDY} scenarios.far.id=far:Far scenarios.far.table=winds.h5 run_dir=run"
+    sources = cli.train(line).record["sources"]
+    assert ("far.py" in sources["code"], "winds.h5" in sources["files"]) == (True, True)
+    write("winds.h5", "2")
+    assert "winds.h5" in cli.small(line).stderr
 
 
 @pytest.mark.slow

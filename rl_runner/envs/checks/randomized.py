@@ -14,6 +14,7 @@ import torch
 from numpy.lib.recfunctions import structured_to_unstructured
 
 from rl_runner.envs.checks.playing import Player, Script, differ, without_a_trace
+from rl_runner.envs.groups.goals import Judge
 from rl_runner.envs.layers import holder_of, layers_in
 from rl_runner.envs.making.factory import Recipe
 from rl_runner.envs.making.randomizing import Range, putting_back, ranges_for
@@ -21,6 +22,7 @@ from rl_runner.errors import InputError, cause_of
 
 _EPISODES = [Script(seed, 500, 0.3) for seed in range(3)]
 _FEW_STEPS = Script(0, 3)
+_GOAL_DISTANCES = np.geomspace(1e-4, 100, 301)
 
 
 def try_ranges(recipe: Recipe) -> tuple[dict[str, Range], list[str]]:
@@ -36,6 +38,7 @@ def try_ranges(recipe: Recipe) -> tuple[dict[str, Range], list[str]]:
 class _Trial:
     def __init__(self, player: Player, recipe: Recipe, name: str, span: Range) -> None:
         self.player, self.name, self.span = player, name, span
+        self.has_goals = recipe.scenario.has_goals
         self.is_batched, self.env_id, self.key = (
             recipe.is_batched,
             recipe.scenario.id,
@@ -52,6 +55,8 @@ class _Trial:
             self._require_rows_apart(played)
         if self.span.low == self.span.high:
             return
+        if self.has_goals:
+            self._require_one_rule_for_goals()
         constructors, others = _code_of(self.player.env)
         if any(differ(*(self._play(end, script) for end in self.ends)) for script in _EPISODES):
             if any(_works_with(code, name) for code in constructors):
@@ -72,11 +77,12 @@ class _Trial:
                 "observations and rewards in a few short episodes of random play."
             )
 
-    def _set(self, value: Any) -> None:
+    def _set(self, value: Any) -> Any:
         """A tensor env gets a tensor, as in training."""
         if self.is_batched:
             value = torch.as_tensor(value).expand(self.player.count).clone()
         setattr(self.holder, self.name, value)
+        return value
 
     def _play(self, value: float, script: Script) -> list[Any]:
         self._set(value)
@@ -86,7 +92,7 @@ class _Trial:
         """The observations. An error that comes without the value too is training's to meet."""
         self.player.rewind_draws()
         try:
-            self._set(value)
+            given = self._set(value)
             moves = self.player.moves(_FEW_STEPS)
             next(moves)
             kept, rows = getattr(self.holder, self.name), [self.player.rows()]
@@ -100,9 +106,17 @@ class _Trial:
                 f"{self.key}: with {self.name} at {value}, {self.env_id} failed: "
                 f"{cause_of(error).rstrip('.')}.{self._advice()}"
             ) from error
-        is_kept = self.is_batched or (
-            kept is not None and np.ndim(kept) == 0 and math.isclose(kept, value, rel_tol=1e-6)
+        is_kept = kept is given or (
+            not self.is_batched
+            and kept is not None
+            and np.ndim(kept) == 0
+            and math.isclose(kept, value, rel_tol=1e-6)
         )
+        if self.is_batched and not is_kept:
+            raise InputError(
+                f"{self.key} would have no effect: {self.env_id} does not keep the tensor that "
+                f"{self.name} is set to. Let it be a plain attribute, which the env only reads."
+            )
         if not is_kept:
             raise InputError(
                 f"{self.key} would have no effect: {self.name} was set to {value}, and after "
@@ -119,6 +133,26 @@ class _Trial:
             )
         is_cut = isinstance(self.first_value, int) and not self.span.is_whole
         return " For whole numbers, write both ends without a decimal point." * is_cut
+
+    def _require_one_rule_for_goals(self) -> None:
+        """Hindsight asks one env, as it is then, about the episodes of all."""
+        space = self.player.layout.space["desired_goal"]  # type: ignore[index]
+        desired = np.multiply.outer(_GOAL_DISTANCES, np.ones(space.shape)).astype(space.dtype)
+
+        def answers(value: float) -> list[Any]:
+            self._set(value)
+            judge = Judge(self.player.env)
+            found = (judge(method, np.zeros_like(desired), desired) for method in judge.methods)
+            return [None if each is None else each.tobytes() for each in found]
+
+        with suppress(RuntimeError):  # from a value for each row, beside another number of goals
+            if answers(self.ends[0]) == answers(self.ends[1]):
+                return
+        raise InputError(
+            f"{self.key} changes what compute_reward or compute_terminated gives, so hindsight "
+            "would judge an episode by another's value. Draw other attributes, or set "
+            "algo.her=null."
+        )
 
     def _require_rows_apart(self, played: list[list[np.ndarray]]) -> None:
         """With as many envs as a state has columns, a value for each row fits the columns too."""

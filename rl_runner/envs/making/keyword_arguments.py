@@ -10,7 +10,7 @@ from types import SimpleNamespace, UnionType
 from typing import Any, Union, get_args, get_origin, get_type_hints
 
 from rl_runner.config.train_config import top_level_keys
-from rl_runner.envs.making.scenario import SECTION_KEYS, Scenario
+from rl_runner.envs.making.scenario import PHASES, SECTION_KEYS, Scenario
 from rl_runner.errors import did_you_mean
 from rl_runner.system.signatures import signature_of
 
@@ -65,7 +65,9 @@ def fault_in(
             continue  # only the error tells whether `**kwargs` were handed on in vain
         if name == "num_envs" and name not in scenario.kwargs:
             return f"{scenario.id} makes a vector env, so it must take the argument num_envs."
-        key, known = scenario.key(name), [*(each.name for each in named), *ours, *SECTION_KEYS]
+        key = scenario.key(name)
+        sections = [each for each in SECTION_KEYS if not (scenario.name and each in PHASES)]
+        known = [*(each.name for each in named), *ours, *sections]
         advice = did_you_mean(name, known, key.removesuffix(name))
         for outer in (name, f"eval_{name}", f"eval_{name.removeprefix('num_')}"):
             if outer in top_level_keys():
