@@ -136,7 +136,7 @@ class _Trial:
 
     def _require_one_rule_for_goals(self) -> None:
         """Hindsight asks one env, as it is then, about the episodes of all."""
-        space = self.player.layout.space["desired_goal"]  # type: ignore[index]
+        space = self.player.layout.space["desired_goal"]
         desired = np.multiply.outer(_GOAL_DISTANCES, np.ones(space.shape)).astype(space.dtype)
 
         def answers(value: float) -> list[Any]:
