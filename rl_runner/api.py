@@ -24,7 +24,7 @@ from rl_runner.experiment.resuming import config_to_repeat, config_to_resume
 from rl_runner.experiment.sources import Survey
 from rl_runner.experiment.staleness import require_class_as_defined
 from rl_runner.experiment.working_defaults import worked_out
-from rl_runner.notebook import Panel, brief_interrupts, is_in_a_kernel
+from rl_runner.notebook import Panel, brief_tracebacks, is_in_a_kernel
 from rl_runner.registry import shipped_base_of
 from rl_runner.storage.checkpoints import find_checkpoint, read_checkpoint, write_checkpoint
 from rl_runner.storage.folder import RunFolder
@@ -46,7 +46,7 @@ class Agent:
     _is_only_a_policy = False
     _evaluation_seed: int | None = None
 
-    @brief_interrupts()
+    @brief_tracebacks()
     def __init__(
         self, config: TrainConfig, *, env: GivenEnv = None, eval_env: GivenEnv = None
     ) -> None:
@@ -68,7 +68,7 @@ class Agent:
         """The config, with every default and every `auto` filled in."""
         return self._plan.config
 
-    @brief_interrupts()
+    @brief_tracebacks()
     def learn(
         self, callbacks: Sequence[Callback] = (), *, total_timesteps: int | None = None
     ) -> TrainResult:
@@ -113,7 +113,7 @@ class Agent:
         self._global_step, self._run_dir = int(result.metrics["global_step"]), result.run_dir
         return result
 
-    @brief_interrupts()
+    @brief_tracebacks()
     def evaluate(
         self,
         num_episodes: int | None = None,

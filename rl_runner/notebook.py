@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from html import escape
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from rl_runner.config.report_settings import RETURN
 from rl_runner.config.train_config import TrainConfig
 from rl_runner.core.digits import score_text
 from rl_runner.envs.making.factory import GivenEnvs
+from rl_runner.errors import InputError
 from rl_runner.evaluation.scores import describe_evaluation
 from rl_runner.storage.folder import RunFolder
 from rl_runner.training.callbacks import Callback, Progress, TrainResult
@@ -36,14 +38,15 @@ def is_in_a_kernel() -> bool:
 
 
 @contextmanager
-def brief_interrupts() -> Iterator[None]:
-    """The interrupt still ends the cell, and those after it. IPython shows only its message."""
+def brief_tracebacks() -> Iterator[None]:
+    """An interrupt or a refusal still ends the cell, and IPython shows only its message."""
     try:
         yield
-    except KeyboardInterrupt as interrupt:
-        if is_in_a_kernel():
-            text = str(interrupt) or "No training was lost."
-            vars(interrupt)["_render_traceback_"] = lambda: [f"KeyboardInterrupt: {text}"]
+    except (KeyboardInterrupt, InputError) as error:
+        if is_in_a_kernel() and error.__cause__ is None:
+            kind = "InputError" if isinstance(error, InputError) else "KeyboardInterrupt"
+            text = f"{kind}: {error}".removesuffix(": ")
+            vars(error)["_render_traceback_"] = partial(list, [text])
         raise
 
 
@@ -67,6 +70,9 @@ class Panel(Reporter, Callback):
             self.last_evaluation = text
         else:
             self.notes.append(text)
+
+    def resumable(self, run_dir: Path) -> None:
+        self.run_dir = run_dir  # it may have been renamed
 
     def compiling(self, done: int, total: int) -> None:
         self.share = done / total
@@ -135,6 +141,7 @@ class Panel(Reporter, Callback):
         ]
         return state, (
             "To go on, call learn() again on the same agent, or run:\n"
+            "  import rl_runner\n"
             f"  rl_runner.load({', '.join(arguments)}).learn({'callbacks' * self.has_callbacks})"
         )
 

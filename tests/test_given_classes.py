@@ -20,6 +20,22 @@ class Mine(algorithms.A2C):
         terms = super().compute_loss(batch)
         return terms | {"version": terms["loss"].detach() * 0 + VERSION}
 """
+RULE = """
+from rl_runner import Controller
+class Rule(Controller):
+    def act(self, observation):
+        return ACTION
+"""
+SCRIPT = """
+import sys
+from rl_runner import TrainConfig, train
+if __name__ == "__main__":
+    config = TrainConfig(
+        algo=Mine, env_id="CartPole-v1", total_timesteps=40, num_envs=2, env_workers=2,
+        eval_interval=0, eval_episodes=1,
+    )
+    print(train(config).metrics["version"], "IPython" in sys.modules)
+"""
 
 
 def config_for(algo, run_dir=None):
@@ -84,6 +100,27 @@ def test_what_was_made_before_an_edit_is_refused(define):
         train(config_for(define(2), "run"))
 
 
+def test_an_edited_controller_never_gets_the_old_result(main):
+    def config_with(action):
+        exec(RULE.replace("ACTION", action), vars(main))
+        return TrainConfig(algo=main.Rule, env_id="CartPole-v1", eval_episodes=1, run_dir="run")
+
+    old = config_with("0")
+    assert train(old).metrics == train(config_with("0")).metrics
+    with pytest.raises(InputError, match=r"Rule\.act has changed"):
+        train(config_with("1"))
+    with pytest.raises(InputError, match="Rule has been defined again"):
+        train(old)
+
+
+@pytest.mark.slow
+def test_a_scripts_own_class_trains_with_workers_and_prints_nothing(write, process, workdir):
+    write("script.py", CELL.replace("VERSION", "7") + SCRIPT)
+    outcome = process(sys.executable, "script.py")
+    assert (outcome.status, outcome.stdout, outcome.stderr) == (0, "7.0 False\n", "")
+
+
+@pytest.mark.slow
 def test_classes_of_one_name_from_a_function_are_kept_apart(main):
     first, second = config_for(variant(1), "run"), config_for(variant(2))
     agent = A2C(first)

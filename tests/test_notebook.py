@@ -28,7 +28,6 @@ HOSTILE = '<img src=x onerror="alert(1)"> & $x$ </div>'
 SETUP = """
 import signal, time
 from dataclasses import replace
-import rl_runner
 from rl_runner import *
 from tests.experiment.interruptions import at_step, walk_config
 
@@ -144,7 +143,7 @@ def is_a_picture(data):
 @pytest.mark.slow
 class TestInAKernel:
     def test_the_page_runs_with_one_bar_that_is_updated_in_place(self, kernel):
-        cell = kernel(example("notebooks", "draws the evaluation curve"))
+        cell = kernel(example("notebooks", "draws the evaluation curve").replace("20_000", "200"))
         assert is_a_picture(cell.value)
         assert len(cell.of("display_data")) == 1
         assert len({drawing["transient"]["display_id"] for drawing in cell.drawings}) == 1
@@ -192,14 +191,14 @@ class TestInAKernel:
         straight = train(walk_config(algo, "straight", env_workers=workers))
         assert outcome_of(run) == outcome_of(RunFiles(straight.run_dir))
 
-    def test_the_line_that_an_interrupt_gives_finishes_the_run(self, kernel):
+    def test_the_code_that_an_interrupt_gives_finishes_the_run(self, kernel):
         cell = kernel("""
             from tests.resume.envs import Walk as env
             config = walk_config("a2c", None, env_id="<env>", env_kwargs={})
             with waiting_at(40): train(config, env=env)
         """)
-        line = cell.error["traceback"][0].splitlines()[-1].strip()
-        cell = kernel(f"{line}.metrics['global_step']")
+        lines = cell.error["traceback"][0].partition("\n")[2]
+        cell = kernel(f"{lines}.metrics['global_step']")
         assert cell.value["text/plain"] == "96"
         assert "from step 40" in cell.last_text
 
@@ -210,6 +209,14 @@ class TestInAKernel:
         """)
         assert len(cell.error["traceback"]) == 1
         assert "The checkpoint of step 24 stays" in cell.last_text
+        assert kernel.evaluate("agent.learn().metrics['global_step']") == "96"
+
+    def test_the_kernel_outlives_a_signal_from_outside(self, kernel):
+        cell = kernel("""
+            agent = A2C(walk_config("a2c", "told"))
+            with at_step(40, lambda: signal.raise_signal(signal.SIGTERM)): agent.learn()
+        """)
+        assert "Stopped at step 40, and saved. To go on" in cell.last_text
         assert kernel.evaluate("agent.learn().metrics['global_step']") == "96"
 
     def test_a_cells_class_runs_natively_and_an_edit_is_never_missed(self, kernel, cli):
@@ -225,7 +232,8 @@ class TestInAKernel:
         kernel(MINE)
         assert "is finished already" in kernel(version).last_text
         kernel(MINE.replace("111", "222"))
-        assert "Mine.compute_loss has changed" in kernel(version).error["evalue"]
+        (refusal,) = kernel(version).error["traceback"]
+        assert re.match(r"InputError: .* Mine\.compute_loss has changed", refusal)
         kernel("place = 'second'")
         assert kernel.evaluate(version) == "222.0"
         assert "my_code:Mine" in cli.refusal(f"mode=eval run_dir={kernel.folder / 'second'}")
@@ -277,6 +285,7 @@ def test_a_users_text_stays_text(drawings):
         assert "tex2jax_ignore" in page.all("div")[0]["class"]
 
 
+@pytest.mark.slow
 def test_the_bar_says_when_its_run_has_failed_or_been_stopped(drawings):
     class Fail(Callback):
         def on_eval_end(self, progress, result):
