@@ -67,7 +67,8 @@ class Frames:
         if not runs:
             missing = "There are no runs in" if root.is_dir() else "There is no folder"
             return [Text(f"{missing} {_shortened(root, width - 26)} yet.")]
-        facts = f"  {_percent(fmean(run.progress for run in runs))} done"
+        learners = [run for run in runs if run.learns] or runs
+        facts = f"  {_percent(fmean(run.progress for run in learners))} done"
         if left := self.folder.time_left():
             facts += f", {'about' if left[1] else 'at least'} {clock(left[0])} left"
         counts = Counter(run.status for run in runs)

@@ -4,6 +4,7 @@ import sys
 import time
 from collections import defaultdict
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +17,9 @@ from rich.text import Text
 from rl_runner.cli.display.terminal import fitted, print_result, say
 from rl_runner.cli.display.trend import Trend
 from rl_runner.core.digits import score_text
+from rl_runner.errors import InputError
 from rl_runner.evaluation.scores import describe_evaluation
-from rl_runner.storage.folder import RunFolder
+from rl_runner.storage.folder import RunFolder, findings_in
 from rl_runner.sweeps.channel import JobState
 from rl_runner.sweeps.following import Observer
 from rl_runner.training.reporter import clock
@@ -80,7 +82,10 @@ class SweepDisplay(Observer):
         folder = RunFolder(self.folder / name)
         if state.status == "finished":
             self.note(f"{name}: {describe_evaluation(state.metrics)}")
-            print_result(folder.path, folder.checkpoint("last"), state.metrics)
+            findings = []
+            with suppress(InputError):  # the sweep goes on, and its report names the damaged file
+                findings = findings_in(folder.read_record())
+            print_result(folder.path, folder.checkpoint("last"), state.metrics, findings=findings)
         elif state.status == "failed":
             reason = state.reason.removesuffix(f" in {folder.path}").replace("\n", "\n  ")
             self.note(f"{name}: FAILED: {reason}\n  See {folder.log_path}")
@@ -109,11 +114,12 @@ class SweepDisplay(Observer):
         for status, word in (("failed", "failed"), ("interrupted", "stopped")):
             if self.count(status):
                 parts.append(f"{self.count(status)} {word}")
-        # In whole jobs. A failed one, or the part that ran earlier, says nothing of the pace.
+        # In whole jobs. A failed one, a controller or what ran earlier says nothing of the pace.
         begun = [
             state for state in self.states.values() if state.total and state.status != "failed"
         ]
         earlier = sum(state.first_step / state.total for state in begun)
+        earlier += sum(s.status == "finished" and not s.total for s in self.states.values())
         done = self.count("finished") + sum(
             state.step / state.total for state in begun if state.status != "finished"
         )
