@@ -154,21 +154,25 @@ class Evaluator:
         config, episodes = self.config, self._episodes
         max_steps = config.eval_max_steps or envs.time_limit or DEFAULT_MAX_STEPS
         envs.keeper = None  # as with plain envs, evaluation counts what the wrappers give
-        witness, begin_step = self._witness, envs.begin_step
-        if witness is not None:
-            envs.layout, begin_step = unrounded(envs.layout), partial(_with_actions, envs)
+        if (witness := self._witness) is not None:
+            envs.layout = unrounded(envs.layout)
             witness.start(self._witnessed)
-        with self.actor.playing(begin_step) as act:
+        with self.actor.playing(beginning_of(envs)) as act:
             for first in range(0, config.eval_episodes, envs.count):
                 rows = envs.reset([self._seed_of(first + index) for index in range(envs.count)])
                 waiting = set(range(min(envs.count, config.eval_episodes - first)))
                 self.actor.start(envs.count)
                 for age in range(max_steps):
-                    if witness is None:
-                        step = envs.step(act(self._checked(rows), slice(None)))
-                    else:
-                        counted = {index: first + index for index in sorted(waiting)}
-                        step = self._show(witness, envs, act, rows, counted, age, max_steps)
+                    given = rows.astype(self.layout.dtype, copy=False)
+                    move = act(self._checked(given), slice(None))
+                    actions, move = (move, move) if envs.tensor_env is None else move
+                    step = envs.step(move)
+                    if witness is not None:
+                        counted, is_at_the_cap = sorted(waiting), age + 1 == max_steps
+                        for index, info in zip(counted, envs.infos_of(counted), strict=True):
+                            seen = _outcome(envs, step, index, is_at_the_cap)
+                            before, chosen = rows[index : index + 1], np.array(actions[index])
+                            witness.see(Transition(first + index, age, before, chosen, *seen, info))
                     rows, ended = step.observations, step.terminated | step.truncated
                     self.actor.forget(ended)
                     ended = ended if step.skipped is None else ended & ~step.skipped
@@ -187,31 +191,27 @@ class Evaluator:
         if not all(math.isfinite(episode["return"]) for episode in episodes.values()):
             raise RunError("the evaluation env gave a reward that is not finite")
 
-    def _show(
-        self,
-        witness: Witness,
-        envs: BatchedEnvs,
-        act: Act,
-        rows: np.ndarray,
-        counted: dict[int, int],
-        age: int,
-        max_steps: int,
-    ) -> Step:
-        """A step of a batch, of which the witness sees the `counted` episodes, by their envs."""
-        actions, move = act(self._checked(rows.astype(self.layout.dtype)), slice(None))
-        step = envs.step(move)
-        for (index, episode), info in zip(counted.items(), envs.infos_of([*counted]), strict=True):
-            own, reward = slice(index, index + 1), float(envs.paid[index])
-            move = rows[own], np.array(actions[index]), reward, step.next_observations[own]
-            ends = bool(step.terminated[index]), bool(step.truncated[index])
-            is_cut = age + 1 == max_steps and not any(ends)
-            witness.see(Transition(episode, age, *move, *ends, is_cut, info))
-        return step
+
+def beginning_of(envs: EnvGroup) -> Callable[[Any], Any]:
+    """The envs' `begin_step`. A tensor env's is its whole step, so the actions come beside it.
+
+    They do without a witness too, or one would cost another compilation.
+    """
+    return envs.begin_step if envs.tensor_env is None else partial(_with_actions, envs)
 
 
-def _with_actions(envs: BatchedEnvs, actions: Any) -> tuple[Any, Any]:
-    """A tensor env's move is its whole step, in which the actions no longer show."""
+def _with_actions(envs: EnvGroup, actions: Any) -> tuple[Any, Any]:
     return actions, envs.begin_step(actions)
+
+
+def _outcome(
+    envs: BatchedEnvs, step: Step, index: int, is_at_the_cap: bool
+) -> tuple[float, np.ndarray, bool, bool, bool]:
+    """Of one env, as the fields of a Transition."""
+    terminated, truncated = bool(step.terminated[index]), bool(step.truncated[index])
+    is_cut = is_at_the_cap and not (terminated or truncated)
+    after = step.next_observations[index : index + 1]
+    return float(envs.paid[index]), after, terminated, truncated, is_cut
 
 
 def _stacked(layout: ObservationLayout, observations: list[Any]) -> np.ndarray:
