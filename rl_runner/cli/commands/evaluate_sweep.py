@@ -100,7 +100,8 @@ def _require_sense(overrides: list[dict[str, Any]], settings: ReportSettings) ->
         raise InputError("video=true is for one run. Name its folder with run_dir.")
     if any(own.get("checkpoint", "last") not in ("last", "best") for own in overrides):
         raise InputError("For a sweep, checkpoint is last or best.")
-    if replace(settings, y=settings.score, x="global_step", smooth=1, extra=()) != settings:
+    unused: dict[str, Any] = {"x": "global_step", "smooth": 1, "extra": (), "reference": None}
+    if replace(settings, y=settings.score, **unused) != settings:
         raise InputError(
             "mode=eval takes report.band, report.labels, and an eval_* metric as report.y."
         )
