@@ -7,17 +7,19 @@ import sys
 from collections import defaultdict
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import yaml
 from matplotlib.figure import Figure
 
-from rl_runner import TrainConfig
+from rl_runner import TrainConfig, load
 from rl_runner.analysis.recordings import figure, recorder
 from rl_runner.core.randomness import stream_seed
 from rl_runner.envs.checks import copies
 from rl_runner.envs.making.factory import recipe_for
 from rl_runner.envs.making.scenario import scenario_for
+from rl_runner.errors import InputError
 from rl_runner.evaluation.controllers import RandomActor
 from rl_runner.evaluation.evaluator import Evaluator
 from rl_runner.system import credentials
@@ -247,6 +249,37 @@ def test_the_command_records_the_evaluation_that_it_would_have_made(cli, line):
             assert row["action"] in ("", str(int(row["step"]) % 3))
 
 
+def test_what_cannot_be_recorded_is_refused(cli):
+    assert "record is not read by mode=train" in cli.refusal("record=true")
+    assert "record must be true or false" in cli.refusal("eval run_dir=run record=steps.csv")
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("undrawn")
+def test_an_agent_records_in_python(cli):
+    cli.train("algo=ppo env.id=CartPole-v1 run_dir=run")
+    agent = load("run")
+    metrics = agent.evaluate(3, env=lambda: gym.make("CartPole-v1"), record="out/steps.csv")
+    assert (len(episodes()), mean_return()) == (3, metrics["eval_return_mean"])
+    for wrong in (True, "out", "steps.png"):
+        with pytest.raises(InputError, match="record must name a CSV file"):
+            agent.evaluate(record=wrong)
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("undrawn")
+def test_each_scenario_gets_a_recording(cli):
+    cli.train("algo=sac env.id=Pendulum-v1 run_dir=run scenarios.moon.g=1.6 scenarios.mars.g=3")
+    results = cli("-m eval run_dir=run record=true env.g=5,15").results
+    for result, gravity in zip(results, (5, 15), strict=True):
+        path, metrics = Path(result["recording"]), result["metrics"]
+        assert mean_return(path) == metrics["eval_return_mean"]
+        assert about(path)["config"]["env"]["g"] == gravity
+        assert about(path)["scenarios"] == {n: f"{path.stem}-{n}.csv" for n in ("moon", "mars")}
+        for name, file in about(path)["scenarios"].items():
+            assert mean_return(path.with_name(file)) == metrics[f"eval_return_mean/{name}"]
+
+
 @pytest.mark.slow
 def test_a_sweeps_evaluation_records_also_what_it_had_kept(cli):
     assert cli.small("-m algo=sac,random env.id=Pendulum-v1 run_dir=sweep").status == 0
@@ -273,19 +306,18 @@ def test_it_records_the_episodes_that_it_films(cli):
 
 
 def print_peaks(side, steps):
-    import resource
-
+    """Not by ru_maxrss, which begins at the peak of the parent process."""
     for count in (steps // 20, steps):
         gc.collect()
         record("Long", {"side": side}, num_envs=8, eval_episodes=8, eval_max_steps=count // 8)
-        print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
+        print(int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1024)
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(sys.platform != "linux", reason="the peak's unit is Linux's")
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads the peak from /proc")
 @pytest.mark.parametrize(("side", "steps"), [(0, 1_000_000), (84, 40_000)])
 def test_memory_stays_flat_with_envs_side_by_side(side, steps):
-    """Held in memory, the numbers would take over 200 MB, and so would the images."""
+    """The images come to 280 MB, and a million rows would break the limit at 32 bytes each."""
     code = f"import sys; sys.path.insert(0, {str(Path(__file__).parents[2])!r}); "
     code += f"from {__name__} import print_peaks; print_peaks({side}, {steps})"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)

@@ -10,7 +10,6 @@ from zipfile import ZIP_DEFLATED, ZipFile
 import numpy as np
 import yaml
 
-from rl_runner.analysis.formats import csv_text
 from rl_runner.analysis.recordings.steps import Steps
 from rl_runner.config.train_config import TrainConfig
 from rl_runner.config.yaml_files import config_to_yaml
@@ -19,7 +18,7 @@ from rl_runner.errors import InputError
 from rl_runner.evaluation.witnesses import Transition, Witness
 from rl_runner.spaces import MASK_KEY, ActionLayout, ObservationLayout, space_to_data
 from rl_runner.storage.atomic import atomic_writer
-from rl_runner.storage.paths import make_folder, slug, user_path
+from rl_runner.storage.paths import make_folder, user_path
 from rl_runner.system.credentials import without_secrets
 
 FORMAT = 1
@@ -45,11 +44,7 @@ class Recorder(Witness):
         self.steps.add(transition)
 
     def of_scenario(self, name: str) -> "Recorder":
-        word = slug(name)
-        # Names may differ only in letters that a file's name leaves out, or in their case.
-        if word != name or name.lower() in map(str.lower, self.others):
-            word += f".{len(self.others) + 1}"
-        path = self.path.with_stem(f"{self.path.stem}-{word}")
+        path = self.path.with_stem(f"{self.path.stem}-{name}")
         self.others[name] = Recorder(path, self.config, self.actions, name)
         return self.others[name]
 
@@ -136,6 +131,8 @@ def _checked(path: Any) -> Path:
 
 
 def _write_table(file: BinaryIO, steps: Steps) -> None:
+    from rl_runner.analysis.formats import csv_text  # it loads SciPy, which training does without
+
     header = steps.header()
     rows = chain([header], steps.rows(sorted(steps.episodes)))
     while some := list(islice(rows, 1 + _CELLS_AT_ONCE // len(header))):
