@@ -1,5 +1,6 @@
 """The managed classes, `train` and `load`."""
 
+import logging
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
@@ -79,12 +80,15 @@ class Agent:
                 "This agent was loaded from a file that holds only a policy. To go on "
                 "training, load its run folder."
             )
-        if not is_in_a_kernel():
-            return self._learn(callbacks, total_timesteps, Reporter())
-        panel = Panel(self.config, self._plan.given, bool(callbacks))
-        with panel.showing_how_it_ends():
-            result = self._learn([panel, *callbacks], total_timesteps, panel)
-        panel.finish(result)
+        if is_in_a_kernel():
+            panel = Panel(self.config, self._plan.given, bool(callbacks))
+            with panel.showing_how_it_ends():
+                result = self._learn([panel, *callbacks], total_timesteps, panel)
+            panel.finish(result)
+        else:
+            result = self._learn(callbacks, total_timesteps, Reporter())
+            for finding in result.findings:  # as a warning, `-W error` would lose the result
+                logging.getLogger("rl_runner").warning("finding: %s", finding)
         return result
 
     def _learn(

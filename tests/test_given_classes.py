@@ -114,10 +114,11 @@ def test_an_edited_controller_never_gets_the_old_result(main):
 
 
 @pytest.mark.slow
-def test_a_scripts_own_class_trains_with_workers_and_prints_nothing(write, process, workdir):
+def test_a_scripts_own_class_trains_with_workers_and_shows_no_bar(write, process):
     write("script.py", CELL.replace("VERSION", "7") + SCRIPT)
     outcome = process(sys.executable, "script.py")
-    assert (outcome.status, outcome.stdout, outcome.stderr) == (0, "7.0 False\n", "")
+    assert (outcome.status, outcome.stdout) == (0, "7.0 False\n")
+    assert all(line.startswith("finding: ") for line in outcome.stderr.splitlines())
 
 
 @pytest.mark.slow

@@ -16,7 +16,7 @@ import numpy as np
 import pytest
 from matplotlib.image import imread
 
-from rl_runner import A2C, Callback, RunError, train
+from rl_runner import A2C, Callback, RunError, TrainConfig, train
 from rl_runner.envs.making.factory import NONE_GIVEN
 from rl_runner.notebook import Panel
 from rl_runner.storage.folder import RunFolder
@@ -310,6 +310,18 @@ def test_ipython_in_a_terminal_stays_quiet(drawings, monkeypatch):
     monkeypatch.setattr(sys.modules["IPython"], "get_ipython", object)
     train(walk_config("a2c", "run"))
     assert drawings == []
+
+
+@pytest.mark.parametrize("is_kernel", [pytest.param(True, marks=pytest.mark.slow), False])
+def test_findings_are_logged_where_no_notebook_shows_them(is_kernel, workdir, caplog, request):
+    if is_kernel:
+        request.getfixturevalue("drawings")
+    config = TrainConfig(algo="a2c", env_id="MountainCar-v0", total_timesteps=8, run_dir="run")
+    config = replace(config, eval_interval=0, eval_episodes=2, eval_max_steps=3, compile=False)
+    findings = train(config).findings + train(config).findings  # new, and stored
+    assert findings
+    logged = [record.getMessage() for record in caplog.records if record.name == "rl_runner"]
+    assert logged == ([] if is_kernel else [f"finding: {finding}" for finding in findings])
 
 
 def test_a_results_figure_has_its_evaluations_and_leaves_matplotlib_alone(workdir):
