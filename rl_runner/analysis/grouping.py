@@ -193,7 +193,7 @@ def name_of(settings: dict[str, Any]) -> str:
 
 def varying_keys(runs: list[RunRecord]) -> dict[str, set[str]]:
     """By a run's label, or else its algorithm: the keys that tell it from others of that name."""
-    cells, envs, trained = defaultdict(list), defaultdict(list), defaultdict(list)
+    cells, envs, trained = defaultdict(list), defaultdict(list), defaultdict[str, list[Any]](list)
     for run in runs:
         if run.folder is not None and (settings := _without_seed(run)):
             env = settings["env.id"]

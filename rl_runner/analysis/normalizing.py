@@ -47,7 +47,7 @@ def _scale_of(
     groups: list[Group], scores_of: Callable[[RunRecord], Iterable[float]], kind: str
 ) -> Scale:
     """From the runs that learn, so that adding a controller changes no number of theirs."""
-    learned, everyone = defaultdict(list), defaultdict(list)
+    learned, everyone = defaultdict[str, list[float]](list), defaultdict[str, list[float]](list)
     for group in groups:
         scores = [score for run in group.runs for score in scores_of(run)]
         learned[group.env] += scores * group.learns

@@ -40,14 +40,16 @@ class Page(HTMLParser):
 def test_a_real_run_reads_as_a_synthetic_one(cli, workdir):
     run = cli.train("algo=dqn env.id=CartPole-v1 total_timesteps=48 eval_interval=12 run_dir=real")
     returns = run.values("eval_return_mean")
-    write_run(workdir / "made", returns, algo="dqn", env="CartPole-v1", steps=48)
+    findings, twin = run.record["findings"], workdir / "made" / "real"
+    write_run(twin, returns, algo="dqn", env="CartPole-v1", steps=48, findings=findings)
     outcome = cli("mode=report run_dir=real")
     assert outcome.result["report_dir"] == str(run.path / "report")
     assert re.search(rf"dqn +CartPole-v1 +48 +1 +{returns[-1]}", outcome.stderr)
-    assert cli("mode=report run_dir=made").status == 0
-    assert {path.name for path in (run.path / "report").iterdir()} == FILES
-    for name in FILES - {"index.html"}:  # the page is headed by the folder's name
-        real, made = (workdir / folder / "report" / name for folder in ("real", "made"))
+    assert cli("mode=report run_dir=made/real").status == 0
+    files = FILES | ({"findings.csv"} if findings else set())
+    assert {path.name for path in (run.path / "report").iterdir()} == files
+    for name in files:
+        real, made = (folder / "report" / name for folder in (run.path, twin))
         assert real.read_bytes() == made.read_bytes(), name
 
 

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -28,7 +29,8 @@ from rl_runner.analysis.grouping import Group, Study
 from rl_runner.analysis.reading import RunRecord
 from rl_runner.config.report_settings import ReportSettings
 
-_UNFINISHED = {"linewidth": 0.8, "alpha": 0.8, "marker": "x", "markersize": 5, "markevery": [-1]}
+_THIN: Any = {"linewidth": 0.8, "alpha": 0.8}
+_UNFINISHED: Any = _THIN | {"marker": "x", "markersize": 5}
 
 
 def draw_curves(study: Study, settings: ReportSettings, styles: Styles) -> Picture:
@@ -72,7 +74,7 @@ def figure_of_curves(
             stopped = f"{stops[group.label]} stopped early" * bool(stops[group.label])
             entries += [entry._replace(remark=stopped)] * bool(stopped) + [entry]
         if any(run.curve for group in groups for run in group.unfinished):
-            key = Line2D([], [], color="0.3", **_UNFINISHED | {"markevery": None})
+            key = Line2D([], [], color="0.3", **_UNFINISHED)
             entries.append(Entry(key, "unfinished run, in no mean"))
         axes.set(xlabel=axis_name(settings.x), ylabel=axis_name(settings.y))
         count_from_zero(axes, end)
@@ -152,10 +154,10 @@ def _draw_group(
     style = styles.of(group.label, group.learns)
     for run in (run for run in group.unfinished if run.curve):
         places, values = aligned([run], settings.smooth)
-        axes.plot(places, values[0], zorder=2.5, **style | _UNFINISHED)
+        axes.plot(places, values[0], zorder=2.5, markevery=[-1], **style | _UNFINISHED)
         measured.append(values)
     if not group.runs:
-        return Entry(Line2D([], [], **style | {"linewidth": 0.8}), group.label, 0)
+        return Entry(Line2D([], [], **style | _THIN), group.label, 0)
     is_logged = all(run.curve for run in group.runs)
     if is_logged and not group.learns:
         measured.append(scores := np.array([run.curve[max(run.curve)] for run in group.runs]))

@@ -190,7 +190,7 @@ def draw_seeds(
     as_points = as_points or len(places) == 1
     line = draw_curve(axes, Curve(places, values.mean(axis=0), *bounds), style, as_points)
     if len(values) > 1 and band == "seeds":
-        thin = {"linewidth": 0.6, "markersize": 2.5, "alpha": 0.35}
+        thin: Any = {"linewidth": 0.6, "markersize": 2.5, "alpha": 0.35}
         axes.plot(places, values.T, **(_as_points(style) if as_points else style) | thin)
     return line
 
@@ -216,12 +216,14 @@ def draw_curve(
     (line,) = axes.plot(curve.places, curve.values, zorder=3, **options)
     if curve.low is None or curve.high is None:
         return line
-    band: Any = (curve.places, curve.low, curve.high)
+    places, low, high = curve.places, curve.low, curve.high
     if as_points:
-        axes.vlines(*band, color=style["color"], alpha=0.5)
+        axes.vlines(places, low, high, color=style["color"], alpha=0.5)
     else:
         step: Any = "post" if steps else None
-        axes.fill_between(*band, step=step, color=style["color"], alpha=0.16, linewidth=0)
+        axes.fill_between(
+            places, low, high, step=step, color=style["color"], alpha=0.16, linewidth=0
+        )
     return line
 
 
@@ -279,7 +281,7 @@ def _add_legend(figure: Figure, entries: list[Entry], facts: str) -> None:
         for text, own in zip(legend.get_texts(), alike.values(), strict=True):
             text.set_text(_wrapped(_label_of(own)))
         _set_fonts(legend)
-        return legend, legend.get_window_extent().size / figure.dpi
+        return legend, np.divide(legend.get_window_extent().size, figure.dpi)
 
     trial, (column_width, _) = add("lower center")
     trial.remove()
