@@ -19,7 +19,7 @@ from rl_runner.envs.tensor_env import TensorEnv
 from rl_runner.errors import InputError
 from rl_runner.evaluation.actors import PolicyActor
 from rl_runner.evaluation.controlled import Controlled
-from rl_runner.evaluation.evaluator import Evaluator
+from rl_runner.evaluation.evaluator import Evaluator, beginning_of
 from rl_runner.evaluation.scenarios import ScenarioEvaluator
 from rl_runner.experiment.checks.probing import Probe
 from rl_runner.native.guards.guard import guard_source
@@ -113,7 +113,7 @@ def _rehearse(
                     if rehearsal.obstacle:
                         return rehearsal.obstacle
             actor, count = PolicyActor(stand_in, config, rehearsal), recipes[1].count
-            with _stand_in_envs(recipes[1]) as envs, actor.playing(envs.begin_step) as act:
+            with _stand_in_envs(recipes[1]) as envs, actor.playing(beginning_of(envs)) as act:
                 actor.start(count)
                 act(BlankCollector(envs, count, env.observations).observations, slice(None))
         except Exception as error:  # blank data may be to blame; if not, the run will meet it too
