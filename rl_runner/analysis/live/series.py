@@ -17,6 +17,7 @@ _POINTS_WHEN_AVERAGED = 60
 class Series:
     def __init__(self, path: str, metric: str) -> None:
         self.path, self.metric, self._key = path, metric, json.dumps(metric).encode() + b":"
+        self._curve: np.ndarray | None = None
         self._forget()
 
     def update(self) -> None:
@@ -36,7 +37,7 @@ class Series:
     def _forget(self) -> None:
         self._points: list[Any] = []
         self._offset, self._last_bytes = 0, b""
-        self._curve: np.ndarray | None = None
+        self._curve = None
 
     def _whole_lines(self, file: BinaryIO) -> bytes:
         file.seek(self._offset)
