@@ -105,6 +105,22 @@ def test_a_noisy_evaluation_does_not_outweigh_what_training_shows():
     assert kinds(run(**FLAT | noisy)) == ["random"]
 
 
+def test_a_single_episode_is_judged_by_the_noise_of_training():
+    def once(last, random=10):
+        many = run()
+        return replace(
+            many,
+            policy=many.policy._replace(returns=[last]),
+            random=many.random._replace(returns=[random]),
+            history=many.history._replace(evaluations={900: Sample.of([100])}),
+            best_step=900,
+        )
+
+    assert kinds(once(95, random=90)) == []
+    assert kinds(once(50)) == ["best"]
+    assert kinds(once(9)) == ["random", "best"]
+
+
 @pytest.mark.parametrize(
     ("span", "alone", "in_a_failed_run"),
     [

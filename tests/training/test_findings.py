@@ -74,11 +74,12 @@ def test_findings_reach_every_place_and_their_command_mends_them(cli):
     assert not [finding for finding in mended if "far from 1" in finding]
 
 
-def test_a_program_that_treats_warnings_as_errors_gets_them_also_of_a_stored_run(workdir):
+def test_a_program_that_treats_warnings_as_errors_gets_them_also_of_a_stored_run(workdir, caplog):
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         new, stored = (train(config("preset=paper run_dir=run")) for _ in range(2))
     assert new.findings == stored.findings != []
+    assert caplog.text.count(new.findings[0]) == 2
 
 
 @pytest.mark.parametrize("spec", LEARNERS, ids=lambda spec: spec.name)

@@ -192,7 +192,7 @@ def _add_heading(figure: Figure, steps: Steps, title: str, shown: dict[int, str]
         name = f"episode {episode}" + f" ({rank})" * bool(rank)
         labels.append(f"{name}: return {score_text(score)}" + ", cut" * is_cut)
     lines = [Line2D([], [], color=colour) for colour in COLOURS[: len(shown)]]
-    place = {"loc": "upper center", "bbox_to_anchor": (0.5, 1 - 0.3 / height)}
+    place: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, 1 - 0.3 / height)}
     figure.legend(
         lines, labels, ncols=len(shown), fontsize=8, handlelength=1, columnspacing=1.2, **place
     )

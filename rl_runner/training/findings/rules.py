@@ -6,6 +6,7 @@ nor a factor of the rewards changes a verdict.
 
 import math
 from collections.abc import Sequence
+from statistics import median
 
 from rl_runner.core.digits import score_text
 from rl_runner.training.findings import advice
@@ -106,12 +107,8 @@ def no_better_than_random(run: Evidence) -> str:
     if run.random is None or (lead := run.lead) is None:
         return ""
     noise = 2 * lead.error if lead.episodes > 1 else 0
-    if lead.mean > noise:
+    if lead.mean > noise or _hides_what_training_shows(_with_a_noise(lead, run), run):
         return ""
-    first, last = run.history.tenths[0], run.history.tenths[-1]
-    has_learned = run.trains_as_evaluated and first and last and _is_clearly_above(last, first)
-    if has_learned and first and last and lead.mean + noise >= last.mean - first.mean:
-        return ""  # the evaluation is too noisy to show what training's many episodes do
     ours, randoms = _texts(run.last.mean, Sample.of(run.random.returns).mean)
     within = f", with a noise of {_texts(noise)[0]}" if lead.mean > 0 else ""
     return (
@@ -175,16 +172,33 @@ def all_cut(run: Evidence) -> str:
     )
 
 
+def _hides_what_training_shows(lead: Sample, run: Evidence) -> bool:
+    """Training's many episodes have risen, and the evaluation's few are too noisy to deny it."""
+    first, last = run.history.tenths[0], run.history.tenths[-1]
+    if not (first and last and run.trains_as_evaluated):
+        return False
+    noise, rise = math.hypot(first.error, last.error), last.mean - first.mean
+    return 2 * noise < rise <= lead.mean + 2 * lead.error + 2 * noise
+
+
 def _is_far_above_the_last(other: Sample, run: Evidence) -> bool:
     """The last policy lacks much of what `other` had gained over the poorest play known."""
-    if run.is_solved or not _is_clearly_above(other, run.last):
-        return False
     if run.random is None:
-        poorest = min(run.last, *run.history.evaluations.values(), *_tenths_to_compare(run))
+        poorest = min([run.last, *run.history.evaluations.values(), *_tenths_to_compare(run)])
     else:
         poorest = Sample.of(run.random.returns)
-    lost, gained = other.mean - run.last.mean, other.mean - poorest.mean
-    return _is_clearly_above(other, poorest) and lost > _MUCH_OF_THE_GAIN * gained
+    other, last, poorest = (_with_a_noise(each, run) for each in (other, run.last, poorest))
+    is_clear = _is_clearly_above(other, last) and _is_clearly_above(other, poorest)
+    lost, gained = other.mean - last.mean, other.mean - poorest.mean
+    return is_clear and lost > _MUCH_OF_THE_GAIN * gained and not run.is_solved
+
+
+def _with_a_noise(sample: Sample, run: Evidence) -> Sample:
+    """A single episode is taken to vary as those of training do."""
+    deviations = [tenth.deviation for tenth in _tenths_to_compare(run) if tenth.episodes > 2]
+    if sample.episodes > 1 or not deviations:
+        return sample
+    return Sample(sample.mean, median(deviations), 2)  # whose error is that deviation
 
 
 def _is_clearly_above(high: Sample, low: Sample) -> bool:
