@@ -62,6 +62,12 @@ def test_a_seed_that_lags_does_not_cut_the_curve_short(workdir, look):
     assert re.search(r"^ ?5.00 ┤", look(), re.MULTILINE)
 
 
+@pytest.mark.parametrize("count", [100, 1000])
+def test_the_return_is_the_last_evaluation_however_many_there_are(workdir, look, count):
+    write_run(workdir / "run", [0] * (count - 1) + [500])
+    assert re.search(r"A ppo +1 seed +500.0\n.*\nrun +finished .* 500.0$", look())
+
+
 def test_of_a_repeated_run_the_latest_is_drawn(workdir, look):
     os.utime(write_run(workdir / "earlier", [1, 2]) / "run.json", (0, 0))
     write_live_run(workdir / "later", [3, 4])

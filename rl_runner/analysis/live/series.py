@@ -32,11 +32,13 @@ class Series:
         """Steps and values, [2, points]. Many, as of episodes, are averaged into fewer."""
         if self._curve is None:
             self._curve = _averaged(self._points, _POINTS_WHEN_AVERAGED)
+            if self._points and self.metric.startswith("eval_"):  # the last one is the run's score
+                self._curve[:, -1] = self._latest
         return self._curve
 
     def _forget(self) -> None:
         self._points: list[Any] = []
-        self._offset, self._last_bytes = 0, b""
+        self._offset, self._last_bytes, self._latest = 0, b"", (0.0, 0.0)
         self._curve = None
 
     def _whole_lines(self, file: BinaryIO) -> bytes:
@@ -50,15 +52,16 @@ class Series:
         """Of a flood of episodes it takes an even sample, which draws the same."""
         is_a_flood = lines.count(self._key) > _MOST_ROWS_AT_ONCE
         stride, place = len(lines) // _MOST_ROWS_AT_ONCE * is_a_flood, 0
+        last = lines.rfind(self._key)
         while (found := lines.find(self._key, place)) >= 0:
             start, end = lines.rfind(b"\n", 0, found) + 1, lines.find(b"\n", found)
-            place = end + stride
+            place = max(min(end + stride, last), end)
             with suppress(KeyError, TypeError, ValueError, OverflowError):
                 row = json.loads(lines[start:end])
                 point = float(row["global_step"]), float(row[self.metric])
                 if math.isfinite(sum(point)):
                     self._points.append(point)
-                    self._curve = None
+                    self._curve, self._latest = None, point
         if len(self._points) > _MOST_POINTS:
             self._points = _averaged(self._points, _MOST_POINTS // 2).T.tolist()
 
