@@ -32,6 +32,11 @@ class Roster:
     code: dict[str, dict[str, str]] = field(default_factory=dict)
     """For each of those, the digests of the user's modules."""
 
+    @property
+    def controllers(self) -> set[str]:
+        """The names of the pending jobs that learn nothing."""
+        return {job.name for job in self.pending if "learns" in self.manifest.jobs[job.name]}
+
     def admit(self, job: Job, runs_here: bool) -> None:
         """Check a job in full. Seeds of one variant share the work."""
         if (result := stored_result(job.config)) is not None:
@@ -50,6 +55,8 @@ class Roster:
             self.pending.append(replace(job, code=self.code[variant]))
         listed = job.listed or job.config
         self.manifest.jobs[job.name] = {"config": listed.to_keys(), "preset": listed.origin.preset}
+        if result is None and not self.plans[variant].spec.algorithm.learns:
+            self.manifest.jobs[job.name]["learns"] = False  # so it takes next to no time
 
 
 def quick_plan(config: TrainConfig, runs_here: bool) -> Plan:

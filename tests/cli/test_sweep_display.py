@@ -46,3 +46,13 @@ def test_a_bar_has_its_trend_and_a_stopped_job_is_no_work_that_is_left(
     text = capsys.readouterr().err
     assert "return 7.000 █▁█" in text
     assert "1 running, 1 stopped, about 0:01:30 left" in text
+
+
+def test_controllers_take_no_time_before_or_after_they_run(tmp_path, monkeypatch, capsys):
+    now = SimpleNamespace(monotonic=lambda: 0)
+    monkeypatch.setattr(display, "time", now)
+    with display.SweepDisplay(tmp_path, 3, {"done", "waiting"}) as shown:
+        now.monotonic = lambda: 60
+        shown.states["done"] = JobState("finished")
+        shown.refresh({"a": JobState(step=25, total=100)})
+    assert "1 of 3 jobs finished, 1 running, about 0:03:00 left" in capsys.readouterr().err

@@ -33,9 +33,11 @@ def status_of(name, text):
     return re.search(rf"^{name} +(\S+( started)?)", text, re.MULTILINE)[1]
 
 
-def write_sweep(folder, jobs):
+def write_sweep(folder, jobs, controllers=()):
     config = {"algo": {"name": "ppo"}, "env": {"id": "Toy-v0"}, "total_timesteps": 1000}
     listed = {name: {"config": config, "preset": None} for name in jobs}
+    rule = {"config": config | {"algo": {"name": "random"}}, "preset": None, "learns": False}
+    listed |= dict.fromkeys(controllers, rule)
     contents = {"format_version": 1, "jobs": listed, "launcher": []}
     (folder / "sweep.json").write_text(json.dumps(contents))
 
@@ -108,6 +110,13 @@ def test_waiting_jobs_count_towards_the_time_left_only_while_their_sweep_lives(w
     look()
     assert "done\n2 dead, 1 failed, 2 not started; the main process is dead" in look()
     assert "mode=resume run_dir=." in look()
+
+
+def test_waiting_controllers_are_no_part_of_the_progress_or_the_time_left(workdir, look):
+    write_sweep(workdir, ["a-seed1"], controllers=["b-seed1", "b-seed2"])
+    write_live_run(workdir / "a-seed1", [1])
+    beat(workdir)
+    assert "50% done, about 0:00:50 left\n1 running, 2 waiting" in look()
 
 
 def test_runs_may_come_go_and_be_half_written(workdir, look):

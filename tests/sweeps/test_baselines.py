@@ -1,5 +1,6 @@
 """A baseline and an ablation in one command: an `algo.*` key applies to those that have it."""
 
+import json
 import sys
 from pathlib import Path
 
@@ -119,6 +120,8 @@ def test_each_runs_once_is_reported_and_is_not_run_again(cli):
             "ours_steady-pendulum-torque_0",
             "ours_steady-pendulum-torque_1",
         }
+        jobs = json.loads(Path("s/sweep.json").read_text())["jobs"]
+        assert [job.get("learns") for job in jobs.values()] == [None] * 3 + [False] * 3
         rows = [(r["algo"], r["algo.penalty"], r["algo.torque"]) for r in read_table(Path("s"))]
         assert rows == [
             ("a2c", "unset", "unset"),

@@ -23,6 +23,7 @@ class LiveSweep:
     def __init__(self, path: str) -> None:
         self.path, self.vitals, self.status, self.is_a_study = path, Vitals(path), "", False
         self.jobs: dict[str, dict[str, object]] = {}
+        self.controllers = set[str]()
         self._stamp: Stamp | None = None
         self._files: Collection[str] = ()
 
@@ -34,6 +35,7 @@ class LiveSweep:
             with suppress(InputError):
                 jobs = manifest.jobs if (manifest := read_manifest(Path(self.path))) else {}
                 self.jobs = {name: flatten(job["config"]) for name, job in jobs.items()}
+                self.controllers = {n for n, job in jobs.items() if job.get("learns") is False}
 
     def will_run(self, name: str, run: LiveRun) -> bool:
         """sweep.json is written at each launch, so a run.json that is older has yet to be."""
@@ -64,7 +66,7 @@ class LiveFolder:
             for name, settings in sweep.jobs.items():
                 if (run := self.runs.get(path := os.path.join(sweep.path, name))) is None:
                     run = self.runs[path] = LiveRun(path, self._name(path))
-                    run.settings = settings
+                    run.settings, run.learns = settings, name not in sweep.controllers
                 if sweep.will_run(name, run):
                     run.status = WAITING
 

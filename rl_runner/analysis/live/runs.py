@@ -63,7 +63,7 @@ class LiveRun:
 
     def __init__(self, path: str, name: str) -> None:
         self.path, self.name = path, name
-        self.status, self.reason = "not started", ""
+        self.status, self.reason, self.learns = "not started", "", True
         self.record: dict[str, Any] = {}
         self.settings: dict[str, Any] = {}
         self.vitals = Vitals(path)
@@ -94,10 +94,6 @@ class LiveRun:
             self._up_to_date.add(metric)
             self._series[metric].update()
         return self._series[metric].curve()
-
-    @property
-    def learns(self) -> bool:
-        return self.record.get("learns") is not False
 
     @property
     def step(self) -> float:
@@ -139,6 +135,7 @@ class LiveRun:
         try:
             self.record = folder.read_record()
             self.reason = str(self.record.get("reason") or "")
+            self.learns = self.record.get("learns") is not False
         except InputError as error:
             if not self.record:
                 self.status, self.reason = "unreadable", str(error).replace(f"{self.path}/", "")

@@ -143,7 +143,7 @@ def announce(planned: Sweep) -> SweepDisplay:
         print_result(
             result.run_dir, result.checkpoint_path, result.metrics, findings=result.findings
         )
-    return SweepDisplay(planned.folder, total)
+    return SweepDisplay(planned.folder, total, roster.controllers)
 
 
 def _serve_in_turn(requests: list[Request]) -> int:

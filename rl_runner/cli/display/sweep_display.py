@@ -3,7 +3,7 @@
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -33,8 +33,9 @@ _WIDTH_BESIDE_A_NAME = 61
 class SweepDisplay(Observer):
     """Says each job's end at once. Between them: live bars on a terminal, else a rare line."""
 
-    def __init__(self, folder: Path, total: int) -> None:
+    def __init__(self, folder: Path, total: int, controllers: Collection[str] = ()) -> None:
         self.folder, self.total = folder, total
+        self.untimed = controllers if len(controllers) < total else ()
         self.states: dict[str, JobState] = {}
         self.trends: dict[str, Trend] = defaultdict(Trend)
         self.started = time.monotonic()
@@ -114,21 +115,19 @@ class SweepDisplay(Observer):
         for status, word in (("failed", "failed"), ("interrupted", "stopped")):
             if self.count(status):
                 parts.append(f"{self.count(status)} {word}")
-        # In whole jobs. A failed one, a controller or what ran earlier says nothing of the pace.
-        begun = [
-            state for state in self.states.values() if state.total and state.status != "failed"
-        ]
-        earlier = sum(state.first_step / state.total for state in begun)
-        earlier += sum(s.status == "finished" and not s.total for s in self.states.values())
-        done = self.count("finished") + sum(
-            state.step / state.total for state in begun if state.status != "finished"
-        )
-        dropped = self.count("failed") + sum(
-            1 - state.step / max(state.total, 1)
-            for state in self.states.values()
-            if state.status == "interrupted"
-        )
-        if done > earlier and (rest := self.total - dropped - done) > 0:
-            left = (time.monotonic() - self.started) * rest / (done - earlier)
+        if left := self._seconds_left():
             parts.append(f"about {clock(left)} left")
         return ", ".join(parts)
+
+    def _seconds_left(self) -> float:
+        """In whole jobs. A failed one, a controller or an earlier sitting tells no pace."""
+        done, rest = 0.0, float(self.total - len(self.untimed))
+        for name, state in self.states.items():
+            if name in self.untimed:
+                continue
+            total = max(state.total, 1)
+            share = 1 if state.status == "finished" else state.step / total
+            rest -= share if state.status == "running" else 1
+            if state.status != "failed":
+                done += share - state.first_step / total
+        return (time.monotonic() - self.started) * max(rest, 0) / done if done > 0 else 0
