@@ -31,6 +31,13 @@ from rl_runner.analysis.tables import Table, shown
 from rl_runner.config.report_settings import ReportSettings
 
 
+class Drawn(NamedTuple):
+    """The range that `randomize` drew a value from."""
+
+    low: float
+    high: float
+
+
 class Evaluation(NamedTuple):
     group: Group
     run: RunRecord
@@ -119,14 +126,8 @@ def _draw(evaluations: list[Evaluation], settings: ReportSettings) -> Picture:
                 marker=line.get_marker() if line.get_marker() != "None" else "o", markersize=3.5
             )
             entries.append(Entry(line, group.label, len(scores)))
-        trained = {str(each.trained_at.get(key)) for each in panels[title]}
-        marks = {_as_number(text) if is_scale else places.get(text) for text in trained}
-        lines = [
-            axes.axvline(mark, color="0.4", linestyle=":", linewidth=1)
-            for mark in marks
-            if mark is not None
-        ]
-        entries += [Entry(line, "trained here") for line in lines[:1]]
+        trained = [each.trained_at.get(key) for each in panels[title]]
+        entries += _mark_training(axes, trained, None if is_scale else places)
         follow_the_data(axes, measured)
         axes.set(
             xlabel=key.removeprefix("env.").removeprefix("evaluation."),
@@ -141,6 +142,21 @@ def _draw(evaluations: list[Evaluation], settings: ReportSettings) -> Picture:
         ]
 
     return saved(draw_panels(list(panels)[:MOST_PANELS], draw), "evaluations", "")
+
+
+def _mark_training(axes: Axes, values: list[Any], places: dict[str, float] | None) -> list[Entry]:
+    """Without `places`, the axis is one of numbers."""
+    find = _as_number if places is None else places.get
+    marks = {find(str(value)) for value in values}
+    style: Any = {"color": "0.4", "linestyle": ":", "linewidth": 1}
+    lines = [axes.axvline(mark, **style) for mark in marks if mark is not None]
+    ranges = sorted({value for value in values if isinstance(value, Drawn) and places is None})
+    bars = [  # along the axis, since a shade would pass for one of the bands
+        axes.plot(own, [0.02 * row] * 2, "|-", color="0.4", transform=axes.get_xaxis_transform())[0]
+        for row, own in enumerate(ranges, start=1)
+    ]
+    kinds = {"trained here": lines, "trained in this range": bars}
+    return [Entry(own[0], label) for label, own in kinds.items() if own]
 
 
 def _places(texts: list[str]) -> dict[str, float]:

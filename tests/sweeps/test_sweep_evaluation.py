@@ -72,3 +72,16 @@ def test_a_result_does_not_outlive_the_users_code_and_a_failure_spares_the_rest(
     outcome = cli("-m eval run_dir=s env.fault=none,raise eval_episodes=3")
     assert (outcome.status, outcome.stderr.count("the floor gave way")) == (1, 2)
     assert [row["env.fault"] for row in read_table(sweep, "evaluations")] == ["none"] * 2
+
+
+@pytest.mark.slow
+def test_a_drawn_value_is_marked_as_its_range_and_a_controller_has_no_mark(cli, monkeypatch):
+    figures = []
+    monkeypatch.setattr(Figure, "savefig", lambda figure, *_, **__: figures.append(figure))
+    with in_this_process():
+        line = f"-m {DIAL.replace('a2c', 'a2c,random')} randomize.angle=[0.5,0.75] run_dir=s"
+        assert cli.small(line).status == 0
+        assert cli("-m eval run_dir=s env.angle=0.3,1.3").status == 0
+    (axes,) = figures[-1].axes
+    assert legend(axes)[2:] == ["trained in this range"]
+    assert list(axes.lines[-1].get_xdata()) == [0.5, 0.75]

@@ -8,7 +8,7 @@ from typing import Any
 
 from rl_runner.analysis.grouping import Group, group_runs, text_of
 from rl_runner.analysis.reading import RunRecord, read_folders
-from rl_runner.analysis.robustness import Evaluation, write_evaluations
+from rl_runner.analysis.robustness import Drawn, Evaluation, write_evaluations
 from rl_runner.cli.commands.checkpoint import RECORDINGS, new_stem, take_switch
 from rl_runner.cli.commands.report import report_settings, show
 from rl_runner.cli.display.terminal import print_result, say
@@ -121,13 +121,15 @@ def _checked(
         for key in varied
         if key.startswith("env.")
     }
-    if not names:
+    if not (names and group.learns):
         return {}, plans
-    recipe = plan_from_checkpoint(checkpoint, config_of(checkpoint, device="cpu")).recipe(
-        "training"
-    )
+    config = config_of(checkpoint, device="cpu")
+    recipe = plan_from_checkpoint(checkpoint, config).recipe("training")
     values = {
         key: group.env if name == "id" else recipe.value_of(name) for key, name in names.items()
+    }
+    values |= {
+        key: Drawn(*config.randomize[n]) for key, n in names.items() if n in config.randomize
     }
     return {key: str(v).lower() if isinstance(v, bool) else v for key, v in values.items()}, plans
 
