@@ -105,3 +105,17 @@ def test_jobs_that_a_cluster_holds_are_reached_without_the_main_process(cli, wor
     assert [path.name for path in workdir.glob(".stop*")] == [".stop-abc-a-seed1"]
     assert "will end as it starts" in cli("stop run_dir=.").stderr
     assert (workdir / ".stop-abc").exists()
+
+
+def test_a_trial_goes_on_with_its_study_and_an_evaluation_is_not_resumed(cli, workdir, monkeypatch):
+    def answer(beats):
+        for path in beats:
+            (workdir / path / ".pulse").unlink()
+
+    monkeypatch.setattr(stop, "_wait_for", answer)
+    write_live_run(workdir / "study/trials/3/seed1", [1])
+    (workdir / "study/study.json").touch()
+    assert cli("stop run_dir=study/trials/3").stderr.endswith("mode=resume run_dir=study\n")
+    (workdir / "study/evaluations").mkdir()
+    beat(workdir / "study/evaluations")
+    assert cli("stop run_dir=study/evaluations").stderr.endswith("has stopped.\n")

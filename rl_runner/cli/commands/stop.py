@@ -11,6 +11,7 @@ from rl_runner.cli.display.terminal import command_for, printable, say
 from rl_runner.cli.hydra.compose import Request
 from rl_runner.errors import InputError, RunError
 from rl_runner.storage.pulse import PULSE_NAME, SECONDS_OF_SILENCE, Beat, stop_file
+from rl_runner.storage.study_file import is_in_a_trial
 from rl_runner.sweeps.channel import Channel
 from rl_runner.sweeps.slurm import submitit_folder
 
@@ -108,13 +109,21 @@ def _say_how_it_ended(
             say(printable(f"{name}: the {'study' if each.is_a_study else 'sweep'} has stopped."))
         else:
             say(printable(f"{name}: {_ending_of(each)}."))
-        owners = [path for path in folder.sweeps if Path(each.path).is_relative_to(path)]
-        if each.status != "finished":
-            resumable[min(owners, key=len, default=each.path)] = True
+        if each.status != "finished" and (path := _to_resume(each, folder)):
+            resumable[path] = True
     if troubles:
         raise RunError("\n".join(map(printable, troubles)))
     for path in resumable:
         say(f"Go on with:\n  {command_for('resume', Path(path))}")
+
+
+def _to_resume(stopped: LiveSweep | LiveRun, folder: LiveFolder) -> str | None:
+    """Neither a sweep's evaluation nor the search of a Hydra sweeper can be resumed."""
+    if isinstance(stopped, LiveSweep) and not (stopped.jobs or stopped.is_a_study):
+        return None
+    if is_in_a_trial(path := Path(stopped.path)):  # alone, it would be neither pruned nor scored
+        return str(path.parents[2])
+    return min(filter(path.is_relative_to, folder.sweeps), key=len, default=stopped.path)
 
 
 def _ending_of(run: LiveRun) -> str:
