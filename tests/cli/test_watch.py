@@ -94,6 +94,12 @@ def test_the_dead_are_told_from_the_living(workdir, look):
     assert status_of("lost", look(80, None)) == "running"
 
 
+def test_list_tells_them_too(cli, workdir):
+    write_live_run(workdir / "alive", [1], started_at="1")
+    beat(write_live_run(workdir / "killed", [1], started_at="2"), process=ended_process())
+    assert [each["status"] for each in cli("list run_dir=.").results] == ["running", "dead"]
+
+
 def test_waiting_jobs_count_towards_the_time_left_only_while_their_sweep_lives(workdir, look):
     os.utime(
         write_run(workdir / "a-seed0", [1], global_step=0, status="failed") / "run.json", (0, 0)

@@ -6,6 +6,7 @@ import textwrap
 from typing import Any
 
 from rl_runner.analysis.grouping import name_of, text_of, varying_keys
+from rl_runner.analysis.live.runs import RUNNING, Vitals
 from rl_runner.analysis.reading import RunRecord, read_folders
 from rl_runner.cli.display.terminal import printable, say
 from rl_runner.cli.hydra.compose import Request, folders_in
@@ -31,6 +32,8 @@ def list_runs(request: Request) -> None:
     room = min(width - _BESIDE_A_NAME, max(len(run.name) for run in runs))
     say(f"{'run':{room}}  {'status':11} {'started':14} {'return':>10}")
     for run in runs:
+        if run.status == RUNNING:
+            run.status = Vitals(str(run.folder)).status()
         keys = sorted(varying[name_of(run.settings)] & run.settings.keys()) if run.settings else []
         started = str(run.record.get("started_at", ""))
         score = run.record.get("metrics", {}).get(RETURN)
