@@ -178,6 +178,22 @@ def test_the_files_that_an_env_writes_are_the_policys_in_the_end(workdir):
     assert kept == plain != []
 
 
+def test_the_scenarios_are_not_played_again(monkeypatch):
+    lengths, reset = [], Heater.reset
+
+    def counted(env, **options):
+        lengths.append(env.length)
+        return reset(env, **options)
+
+    class Forget(Callback):
+        def on_eval_end(self, progress, result):
+            lengths.clear()
+
+    monkeypatch.setattr(Heater, "reset", counted)
+    train(replace(config(""), scenarios={"short": {"length": 2}}), [Forget()])
+    assert set(lengths) == {5}
+
+
 class Stop(Callback):
     def __init__(self, step):
         self.step = step

@@ -12,6 +12,7 @@ from rl_runner.core.randomness import Stream
 from rl_runner.envs.making.factory import Recipe
 from rl_runner.envs.making.scenario import scenarios_are_alike
 from rl_runner.errors import cause_of
+from rl_runner.evaluation.actors import Actor
 from rl_runner.evaluation.controllers import RandomActor
 from rl_runner.evaluation.evaluator import AbandonedError, Evaluator
 from rl_runner.evaluation.scores import describe_evaluation
@@ -49,17 +50,20 @@ class Review:
         return row
 
     def play_at_random(self) -> tuple[dict[str, float], Play]:
-        config, layout, tally = self.config, self.algorithm.observation_layout, self._tally()
-        actor = RandomActor(layout, self.algorithm.action_layout, config.seed)
-        evaluator = Evaluator(actor, layout, config, self.evaluator.recipe)
-        evaluator.watch = self.evaluator.watch  # which has tried the env's copies already
+        actor = RandomActor(self.evaluator.layout, self.algorithm.action_layout, self.config.seed)
+        return self._play_again(actor)
+
+    def _play_again(self, actor: Actor) -> tuple[dict[str, float], Play]:
+        """Without the scenarios, which are not judged."""
+        own, tally = self.evaluator, self._tally()
+        evaluator = Evaluator(actor, own.layout, self.config, own.recipe)
+        evaluator.watch = own.watch  # which has tried the env's copies already
         return evaluator.evaluate(self.keep_going, witness=tally), tally.play()
 
     def evidence(self, folder: RunFolder, best_step: int) -> Evidence:
         """Without random play."""
         if self.seen is None:  # the last evaluation was made before a resume
-            self.evaluate(may_be_last=True)
-        assert self.seen is not None
+            _, self.seen = self._play_again(self.evaluator.actor)
         with folder.metrics_path.open("rb") as lines:
             history = history_of(lines, max(folder.record["global_step"], 1))
         config, record, recipe = self.config, folder.record, self.evaluator.recipe
@@ -96,7 +100,7 @@ class Review:
             if not self.evaluator.recipe.is_known_to_behave:
                 # It may write files, such as videos, of which the last must be the policy's.
                 with _giving_up(_REPLAY, note):
-                    self.evaluate(may_be_last=False)
+                    self._play_again(self.evaluator.actor)
         findings = findings_of(evidence) if evidence else []
         if evidence and evidence.muted and not findings:
             note(f"{muting_of(evidence.muted)}. algo.robust_scaling=false would show it.")
