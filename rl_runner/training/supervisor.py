@@ -112,6 +112,7 @@ class Supervisor:
         self.folder.set_status("finished", self.step, self.metrics, self.stop_reason)
         with self.stopwatch.evaluating():
             found = self.review.conclude(self.folder, self.best, self.note)
+        self.folder.record["time_shares"] = self.stopwatch.shares()
         last = self.folder.checkpoint("last")
         return TrainResult(self.folder.path, last, dict(self.metrics), found)
 

@@ -19,7 +19,7 @@ def test_off_a_terminal_stdout_is_one_json_line_and_stderr_is_plain(process):
     assert result == {
         "run_dir": str(run.path),
         "checkpoint_path": str(run.path / "checkpoints" / "last.pt"),
-        "metrics": run.record["metrics"],
+        **{key: run.record[key] for key in ("metrics", "findings", "random_play")},
     }
     assert result["metrics"]["global_step"] == 40
     assert run.record["command"].endswith(f"-m rl_runner {line}")

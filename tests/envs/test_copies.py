@@ -253,9 +253,10 @@ def test_each_copy_can_have_a_file_that_nothing_writes_over():
     def sizes(role):
         return sorted(file.stat().st_size for file in Path().glob(f"{role}-*"))
 
-    # A resume plays the steps before it again. Each of two evaluations has two copies.
+    # A resume plays the steps before it again. Two copies play in each of two evaluations,
+    # in random play, and in the policy's replay after that.
     assert (sizes("training-0"), sizes("training-1")) == ([30, 48], [30, 48])
-    assert [size for size in sizes("evaluation") if size] == [20] * 4
+    assert [size for size in sizes("evaluation") if size] == [20] * 8
 
 
 @pytest.mark.slow
