@@ -3,6 +3,7 @@
 import reprlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -68,7 +69,9 @@ class ControllerActor(RandomActor):
             controller.reset()
 
     def see(self, observations: list[Any]) -> None:
-        self.as_given = [each[0] if self.layout.is_masked else each for each in observations]
+        """Copies: an env may give its very state, which a controller may keep or write to."""
+        is_masked = self.layout.is_masked
+        self.as_given = [deepcopy(each[0] if is_masked else each) for each in observations]
 
     def act(self, rows: np.ndarray, envs: Any) -> np.ndarray:
         masks = self.layout.masks_in(rows)

@@ -135,6 +135,38 @@ def test_it_sees_the_envs_own_precision_and_is_clipped_to_the_bounds(tmp_path):
     assert (metrics["eval_return_mean"], metrics["eval_return_std"]) == (0 + 1 + 2 + 3 * 3, 0)
 
 
+class OpenClock(Clock):
+    """It gives the array that is its state."""
+
+    def reset(self, *, seed=None, options=None):
+        self.seconds = np.array([100.0])
+        return self.seconds, {}
+
+    def step(self, action):
+        self.seconds += 1
+        return self.seconds, float(action[0]), False, False, {}
+
+
+class InPlace(Controller):
+    def act(self, observation):
+        observation -= 100
+        return observation
+
+
+class Difference(Controller):
+    before = 100
+
+    def act(self, observation):
+        change, self.before = observation - self.before, observation
+        return change
+
+
+@pytest.mark.parametrize(("rule", "score"), [(InPlace, 0 + 1 + 2), (Difference, 0 + 1 + 1)])
+def test_the_observation_is_its_own_to_change_or_keep(rule, score):
+    config = TrainConfig(algo=rule, eval_episodes=1, eval_max_steps=3)
+    assert rl_runner.train(config, env=OpenClock).metrics["eval_return_mean"] == score
+
+
 class Counting(Controller):
     def reset(self):
         self.steps = 0
