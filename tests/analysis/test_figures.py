@@ -45,6 +45,13 @@ def test_a_controller_is_a_row_and_a_level_line_whatever_its_budget(tmp_path, sk
     assert [row["status"] for row in read_table(tmp_path, "left_out")] == ["repeated"]
 
 
+def test_controllers_with_one_score_do_not_hide_each_other(tmp_path, sketch):
+    for name in ("rules:A", "rules:B"):
+        write_controller(tmp_path, [500, 500], name)
+    (axes,) = sketch()["curves"].axes
+    assert len({line.get_xdata()[0] for line in axes.lines}) == 2
+
+
 @pytest.mark.slow
 def test_a_controller_is_drawn_among_any_number_of_better_variants(tmp_path, sketch):
     for number in range(13):

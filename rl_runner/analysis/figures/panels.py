@@ -204,7 +204,9 @@ def draw_level(
         place = end * (0.99 - 0.015 * len(axes.findobj(LineCollection)))
         axes.vlines(place, *_bounds(scores, band), color=style["color"], linewidth=1.2)
         values = values.mean(axis=0, keepdims=True)
-    return draw_seeds(axes, np.array([0, end]), values, band, style)
+    # One that lies on another starts later, so that the other shows between its dashes.
+    alike = sum(np.array_equal(line.get_ydata(), values.mean(axis=0)) for line in axes.lines)
+    return draw_seeds(axes, np.array([0.025 * alike * end, end]), values, band, style)
 
 
 def draw_curve(
