@@ -51,7 +51,7 @@ def test_seeds_are_one_curve_and_a_controller_is_a_level_line(workdir, look):
     assert re.search(
         r"A ppo \(gamma=0.5\) +1 seed +100.0\nB ppo \(gamma=0.9\) +2 seeds +40.00", text
     )
-    assert re.search(r"^100.0 ┤[⠁-⣿]{72}[AC]$", text, re.MULTILINE)
+    assert re.search(r"^100.0 ┤[⠁-⣿]{71}AC$", text, re.MULTILINE)
     assert re.search(r"C rule +1 seed +100.0", text)
     assert "66% done, about 0:00:50 left\n2 running, 2 finished" in text
     assert "time: 20% env, 50% learning, 10% evaluation, 20% acting and the rest" in text
@@ -60,7 +60,7 @@ def test_seeds_are_one_curve_and_a_controller_is_a_level_line(workdir, look):
 def test_a_seed_that_lags_does_not_cut_the_curve_short(workdir, look):
     write_live_run(workdir / "a", [10, 20, 30, 40], seed=1, step=800)
     write_live_run(workdir / "b", [0], seed=2, step=200)
-    assert re.search(r"A ppo +2 seeds +40.00\n", look())
+    assert re.search(r"A ppo +1 of 2 seeds +40.00\n", look())
     assert re.search(r"^ ?5.00 ┤", look(), re.MULTILINE)
 
 

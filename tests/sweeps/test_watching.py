@@ -28,7 +28,8 @@ def test_a_sweep_is_followed_from_before_its_start_to_after_its_death(workdir):
         shown.wait_for("There is no folder")
         with started(f"{LINE} run_dir=study") as sweep:
             sweep.wait_for(lambda: len(sweep.held()) == 2)
-            text = shown.wait_for("2 running, 2 finished", " left\n", "% learning", "B a2c")
+            level = "B a2c (env.gate=b)  2 seeds"  # an earlier frame may have one behind
+            text = shown.wait_for("2 running, 2 finished", " left\n", "% learning", level)
             assert re.search(
                 r"A a2c \(env.gate=a\) +2 seeds.*\nB a2c \(env.gate=b\) +2 seeds", text
             )

@@ -36,17 +36,18 @@ class Variant:
         return fmean([score for score in scores if score is not None] or [-np.inf])
 
     def curve(self, metric: str) -> np.ndarray:
-        """At each step, the mean of the seeds that have got so far. [2, points]."""
+        """Steps, the mean of the seeds that have got so far, and their number. [3, points]."""
         curves = [curve for run in self.runs if (curve := run.curve(metric)).size]
         if not curves:
-            return np.zeros((2, 0))
+            return np.zeros((3, 0))
         places = np.unique(np.concatenate([steps for steps, _ in curves]))
         if len(places) > _MOST_PLACES:
             places = places[np.linspace(0, len(places) - 1, _MOST_PLACES).round().astype(int)]
         # Seeds end their episodes at different steps, so one that is all but there counts too.
         values = np.array([np.interp(places, *curve) for curve in curves])
         reach = np.array([steps[-1] + np.ptp(steps) / (2 * len(steps)) for steps, _ in curves])
-        return np.array([places, values.mean(0, where=places <= reach[:, None])])
+        counted = places <= reach[:, None]
+        return np.array([places, values.mean(0, where=counted), counted.sum(0)])
 
 
 class Variants:

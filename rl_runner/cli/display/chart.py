@@ -66,7 +66,7 @@ def _plot(shown: list[Variant], curves: list[np.ndarray], width: int, rows: int)
     budgets = [run.total for variant in learners or shown for run in variant.runs]
     end = max(1, *budgets, *(step for curve in curves for step in curve[0, -1:]))
     columns = max(width - gutter - 2, 2)
-    canvas = Canvas(columns, rows)
+    canvas, ends = Canvas(columns, rows), {}
     for number in sorted(range(len(shown)), key=lambda number: shown[number].learns):
         steps, heights = curves[number][0] / end, (curves[number][1] - low) / (high - low)
         if steps.size and not shown[number].learns:
@@ -74,8 +74,9 @@ def _plot(shown: list[Variant], curves: list[np.ndarray], width: int, rows: int)
         points = [*zip(steps * canvas.xmax_inside, heights * canvas.ymax_inside, strict=True)]
         for start, stop in pairwise(points):
             canvas.line(*start, *stop, color=_COLORS[number])
-        if points:  # the letter tells curves apart where there is no colour
-            canvas.point(*points[-1], color=_COLORS[number], marker=_LETTERS[number])
+        if points:
+            ends[number] = points[-1]
+    _add_letters(canvas, ends)
     with redirect_stdout(result_stream()):  # which plotille asks whether to use colour
         drawn = canvas.plot("\n").replace("\u2800", " ").split("\n")
     lines = [
@@ -86,11 +87,23 @@ def _plot(shown: list[Variant], curves: list[np.ndarray], width: int, rows: int)
     return [*lines, Text(f"{'':{gutter}} └0{f' {end:,.0f} steps':─>{columns - 1}}")]
 
 
+def _add_letters(canvas: Canvas, ends: dict[int, tuple[float, float]]) -> None:
+    """They tell curves apart where there is no colour. Of those that end alike, none is hidden."""
+    taken = set[tuple[int, int]]()
+    for number, (x, y) in sorted(ends.items(), reverse=True):
+        column, row = round(2 * x * canvas.width) // 2, round(4 * y * canvas.height) // 4
+        while (column, row) in taken and column:
+            column -= 1
+        taken.add((column, row))
+        canvas.text(column / canvas.width, y, _LETTERS[number], color=_COLORS[number])
+
+
 def _legend(shown: list[Variant], curves: list[np.ndarray], width: int) -> list[Text]:
     notes = []
     for variant, curve in zip(shown, curves, strict=True):
         seeds = len(variant.runs)
-        notes.append(f"{seeds} seed{'s' if seeds != 1 else ' '}")
+        some = f"{curve[2, -1]:.0f} of " if curve.size and curve[2, -1] < seeds else ""
+        notes.append(f"{some}{seeds} seed{'s' if seeds != 1 else ' '}")
         notes[-1] += f" {score_text(curve[1, -1]) if curve.size else '':>8}"
     labels = [printable(variant.label) for variant in shown]
     beside = max(map(len, notes))
