@@ -5,11 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from rl_runner.analysis.results import load_results
-    from rl_runner.api import (
+    from rl_runner.api.named import (
         A2C,
         DDPG,
         DQN,
         PPO,
+        PPORND,
+        PQN,
         SAC,
         TD3,
         TQC,
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
         CrossQ,
         DroQ,
         NoisyDQN,
+        PPOLagrangian,
         Rainbow,
         load,
         train,
@@ -43,6 +46,8 @@ __all__ = [
     "DDPG",
     "DQN",
     "PPO",
+    "PPORND",
+    "PQN",
     "SAC",
     "TD3",
     "TQC",
@@ -53,6 +58,7 @@ __all__ = [
     "DroQ",
     "InputError",
     "NoisyDQN",
+    "PPOLagrangian",
     "Rainbow",
     "RunError",
     "TensorEnv",
@@ -90,7 +96,7 @@ def __getattr__(name: str) -> Any:
     if name in ("algorithms", "models", "registry"):
         return import_module(f"{__name__}.{name}")
     if name in __all__:
-        return getattr(import_module(f"{__name__}.{_OUTSIDE_API.get(name, 'api')}"), name)
+        return getattr(import_module(f"{__name__}.{_OUTSIDE_API.get(name, 'api.named')}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

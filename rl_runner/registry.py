@@ -11,6 +11,8 @@ from rl_runner.algorithms import (
     DDPG,
     DQN,
     PPO,
+    PPORND,
+    PQN,
     SAC,
     TD3,
     TQC,
@@ -18,6 +20,7 @@ from rl_runner.algorithms import (
     CrossQ,
     DroQ,
     NoisyDQN,
+    PPOLagrangian,
     Rainbow,
 )
 from rl_runner.algorithms.base import Algorithm
@@ -58,9 +61,15 @@ class AlgorithmSpec:
         return self.algorithm
 
     def build(
-        self, spaces: tuple[Space, Space], settings: Any, seed: int, device: str
+        self,
+        spaces: tuple[Space, Space],
+        settings: Any,
+        seed: int,
+        device: str,
+        only_acts: bool = False,
     ) -> Algorithm:
-        return self.algorithm(*spaces, seed=seed, device=device, **settings.to_mapping())
+        values = settings.to_mapping() | ({"only_acts": True} if only_acts else {})
+        return self.algorithm(*spaces, seed=seed, device=device, **values)
 
 
 @dataclass(frozen=True)
@@ -81,7 +90,12 @@ class ControllerSpec(AlgorithmSpec):
         return self.settings.controller or Controlled
 
     def build(
-        self, spaces: tuple[Space, Space], settings: Any, seed: int, device: str
+        self,
+        spaces: tuple[Space, Space],
+        settings: Any,
+        seed: int,
+        device: str,
+        only_acts: bool = False,
     ) -> Algorithm:
         return Controlled(*spaces, settings)
 
@@ -103,6 +117,9 @@ _SPECS = {
         AlgorithmSpec("crossq", CrossQ),
         AlgorithmSpec("droq", DroQ),
         AlgorithmSpec("xqc", XQC),
+        AlgorithmSpec("pqn", PQN),
+        AlgorithmSpec("ppo_rnd", PPORND),
+        AlgorithmSpec("ppo_lagrangian", PPOLagrangian),
     )
 }
 _SHIPPED: dict[type, str] = {spec.algorithm: name for name, spec in _SPECS.items()}

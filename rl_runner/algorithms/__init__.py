@@ -4,12 +4,18 @@ from rl_runner.algorithms.a2c import A2C, a2c_loss
 from rl_runner.algorithms.base import UpdateResult, kernel
 from rl_runner.algorithms.crossq import CrossQ
 from rl_runner.algorithms.ddpg import DDPG
+from rl_runner.algorithms.defaults import Task
 from rl_runner.algorithms.dqn import DQN, dqn_loss
 from rl_runner.algorithms.droq import DroQ
+from rl_runner.algorithms.epsilon import EpsilonSettings
+from rl_runner.algorithms.minibatches import MinibatchAlgorithm
 from rl_runner.algorithms.noisy_dqn import NoisyDQN
 from rl_runner.algorithms.off_policy import OffPolicyAlgorithm, td_loss
-from rl_runner.algorithms.on_policy import OnPolicyAlgorithm
+from rl_runner.algorithms.on_policy import Decision, OnPolicyAlgorithm
 from rl_runner.algorithms.ppo import PPO, ppo_loss
+from rl_runner.algorithms.ppo_lagrangian import PPOLagrangian
+from rl_runner.algorithms.ppo_rnd import PPORND
+from rl_runner.algorithms.pqn import PQN
 from rl_runner.algorithms.rainbow import Rainbow, rainbow_loss
 from rl_runner.algorithms.sac import SAC, sac_loss
 from rl_runner.algorithms.td3 import TD3, td3_loss
@@ -17,26 +23,36 @@ from rl_runner.algorithms.tqc import TQC
 from rl_runner.algorithms.xqc import XQC
 from rl_runner.config.search_space import Range
 from rl_runner.config.settings import setting
-from rl_runner.core.batches import ReplayBatch, RolloutBatch
+from rl_runner.core.batches import ReplayBatch, RolloutBatch, Transitions
+from rl_runner.core.rollouts import Rollout
 
 __all__ = [
     "A2C",
     "DDPG",
     "DQN",
     "PPO",
+    "PPORND",
+    "PQN",
     "SAC",
     "TD3",
     "TQC",
     "XQC",
     "CrossQ",
+    "Decision",
     "DroQ",
+    "EpsilonSettings",
+    "MinibatchAlgorithm",
     "NoisyDQN",
     "OffPolicyAlgorithm",
     "OnPolicyAlgorithm",
+    "PPOLagrangian",
     "Rainbow",
     "Range",
     "ReplayBatch",
+    "Rollout",
     "RolloutBatch",
+    "Task",
+    "Transitions",
     "UpdateResult",
     "a2c_loss",
     "dqn_loss",

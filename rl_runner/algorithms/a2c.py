@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from rl_runner.algorithms.base import UpdateResult, kernel
 from rl_runner.algorithms.defaults import Task, Values
@@ -55,14 +55,16 @@ class A2C(OnPolicyAlgorithm[A2CSettings]):
     settings_class = A2CSettings
     left_to_the_update = ()
 
-    def build_optimizer(self) -> RMSprop:
-        return RMSprop(
-            self.model,
+    def build_optimizer(self, network: nn.Module) -> Any:
+        rmsprop = RMSprop(
+            network,
             self.learning_rate,
             self.settings.max_grad_norm,
             like_tensorflow=self.settings.rmsprop == "tensorflow",
             weight_decay=self.settings.weight_decay,
         )
+        self.apply_critic_rate(rmsprop)
+        return rmsprop
 
     def update(self, batch: RolloutBatch) -> UpdateResult:
         """One gradient step on the whole rollout."""

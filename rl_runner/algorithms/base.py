@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from copy import deepcopy
-from functools import wraps
+from functools import partial, wraps
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar, cast
 
 import torch
@@ -10,21 +10,29 @@ from gymnasium import Space
 from torch import Tensor, nn
 
 from rl_runner.algorithms.loss_terms import Metrics
-from rl_runner.algorithms.optimizers import Adam
+from rl_runner.algorithms.optimizer_log import learning_rates, optimizers_in
+from rl_runner.algorithms.optimizers import Adam, Optimizer
+from rl_runner.algorithms.resets import reset_weights
 from rl_runner.algorithms.saved_state import has_state, is_plain, loaded, state_of
-from rl_runner.algorithms.settings import AlgorithmSettings
+from rl_runner.algorithms.settings import AlgorithmSettings, fallen
+from rl_runner.algorithms.torch_optimizers import adapted
+from rl_runner.core.batches import Inputs
 from rl_runner.core.randomness import Stream, seeded_globals
 from rl_runner.core.tensors import CPU, Observations, to_tensors
 from rl_runner.errors import InputError
+from rl_runner.models.actors import Temperature
 from rl_runner.models.encoders import (
+    Sight,
     behind,
+    first_leaves,
     make_encoder,
     make_preprocessor,
 )
 from rl_runner.models.layers.mlp import MLP
 from rl_runner.models.modules import attributes_within
 from rl_runner.models.policy import ActingNetwork, Policy
-from rl_runner.spaces import ActionKind, ActionLayout, layout_for
+from rl_runner.models.q_networks import MLPQNetwork
+from rl_runner.spaces import ActionKind, ActionLayout, ObservationLayout, layout_for, without_keys
 
 Kernel = TypeVar("Kernel", bound=Callable[..., Any])
 
@@ -46,6 +54,16 @@ def kernel(method: Kernel) -> Kernel:
     return cast(Kernel, run)
 
 
+def _giving_one_of_ours(build: Callable[..., Any]) -> Callable[..., Optimizer]:
+    @wraps(build)
+    def build_optimizer(self: "Algorithm", network: nn.Module) -> Optimizer:
+        limit = None if isinstance(network, Temperature) else self.settings.max_grad_norm
+        rates = self.learning_rate, self.settings.learning_rate
+        return adapted(build(self, network), network, *rates, limit)
+
+    return build_optimizer
+
+
 class UpdateResult(NamedTuple):
     metrics: Metrics
     num_gradient_steps: int
@@ -61,13 +79,20 @@ class Algorithm(Generic[SettingsT]):
     settings_class: type[SettingsT]
     action_kinds: ClassVar[tuple[ActionKind, ...]]
     learns: ClassVar[bool] = True
-    adam_class: ClassVar = Adam
+    reads_info: ClassVar[tuple[str, ...]] = ()
+    """The keys of `info` that are kept for every step, and reach a batch's `extras`."""
     left_to_the_update: ClassVar[tuple[str, ...]] = ()
     """Shared settings that no code of ours applies for this class."""
     clock_attributes: ClassVar = ("env_steps", "gradient_steps", "furthest_progress")
     """They change at every step, so a kernel that reads one of them runs eagerly."""
     backend: Callable[..., Any] | None = None
     """Runs the `@kernel` methods. None runs them eagerly."""
+
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        definer = next(base for base in cls.__mro__ if "build_optimizer" in vars(base))
+        if definer is cls or not issubclass(definer, Algorithm):
+            cls.build_optimizer = _giving_one_of_ours(cls.build_optimizer)  # type: ignore[method-assign]
 
     def __init__(
         self,
@@ -76,6 +101,7 @@ class Algorithm(Generic[SettingsT]):
         *,
         seed: int = 0,
         device: str = "cpu",
+        only_acts: bool = False,
         **settings: Any,
     ) -> None:
         self.settings = self.settings_class.from_mapping(settings)
@@ -98,11 +124,16 @@ class Algorithm(Generic[SettingsT]):
             self.settings.normalize_observations,
             self.settings.normalize_pixels,
             self.settings.robust_scaling,
+            self.actor_layout(),
         )
         if self.settings.robust_scaling and getattr(self.settings, "her", None):
             self.preprocessor.expect_hindsight(self.observation_layout)
         with seeded_globals(seed, "initialisation"):
             network = self.build()
+            if not only_acts:
+                self.build_for_training()
+        if "reads_info" in vars(self):
+            raise InputError("reads_info is set on the class, as in `reads_info = ('cost',)`.")
         if not isinstance(network, nn.Module) or not hasattr(network, "act"):
             raise InputError(
                 f"{type(self).__name__}.build must return the network that acts, such as an "
@@ -126,25 +157,85 @@ class Algorithm(Generic[SettingsT]):
         """Make the networks and optimisers, as attributes, and return the network that acts."""
         raise NotImplementedError
 
+    def build_for_training(self) -> None:
+        """After `build`, make what only training needs. A policy is loaded without it."""
+
+    def actor_layout(self) -> ObservationLayout:
+        """Of what the network that acts takes in."""
+        hidden = getattr(self.settings, "critic_only", ())
+        return without_keys(self.observation_layout.plain, hidden)
+
     def build_encoder(self) -> tuple[nn.Module | None, int]:
         """A new encoder as `algo.encoder` chooses it, if one is needed, and its output's size."""
-        settings, layout = self.settings, self.observation_layout.plain
+        settings, layout = self.settings, self.actor_layout()
         encoder, size = make_encoder(layout, settings.encoder, settings.normalize_pixels)
         return None if encoder is None else encoder.to(self.device), size
 
-    def build_mlp(self, outputs: int) -> nn.Module:
+    def build_sight(self, for_critic: bool) -> tuple[nn.Module | None, int]:
+        """As `build_encoder`, with the parts that are `critic_only` left out or put after it."""
+        (encoder, size), hidden = self.build_encoder(), self.preprocessor.critic_only_size
+        return Sight(encoder, for_critic) if hidden else encoder, size + hidden * for_critic
+
+    def build_mlp(self, outputs: int, *, for_critic: bool = False) -> nn.Module:
         """A new network from prepared observations to [batch, outputs], as the settings say."""
-        settings, (encoder, size) = self.settings, self.build_encoder()
+        settings, (encoder, size) = self.settings, self.build_sight(for_critic)
         sizes = [size, *settings.hidden_sizes, outputs]
-        mlp = MLP(sizes, settings.activation, layer_norm=settings.layer_norm)
-        return behind(encoder, mlp).to(self.device)
+        network = behind(encoder, MLP(sizes, settings.activation, layer_norm=settings.layer_norm))
+        if self.observation_layout.is_masked or settings.carry_size:
+            network.register_forward_pre_hook(partial(first_leaves, self.preprocessor.leaf_count))
+        if for_critic:
+            vars(network)["is_critic"] = True
+        return network.to(self.device)
+
+    def build_q_network(self, dueling: bool = False) -> MLPQNetwork:
+        """A new network with a value for each discrete action. Its `act` keeps to the mask."""
+        settings, (encoder, size) = self.settings, self.build_encoder()
+        sizes = size, self.action_layout.counts[0], settings.hidden_sizes
+        network = MLPQNetwork(
+            *sizes,
+            settings.activation,
+            encoder=encoder,
+            dueling=dueling,
+            layer_norm=settings.layer_norm,
+        )
+        if self.observation_layout.is_masked:
+            network.is_masked = True
+        return network.to(self.device)
+
+    def build_optimizer(self, network: nn.Module) -> Any:
+        """An override may return one of torch.optim. Its caller always gets one of ours."""
+        return self.build_adam(network)
 
     def build_adam(self, network: nn.Module, eps: float = 1e-8, beta1: float = 0.9) -> Adam:
-        """With the run's learning rate and its schedule, gradient limit and weight decay."""
+        """With the run's learning rates and their schedule, gradient limit and weight decay."""
+        if isinstance(network, Temperature):
+            return Adam(network.parameters(), self.learning_rate)
         limit, decay = self.settings.max_grad_norm, self.settings.weight_decay
-        return self.adam_class(
-            network, self.learning_rate, limit, eps, weight_decay=decay, beta1=beta1
-        )
+        adam = Adam(network, self.learning_rate, limit, eps, weight_decay=decay, beta1=beta1)
+        self.apply_critic_rate(adam)
+        return adam
+
+    def apply_critic_rate(self, optimizer: Optimizer) -> None:
+        if (rate := getattr(self.settings, "critic_learning_rate", None)) is not None:
+            optimizer.speed_up_critics(rate / self.settings.learning_rate)
+
+    def reinitialize(self, network: nn.Module, keep: float = 0.0) -> None:
+        """In place, its weights become `keep` times themselves plus the rest of new first ones."""
+        if not 0 <= keep <= 1:
+            raise InputError(f"reinitialize: keep must be from 0 to 1, not {keep!r}.")
+        modules = [part for part in vars(self).values() if isinstance(part, nn.Module)]
+        holders = [self, *(part for module in modules for part in module.modules())]
+        with seeded_globals(int(self.update_noise.generator.integers(2**31)), "reset"):
+            weights = reset_weights(network, keep, holders)
+        for optimizer in optimizers_in(vars(self)).values():
+            if isinstance(optimizer, Optimizer):
+                optimizer.forget(weights)
+            else:
+                for weight in weights:
+                    optimizer.state.pop(weight, None)
+
+    def meet_envs(self, count: int) -> None:
+        """Before training: `explore` will get a row for each of so many envs."""
 
     def update(self, batch: Any) -> UpdateResult:
         raise NotImplementedError
@@ -154,12 +245,17 @@ class Algorithm(Generic[SettingsT]):
         self.env_steps = env_steps
         # An extended run's share done steps back, and some schedules must not start again.
         self.furthest_progress = max(self.furthest_progress, progress)
-        if self.settings.learning_rate_schedule == "linear":
-            self.learning_rate.fill_(self.settings.falling_rate(progress))
+        if (schedule := self.settings.learning_rate_schedule) != "constant":
+            self.learning_rate.fill_(self.settings.falling_rate(fallen(schedule, progress)))
 
     def scheduled_values(self) -> dict[str, float]:
         """What changes with time, for the log."""
-        return {"learning_rate": float(self.learning_rate)}
+        optimizers = optimizers_in(vars(self))
+        return (
+            learning_rates(optimizers)
+            if optimizers
+            else {"learning_rate": float(self.learning_rate)}
+        )
 
     def scalar(self, value: float) -> Tensor:
         """A value that changes during a run has to be a tensor, for a traced update to see it."""
@@ -170,6 +266,11 @@ class Algorithm(Generic[SettingsT]):
         if not isinstance(observations, Tensor):
             observations = self._as_tensors(observations)
         return observations if self.preprocessor.is_identity else self._observe(observations)
+
+    def mask_in(self, observations: Observations) -> Tensor | None:
+        """Of prepared observations: true for the actions that are allowed."""
+        is_masked, remembers = self.observation_layout.is_masked, bool(self.settings.carry_size)
+        return Inputs.of(observations, is_masked, remembers).mask
 
     def prepare(self, observations: Observations) -> Observations:
         """The env's observation, or a batch of them, as the batch that the networks take."""

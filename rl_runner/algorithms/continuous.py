@@ -7,7 +7,7 @@ from torch import nn
 
 from rl_runner.algorithms.defaults import Task, Values
 from rl_runner.algorithms.off_policy import OffPolicySettings, OneStepAlgorithm
-from rl_runner.algorithms.settings import NetworkSize, Reasons
+from rl_runner.algorithms.settings import ActorCriticSettings, NetworkSize, Reasons
 from rl_runner.config.search_space import Range, SearchSpace
 from rl_runner.config.settings import setting
 from rl_runner.errors import InputError
@@ -21,7 +21,7 @@ _OF_HIDDEN_LAYERS = ("activation", "layer_norm")
 
 
 @dataclass(frozen=True, kw_only=True)
-class ContinuousSettings(OffPolicySettings):
+class ContinuousSettings(OffPolicySettings, ActorCriticSettings):
     n_critics: int = setting(2, "critics in the ensemble", at_least=1)
     actor_arch: str | None = setting(None, "your own actor network, as module:Class")
     critic_arch: str | None = setting(None, "your own critic network, as module:Class")
@@ -99,7 +99,7 @@ class ContinuousAlgorithm(OneStepAlgorithm[SettingsT]):
     action_kinds = ("bounded",)
 
     def build_actor_network(self, outputs: int) -> nn.Module:
-        encoder, size = self.build_encoder()
+        encoder, size = self.build_sight(for_critic=False)
         if (own := self.settings.actor_arch) is not None:
             network = custom_actor(own, size, outputs)
         else:
@@ -108,7 +108,7 @@ class ContinuousAlgorithm(OneStepAlgorithm[SettingsT]):
 
     def build_critic_network(self) -> nn.Module:
         settings, actions = self.settings, self.action_layout.size
-        encoder, size = self.build_encoder()
+        encoder, size = self.build_sight(for_critic=True)
         if settings.critic_arch is not None:
             network = custom_critics(settings.critic_arch, size, actions, settings.n_critics)
         else:

@@ -3,27 +3,31 @@ Greater Sample Efficiency and Simplicity"."""
 
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
 
 from rl_runner.algorithms.defaults import Task, Values
 from rl_runner.algorithms.loss_terms import Metrics
-from rl_runner.algorithms.off_policy import td_loss
+from rl_runner.algorithms.off_policy import critic_metrics, td_loss
 from rl_runner.algorithms.optimizers import Adam
 from rl_runner.algorithms.sac import SAC, SACSettings
 from rl_runner.config.search_space import SearchSpace
 from rl_runner.config.settings import setting
 from rl_runner.core.batches import ReplayBatch
 from rl_runner.core.tensors import joined_rows
-from rl_runner.errors import InputError
 from rl_runner.models.layers.renorm import RenormalizedMLP
 from rl_runner.models.modules import training
 
 
 @dataclass(frozen=True, kw_only=True)
 class CrossQSettings(SACSettings):
+    refused: ClassVar = dict.fromkeys(
+        ("tau", "layer_norm", "critic_dropout", "critic_arch"),
+        "CrossQ, whose critics have batch renormalisation and no targets",
+    )
+
     learning_rate: float = 1e-3
     alpha: float | Literal["auto"] = "auto"
     batch_size: int = setting(256, "transitions in a gradient step", at_least=2)
@@ -32,15 +36,6 @@ class CrossQSettings(SACSettings):
     renorm_warm_up: int = setting(
         100_000, "passes of a layer as plain batch norm, before it renormalises", at_least=0
     )
-
-    def __post_init__(self) -> None:
-        for name in ("tau", "layer_norm", "critic_dropout", "critic_arch"):
-            if getattr(self, name) != getattr(SACSettings, name):
-                raise InputError(
-                    f"algo.{name} does not apply to CrossQ, whose critics have batch "
-                    "renormalisation and no targets."
-                )
-        super().__post_init__()
 
     @classmethod
     def defaults_for(cls, task: Task, chosen: Values) -> dict[str, Any]:
@@ -91,4 +86,4 @@ class CrossQ(SAC[CrossQSettings]):
         soft_values = next_values.detach().amin(dim=0) - alpha * log_probs
         target = batch.rewards + batch.discounts * soft_values
         critic_loss = 0.5 * td_loss(values, target, self.settings.loss, batch.weights)
-        return {"critic_loss": critic_loss, "target_q_mean": target.mean()}
+        return critic_metrics(batch, critic_loss, values, target)

@@ -21,6 +21,8 @@ class Task(NamedTuple):
     """The time limit, if one is known."""
     total_timesteps: int
     num_envs: int
+    needs_single_steps: bool = False
+    """The method's own code may take a transition for one step."""
 
     @property
     def has_images(self) -> bool:
@@ -39,7 +41,7 @@ class Task(NamedTuple):
     def n_step(self, wanted: int, chosen: Values) -> int:
         """Hindsight relabels single steps, and replay must hold that many of each env."""
         held = chosen.get("buffer_capacity", wanted * self.num_envs) // self.num_envs
-        return 1 if chosen.get("her") else max(min(wanted, held), 1)
+        return 1 if chosen.get("her") or self.needs_single_steps else max(min(wanted, held), 1)
 
     def gamma(self, longest_horizon: int = 100) -> float:
         """The discount that looks half an episode ahead. A shorter sight learns sooner."""

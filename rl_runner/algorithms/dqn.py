@@ -1,47 +1,27 @@
 """DQN: Mnih et al. (2015), "Human-level control through deep reinforcement learning"."""
 
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import torch
 from torch import Tensor
 
 from rl_runner.algorithms.base import kernel
+from rl_runner.algorithms.epsilon import EpsilonSettings
 from rl_runner.algorithms.loss_terms import Metrics
 from rl_runner.algorithms.off_policy import LossKind, td_loss
 from rl_runner.algorithms.q_learning import QLearning, QLearningSettings, q_learning_metrics
-from rl_runner.algorithms.settings import Reasons
-from rl_runner.config.search_space import Range, SearchSpace
-from rl_runner.config.settings import setting
+from rl_runner.config.search_space import SearchSpace
 from rl_runner.core.batches import ReplayBatch
 from rl_runner.core.tensors import Observations, batch_size_of
-from rl_runner.models.distributions import any_allowed
+from rl_runner.models.distributions import epsilon_greedy
 from rl_runner.models.q_networks import MLPQNetwork
-from rl_runner.spaces import ActionLayout, ObservationLayout
 
 
 @dataclass(frozen=True, kw_only=True)
-class DQNSettings(QLearningSettings):
-    epsilon_start: float = setting(1.0, "first share of random actions", at_least=0, at_most=1)
-    epsilon_end: float = setting(0.05, "last share of random actions", at_least=0, at_most=1)
-    exploration_fraction: float = setting(
-        0.1, "share of the run over which epsilon falls", at_least=0, at_most=1
-    )
-
+class DQNSettings(QLearningSettings, EpsilonSettings):
     def search_space(self) -> SearchSpace:
-        exploring = {"exploration_fraction": Range(0.05, 0.5), "epsilon_end": Range(0.01, 0.15)}
-        return {**super().search_space(), **exploring, "loss": ["huber", "mse"]}
-
-    def idle_settings(self, observations: ObservationLayout, actions: ActionLayout) -> Reasons:
-        idle = super().idle_settings(observations, actions)
-        if self.epsilon_start == self.epsilon_end:
-            idle["exploration_fraction"] = "algo.epsilon_start equals algo.epsilon_end"
-        elif not self.exploration_fraction:
-            idle["epsilon_start"] = "algo.exploration_fraction is 0"
-        return idle
-
-    def defaults_from_a_parent(self) -> dict[str, Any]:
-        return {"epsilon_start": self.epsilon_end}
+        return super().search_space() | {"loss": ["huber", "mse"]}
 
 
 def dqn_loss(
@@ -77,7 +57,7 @@ class DQN(QLearning[SettingsT]):
     settings_class: type = DQNSettings
 
     def build(self) -> MLPQNetwork:
-        self.epsilon = self.scalar(self.epsilon_at(0.0))
+        self.epsilon = self.scalar(self.settings.epsilon_at(0.0))
         return super().build()
 
     def build_network(self) -> MLPQNetwork:
@@ -102,23 +82,12 @@ class DQN(QLearning[SettingsT]):
     @kernel
     @torch.no_grad()
     def act_epsilon_greedily(self, observations: Observations, draws: Tensor) -> Tensor:
-        chance, choice = draws.unbind(1)
-        if (mask := self.mask_in(observations)) is None:
-            random_actions = (choice * self.action_layout.counts[0]).long()
-        else:
-            random_actions = any_allowed(choice, mask)
-        return torch.where(chance < self.epsilon, random_actions, self.network.act(observations))
+        best, count = self.network.act(observations), self.action_layout.counts[0]
+        return epsilon_greedy(best, draws, self.epsilon, count, self.mask_in(observations))
 
     def advance(self, env_steps: int, progress: float) -> None:
         super().advance(env_steps, progress)
-        self.epsilon.fill_(self.epsilon_at(self.furthest_progress))
-
-    def epsilon_at(self, progress: float) -> float:
-        settings = self.settings
-        if progress >= settings.exploration_fraction:
-            return settings.epsilon_end
-        fall = settings.epsilon_start - settings.epsilon_end
-        return settings.epsilon_start - fall * progress / settings.exploration_fraction
+        self.epsilon.fill_(self.settings.epsilon_at(self.furthest_progress))
 
     def scheduled_values(self) -> dict[str, float]:
         return {**super().scheduled_values(), "epsilon": float(self.epsilon)}

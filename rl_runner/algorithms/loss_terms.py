@@ -32,6 +32,11 @@ def merged(first: Metrics, second: Metrics) -> Metrics:
     return {CLASHING * (name in second) + name: value for name, value in first.items()} | second
 
 
+def without_priorities(metrics: Metrics) -> tuple[Metrics, Tensor | None]:
+    """What is logged, and apart from it what goes back to replay."""
+    return metrics, metrics.pop("priorities", None)
+
+
 def detached(metrics: Metrics) -> Metrics:
     return {name: value.detach() for name, value in metrics.items()}
 

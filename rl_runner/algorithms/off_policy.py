@@ -1,8 +1,9 @@
 """What the algorithms that learn from replay share."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import ClassVar, Literal, TypeVar
+from typing import Any, ClassVar, Literal, TypeVar
 
 import numpy as np
 from torch import Tensor
@@ -38,6 +39,13 @@ class OffPolicySettings(AlgorithmSettings):
         None, "hindsight replay, with goals from: future, final or episode"
     )
     her_goals: int = setting(4, "relabelled transitions for each real one in a batch", at_least=1)
+    prioritized: bool = setting(False, "replay transitions with large errors more often")
+    priority_exponent: float = setting(
+        0.6, "alpha of prioritised replay; 0 is uniform", at_least=0, at_most=1
+    )
+    importance_exponent: float = setting(
+        0.4, "first beta of prioritised replay, which rises to 1", at_least=0, at_most=1
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -56,11 +64,15 @@ class OffPolicySettings(AlgorithmSettings):
 
     def idle_settings(self, observations: ObservationLayout, actions: ActionLayout) -> Reasons:
         idle = super().idle_settings(observations, actions)
+        if not self.prioritized:
+            exponents = ("priority_exponent", "importance_exponent")
+            idle |= dict.fromkeys(exponents, "algo.prioritized is false")
         return idle if self.her else idle | {"her_goals": "algo.her is not set"}
 
     def prioritization(self) -> Prioritization | None:
         """None: replay is drawn uniformly."""
-        return None
+        exponents = Prioritization(self.priority_exponent, self.importance_exponent)
+        return exponents if self.prioritized else None
 
     def rows_in_a_gradient_step(self, num_envs: int) -> int:
         return self.batch_size
@@ -90,6 +102,15 @@ class OffPolicyAlgorithm(Algorithm[SettingsT]):
     def updates_by_one_step(self) -> bool:
         """Whether `update` is just a `gradient_step`, which compiles with all round it."""
         return getattr(self.update, "__func__", None) is OneStepAlgorithm.update
+
+    @property
+    def draws_batches(self) -> bool:
+        """If not, the trainer draws the same batches sooner."""
+        return getattr(self.draw_batch, "__func__", None) is not OffPolicyAlgorithm.draw_batch
+
+    def draw_batch(self, replay: Any) -> ReplayBatch:
+        """What the next `update` gets. `replay` is a `Replay`."""
+        return replay.transitions()
 
     def explore(self, observations: Observations) -> Tensor:
         """The actions to take while training."""
@@ -137,6 +158,17 @@ def td_loss(values: Tensor, target: Tensor, kind: LossKind, weights: Tensor | No
     if values.ndim == 1:
         return loss(values, target)
     return loss(values, target.expand_as(values), reduction="sum") / len(target)
+
+
+def critic_metrics(batch: ReplayBatch, loss: Tensor, values: Tensor, target: Tensor) -> Metrics:
+    """Of critics whose `values` are [critics, batch]. A priority is their mean absolute error."""
+    priorities = priorities_for(batch, lambda: (values.detach() - target).abs().mean(dim=0))
+    return {"critic_loss": loss, "target_q_mean": target.mean(), **priorities}
+
+
+def priorities_for(batch: ReplayBatch, errors: Callable[[], Tensor]) -> Metrics:
+    """Only a batch that was drawn by priority gets new ones."""
+    return {} if batch.weights is None else {"priorities": errors().detach()}
 
 
 def weighted_mean(losses: Tensor, weights: Tensor | None) -> Tensor:

@@ -3,33 +3,35 @@
 import math
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar, get_args
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
+from rl_runner.algorithms.action_noise import ColoredNoise
 from rl_runner.algorithms.base import Algorithm, kernel
 from rl_runner.algorithms.loss_terms import Metrics, require_shape
-from rl_runner.algorithms.optimizers import Optimizer
-from rl_runner.algorithms.settings import MASK_MEANING, AlgorithmSettings, NetworkSize, Reasons
+from rl_runner.algorithms.settings import MASK_MEANING, ActorCriticSettings, NetworkSize, Reasons
 from rl_runner.config.search_space import Range, SearchSpace
 from rl_runner.config.settings import setting
 from rl_runner.core.batches import RolloutBatch
+from rl_runner.core.rollouts import Rollout
 from rl_runner.core.tensors import Observations, batch_size_of
+from rl_runner.errors import InputError
 from rl_runner.models.actor_critic import ActorCritic
-from rl_runner.models.distributions import distribution_for
+from rl_runner.models.distributions import Distribution, Gaussian, distribution_for
 from rl_runner.models.encoders import SHIPPED_ENCODERS
-from rl_runner.models.layers.mlp import Activation
+from rl_runner.models.layers.mlp import MLP, Activation
 from rl_runner.models.layers.recurrent import GATES, STATES, Cell
 from rl_runner.models.modules import evaluating, is_shipped
-from rl_runner.spaces import ActionLayout, ObservationLayout
+from rl_runner.spaces import ActionKind, ActionLayout, ObservationLayout
 
 _ROWS_IN_A_PASS = 256
 
 
 @dataclass(frozen=True, kw_only=True)
-class OnPolicySettings(AlgorithmSettings):
+class OnPolicySettings(ActorCriticSettings):
     activation: Activation = "tanh"
     max_grad_norm: float | None = 0.5
     num_steps: int = setting(2048, "env steps of each env in a rollout", at_least=1)
@@ -100,34 +102,76 @@ class OnPolicyAlgorithm(Algorithm[SettingsT]):
     """Learns from rollouts, with an actor and a critic. A subclass needs only `update`."""
 
     settings_class: type = OnPolicySettings
-    action_kinds = ("discrete", "multi_discrete", "bounded", "unbounded", "mixed")
+    action_kinds = get_args(ActionKind)
     left_to_the_update: ClassVar[tuple[str, ...]] = ("ent_coef", "vf_coef")
+    colored_noise: ColoredNoise | None = None
 
-    def build(self) -> ActorCritic:
-        settings = self.settings
-        distribution = distribution_for(self.action_layout, settings.log_std_init)
+    def build(self) -> Any:
+        settings, distribution = self.settings, self.build_distribution()
+        (encoder, size), trunk = self.build_encoder(), None
+        self._own_sizes = settings.hidden_sizes
+        if encoder is not None and settings.hidden_sizes:  # the two share all but a last layer
+            trunk = self._layers(size, *settings.hidden_sizes, activate_last=True)
+            size, self._own_sizes = settings.hidden_sizes[-1], ()
         self.model = ActorCritic(
-            *self.build_encoder(),
+            encoder,
+            trunk,
+            size,
             distribution,
-            settings.hidden_sizes,
-            settings.activation,
-            settings.layer_norm,
+            self.build_actor_layers,
+            self.build_critic_layers,
             settings.action_mask,
             settings.recurrent,
             settings.recurrent_size,
+            self.preprocessor.critic_only_size,
         )
         if settings.orthogonal_init:
             self.model.initialize_orthogonally()
-        self.model.to(self.device)
-        self.optimizer = self.build_optimizer()
+        self.optimizer = self.build_optimizer(self.model.to(self.device))
+        if settings.noise_color:
+            if not isinstance(distribution, Gaussian):
+                raise InputError("algo.noise_color needs a Gaussian policy, for a Box of actions.")
+            size = distribution.size
+            self.colored_noise = ColoredNoise(self.acting_noise, size, settings.noise_color)
         return self.model
 
-    def build_optimizer(self) -> Optimizer:
-        return self.build_adam(self.model, eps=1e-5)
+    def build_distribution(self) -> Distribution:
+        return distribution_for(self.action_layout, self.settings.log_std_init)
+
+    def build_actor_layers(self, inputs: int, outputs: int) -> nn.Module:
+        return self._layers(inputs, *self._own_sizes, outputs)
+
+    def build_critic_layers(self, inputs: int, outputs: int) -> nn.Module:
+        """What only the critic sees has met no hidden layer yet."""
+        sizes = self.settings.hidden_sizes if self.settings.critic_only else self._own_sizes
+        return self._layers(inputs, *sizes, outputs)
+
+    def _layers(self, *sizes: int, activate_last: bool = False) -> MLP:
+        activation, norm = self.settings.activation, self.settings.layer_norm
+        return MLP(sizes, activation, layer_norm=norm, activate_last=activate_last)
+
+    def build_optimizer(self, network: nn.Module) -> Any:
+        return self.build_adam(network, eps=1e-5)
+
+    def meet_envs(self, count: int) -> None:
+        if self.colored_noise is not None:
+            self.colored_noise.meet_envs(count)
+
+    @property
+    def prepares_rollouts(self) -> bool:
+        """If not, the trainer makes the same batch sooner, and keeps no next observations."""
+        method = getattr(self.prepare_rollout, "__func__", None)
+        return method is not OnPolicyAlgorithm.prepare_rollout
+
+    def prepare_rollout(self, rollout: Rollout) -> RolloutBatch:
+        """Once for each rollout, before `update`."""
+        return rollout.as_batch(rollout.advantages(self.settings.gamma, self.settings.gae_lambda))
 
     def explore(self, observations: Observations) -> Decision:
-        noise = self.model.draw_noise(self.acting_noise, batch_size_of(observations))
-        return self.decide(observations, noise)
+        count = batch_size_of(observations)
+        if self.colored_noise is not None:
+            return self.decide(observations, self.colored_noise.draw(count))
+        return self.decide(observations, self.model.draw_noise(self.acting_noise, count))
 
     @kernel
     @torch.no_grad()
@@ -168,7 +212,7 @@ class OnPolicyAlgorithm(Algorithm[SettingsT]):
 
     def move_statistics(self, rollout: RolloutBatch) -> None:
         """Those of batch norm and the like, which stand still from acting to the update's end."""
-        if not self._may_have_modes():
+        if not (self._may_have_modes() and hasattr(self, "model")):
             return
         size, parts = len(rollout.actions), self.model.modules()
         if size > 1 and any(part.training and list(part.buffers(False)) for part in parts):

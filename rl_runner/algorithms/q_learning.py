@@ -3,22 +3,26 @@
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from rl_runner.algorithms.base import crossings, kernel
 from rl_runner.algorithms.defaults import Task, Values
-from rl_runner.algorithms.loss_terms import Metrics, detached, loss_in
-from rl_runner.algorithms.off_policy import LossKind, OffPolicySettings, OneStepAlgorithm
-from rl_runner.algorithms.settings import MASK_MEANING, NetworkSize, Reasons
+from rl_runner.algorithms.loss_terms import Metrics, detached, loss_in, without_priorities
+from rl_runner.algorithms.off_policy import (
+    LossKind,
+    OffPolicySettings,
+    OneStepAlgorithm,
+    priorities_for,
+)
+from rl_runner.algorithms.settings import MASK_MEANING, NetworkSize
 from rl_runner.config.search_space import SearchSpace
 from rl_runner.config.settings import setting
-from rl_runner.core.batches import Inputs, Prioritization, ReplayBatch
+from rl_runner.core.batches import ReplayBatch
 from rl_runner.core.tensors import Observations
 from rl_runner.errors import InputError
 from rl_runner.models.distributions import any_allowed, best_allowed
 from rl_runner.models.q_networks import MLPQNetwork
 from rl_runner.models.targets import frozen_copy, move_toward
-from rl_runner.spaces import ActionLayout, ObservationLayout
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,13 +39,6 @@ class QLearningSettings(OffPolicySettings):
     action_mask: bool = setting(False, MASK_MEANING)
     double: bool = setting(False, "the online network picks the action that the target values")
     dueling: bool = setting(False, "separate streams for the state's value and the advantages")
-    prioritized: bool = setting(False, "replay transitions with large errors more often")
-    priority_exponent: float = setting(
-        0.6, "alpha of prioritised replay; 0 is uniform", at_least=0, at_most=1
-    )
-    importance_exponent: float = setting(
-        0.4, "first beta of prioritised replay, which rises to 1", at_least=0, at_most=1
-    )
 
     @classmethod
     def defaults_for(cls, task: Task, chosen: Values) -> dict[str, Any]:
@@ -69,17 +66,6 @@ class QLearningSettings(OffPolicySettings):
             **({} if self.her else {"n_step": [1, 3, 5, 10]}),
         }
 
-    def idle_settings(self, observations: ObservationLayout, actions: ActionLayout) -> Reasons:
-        idle = super().idle_settings(observations, actions)
-        if not self.prioritized:
-            exponents = ("priority_exponent", "importance_exponent")
-            idle |= dict.fromkeys(exponents, "algo.prioritized is false")
-        return idle
-
-    def prioritization(self) -> Prioritization | None:
-        exponents = Prioritization(self.priority_exponent, self.importance_exponent)
-        return exponents if self.prioritized else None
-
     def network_size(self, inputs: int, outputs: int) -> NetworkSize:
         return super().network_size(inputs, outputs).times(2 if self.dueling else 1)
 
@@ -94,15 +80,13 @@ def q_learning_metrics(
     """A batch drawn by priority also gets new `priorities`: by default its absolute TD errors."""
     values = values.detach()
     errors = (target - values).abs()
-    metrics = {
+    return {
         "loss": loss,
         "q_value_mean": values.mean(),
         "target_mean": target.mean(),
         "td_error_mean": errors.mean(),
+        **priorities_for(batch, lambda: errors if priorities is None else priorities),
     }
-    if batch.weights is not None:
-        metrics["priorities"] = errors if priorities is None else priorities.detach()
-    return metrics
 
 
 SettingsT = TypeVar("SettingsT", bound=QLearningSettings)
@@ -121,8 +105,11 @@ class QLearning(OneStepAlgorithm[SettingsT]):
                 raise InputError("algo.action_mask needs a network that is an MLPQNetwork.")
             self.network.is_masked = True
         self.target = frozen_copy(self.network)
-        self.optimizer = self.build_adam(self.network, self.adam_eps)
+        self.optimizer = self.build_optimizer(self.network)
         return self.network
+
+    def build_optimizer(self, network: nn.Module) -> Any:
+        return self.build_adam(network, self.adam_eps)
 
     def build_network(self) -> MLPQNetwork:
         raise NotImplementedError
@@ -138,9 +125,6 @@ class QLearning(OneStepAlgorithm[SettingsT]):
             "dueling": self.settings.dueling,
             "layer_norm": self.settings.layer_norm,
         }
-
-    def mask_in(self, observations: Observations) -> Tensor | None:
-        return Inputs.of(observations, self.settings.action_mask).mask
 
     def act_randomly(self, observations: Observations) -> Tensor:
         if (mask := self.mask_in(observations)) is None:
@@ -171,12 +155,9 @@ class QLearning(OneStepAlgorithm[SettingsT]):
 
     @kernel
     def update_network(self, batch: ReplayBatch, noise: Any) -> tuple[Metrics, Tensor | None]:
-        """Gives what is logged, and apart from it what goes back to replay."""
         results = self.compute_loss(batch, noise)
         self.optimizer.minimize(loss_in(results, "loss"))
-        metrics = detached(results)
-        priorities = metrics.pop("priorities", None)
-        return metrics, priorities
+        return without_priorities(detached(results))
 
     @kernel
     def update_target(self) -> None:

@@ -8,19 +8,19 @@ from typing import Any, Literal, TypeVar
 import torch
 from torch import Tensor, nn
 
+from rl_runner.algorithms.action_noise import ColoredNoise
 from rl_runner.algorithms.base import kernel
 from rl_runner.algorithms.continuous import ContinuousAlgorithm, ContinuousSettings
 from rl_runner.algorithms.defaults import Task, Values
-from rl_runner.algorithms.loss_terms import Metrics, detached, loss_in, merged
-from rl_runner.algorithms.off_policy import LossKind, td_loss
-from rl_runner.algorithms.optimizers import Adam
+from rl_runner.algorithms.loss_terms import Metrics, detached, loss_in, merged, without_priorities
+from rl_runner.algorithms.off_policy import LossKind, critic_metrics, td_loss
 from rl_runner.algorithms.settings import Reasons
 from rl_runner.config.search_space import SearchSpace
 from rl_runner.config.settings import setting
 from rl_runner.core.batches import ReplayBatch
 from rl_runner.core.tensors import Observations, batch_size_of
 from rl_runner.errors import InputError
-from rl_runner.models.actors import SquashedGaussianActor
+from rl_runner.models.actors import SquashedGaussianActor, Temperature
 from rl_runner.models.critics import CriticEnsemble
 from rl_runner.spaces import ActionLayout, ObservationLayout
 
@@ -72,8 +72,7 @@ def sac_critic_loss(
         next_values = critic.lowest_target(batch.next_observations, next_actions)
         target = batch.rewards + batch.discounts * (next_values - alpha * log_probs)  # [batch]
     values = critic(batch.observations, batch.actions)  # [critics, batch]
-    critic_loss = 0.5 * td_loss(values, target, loss, batch.weights)
-    return {"critic_loss": critic_loss, "target_q_mean": target.mean()}
+    return critic_metrics(batch, 0.5 * td_loss(values, target, loss, batch.weights), values, target)
 
 
 def sac_actor_loss(
@@ -111,6 +110,7 @@ def sac_loss(
 class SAC(ContinuousAlgorithm[SettingsT]):
     settings_class: type = SACSettings
     has_target_critics = True
+    colored_noise: ColoredNoise | None = None
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
@@ -125,18 +125,26 @@ class SAC(ContinuousAlgorithm[SettingsT]):
             if self.settings.tau != SACSettings.tau:
                 raise InputError("algo.tau moves target critics, and this algorithm has none.")
             self.critic.target = None
-        self.actor_optimizer = self.build_adam(self.actor)
-        self.critic_optimizer = self.build_adam(self.critic)
+        self.actor_optimizer = self.build_optimizer(self.actor)
+        self.critic_optimizer = self.build_optimizer(self.critic)
         if self.settings.alpha == "auto":
-            self.log_alpha = self.scalar(math.log(self.settings.alpha_init)).requires_grad_()
-            self.alpha_optimizer = Adam([self.log_alpha], self.learning_rate)
+            self.log_alpha = nn.Parameter(self.scalar(math.log(self.settings.alpha_init)))
+            self.alpha_optimizer = self.build_optimizer(Temperature(self.log_alpha))
         else:
             self._fixed_alpha = self.scalar(self.settings.alpha)
+        if self.settings.noise_color:
+            self.colored_noise = ColoredNoise(self.acting_noise, size, self.settings.noise_color)
         return self.actor
 
+    def meet_envs(self, count: int) -> None:
+        if self.colored_noise is not None:
+            self.colored_noise.meet_envs(count)
+
     def explore(self, observations: Observations) -> Tensor:
-        noise = self.actor.draw_noise(self.acting_noise, batch_size_of(observations))
-        return self.act_noisily(observations, noise)
+        count = batch_size_of(observations)
+        if self.colored_noise is not None:
+            return self.act_noisily(observations, self.colored_noise.draw(count))
+        return self.act_noisily(observations, self.actor.draw_noise(self.acting_noise, count))
 
     @kernel
     @torch.no_grad()
@@ -146,11 +154,11 @@ class SAC(ContinuousAlgorithm[SettingsT]):
     def is_actor_due(self) -> bool:
         return (self.gradient_steps + 1) % self.settings.policy_delay == 0
 
-    def gradient_step(self, batch: ReplayBatch, moves_actor: bool) -> tuple[Metrics, None]:
+    def gradient_step(self, batch: ReplayBatch, moves_actor: bool) -> tuple[Metrics, Tensor | None]:
         size = len(batch.actions)
         noise = self.actor.draw_noise(self.update_noise, size) if moves_actor else None
         next_noise = self.actor.draw_noise(self.update_noise, size)
-        return self.update_networks(batch, noise, next_noise), None
+        return without_priorities(self.update_networks(batch, noise, next_noise))
 
     @kernel
     def update_networks(

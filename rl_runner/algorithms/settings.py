@@ -1,6 +1,8 @@
 """The settings that every algorithm has, and what planning may ask of them."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
 from itertools import pairwise
 from typing import Any, ClassVar, Literal, NamedTuple
 
@@ -17,8 +19,16 @@ from rl_runner.spaces import ActionLayout, ObservationLayout
 
 Reasons = dict[str, str]
 """By a setting's name."""
-Schedule = Literal["constant", "linear"]
+Schedule = Literal["constant", "linear", "cosine"]
+SCHEDULE_MEANING = "constant; or linear or cosine, which fall to 0 over the run"
 MASK_MEANING = "choose only among the actions that the env's mask allows"
+
+
+def fallen(schedule: Schedule, progress: float) -> float:
+    """The share of its way down that a value has gone, when that share of the run is done."""
+    if schedule == "cosine":
+        return (1 - math.cos(math.pi * progress)) / 2
+    return progress if schedule == "linear" else 0.0
 
 
 class NetworkSize(NamedTuple):
@@ -43,9 +53,11 @@ class AlgorithmSettings(Settings):
         "robust_scaling",
     )
     """Under other values of these, a network's weights would mean something else."""
+    refused: ClassVar[Mapping[str, str]] = {}
+    """Inherited settings that must keep their defaults, each with what it does not apply to."""
 
     learning_rate: float = setting(3e-4, "the optimiser's step size", at_least=0)
-    learning_rate_schedule: Schedule = setting("constant", "constant, or linear to 0 over the run")
+    learning_rate_schedule: Schedule = setting("constant", SCHEDULE_MEANING)
     gamma: float = setting(0.99, "discount for each env step", at_least=0, at_most=1)
     hidden_sizes: tuple[int, ...] = setting((64, 64), "units in each hidden layer", at_least=1)
     activation: Activation = setting("relu", "relu, tanh, elu or silu")
@@ -66,6 +78,9 @@ class AlgorithmSettings(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        for item in fields(self):
+            if item.name in self.refused and getattr(self, item.name) != item.default:
+                raise InputError(f"algo.{item.name} does not apply to {self.refused[item.name]}.")
         if self.encoder not in SHIPPED_ENCODERS and ":" not in self.encoder:
             raise InputError(
                 f"algo.encoder must be auto, mlp, cnn or module:Class, not {self.encoder!r}."
@@ -92,9 +107,13 @@ class AlgorithmSettings(Settings):
             **({} if self.robust_scaling else {"normalize_observations": [False, True]}),
         }
 
-    def falling_rate(self, progress: float) -> float:
-        """The learning rate under the linear schedule, when that share of the run is done."""
-        return self.learning_rate * (1 - progress)
+    def falling_rate(self, share: float) -> float:
+        """The learning rate, when its schedule has gone that share of its way."""
+        return self.learning_rate * (1 - share)
+
+    def limits(self) -> dict[str, float]:
+        """By a key of `info`: the most that an episode's sum of it may be, in the mean."""
+        return {}
 
     def defaults_from_a_parent(self) -> dict[str, Any]:
         """Those that differ for a run that starts from trained weights."""
@@ -137,3 +156,21 @@ class AlgorithmSettings(Settings):
         if not self.hidden_sizes:
             idle |= dict.fromkeys(("activation", "layer_norm"), "there is no hidden layer")
         return idle
+
+
+@dataclass(frozen=True, kw_only=True)
+class ActorCriticSettings(AlgorithmSettings):
+    meaning_of_weights = (*AlgorithmSettings.meaning_of_weights, "critic_only")
+
+    critic_learning_rate: float | None = setting(
+        None, "the critics' step size; null: learning_rate", at_least=0
+    )
+    critic_only: tuple[str, ...] = setting((), "keys of a Dict observation that only critics see")
+    noise_color: float = setting(
+        0.0, "exploration noise: 0 is white, 1 pink and 2 red", at_least=0, at_most=2
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.critic_learning_rate is not None and not self.learning_rate:
+            raise InputError("algo.critic_learning_rate needs an algo.learning_rate above 0.")

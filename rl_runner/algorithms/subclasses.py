@@ -38,6 +38,17 @@ def require_usable(algorithm: Any, name: str) -> None:
         lacking += [method] * (getattr(algorithm, method) in blanks)
     if lacking:
         raise InputError(f"{name} lacks {', '.join(lacking)}. See docs/own-method.md.")
+    keys = algorithm.reads_info
+    if not (isinstance(keys, tuple | list) and all(isinstance(key, str) for key in keys)):
+        raise InputError(
+            f"{name}.reads_info must be a tuple of keys, such as ('cost',), not {keys!r}."
+        )
+    if hasattr(algorithm, "draw_batch") == hasattr(algorithm, "prepare_rollout"):
+        hooks = ["draw_batch", "prepare_rollout"]
+        own, other = hooks if issubclass(algorithm, OffPolicyAlgorithm) else hooks[::-1]
+        raise InputError(
+            f"{name} has {other}, which its family never calls. It can override {own}."
+        )
 
 
 def require_declared(settings: type[AlgorithmSettings]) -> None:

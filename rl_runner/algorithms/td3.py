@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rl_runner.algorithms.action_noise import GaussianNoise, OrnsteinUhlenbeckNoise
+from rl_runner.algorithms.action_noise import ColoredNoise, GaussianNoise, OrnsteinUhlenbeckNoise
 from rl_runner.algorithms.base import kernel
 from rl_runner.algorithms.continuous import ContinuousAlgorithm, ContinuousSettings
 from rl_runner.algorithms.defaults import Task, Values
-from rl_runner.algorithms.loss_terms import Metrics, detached, loss_in, merged
-from rl_runner.algorithms.off_policy import LossKind, td_loss
+from rl_runner.algorithms.loss_terms import Metrics, detached, loss_in, merged, without_priorities
+from rl_runner.algorithms.off_policy import LossKind, critic_metrics, td_loss
 from rl_runner.algorithms.settings import Reasons
 from rl_runner.config.search_space import Range, SearchSpace
 from rl_runner.config.settings import setting
@@ -54,6 +54,10 @@ class TD3Settings(ContinuousSettings):
         super().__post_init__()
         if self.noise_type == "ou" and self.exploration_noise == 0:
             raise InputError("algo.noise_type=ou adds no noise while algo.exploration_noise is 0.")
+        if self.noise_type == "ou" and self.noise_color:
+            raise InputError(
+                "algo.noise_color is for algo.noise_type=gaussian. Choose one of them."
+            )
 
     @classmethod
     def defaults_for(cls, task: Task, chosen: Values) -> dict[str, Any]:
@@ -61,6 +65,8 @@ class TD3Settings(ContinuousSettings):
 
     def idle_settings(self, observations: ObservationLayout, actions: ActionLayout) -> Reasons:
         idle = super().idle_settings(observations, actions)
+        if not self.exploration_noise:
+            idle["noise_color"] = "algo.exploration_noise is 0"
         if self.noise_type != "ou":
             idle |= dict.fromkeys(("ou_theta", "ou_dt"), "algo.noise_type is not ou")
         if self.actor_type is None and not self.target_policy_noise:
@@ -80,11 +86,11 @@ class TD3(ContinuousAlgorithm[TD3Settings]):
         """Delayed policy updates: the actor and the targets move every `policy_delay` steps."""
         return (self.gradient_steps + 1) % self.settings.policy_delay == 0
 
-    def gradient_step(self, batch: ReplayBatch, moves_actor: bool) -> tuple[Metrics, None]:
+    def gradient_step(self, batch: ReplayBatch, moves_actor: bool) -> tuple[Metrics, Tensor | None]:
         metrics = self.update_critic(batch, self.update_noise.normal(*batch.actions.shape))
         if moves_actor:
             metrics = merged(metrics, self.update_actor_and_targets(batch))
-        return metrics, None
+        return without_priorities(metrics)
 
     @kernel
     def update_critic(self, batch: ReplayBatch, noise: Tensor) -> Metrics:
@@ -117,15 +123,21 @@ class TD3(ContinuousAlgorithm[TD3Settings]):
             settings.target_policy_noise_clip,
         ).to(self.device)
         self.critic = critic_type(self.build_critic_network()).to(self.device)
-        self.actor_optimizer = self.build_adam(self.actor)
-        self.critic_optimizer = self.build_adam(self.critic)
-        stream, size = self.acting_noise, self.action_layout.size
-        self.action_noise = (
-            OrnsteinUhlenbeckNoise(stream, size, settings.ou_theta, settings.ou_dt)
-            if settings.noise_type == "ou"
-            else GaussianNoise(stream, size)
-        )
+        self.actor_optimizer = self.build_optimizer(self.actor)
+        self.critic_optimizer = self.build_optimizer(self.critic)
+        self.action_noise = self._build_noise()
         return self.actor
+
+    def _build_noise(self) -> GaussianNoise:
+        settings, stream, size = self.settings, self.acting_noise, self.action_layout.size
+        if settings.noise_type == "ou":
+            return OrnsteinUhlenbeckNoise(stream, size, settings.ou_theta, settings.ou_dt)
+        if settings.noise_color:
+            return ColoredNoise(stream, size, settings.noise_color)
+        return GaussianNoise(stream, size)
+
+    def meet_envs(self, count: int) -> None:
+        self.action_noise.meet_envs(count)
 
     def explore(self, observations: Observations) -> Tensor:
         return self.act_noisily(observations, self.action_noise.draw(batch_size_of(observations)))
@@ -148,8 +160,7 @@ def td3_critic_loss(
         next_actions = actor.act_target(batch.next_observations, noise)
         target = critic.get_bellman_target(batch, next_actions)  # [batch]
     values = critic(batch.observations, batch.actions)  # [critics, batch]
-    critic_loss = td_loss(values, target, loss, batch.weights)
-    return {"critic_loss": critic_loss, "target_q_mean": target.mean()}
+    return critic_metrics(batch, td_loss(values, target, loss, batch.weights), values, target)
 
 
 def td3_loss(

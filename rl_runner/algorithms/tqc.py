@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from rl_runner.algorithms.loss_terms import Metrics
+from rl_runner.algorithms.off_policy import priorities_for, weighted_mean
 from rl_runner.algorithms.sac import SAC, SACSettings
 from rl_runner.algorithms.settings import NetworkSize
 from rl_runner.config.search_space import SearchSpace
@@ -68,8 +69,11 @@ class TQC(SAC[TQCSettings]):
             soft_values = pooled.sort().values[:, :kept] - alpha * log_probs[:, None]
             targets = batch.rewards[:, None] + batch.discounts[:, None] * soft_values
         losses = quantile_huber_loss(self.critic(batch.observations, batch.actions), targets)
-        weighted = losses if batch.weights is None else batch.weights * losses
-        return {"critic_loss": weighted.mean(), "target_q_mean": targets.mean()}
+        return {
+            "critic_loss": weighted_mean(losses, batch.weights),
+            "target_q_mean": targets.mean(),
+            **priorities_for(batch, lambda: losses),
+        }
 
     def compute_actor_loss(self, batch: ReplayBatch, noise: Tensor, alpha: Tensor) -> Metrics:
         actions, log_probs = self.actor.sample(batch.observations, noise)

@@ -3,23 +3,22 @@ Reinforcement Learning"."""
 
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
 
 from rl_runner.algorithms.defaults import Task, Values
 from rl_runner.algorithms.loss_terms import Metrics
-from rl_runner.algorithms.off_policy import weighted_mean
-from rl_runner.algorithms.optimizers import Adam
+from rl_runner.algorithms.off_policy import priorities_for, weighted_mean
 from rl_runner.algorithms.sac import SAC, SACSettings
-from rl_runner.algorithms.settings import NetworkSize, Reasons
+from rl_runner.algorithms.settings import NetworkSize, Reasons, Schedule
 from rl_runner.config.settings import setting
 from rl_runner.core.batches import ReplayBatch
 from rl_runner.core.tensors import joined_rows
 from rl_runner.errors import InputError
 from rl_runner.models.categorical import expected_values, project
-from rl_runner.models.layers.normalized import Norm, NormalizedMLP, rescale_weights
+from rl_runner.models.layers.normalized import Norm, NormalizedMLP
 from rl_runner.models.modules import training
 from rl_runner.spaces import ActionLayout, ObservationLayout
 
@@ -27,8 +26,12 @@ from rl_runner.spaces import ActionLayout, ObservationLayout
 @dataclass(frozen=True, kw_only=True)
 class XQCSettings(SACSettings):
     meaning_of_weights = (*SACSettings.meaning_of_weights, "norm", "v_max")
+    refused: ClassVar = dict.fromkeys(
+        ("layer_norm", "critic_dropout", "critic_arch"),
+        "XQC, whose critics have norms of their own and give distributions",
+    )
 
-    learning_rate_schedule: Literal["constant", "linear"] = "linear"
+    learning_rate_schedule: Schedule = "linear"
     hidden_sizes: tuple[int, ...] = (256, 256, 256, 256)
     critic_hidden_sizes: tuple[int, ...] | None = (512, 512, 512, 512)
     normalize_rewards: bool = True
@@ -47,17 +50,8 @@ class XQCSettings(SACSettings):
     )
     v_max: float = setting(5.0, "the atoms run from minus this to this", above=0, at_most=1e12)
     final_rate_share: float = setting(
-        0.1, "share of the learning rate that a linear schedule ends at", at_least=0, at_most=1
+        0.1, "share of the learning rate that a falling schedule ends at", at_least=0, at_most=1
     )
-
-    def __post_init__(self) -> None:
-        for name in ("layer_norm", "critic_dropout", "critic_arch"):
-            if getattr(self, name) != getattr(SACSettings, name):
-                raise InputError(
-                    f"algo.{name} does not apply to XQC, whose critics have norms of their own "
-                    "and give distributions."
-                )
-        super().__post_init__()
 
     @classmethod
     def defaults_for(cls, task: Task, chosen: Values) -> dict[str, Any]:
@@ -86,13 +80,13 @@ class XQCSettings(SACSettings):
             "final_rate_share": 0.0,
         }
 
-    def falling_rate(self, progress: float) -> float:
-        return super().falling_rate((1 - self.final_rate_share) * progress)
+    def falling_rate(self, share: float) -> float:
+        return super().falling_rate((1 - self.final_rate_share) * share)
 
     def idle_settings(self, observations: ObservationLayout, actions: ActionLayout) -> Reasons:
         idle = super().idle_settings(observations, actions)
-        if self.learning_rate_schedule != "linear":
-            idle["final_rate_share"] = "algo.learning_rate_schedule is not linear"
+        if self.learning_rate_schedule == "constant":
+            idle["final_rate_share"] = "algo.learning_rate_schedule is constant"
         return idle
 
     def network_size(self, inputs: int, outputs: int) -> NetworkSize:
@@ -101,18 +95,10 @@ class XQCSettings(SACSettings):
         return NetworkSize(weights + last.weights, 2 * units + last.units)  # each has a norm
 
 
-class RescalingAdam(Adam):
-    def minimize(self, loss: Tensor) -> None:
-        super().minimize(loss)
-        if self.module is not None:
-            rescale_weights(self.module)
-
-
 class XQC(SAC[XQCSettings]):
     """SAC on normalised networks, whose critics classify the return where SAC's regress on it."""
 
     settings_class = XQCSettings
-    adam_class = RescalingAdam
 
     def compute_critic_loss(self, batch: ReplayBatch, noise: Tensor, alpha: Tensor) -> Metrics:
         with torch.no_grad():
@@ -129,6 +115,7 @@ class XQC(SAC[XQCSettings]):
         return {
             "critic_loss": weighted_mean(losses, batch.weights),
             "target_q_mean": (target * self.atoms).sum(dim=-1).mean(),
+            **priorities_for(batch, lambda: losses / len(logits)),
         }
 
     def compute_actor_loss(self, batch: ReplayBatch, noise: Tensor, alpha: Tensor) -> Metrics:

@@ -53,6 +53,11 @@ class RunRecord:
         return self.record.get("learns") is not False
 
     @property
+    def limits(self) -> dict[str, float]:
+        """On an episode's sum of a number in `info`, by its key."""
+        return self.record.get("limits") or {}
+
+    @property
     def findings(self) -> list[str]:
         return findings_in(self.record)
 

@@ -19,6 +19,7 @@ from rl_runner.analysis.statistics import (
     mean_with_interval,
     probability_of_improvement,
 )
+from rl_runner.config.costs import cost_in
 from rl_runner.config.report_settings import RETURN, UPDATES
 from rl_runner.core.digits import score_text
 
@@ -55,6 +56,7 @@ def build_tables(study: Study, aggregate: Aggregate) -> list[Table]:
         _left_out_table(study),
     ]
     summary = _summary_table(study, aggregate.settings.score)
+    _add_limited_costs(summary, study.groups)
     _mark_early_stops(summary, [group.stopped_early for group in study.groups])
     stops = Counter[str]()
     for group in study.groups:
@@ -75,6 +77,33 @@ def _mark_early_stops(table: Table, counts: list[int]) -> None:
             row.append(str(count))
             record.append(count)
         table.note += " A run that was stopped early counts with the score that it had then."
+
+
+def _add_limited_costs(table: Table, groups: list[Group]) -> None:
+    for key in dict.fromkeys(key for group in groups for key in group.runs[0].limits):
+        table.header += [key, "limit"]
+        table.fields += [key, *_bounds(key), f"{key}_limit"]
+        table.note += (
+            f" The column {key} has an episode's sum of it, where a run has logged that. Only "
+            "variants with the same limit, which they keep, are rivals for bold."
+        )
+        for row, record, group in zip(table.rows, table.records, groups, strict=True):
+            costs, limit = _costs_of(group, key), group.runs[0].limits.get(key)
+            mean = mean_with_interval(costs) if costs else None
+            row += [shown(mean, costs) if mean else "", "" if limit is None else f"{limit:g}"]
+            record += [*(mean or [None] * 3), limit]
+
+
+def _costs_of(group: Group, key: str) -> list[float]:
+    costs = [cost_in(run.record.get("metrics", {}), key) for run in group.runs]
+    return costs if np.isfinite(costs).all() else []
+
+
+def _contest_of(group: Group) -> str:
+    """One that breaks a limit has no rival."""
+    limits = group.runs[0].limits
+    is_broken = any(np.mean(_costs_of(group, key) or [np.inf]) > limits[key] for key in limits)
+    return repr((group.env, limits, is_broken and id(group)))
 
 
 def _summary_table(study: Study, metric: str) -> Table:
@@ -98,7 +127,7 @@ def _summary_table(study: Study, metric: str) -> Table:
             [group.algo, *texts, len(scores), *figures, *spent, *[group.label] * is_named]
         )
         estimates.append((mean.value, iqm.value))
-    bold = _best_cells([group.env for group in groups], estimates, len(keys) + len(costs) + 3)
+    bold = _best_cells(list(map(_contest_of, groups)), estimates, len(keys) + len(costs) + 3)
     figure_names = ["mean", "std", *_bounds("mean"), "median", "iqm", *_bounds("iqm")]
     return Table(
         "summary",

@@ -32,7 +32,7 @@ usage: python -m rl_runner [MODE] [algo=NAME] env=NAME [KEY=VALUE ...] [-m] [--c
 _KEYS_OF_MODES = """\
   preset=none        leave out the settings that are tuned for this algorithm and env
   preset=paper       the algorithm's published settings, on any env
-  checkpoint=last    for the modes that read a run: last, best or a file
+  checkpoint=last    for the modes that read a run: last, best, a kept step or a file
   video=false        for mode=eval: true films the episodes
   record=false       for mode=eval: true writes every step to a CSV file, with a figure
   export_format=onnx for mode=export: onnx, or pt2 for torch.export

@@ -93,6 +93,7 @@ class TrainConfig(Settings):
     checkpoint_interval: int = setting(
         0, "env steps between checkpoints, besides the timer's; 0: none", at_least=0
     )
+    keep_checkpoints: bool = setting(False, "keep every evaluation's policy, for checkpoint=STEP")
     device: str = setting("auto", "cpu, cuda, cuda:N; auto: a GPU for images only")
     threads: int | Literal["auto"] = setting(
         "auto",

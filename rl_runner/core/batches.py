@@ -1,11 +1,12 @@
 """What an algorithm learns from, and how it is drawn. Observations arrive normalised."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from rl_runner.core.tensors import Observations, from_leaves, leaves_of, map_leaves
+from rl_runner.core.tensors import Observations, from_leaves, leaves_of, mapped
 
 
 class Inputs(NamedTuple):
@@ -45,6 +46,26 @@ class ReplayBatch(NamedTuple):
     """gamma^n, or 0 where the episode terminated. A time limit keeps gamma^n."""
     weights: Tensor | None = None
     """[batch] importance weights, if the batch was drawn by priority."""
+    extras: Any = {}  # noqa: RUF012
+    """What `reads_info` names, summed as the rewards are, and whatever `draw_batch` adds."""
+    valid: Tensor | None = None
+    """For sequences, which are [length, batch]: false after the last step that there is."""
+
+    def mean(self, values: Tensor) -> Tensor:
+        """Over the valid steps, of values with the rewards' shape and any further axes."""
+        return _valid_mean(values, self.valid)
+
+
+class Transitions(NamedTuple):
+    """Single steps, with observations and rewards as the env gives them and a first axis."""
+
+    observations: Any
+    actions: Any
+    """As in a batch: indices from 0, or in [-1, 1]."""
+    rewards: Any
+    next_observations: Any
+    terminated: Any
+    extras: Any = {}  # noqa: RUF012
 
 
 class Prioritization(NamedTuple):
@@ -66,22 +87,15 @@ class RolloutBatch(NamedTuple):
     returns: Tensor
     valid: Tensor | None = None
     """False where an env spent the step on a reset. None if no step of the rollout was one."""
+    extras: Any = {}  # noqa: RUF012
+    """What `reads_info` names, and whatever `prepare_rollout` adds, with a row for each step."""
 
     def select(self, indices: Tensor) -> "RolloutBatch":
-        def chosen(column: Tensor) -> Tensor:
-            return column.index_select(0, indices)
-
-        fields: list[Any] = [
-            field if field is None else map_leaves(chosen, field) for field in self
-        ]
-        return RolloutBatch(*fields)
+        return mapped(lambda column: column.index_select(0, indices), self)
 
     def mean(self, values: Tensor) -> Tensor:
         """Of [batch, ...] values, over the valid steps."""
-        if self.valid is None:
-            return values.mean()
-        values = values.flatten(1).mean(1) if values.ndim > 1 else values
-        return torch.where(self.valid, values, 0).sum() / self.valid.sum().clamp(min=1)
+        return _valid_mean(values, self.valid)
 
     def with_standard_advantages(self) -> "RolloutBatch":
         """Of mean 0 and deviation 1. That of a lone step stays as it is."""
@@ -95,3 +109,17 @@ class RolloutBatch(NamedTuple):
             deviation, mean = advantages.std(), advantages.mean()
             advantages = (advantages - mean) / (deviation + 1e-8)
         return self._replace(advantages=advantages)
+
+
+def named_extras(names: Sequence[str], numbers: Any) -> dict[str, Any]:
+    """From a store's column, which has the numbers of a step side by side."""
+    return {name: numbers[..., place] for place, name in enumerate(names)}
+
+
+def _valid_mean(values: Tensor, valid: Tensor | None) -> Tensor:
+    if valid is None:
+        return values.mean()
+    if values.shape[: valid.ndim] != valid.shape:
+        raise ValueError(f"mean takes values of {list(valid.shape)}, not {list(values.shape)}.")
+    values = values.flatten(valid.ndim).mean(-1) if values.ndim > valid.ndim else values
+    return torch.where(valid, values, 0).sum() / valid.sum().clamp(min=1)

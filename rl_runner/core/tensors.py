@@ -34,10 +34,13 @@ def cast_tensor(tensor: Tensor, dtype: np.dtype) -> Tensor:
     return tensor.to(getattr(torch, dtype.name))
 
 
-def map_leaves(function: Callable[[Tensor], Tensor], observations: Observations) -> Observations:
-    if isinstance(observations, tuple):
-        return tuple(function(leaf) for leaf in observations)
-    return function(observations)
+def mapped(function: Callable[[Any], Any], value: Any) -> Any:
+    """For each tensor or array in `value`, however deep in its tuples and dicts."""
+    if isinstance(value, tuple):
+        return getattr(value, "_make", tuple)([mapped(function, item) for item in value])
+    if isinstance(value, dict):
+        return {name: mapped(function, item) for name, item in value.items()}
+    return None if value is None else function(value)
 
 
 def leaves_of(observations: Observations) -> tuple[Any, ...]:

@@ -64,6 +64,11 @@ def adam_step(
     )
 
 
+def has_step_hooks(optimizer: torch.optim.Optimizer) -> bool:
+    """Nothing public lists them."""
+    return bool(optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks)
+
+
 def vector_math_function(name: str) -> Any:
     """One of the MKL that torch is linked with, or None. Nothing public leads there."""
     return getattr(ctypes.CDLL(torch._C.__file__), name, None)

@@ -6,9 +6,8 @@ import numpy as np
 
 from rl_runner.core.batches import ReplayBatch
 from rl_runner.data.frames import FrameStore
-from rl_runner.data.reward_scale import ScalingPicker
 from rl_runner.data.samplers import UniformSampler
-from rl_runner.data.store import Block, Store
+from rl_runner.data.store import Block, ScalingPicker, Store
 from rl_runner.spaces import ObservationLayout
 
 _MOST_NUMBERS = 2**18
@@ -34,16 +33,20 @@ class SingleSteps(ScalingPicker):
             self.scale.notice(block)
 
     def pick(self, progress: float = 0.0) -> ReplayBatch:
-        batch = self.take(*self.sampler.draw(progress))
+        return self.scaled(self.take(*self.sampler.draw(progress)))
+
+    def scaled(self, batch: Any) -> ReplayBatch:
         if self.scale is not None:
             batch.rewards[:] = self.scale.scaled(batch.rewards)
         return batch
 
     def take(self, slots: np.ndarray, weights: np.ndarray | None = None) -> Any:
+        """Arrays, of which `extras` is the store's one column, or None."""
         last_slots, rewards, discounts = self._returns(slots)
         before, after = self.store.observations(slots, last_slots)
         actions: Any = self.store.columns["actions"].take(slots, 0)
-        return ReplayBatch(before, actions, rewards, after, discounts, weights)  # type: ignore[arg-type]
+        extras = self._extras(slots, last_slots) if "extras" in self.store.columns else None
+        return ReplayBatch(before, actions, rewards, after, discounts, weights, extras)  # type: ignore[arg-type]
 
     def reprioritize(self, priorities: np.ndarray) -> None:
         self.sampler.reprioritize(priorities)
@@ -53,6 +56,9 @@ class SingleSteps(ScalingPicker):
         columns = self.store.columns
         discounts = self._discounts.take(columns["terminated"].take(slots))
         return slots, columns["rewards"].take(slots), discounts
+
+    def _extras(self, slots: np.ndarray, last_slots: np.ndarray) -> np.ndarray:
+        return self.store.columns["extras"].take(slots, 0)
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"sampler": self.sampler.state_dict()}
@@ -89,15 +95,25 @@ class NSteps(SingleSteps):
             self._kept_at = store.added
         return [kept.take(slots) for kept in self._kept]
 
+    def _extras(self, slots: np.ndarray, last_slots: np.ndarray) -> np.ndarray:
+        ahead, last = steps_ahead(self.store, slots, self.n)
+        factors = self._powers_of_gamma * (self._ahead <= last[:, None])
+        return np.einsum("ijk,ij->ik", self.store.columns["extras"][ahead], factors)
+
     def _look_ahead(self, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         store = self.store
-        ahead = (slots[:, None] + self._ahead * store.num_envs) % store.capacity  # [batch, n]
-        stops = store.ended(ahead)
-        stops[:, -1] = True
-        newer_steps = (store.added - 1 - slots) % store.capacity // store.num_envs
-        last = np.minimum(stops.argmax(1), newer_steps)
+        ahead, last = steps_ahead(store, slots, self.n)
         factors = self._powers_of_gamma * (self._ahead <= last[:, None])
         rewards = np.einsum("ij,ij->i", store.columns["rewards"][ahead], factors)
         last_slots = (slots + last * store.num_envs) % store.capacity
         _, _, discounts = super()._returns(last_slots)
         return last_slots, rewards, self._powers_of_gamma[last] * discounts
+
+
+def steps_ahead(store: Store, slots: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray]:
+    """The slots of n steps from each, [batch, n], and the place of the last that follows on."""
+    ahead = (slots[:, None] + np.arange(n) * store.num_envs) % store.capacity
+    stops = store.ended(ahead)
+    stops[:, -1] = True
+    newer_steps = (store.added - 1 - slots) % store.capacity // store.num_envs
+    return ahead, np.minimum(stops.argmax(1), newer_steps)

@@ -23,19 +23,19 @@ class UniformSampler:
     def add(self, slots: slice, valid: np.ndarray | bool) -> None:
         """These slots hold new steps."""
 
-    def draw(self, progress: float) -> tuple[np.ndarray, np.ndarray | None]:
+    def draw(self, progress: float, count: int = 0) -> tuple[np.ndarray, np.ndarray | None]:
         """The slots, and their importance weights if they need any."""
-        size, valid = len(self.store), self.store.columns.get("valid")
+        count, size, valid = count or self.count, len(self.store), self.store.columns.get("valid")
         random = self.stream.generator.random  # `integers` takes three times as long
-        slots = (random(self.count) * size).astype(np.intp)
+        slots = (random(count) * size).astype(np.intp)
         while valid is not None and (missing := np.count_nonzero(again := ~valid[slots])):
-            if missing == self.count and not valid[:size].any():
+            if missing == count and not valid[:size].any():
                 raise RunError("replay holds nothing but resets. Raise algo.buffer_capacity")
             slots[again] = random(missing) * size
         return slots, None
 
-    def reprioritize(self, priorities: np.ndarray) -> None:
-        """Take the priorities that an update gave the latest draw."""
+    def reprioritize(self, priorities: np.ndarray, slots: np.ndarray | None = None) -> None:
+        """Take those of the latest draw, or of `slots`."""
 
     def state_dict(self) -> dict[str, Any]:
         return {"stream": self.stream.state_dict()}
@@ -58,8 +58,8 @@ class PrioritizedSampler(UniformSampler):
     def add(self, slots: slice, valid: np.ndarray | bool) -> None:
         self.masses.set(np.arange(slots.start, slots.stop), self.largest_mass * valid)
 
-    def draw(self, progress: float) -> tuple[np.ndarray, np.ndarray | None]:
-        count = self.count
+    def draw(self, progress: float, count: int = 0) -> tuple[np.ndarray, np.ndarray | None]:
+        count = count or self.count
         shares = (np.arange(count) + self.stream.generator.random(count)) / count  # stratified
         self._drawn = self.masses.find(shares)
         masses, start = self.masses.values[self._drawn], self.exponents.importance_exponent
@@ -67,13 +67,13 @@ class PrioritizedSampler(UniformSampler):
         weights = (masses.min() / masses) ** (start + (1 - start) * progress)
         return self._drawn, weights.astype(np.float32)
 
-    def reprioritize(self, priorities: np.ndarray) -> None:
+    def reprioritize(self, priorities: np.ndarray, slots: np.ndarray | None = None) -> None:
         # An update that diverged gives no priorities worth keeping, and its loss ends the run.
         if np.isfinite(priorities).all():
             masses = (
                 priorities.astype(float) + _LEAST_PRIORITY
             ) ** self.exponents.priority_exponent
-            self.masses.set(self._drawn, masses)
+            self.masses.set(self._drawn if slots is None else slots, masses)
             self.largest_mass = max(self.largest_mass, float(masses.max()))
 
     def state_dict(self) -> dict[str, Any]:

@@ -13,12 +13,14 @@ from rl_runner.core.tensors import (
     leaves_of,
     load_array_state,
 )
+from rl_runner.models.reward_scale import RewardScale
 
 Block = dict[str, np.ndarray]
 """Columns with a row for each env at each of some steps: all envs' first step, then the second.
 
 Every block has `actions`, `rewards`, `terminated` and `truncated`. Where envs may spend a step on a
-reset it also has `valid`, which is false for such a step. Its source may add other columns.
+reset it also has `valid`, which is false for such a step. `extras` has the numbers that an
+algorithm reads from `info`, if any. Its source may add other columns.
 """
 
 
@@ -137,3 +139,20 @@ class Picker:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """After the store's."""
+
+
+class ScalingPicker(Picker):
+    """The store keeps rewards as the env gave them. With a `scale`, batches have them scaled."""
+
+    scale: RewardScale | None = None
+
+    def inherit(self, state: dict[str, Any]) -> None:
+        if self.scale is not None and state.get("scaler"):
+            self.scale.inherit(state["scaler"])
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"scaler": self.scale and self.scale.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if self.scale is not None:
+            self.scale.load_state_dict(state["scaler"])

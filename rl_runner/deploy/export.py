@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stderr
 from copy import deepcopy
+from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -51,12 +52,20 @@ class Port(NamedTuple):
 
 def ports_of(algorithm: Algorithm) -> tuple[list[Port], list[Port]]:
     actions, leaves = algorithm.action_layout, algorithm.observation_layout.leaves
-    inputs = [Port(leaf.name, leaf.space.dtype, leaf.space.shape) for leaf in leaves]
+    given = compress(leaves, _are_inputs(algorithm))
+    inputs = [Port(leaf.name, leaf.space.dtype, leaf.space.shape) for leaf in given]
     outputs = [Port(p.name, p.env_dtype, p.env_shape) for p in actions.parts or [actions]]
     if (state := algorithm.policy.first_state(1)) is not None:
         inputs.append(Port("state", state.dtype, state.shape[1:]))
         outputs.append(Port("next_state", state.dtype, state.shape[1:]))
     return inputs, outputs
+
+
+def _are_inputs(algorithm: Algorithm) -> list[bool]:
+    """For each leaf. What is only for critics is none."""
+    critics = algorithm.preprocessor.for_critics
+    hidden = () if critics is None else critics.vector_positions
+    return [place not in hidden for place in range(len(algorithm.observation_layout.leaves))]
 
 
 class _Exported(nn.Module):
@@ -65,11 +74,16 @@ class _Exported(nn.Module):
     def __init__(self, algorithm: Algorithm) -> None:
         super().__init__()
         self.policy = deepcopy(algorithm.policy).requires_grad_(False)
-        self.dtypes = [torch_dtype(leaf.dtype) for leaf in algorithm.observation_layout.leaves]
+        leaves = zip(algorithm.observation_layout.leaves, _are_inputs(algorithm), strict=True)
+        self.kinds = [(torch_dtype(each.dtype), each.space.shape, given) for each, given in leaves]
 
     def forward(self, *observation: Tensor) -> Any:
-        leaves = [leaf.to(dtype) for leaf, dtype in zip(observation, self.dtypes, strict=False)]
-        actions, state = self.policy.act(from_leaves(leaves), *observation[len(leaves) :])
+        inputs, count = iter(observation), observation[0].shape[0]
+        leaves = [
+            next(inputs).to(dtype) if is_given else torch.zeros(count, *shape, dtype=dtype)
+            for dtype, shape, is_given in self.kinds
+        ]
+        actions, state = self.policy.act(from_leaves(leaves), *inputs)
         outputs = self.policy.action_layout.split(actions, cast_tensor)
         return from_leaves(outputs if state is None else [*outputs, state])
 
@@ -90,6 +104,7 @@ def export_policy(algorithm: Algorithm, folder: Path, export_format: object) -> 
         *_, masks = inputs
         np.put_along_axis(masks, allowed + np.cumsum([0, *counts[:-1]]), True, axis=1)
     rows = layout.rows_of(list(map(Leaf.stack, layout.leaves, inputs)))
+    inputs = list(compress(inputs, _are_inputs(algorithm)))
     if (state := algorithm.policy.first_state(len(rows))) is not None:
         state[:] = np.random.default_rng(0).uniform(-1, 1, state.shape)
         inputs.append(state)

@@ -84,6 +84,21 @@ class InfoReader(NamedTuple):
 
     names: Sequence[str] = ()
     success_key: str = "is_success"
+    kept: Sequence[str] = ()
+    """Those of the names that an algorithm learns from."""
+
+    def extras(self, info: Mapping[str, Any]) -> list[float]:
+        """An env may name a cost only when it falls due, so no cost is 0."""
+        numbers = []
+        for name in self.kept:
+            value = _value_in(info, name)
+            if (number := 0.0 if value is None else _as_number(value)) is None:
+                raise RunError(
+                    f"the env gave {reprlib.repr(value)} as info[{name!r}], which the algorithm "
+                    "reads, and which must be one finite number"
+                )
+            numbers.append(number)
+        return numbers
 
     def add(self, totals: Episode, info: Mapping[str, Any]) -> None:
         """At every step, the last one too."""
@@ -94,7 +109,7 @@ class InfoReader(NamedTuple):
                 totals[most] = max(totals.get(most, number), number)
 
     def finish(self, totals: Episode, last_info: Mapping[str, Any]) -> Episode:
-        """It empties `totals`. An env may name a cost only when it falls due, so no cost is 0."""
+        """It empties `totals`. The sum of what no info had is 0."""
         found = {f"info_{name}_sum": 0.0 for name in self.names} | totals
         totals.clear()
         known = {metric: number for metric, number in found.items() if math.isfinite(number)}
@@ -111,14 +126,25 @@ def info_numbers(
 
 
 def _number_in(info: Mapping[str, Any], name: str) -> float | None:
+    return None if (value := _value_in(info, name)) is None else _as_number(value)
+
+
+def _value_in(info: Mapping[str, Any], name: str) -> Any:
     """a.b names info["a"]["b"]."""
     value: Any = info
     try:
         for key in [name] if name in info else name.split("."):
             value = value[key]
+    except (KeyError, IndexError, TypeError, ValueError):
+        return None
+    return value
+
+
+def _as_number(value: Any) -> float | None:
+    try:
         number = value if type(value) is float else np.asarray(as_arrays(value)).item()
         return float(number) if math.isfinite(number) else None
-    except (KeyError, IndexError, TypeError, ValueError):
+    except (TypeError, ValueError):
         return None
 
 

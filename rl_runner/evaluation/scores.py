@@ -5,6 +5,7 @@ from statistics import fmean
 
 import numpy as np
 
+from rl_runner.config.costs import Limits, cost_in, excess
 from rl_runner.config.train_config import TrainConfig
 from rl_runner.core.digits import score_text
 from rl_runner.envs.episodes import Episode, success_rate
@@ -27,10 +28,12 @@ def summarize(episodes: list[Episode]) -> dict[str, float]:
     return metrics
 
 
-def describe_evaluation(metrics: dict[str, float]) -> str:
+def describe_evaluation(metrics: dict[str, float], limits: Limits | None = None) -> str:
     count, scenarios = metrics["eval_episodes"], metrics_by_scenario(metrics)
     main = {name: n for name, n in metrics.items() if name.rpartition("/")[2] not in scenarios}
     text = f"evaluation return {_returns(main)} over {count} episode{'s' * (count != 1)}"
+    for key, limit in (limits or {}).items():
+        text += f", {key} {cost_in(metrics, key):.4g} (limit {limit:g})"
     others = [f"{name}: {_returns(own)}{_remarks(own)}" for name, own in scenarios.items()]
     return text + _remarks(main) + f" ({'; '.join(others)})" * bool(others)
 
@@ -62,14 +65,17 @@ def _remarks(metrics: dict[str, float]) -> str:
     return text
 
 
-def merit(metrics: dict[str, float], config: TrainConfig) -> tuple[float, float]:
-    """What best.pt has most of: `best_by`, and then the return."""
+def merit(metrics: dict[str, float], config: TrainConfig, limits: Limits) -> tuple[float, ...]:
+    """What best.pt has most of: keeping the limits, then `best_by`, and then the return."""
     name, sign = config.best_by.removeprefix("-"), -1 if config.best_by[0] == "-" else 1
-    return sign * metrics[name] if name in metrics else -math.inf, metrics["eval_return_mean"]
+    chosen = sign * metrics[name] if name in metrics else -math.inf
+    return -excess(metrics, limits), chosen, metrics["eval_return_mean"]
 
 
-def goal_reached(metrics: dict[str, float], config: TrainConfig) -> str:
-    """In words, if every goal of `stop_at` is."""
+def goal_reached(metrics: dict[str, float], config: TrainConfig, limits: Limits) -> str:
+    """In words, if every goal of `stop_at` is, within the limits."""
+    if excess(metrics, limits):
+        return ""
     if all(metrics.get(name, -math.inf) >= goal for name, goal in config.stop_at.items()):
         return ", ".join(f"{name} reached {goal:g}" for name, goal in config.stop_at.items())
     return ""

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import torch
 
 from rl_runner.algorithms.base import Algorithm
+from rl_runner.algorithms.optimizer_log import optimizers_in
 from rl_runner.algorithms.settings import AlgorithmSettings
 from rl_runner.config.train_config import TrainConfig
 from rl_runner.core.devices import torch_threads
@@ -107,6 +108,9 @@ def _rehearse(
     with leaving_no_trace(), seeded_globals(config.seed, "rehearsal"), torch_threads(1):
         stand_in = build()
         stand_in.backend = rehearsal
+        for optimizer in optimizers_in(vars(stand_in)).values():
+            if obstacle := getattr(optimizer, "obstacle", ""):
+                return obstacle
         try:
             with _stand_in_envs(recipes[0]) as envs:
                 for _ in rehearse(stand_in, config, envs):

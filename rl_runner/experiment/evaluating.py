@@ -52,7 +52,7 @@ def plan_to_evaluate(checkpoint: Mapping[str, Any], overrides: Mapping[str, Any]
     for key, change in differences(trained.to_keys(), config.to_keys()).items():
         if not key.startswith(_EVALUATION_KEYS) or key.startswith(_OF_A_RUN_ONLY):
             raise InputError(
-                f"{key} ({change}) has no effect on an evaluation. mode=eval takes env.*, "
+                f"{key} ({change}) cannot change in an evaluation. mode=eval takes env.*, "
                 "env.evaluation.*, scenarios.*, eval_*, log_info, success_key, protocol, seed, "
                 "num_envs, vectorized, device and threads."
             )

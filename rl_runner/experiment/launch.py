@@ -153,10 +153,11 @@ def _news_of(run: Supervisor, pace: Pace) -> dict[str, Any]:
 
 def _training_envs(plan: Plan) -> EnvGroup:
     config, recipe = plan.config, plan.recipe("training")
+    read_info = info_reader(config)._replace(kept=plan.spec.algorithm.reads_info)
     if recipe.is_batched:
-        return batched_envs(recipe, info_reader(config))
+        return batched_envs(recipe, read_info)
     kind = WatchedShare if config.env_workers else PlainEnvs
-    make = partial(kind, recipe, plan.env.observations, info_reader(config))
+    make = partial(kind, recipe, plan.env.observations, read_info)
     if config.env_workers == 0:
         return make(range(config.num_envs))
     seeds = [stream_seed(config.seed, "worker globals", n) for n in range(config.env_workers)]
@@ -175,7 +176,7 @@ def _start(
     before = sources_of(latest_sitting(folder.record)) if is_resumed else {}
     keeper = SourceKeeper(survey, before, plan.parent.path if plan.parent else None)
     facts: dict[str, Any] = {"machine": plan.compilation.machine(), "sources": keeper.sources}
-    facts["learns"] = trainer.algorithm.learns
+    facts |= {"learns": trainer.algorithm.learns, "limits": plan.settings.limits()}
     if plan.parent is not None:
         trainer.picker.inherit(plan.parent.picker)
         facts["parent"] = plan.parent.record()
@@ -269,7 +270,7 @@ def _take_up(
 ) -> None:
     if checkpoint is None:  # an earlier attempt may have left rows, and a best.pt
         run.writer.load_state_dict({})
-        run.write_best()
+        run.put_policies_back()
         run.collector.start_episodes(np.ones(run.config.num_envs, bool))
         return
     run.load_state_dict(checkpoint)

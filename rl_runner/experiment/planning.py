@@ -14,6 +14,7 @@ from rl_runner.core.devices import choose_device, torch_threads
 from rl_runner.envs.making.factory import NONE_GIVEN, GivenEnvs, Recipe, recipe_for
 from rl_runner.envs.making.scenario import PHASES, Phase, scenario_for
 from rl_runner.envs.making.wrappers import with_wrapper_defaults
+from rl_runner.envs.tensor_env import TensorEnv
 from rl_runner.errors import InputError
 from rl_runner.experiment.checks.glancing import Glances, GlancesIfPossible
 from rl_runner.experiment.checks.probing import Probe, probe_both_envs, probe_training_env
@@ -52,9 +53,9 @@ class Plan:
             require_secrets({"env": {**scenario.kwargs, "wrappers": scenario.wrappers}})
         return self.env.informed(recipe_for(scenario, self.given))
 
-    def build_algorithm(self, device: str | None = None) -> Algorithm:
+    def build_algorithm(self, device: str | None = None, only_acts: bool = False) -> Algorithm:
         device = device or self.config.device
-        algorithm = _build(self.spec, self.settings, self.env, self.config.seed, device)
+        algorithm = _build(self.spec, self.settings, self.env, self.config.seed, device, only_acts)
         if self.parent is not None:
             self.parent.pass_on(algorithm, self.env)
         return algorithm
@@ -97,6 +98,11 @@ def _checked_plan(config: TrainConfig, runs_here: bool, given: GivenEnvs) -> Pla
         require_extra(config.logger, f"logger={config.logger}", config.logger)
     recipes = [recipe_for(scenario_for(config, phase), given) for phase in PHASES]
     _require_enough_envs(config, recipes[0])
+    if spec.algorithm.reads_info and recipes[0].kind is TensorEnv:
+        raise InputError(
+            f"{spec.name} reads {', '.join(spec.algorithm.reads_info)} from info, and a tensor env "
+            "has no info. Use a plain env or a vector env."
+        )
     parent = read_parent(config)
     env = probe_training_env(recipes[0])
     _require_fit(spec, env.actions, config.env_id)
@@ -135,10 +141,11 @@ def _settings_of(config: TrainConfig) -> AlgorithmSettings:
 
 
 def _resolved(config: TrainConfig, settings: AlgorithmSettings, **decisions: Any) -> TrainConfig:
-    interval = config.eval_interval
+    interval, read = config.eval_interval, get_algorithm_spec(config.algo).algorithm.reads_info
     return replace(
         config,
         algo_kwargs=settings.to_mapping(),
+        log_info=tuple(dict.fromkeys([*config.log_info, *read, *settings.limits()])),
         env_kwargs=with_wrapper_defaults(config),
         eval_interval=max(config.total_timesteps // 10, 1) if interval is None else interval,
         origin=config.origin._replace(is_stored=False),  # for a caller who takes values out
@@ -152,11 +159,16 @@ def _on_this_machine(config: TrainConfig, env: Probe, device: str) -> tuple[str,
 
 
 def _build(
-    spec: AlgorithmSpec, settings: AlgorithmSettings, env: Probe, seed: int, device: str
+    spec: AlgorithmSpec,
+    settings: AlgorithmSettings,
+    env: Probe,
+    seed: int,
+    device: str,
+    only_acts: bool = False,
 ) -> Algorithm:
     spaces = env.observations.space, env.actions.space
     with torch_threads(1):  # orthogonal initialisation differs with the number of threads
-        return spec.build(spaces, settings, seed, device)
+        return spec.build(spaces, settings, seed, device, only_acts)
 
 
 def _require_enough_envs(config: TrainConfig, recipe: Recipe) -> None:

@@ -1,9 +1,10 @@
 """A trained policy's action for an observation as a user has it."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
+from gymnasium.spaces import Dict
 
 from rl_runner.algorithms.base import Algorithm
 from rl_runner.core.randomness import Stream
@@ -37,6 +38,8 @@ def act_on(
 
 def _rows_of(algorithm: Algorithm, observation: Any, mask: Any) -> tuple[np.ndarray, bool]:
     layout = algorithm.observation_layout
+    if algorithm.preprocessor.critic_only_size:
+        observation = _with_blanks_for_critics(algorithm, observation)
     if not layout.is_masked:
         if mask is not None:
             raise InputError("action_mask is for an agent that has algo.action_mask=true.")
@@ -56,3 +59,12 @@ def _rows_of(algorithm: Algorithm, observation: Any, mask: Any) -> tuple[np.ndar
     if layout.find_dead_end(rows) is not None:
         raise InputError("action_mask allows no action.")
     return rows, single
+
+
+def _with_blanks_for_critics(algorithm: Algorithm, observation: Any) -> dict[str, Any]:
+    layout, seen = algorithm.observation_layout.plain, algorithm.actor_layout()
+    rows, is_single = seen.to_batch(observation)
+    blank = layout.lowest(len(rows))
+    blanks = layout.join([blank[name][0 if is_single else ...] for name in blank.dtype.names or ()])
+    hidden = {key: part for key, part in blanks.items() if key not in cast(Dict, seen.space).spaces}
+    return {**observation, **hidden}

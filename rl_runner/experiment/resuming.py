@@ -21,6 +21,7 @@ _CHANGEABLE_KEYS = (
     "eval_random",
     "log_interval",
     "checkpoint_interval",
+    "keep_checkpoints",
     "logger",
     "stop_at",
     "label",

@@ -6,6 +6,7 @@ from dataclasses import MISSING, fields, replace
 from typing import Any
 
 from rl_runner.algorithms.defaults import Task
+from rl_runner.algorithms.off_policy import OffPolicyAlgorithm
 from rl_runner.config.keys import differences
 from rl_runner.config.train_config import AUTO, TrainConfig
 from rl_runner.errors import InputError
@@ -129,7 +130,9 @@ def _working_defaults(
     chosen = spec.settings.checked_values(kept | _declared_by_the_user(spec) | dict(values))
     observations = env.plain_observations(chosen.get("action_mask") is True)
     budget = config.total_timesteps, config.num_envs
-    task = Task(observations, env.actions, env.episode_length, *budget)
+    draws = getattr(spec.algorithm, "draw_batch", None) is not OffPolicyAlgorithm.draw_batch
+    is_stepwise = draws or bool(spec.algorithm.reads_info)
+    task = Task(observations, env.actions, env.episode_length, *budget, is_stepwise)
     proposed = spec.settings.defaults_for(task, chosen)
     idle = spec.settings.from_mapping(proposed | chosen).idle_settings(observations, env.actions)
     unused = {*idle, *spec.algorithm.left_to_the_update}

@@ -1,21 +1,24 @@
 """The policy and state-value networks of PPO and A2C."""
 
 import math
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable
 from typing import NamedTuple, cast
 
+import torch
 from torch import Tensor, nn
 
 from rl_runner.core.batches import Inputs
 from rl_runner.core.randomness import Stream
-from rl_runner.core.tensors import Observations, leaves_of
+from rl_runner.core.tensors import Observations, from_leaves, leaves_of
 from rl_runner.errors import InputError
 from rl_runner.models.distributions import Distribution
-from rl_runner.models.encoders import Encoder
+from rl_runner.models.encoders import ImageEncoder
 from rl_runner.models.layers.mlp import MLP
 from rl_runner.models.layers.recurrent import Cell, Recurrence
 from rl_runner.models.policy import ActingNetwork
+
+Layers = Callable[[int, int], nn.Module]
+"""Makes them, from so many inputs to so many outputs."""
 
 
 class _Features(NamedTuple):
@@ -26,48 +29,45 @@ class _Features(NamedTuple):
 
 
 class ActorCritic(ActingNetwork):
-    """Two separate MLPs. Behind an encoder, the two share all but their last layer.
+    """An actor and a critic, which share the encoder and the `trunk` after it, if there are any.
 
-    With memory, each has a recurrent layer before its MLP, and its `Inputs` have a carry.
+    With memory, each has a recurrent layer before its own layers, and its `Inputs` have a carry.
+    The critic's own layers also get the observation's last leaf, if that is `critic_only`.
     """
 
     def __init__(
         self,
         encoder: nn.Module | None,
+        trunk: MLP | None,
         size: int,
         distribution: Distribution,
-        hidden_sizes: Sequence[int],
-        activation: str,
-        layer_norm: bool = False,
+        make_actor: Layers,
+        make_critic: Layers,
         is_masked: bool = False,
         cell: Cell | None = None,
         cell_size: int = 0,
+        critic_only_size: int = 0,
     ) -> None:
-        """`size` is that of the encoder's output, or without one of the observation."""
+        """`size` is that of the shared layers' output, or without any of the observation."""
         super().__init__()
-        self.distribution = distribution
-        self.encoder = encoder
-        make = partial(MLP, activation=activation, layer_norm=layer_norm)
-        self.trunk = None
-        if self.encoder is not None and hidden_sizes:
-            self.trunk = make([size, *hidden_sizes], activate_last=True)
-            size, hidden_sizes = hidden_sizes[-1], ()
-        self.is_masked, self.memory = is_masked, None
+        self.distribution, self.encoder, self.trunk = distribution, encoder, trunk
+        self.is_masked, self.memory, self.critic_only = is_masked, None, bool(critic_only_size)
         if cell is not None:
             self.memory = Recurrence(cell, size, cell_size)
             size, self.remembered = cell_size, self.memory.state_size
-        self.actor = make([size, *hidden_sizes, distribution.size])
-        self.critic = make([size, *hidden_sizes, 1])
+        self.actor = make_actor(size, distribution.size)
+        self.critic = make_critic(size + critic_only_size, 1)
+        vars(self.critic)["is_critic"] = True
 
     def initialize_orthogonally(self) -> None:
-        for module in self.encoder.modules() if isinstance(self.encoder, Encoder) else ():
-            if isinstance(module, nn.Conv2d) and module.bias is not None:
-                nn.init.orthogonal_(module.weight, math.sqrt(2))
-                nn.init.zeros_(module.bias)
-        if self.trunk is not None:
-            self.trunk.initialize_orthogonally(last_gain=math.sqrt(2))
-        self.actor.initialize_orthogonally(last_gain=0.01)
-        self.critic.initialize_orthogonally(last_gain=1.0)
+        """Our own layers. A user's keep the weights that they were made with."""
+        for module in self.encoder.modules() if self.encoder is not None else ():
+            if isinstance(module, ImageEncoder):
+                module.is_orthogonal = True
+                module.reset_parameters()
+        for layers, gain in ((self.trunk, math.sqrt(2)), (self.actor, 0.01), (self.critic, 1.0)):
+            if isinstance(layers, MLP):
+                layers.initialize_orthogonally(last_gain=gain)
 
     def forward(self, observations: Observations, steps: int = 1) -> tuple[Tensor, Tensor]:
         """The distribution's inputs, [batch, size], and the values, [batch]."""
@@ -105,8 +105,8 @@ class ActorCritic(ActingNetwork):
         if self.memory is None:
             inputs = Inputs.of(observations, self.is_masked)
             features = self._shared(inputs.seen)
-            return _Features(features, features, inputs.mask, None)
-        has_more = len(leaves_of(observations)) > 2 + self.is_masked
+            return _Features(features, self._for_critic(features, inputs), inputs.mask, None)
+        has_more = len(leaves_of(observations)) > 2 + self.is_masked + self.critic_only
         inputs = Inputs.of(observations, self.is_masked, remembers=has_more)
         if not has_more or inputs.carry.shape[1:] != (2 * self.remembered,):
             raise InputError(
@@ -117,9 +117,18 @@ class ActorCritic(ActingNetwork):
             self._shared(inputs.seen), inputs.carry, inputs.serials, steps
         )
         for_actor, for_critic = recalled.unbind(0)
-        return _Features(for_actor, for_critic, inputs.mask, carry)
+        return _Features(for_actor, self._for_critic(for_critic, inputs), inputs.mask, carry)
+
+    def _for_critic(self, features: Tensor, inputs: Inputs) -> Tensor:
+        if not self.critic_only:
+            return features
+        *_, hidden = inputs.seen
+        return torch.cat([features, hidden], dim=-1)
 
     def _shared(self, seen: Observations) -> Tensor:
+        if self.critic_only:
+            *others, _ = seen
+            seen = from_leaves(others)
         features = seen if self.encoder is None else self.encoder(seen)
         return features if self.trunk is None else self.trunk(features)
 

@@ -99,3 +99,11 @@ class SquashedGaussianActor(Actor):
     def _gaussian(self, observations: Observations) -> tuple[Tensor, Tensor]:
         mean, log_std = self._outputs(self.network, observations).chunk(2, dim=-1)
         return mean, log_std.clamp(*_LOG_STD_RANGE)
+
+
+class Temperature(nn.Module):
+    """The logarithm of SAC's alpha, as a network for `build_optimizer`."""
+
+    def __init__(self, log_alpha: nn.Parameter) -> None:
+        super().__init__()
+        self.log_alpha = log_alpha

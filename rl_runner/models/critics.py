@@ -19,6 +19,9 @@ class StackedCritics(nn.Module):
         self.mlp = mlp
 
     def forward(self, observations: Tensor, actions: Tensor, member: int | None = None) -> Tensor:
+        if actions.ndim > 2:
+            values = self(observations.flatten(0, 1), actions.flatten(0, 1), member)
+            return values.unflatten(int(member is None), actions.shape[:2])
         return self.mlp(torch.cat([observations, actions], dim=1), member).squeeze(-1)
 
 
@@ -28,6 +31,8 @@ class CriticEnsemble(nn.Module):
     `network(observations, actions)` gives [critics, batch], and with an index as a third
     argument, that critic's [batch].
     """
+
+    is_critic = True
 
     def __init__(self, network: nn.Module) -> None:
         super().__init__()

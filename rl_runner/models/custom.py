@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
-from rl_runner.core.tensors import Observations, leaves_of, to_tensors
+from rl_runner.core.tensors import Observations, leaves_of, mapped, to_tensors
 from rl_runner.errors import InputError
 from rl_runner.models.modules import evaluating, parameters_in
 from rl_runner.spaces import ObservationLayout
@@ -25,9 +25,10 @@ class SeparateCritics(nn.Module):
         self.critics = nn.ModuleList(critics)
 
     def forward(self, observations: Tensor, actions: Tensor, member: int | None = None) -> Tensor:
+        rows, shape = (observations.flatten(0, -2), actions.flatten(0, -2)), actions.shape[:-1]
         if member is not None:
-            return self.critics[member](observations, actions).reshape(-1)
-        return torch.stack([critic(observations, actions).reshape(-1) for critic in self.critics])
+            return self.critics[member](*rows).reshape(shape)
+        return torch.stack([critic(*rows).reshape(shape) for critic in self.critics])
 
 
 class OwnEncoder(nn.Module):
@@ -38,6 +39,9 @@ class OwnEncoder(nn.Module):
         self.module, self._layout = module, layout
 
     def forward(self, observations: Observations) -> Tensor:
+        if (first := leaves_of(observations)[0]).ndim > len(self._layout.leaves[0].space.shape) + 1:
+            rows = mapped(lambda leaf: leaf.flatten(0, 1), observations)
+            return self(rows).unflatten(0, first.shape[:2])
         leaves = [x.float() if x.dtype == torch.uint8 else x for x in leaves_of(observations)]
         given, module = self._layout.join(leaves), self.module
         # Dropout and batch statistics are for learning: not for acting, nor for targets.

@@ -77,8 +77,11 @@ class Gaussian(Distribution):
 
     def __init__(self, size: int, log_std_init: float) -> None:
         super().__init__()
-        self.size = size
+        self.size, self.log_std_init = size, log_std_init
         self.log_std = nn.Parameter(torch.full((size,), log_std_init))
+
+    def reset_parameters(self) -> None:
+        nn.init.constant_(self.log_std, self.log_std_init)
 
     def draw_noise(self, stream: Stream, batch_size: int) -> Tensor:
         return stream.normal(batch_size, self.size)
@@ -148,3 +151,12 @@ def any_allowed(shares: Tensor, mask: Tensor) -> Tensor:
     counted = mask.cumsum(dim=1)
     chosen = (shares * counted[:, -1]).long()
     return (counted <= chosen[:, None]).sum(dim=1)
+
+
+def epsilon_greedy(
+    best: Tensor, draws: Tensor, epsilon: Tensor, count: int, mask: Tensor | None
+) -> Tensor:
+    """A share of the `best` gives way to any of `count` actions. `draws`: uniform [batch, 2]."""
+    chance, choice = draws.unbind(1)
+    random_actions = (choice * count).long() if mask is None else any_allowed(choice, mask)
+    return torch.where(chance < epsilon, random_actions, best)

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rl_runner.core.tensors import Observations, leaves_of
+from rl_runner.core.tensors import Observations, from_leaves, leaves_of
 from rl_runner.errors import InputError
 from rl_runner.models.custom import custom_encoder
 from rl_runner.models.preprocessing import Preprocessor
@@ -54,6 +55,8 @@ def encoded_size(layout: ObservationLayout, choice: str = "auto") -> int:
 
 
 class ImageEncoder(nn.Module):
+    is_orthogonal = False
+
     def __init__(self, leaf: Leaf, is_normalized: bool) -> None:
         super().__init__()
         self.axes = (0, *(axis + 1 for axis in leaf.grid_axes or ()))
@@ -65,7 +68,17 @@ class ImageEncoder(nn.Module):
         pairs = zip(inputs, layers, strict=False)
         self.convolutions = nn.ModuleList(nn.Conv2d(count, *layer) for count, layer in pairs)
 
+    def reset_parameters(self) -> None:
+        for layer in cast(list[nn.Conv2d], self.convolutions):
+            if self.is_orthogonal and layer.bias is not None:
+                nn.init.orthogonal_(layer.weight, math.sqrt(2))
+                nn.init.zeros_(layer.bias)
+            else:
+                layer.reset_parameters()
+
     def forward(self, images: Tensor) -> Tensor:
+        if images.ndim > len(self.axes):
+            return self(images.flatten(0, 1)).unflatten(0, images.shape[:2])
         planes = images.permute(self.axes).reshape(-1, *self.shape)
         planes = planes.to(torch.float32, memory_format=torch.channels_last, copy=True)
         if self.standardizes:
@@ -90,7 +103,27 @@ class Encoder(nn.Module):
         leaves = leaves_of(observations)
         parts = [encode(leaf) for encode, leaf in zip(self.images, leaves, strict=False)]
         parts += leaves[len(parts) :]
-        return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
+        return parts[0] if len(parts) == 1 else torch.cat(parts, dim=-1)
+
+
+class Sight(nn.Module):
+    """An encoder, if any, of all leaves but the last. Only a critic gets that, after the rest."""
+
+    def __init__(self, encoder: nn.Module | None, for_critic: bool) -> None:
+        super().__init__()
+        self.encoder, self.for_critic = encoder, for_critic
+
+    def forward(self, observations: Observations) -> Tensor:
+        *others, hidden = observations
+        seen = from_leaves(others)
+        features = seen if self.encoder is None else self.encoder(seen)
+        return torch.cat([features, hidden], dim=-1) if self.for_critic else features
+
+
+def first_leaves(count: int, network: nn.Module, given: tuple[Any, ...]) -> tuple[Any, ...]:
+    """A hook for a network that has no use for a mask or a recurrent state."""
+    observations, *others = given
+    return from_leaves(leaves_of(observations)[:count]), *others
 
 
 class Encoded(nn.Module):
@@ -116,23 +149,33 @@ def make_encoder(
 
 
 def make_preprocessor(
-    layout: ObservationLayout, choice: str, normalize: bool, normalize_pixels: bool, is_robust: bool
+    layout: ObservationLayout,
+    choice: str,
+    normalize: bool,
+    normalize_pixels: bool,
+    is_robust: bool,
+    for_actor: ObservationLayout,
 ) -> Preprocessor:
     """It gives what the encoder `choice` takes. A user's takes every leaf in its own shape."""
     plain = layout.plain
-    images = convolved_leaves(plain, choice)
+    paths = {leaf.path for leaf in for_actor.leaves}
+    seen = [leaf for leaf in plain.leaves if leaf.path in paths]
+    hidden = [leaf for leaf in plain.leaves if leaf not in seen]
+    images = [leaf for leaf in convolved_leaves(plain, choice) if leaf in seen]
     if normalize_pixels and not images:
         raise InputError(
             f"algo.normalize_pixels has no effect, since algo.encoder={choice} takes nothing in "
             f"{plain.space} as an image. Use algo.normalize_observations."
         )
-    shaped = images if choice in SHIPPED_ENCODERS else plain.leaves
+    shaped = images if choice in SHIPPED_ENCODERS else seen
     standardized = [
         leaf
         for leaf in shaped
         if (normalize_pixels if leaf in images else normalize and not leaf.is_categorical)
     ]
-    preprocessor = Preprocessor(plain, normalize, shaped, standardized, is_robust)
+    preprocessor = Preprocessor(plain, normalize, shaped, standardized, is_robust, hidden)
+    if hidden:
+        preprocessor.for_critics = Preprocessor(plain, normalize, [], [], is_robust, seen)
     preprocessor.is_masked = layout.is_masked
     return preprocessor
 

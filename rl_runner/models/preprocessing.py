@@ -47,6 +47,7 @@ class Preprocessor(nn.Module):
     """`shaped` leaves keep their shape, and the others become one vector after them.
 
     Those that are not also `standardized` pass through, so that rollouts keep images as bytes.
+    Leaves that are `left_out` are for critics only, and `for_critics` makes a last vector of them.
     """
 
     is_masked = False
@@ -61,11 +62,13 @@ class Preprocessor(nn.Module):
         shaped: Sequence[Leaf] | None = None,
         standardized: Sequence[Leaf] = (),
         is_robust: bool = False,
+        left_out: Sequence[Leaf] = (),
     ) -> None:
         super().__init__()
         shaped, leaves = layout.images if shaped is None else shaped, layout.leaves
         self.shaped_positions = [index for index, leaf in enumerate(leaves) if leaf in shaped]
-        self.vector_positions = [index for index, leaf in enumerate(leaves) if leaf not in shaped]
+        others = [*shaped, *left_out]
+        self.vector_positions = [index for index, leaf in enumerate(leaves) if leaf not in others]
         flat = [leaves[index] for index in self.vector_positions]
         self.vectorizers = nn.ModuleList(
             OneHot(leaf) if leaf.is_categorical else Flatten(leaf) for leaf in flat
@@ -78,7 +81,11 @@ class Preprocessor(nn.Module):
         )
         is_plain_vector = len(layout.shape) == 1 and layout.dtype == np.float32
         has_moments = self.moments is not None or bool(standardized)
-        self.is_identity = not has_moments and (is_plain_vector or not flat)
+        self.is_identity = not (has_moments or left_out) and (is_plain_vector or not flat)
+        self.for_critics: Preprocessor | None = None
+        self.critic_only_size = sum(leaf.vector_size for leaf in left_out)
+        self.leaf_count = len(shaped) + bool(flat) + bool(left_out)
+        """Of what it gives, without a mask."""
 
     def forward(self, observations: Observations, learn: bool = False) -> Observations:
         """With `learn`, the observations also move the running statistics."""
@@ -107,6 +114,7 @@ class Preprocessor(nn.Module):
         return any(isinstance(part, RunningMoments) and part.count < 1 for part in self.modules())
 
     def _prepared(self, leaves: Sequence[Tensor], learn: bool) -> list[Tensor]:
+        last = [] if self.for_critics is None else self.for_critics._prepared(leaves, learn)
         leaves = list(leaves)
         for index, moments in cast(Any, self.leaf_moments).items():
             leaf = leaves[int(index)]
@@ -118,8 +126,8 @@ class Preprocessor(nn.Module):
             for index, vectorize in zip(self.vector_positions, self.vectorizers, strict=True)
         ]
         if not parts:
-            return shaped
+            return shaped + last
         vector = parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
         if self.moments is not None:
             vector = self.moments.standardize(vector, learn)
-        return [*shaped, vector]
+        return [*shaped, vector, *last]

@@ -52,6 +52,12 @@ class MLPQNetwork(ActingNetwork):
         """The index of the best action that is allowed, [batch]."""
         return best_allowed(self(observations, noise), Inputs.of(observations, self.is_masked).mask)
 
+    def best(self, observations: Observations) -> tuple[Tensor, Tensor]:
+        """The value of the best action that is allowed, and its index."""
+        values = self(observations)
+        actions = best_allowed(values, Inputs.of(observations, self.is_masked).mask)
+        return values.gather(-1, actions[..., None]).squeeze(-1), actions
+
     def _outputs(self, observations: Observations, noise: Tensor | None) -> Tensor:
         observations = Inputs.of(observations, self.is_masked).seen
         features = observations if self.encoder is None else self.encoder(observations)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from rl_runner.errors import InputError
+from rl_runner.errors import InputError, did_you_mean
 from rl_runner.spaces.actions import joined
 from rl_runner.spaces.host_arrays import as_arrays
 from rl_runner.spaces.leaves import Leaf, UnfitObservationError
@@ -164,3 +164,20 @@ def _find_leaves(space: spaces.Space, path: tuple[str | int, ...]) -> Iterator[L
             "it gives Box, Discrete, MultiDiscrete or MultiBinary, or a Dict or Tuple of them. "
             "gymnasium.wrappers:FilterObservation leaves a part out."
         )
+
+
+def without_keys(layout: ObservationLayout, keys: Sequence[str]) -> ObservationLayout:
+    """What is left for the actor, where those `keys` are only for critics."""
+    if not keys:
+        return layout
+    if not isinstance(space := layout.space, spaces.Dict):
+        raise InputError(f"algo.critic_only needs a Dict observation, and this is {space}.")
+    for key in keys:
+        if key not in space.spaces:
+            advice = did_you_mean(key, list(space.spaces))
+            raise InputError(f"algo.critic_only: the observation has no key {key}. {advice}")
+    if images := [leaf.name for leaf in layout.images if leaf.path[0] in keys]:
+        raise InputError(f"algo.critic_only takes no image, and {images[0]} is one.")
+    if not (rest := [(key, part) for key, part in space.spaces.items() if key not in keys]):
+        raise InputError("algo.critic_only names every key, which leaves the actor nothing to see.")
+    return ObservationLayout(spaces.Dict(rest))

@@ -73,7 +73,9 @@ def _users_parts(contents: dict[str, Any]) -> set[str]:
 
 
 def find_checkpoint(run_dir: str | Path | None, checkpoint: str = "last") -> Path:
-    """`checkpoint` is last, best, or a file: in the current folder, or else in `run_dir`."""
+    """`checkpoint` is last, best, a step, or a file in the current folder or in `run_dir`."""
+    if checkpoint.isdigit() and run_dir is not None:
+        return _kept(RunFolder.existing(run_dir), checkpoint)
     if checkpoint in ("last", "best"):
         if run_dir is None:
             raise InputError("Say which run: add run_dir=FOLDER, or checkpoint=FILE.")
@@ -85,4 +87,19 @@ def find_checkpoint(run_dir: str | Path | None, checkpoint: str = "last") -> Pat
     for path in places:
         if path.is_file():
             return path
-    raise InputError(f"There is no file {checkpoint}. checkpoint is last, best or a file's path.")
+    raise InputError(
+        f"There is no file {checkpoint}. checkpoint is last, best, a step or a file's path."
+    )
+
+
+def _kept(folder: RunFolder, step: str) -> Path:
+    if (path := folder.checkpoint(step)).is_file():
+        return path
+    if not (steps := folder.kept_steps()):
+        raise InputError(
+            f"{folder.path} keeps no policy by its step. keep_checkpoints=true does that."
+        )
+    nearest = sorted(sorted(steps, key=lambda kept: abs(kept - int(step)))[:10])
+    raise InputError(
+        f"{folder.path} keeps no policy of step {step}. It has {', '.join(map(str, nearest))}."
+    )

@@ -102,6 +102,11 @@ class RunFolder:
     def checkpoint(self, name: str) -> Path:
         return self.path / "checkpoints" / f"{name}.pt"
 
+    def kept_steps(self) -> list[int]:
+        """Those of the evaluations whose policy it has, each as the checkpoint of that name."""
+        stems = (file.stem for file in (self.path / "checkpoints").glob("*.pt"))
+        return sorted(int(stem) for stem in stems if stem.isascii() and stem.isdigit())
+
     def holds_files_of_a_run(self) -> bool:
         own = (self.config_path, self.record_path, self.metrics_path, self.path / "checkpoints")
         return any(path.exists() for path in own)

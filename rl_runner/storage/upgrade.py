@@ -61,6 +61,19 @@ ADDED_KEYS: list[AddedKey] = [
     AddedKey("algo.robust_scaling", False, beside="algo.gamma"),
     AddedKey("algo.alpha_init", 1.0, beside="algo.critic_arch", unless="algo.actor_type"),
     AddedKey("algo.entropy_per_action", -1.0, beside="algo.critic_arch", unless="algo.actor_type"),
+    AddedKey("algo.prioritized", False, beside="algo.n_step"),
+    AddedKey("algo.priority_exponent", 0.6, beside="algo.n_step"),
+    AddedKey("algo.importance_exponent", 0.4, beside="algo.n_step"),
+    *(
+        AddedKey(f"algo.{name}", value, beside)
+        for name, value in (
+            ("critic_learning_rate", None),
+            ("critic_only", []),
+            ("noise_color", 0.0),
+        )
+        for beside in ("algo.gae_lambda", "algo.critic_arch")
+    ),
+    AddedKey("keep_checkpoints", False, beside="seed"),
 ]
 
 
@@ -147,8 +160,13 @@ def _checkpoint_from_format_2(checkpoint: Stored) -> None:
     _fold_in_the_epsilon(checkpoint["trainer"]["algorithm"]["preprocessor"])
     if best := checkpoint["run"].get("best"):
         _fold_in_the_epsilon(best["policy"], "preprocessor.")
-    if checkpoint["fingerprint"]:  # these three have been rearranged since
-        checkpoint["fingerprint"] |= dict.fromkeys(("settings", "preprocessor", "_policy"))
+    if checkpoint["fingerprint"]:  # these have been rearranged since
+        noisy = ("network", "target") * ("sigma_init" in checkpoint["config"]["algo"])
+        rearranged = ("settings", "preprocessor", "_policy", "model", "_own_sizes", *noisy)
+        checkpoint["fingerprint"] |= dict.fromkeys(rearranged)
+    for name, part in checkpoint["trainer"]["algorithm"].items():
+        if _add_gradient_norms(part) and name in checkpoint["fingerprint"]:
+            checkpoint["fingerprint"][name] = None
     checkpoint["fingerprint"].pop("_acting_attribute", None)
     # What an open episode has summed so far is unknown, and NaN keeps it out of the log.
     names = checkpoint["config"].get("log_info", ())
@@ -177,6 +195,15 @@ def _checkpoint_from_format_2(checkpoint: Stored) -> None:
         "learner": learner,
         **(_replay_as_columns(buffer) if "added" in buffer else _rollout_as_columns(buffer, old)),
     }
+
+
+def _add_gradient_norms(state: Any) -> bool:
+    """To the optimisers in it, if there are any. It is -1 until one is measured."""
+    if isinstance(state, dict) and {"square"} <= state.keys() <= {"square", "mean", "steps"}:
+        state["gradient_norm"] = state["square"].new_full((), -1)
+        return True
+    parts = state.values() if isinstance(state, dict) else state if isinstance(state, list) else ()
+    return sum(map(_add_gradient_norms, parts)) > 0
 
 
 def _fold_in_the_epsilon(state: Stored, prefix: str = "") -> None:

@@ -46,6 +46,7 @@ class Sampling(Behaviour):
         self.valuing = Routine("Valuing", algorithm, _value)
         self.memory = Carry(num_envs, algorithm.settings.carry_size)
         self._no_values = np.zeros(num_envs, np.float32)
+        self._keeps_what_follows = algorithm.prepares_rollouts
 
     def play(self, collector: Collector) -> Block:
         remembered = self.memory.columns
@@ -56,6 +57,9 @@ class Sampling(Behaviour):
             columns |= remembered
         columns |= step.columns(collector.envs.may_skip)
         columns["final_values"] = self._no_values
+        if self._keeps_what_follows:
+            columns["next_observations"] = step.next_observations
+            columns |= {"next_carry": carry} if remembered else {}
         if step.any_ended:
             if np.count_nonzero(step.truncated):  # from what it remembers before the reset
                 columns["final_values"] = self.values(step.next_observations)

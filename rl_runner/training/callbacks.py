@@ -2,7 +2,7 @@
 
 import inspect
 import io
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, field
@@ -75,6 +75,8 @@ class Progress:
     algorithm: Algorithm = field(repr=False, compare=False)
     set_env_attr: Callable[[str, Any], None] = field(repr=False, compare=False)
     """Sets an attribute of every training env, or of its wrapper. A resume keeps it."""
+    log: Callable[[Mapping[str, Any]], None] = field(repr=False, compare=False)
+    """Writes a row of the callback's own numbers, at this step."""
 
 
 class Callback:

@@ -1,9 +1,10 @@
 """A run's rows of metrics: its episodes, its losses and its evaluations."""
 
 import math
+import reprlib
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from statistics import fmean
 from typing import Any
 
@@ -30,6 +31,7 @@ class Journal:
         self.recent_episodes: deque[Episode] = deque(maxlen=_RECENT_EPISODES)
         self._harmless: set[str] = set()
         """Those that were not finite since the last row, while the weights were."""
+        self._of_updates, self._of_callbacks = set[str](), set[str]()
         self.logged_at = 0
         self.earlier_seconds = 0.0
         self.start(0)
@@ -60,14 +62,16 @@ class Journal:
                 )
             self._harmless.add(name)
 
-    def log(self, step: int, gradient_steps: int, scheduled: Row) -> None:
+    def log(self, step: int, gradient_steps: int, scheduled: Row, norms: Row) -> None:
+        """A user's metric with the name of one of the gradients' `norms` takes its place."""
         row = {
             "total_gradient_steps": gradient_steps,
             "steps_per_second": speed_since(self._last_row, step),
             **scheduled,
         }
-        for name, value in self.unlogged_losses.items():
-            name = CLASHING * is_ours(name, scheduled) + name
+        for name, value in (self.unlogged_losses and norms | self.unlogged_losses).items():
+            name = CLASHING * (is_ours(name, scheduled) or name in self._of_callbacks) + name
+            self._of_updates.add(name)
             if math.isfinite(number := _number(name, value)):  # JSON has no other numbers
                 row[name] = number
             else:
@@ -77,6 +81,24 @@ class Journal:
         self.unlogged_losses, self._harmless = {}, set()
         self.logged_at, self._last_row = step, (step, time.monotonic())
         self._add(step, row)
+
+    def add_own(self, step: int, given: Any, scheduled: Row) -> None:
+        """A callback's."""
+        if not (isinstance(given, Mapping) and all(isinstance(name, str) for name in given)):
+            raise RunError(
+                f"progress.log takes a dict of numbers by name, not {reprlib.repr(given)}"
+            )
+        for name in given:
+            is_taken = name in self._of_updates or name in self.unlogged_losses
+            if is_taken or is_ours(name, scheduled) or name.startswith("info_"):
+                raise RunError(
+                    f"progress.log: the run logs {name} already, or keeps that name for itself. "
+                    "Give your metric another name"
+                )
+        self._of_callbacks.update(given)
+        numbers = {name: _number(name, value) for name, value in given.items()}
+        if row := {name: number for name, number in numbers.items() if math.isfinite(number)}:
+            self._add(step, row)
 
     def add_evaluation(self, step: int, row: Row) -> None:
         self.metrics = {k: v for k, v in self.metrics.items() if not k.startswith("eval_")}

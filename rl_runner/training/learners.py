@@ -9,9 +9,11 @@ import torch
 from rl_runner.algorithms.base import Algorithm, UpdateResult, crossings
 from rl_runner.algorithms.off_policy import OffPolicyAlgorithm, OneStepAlgorithm
 from rl_runner.algorithms.on_policy import OnPolicyAlgorithm
-from rl_runner.core.batches import ReplayBatch
-from rl_runner.core.tensors import map_leaves, to_array, to_tensors
+from rl_runner.core.batches import ReplayBatch, RolloutBatch, named_extras
+from rl_runner.core.rollouts import Rollout
+from rl_runner.core.tensors import mapped, to_array, to_tensors
 from rl_runner.data.store import Picker
+from rl_runner.errors import RunError
 from rl_runner.native.runtime.routines import Routine
 
 
@@ -40,10 +42,21 @@ class FromRollouts(Learner):
     def learn(self, picker: Picker, before: int, now: int) -> Iterator[UpdateResult]:
         # Schedules read the rollout's start, so that the last update has a learning rate too.
         self.algorithm.advance(now, progress := (now - self.interval) / self.total_steps)
-        rollout = _as_tensors(picker.pick(progress), self.algorithm)
+        rollout = self._batch_of(as_tensors(picker.pick(progress), self.algorithm))
         result = self.algorithm.update(rollout)
         self.algorithm.move_statistics(rollout)
         yield result
+
+    def _batch_of(self, picked: RolloutBatch | Rollout) -> RolloutBatch:
+        if isinstance(picked, RolloutBatch):
+            return picked
+        batch = self.algorithm.prepare_rollout(picked)
+        if not isinstance(batch, RolloutBatch):
+            raise RunError(
+                "prepare_rollout must return a RolloutBatch, as `super().prepare_rollout(rollout)` "
+                f"does, and not a {type(batch).__name__}"
+            )
+        return picked.flattened(batch)
 
 
 class FromReplay(Learner):
@@ -69,11 +82,33 @@ class FromReplay(Learner):
         """Natively the result holds arrays: making tensors is much of a small update's time."""
         algorithm: Any = self.algorithm
         if not (algorithm.backend and algorithm.updates_by_one_step):
-            return algorithm.update(_prepared(algorithm, _as_tensors(batch, algorithm)))
+            return algorithm.update(for_an_update(algorithm, batch))
         learn = self.with_the_actor if algorithm.is_actor_due() else self.without_the_actor
         metrics, priorities = learn(*batch)  # type: ignore[arg-type]
         algorithm.gradient_steps += 1
         return UpdateResult(metrics, 1, priorities)
+
+
+class FromOwnBatches(FromReplay):
+    """Its picker is a `Replay`, from which the algorithm has drawn the batch."""
+
+    def learn(self, picker: Any, before: int, now: int) -> Iterator[UpdateResult]:
+        is_first = not self.algorithm.gradient_steps
+        for result in super().learn(picker, before, now):
+            ignored = "her" if self.settings.her else "n_step" * (self.settings.n_step > 1)
+            if is_first and ignored and not picker.has_given_transitions:
+                raise RunError(
+                    f"algo.{ignored} shapes only replay.transitions, which draw_batch does not "
+                    f"call. Set algo.{ignored}={'null' if self.settings.her else 1}"
+                )
+            yield result
+
+    def _update(self, batch: ReplayBatch) -> UpdateResult:
+        return self.algorithm.update(batch)
+
+
+def for_an_update(algorithm: Algorithm, arrays: ReplayBatch) -> ReplayBatch:
+    return _prepared(algorithm, as_tensors(arrays, algorithm))
 
 
 def _gradient_step(moves_actor: bool, algorithm: OneStepAlgorithm, *fields: Any) -> Any:
@@ -84,9 +119,9 @@ def _prepared(algorithm: Algorithm, batch: ReplayBatch) -> ReplayBatch:
     return batch._replace(
         observations=algorithm.prepare(batch.observations),
         next_observations=algorithm.prepare(batch.next_observations),
+        extras=named_extras(algorithm.reads_info, batch.extras),
     )
 
 
-def _as_tensors(batch: Any, algorithm: Algorithm) -> Any:
-    convert: Any = partial(to_tensors, device=algorithm.device)
-    return batch._make(None if field is None else map_leaves(convert, field) for field in batch)
+def as_tensors(arrays: Any, algorithm: Algorithm) -> Any:
+    return mapped(partial(to_tensors, device=algorithm.device), arrays)

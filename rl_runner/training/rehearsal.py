@@ -24,12 +24,16 @@ _ENV_STEPS = 10_000
 class BlankCollector(Collector):
     """Nothing ever happens in it. Of `envs`, only what is compiled with acting is called."""
 
-    def __init__(self, envs: EnvGroup, count: int, layout: ObservationLayout) -> None:
+    def __init__(
+        self, envs: EnvGroup, count: int, layout: ObservationLayout, extras: int = 0
+    ) -> None:
         super().__init__(envs, count, layout, seed=0)
         self.observations, no = layout.lowest(count), np.zeros(count, bool)
         if (masks := layout.masks_in(self.observations)) is not None:
             masks[:] = True
         self.blank = Step(self.observations, np.zeros(count, np.float32), no, no, self.observations)
+        if extras:
+            self.blank = self.blank._replace(extras=np.zeros((count, extras), np.float32))
 
     def step(self, move: Any) -> Step:
         self.global_step += self.num_envs
@@ -52,7 +56,7 @@ def rehearse(
 ) -> Iterator[UpdateResult]:
     """Some updates from the step `start` on. It leaps over the steps between them."""
     count = config.num_envs
-    collector = BlankCollector(envs, count, algorithm.observation_layout)
+    collector = BlankCollector(envs, count, algorithm.observation_layout, len(algorithm.reads_info))
     trainer = trainer_for(algorithm, collector, config, most_replayed=count)
     interval, first = trainer.learner.interval, max(start, trainer.learner.first_step)
     first_due = first - first % interval + interval

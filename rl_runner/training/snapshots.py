@@ -9,6 +9,7 @@ from typing import Any
 from rl_runner.algorithms.base import Algorithm, attributes_in
 from rl_runner.config.train_config import TrainConfig
 from rl_runner.errors import InputError, RunError
+from rl_runner.models.modules import evaluating, is_shipped
 from rl_runner.spaces import space_to_data
 from rl_runner.system.object_graph import fingerprint, opened, walk
 
@@ -20,7 +21,9 @@ def policy_snapshot(algorithm: Algorithm, config: TrainConfig, global_step: int)
     for name, weight in algorithm.policy.named_parameters():
         if weight.isnan().any():
             raise RunError(f"the weights in policy.{name} hold NaN: training diverged")
+    is_ours = is_shipped(type(algorithm).build)
     return {
+        **({} if is_ours else {"policy_fingerprint": policy_fingerprint(algorithm)}),
         "config": config.to_keys(),
         "global_step": global_step,
         "observation_space": space_to_data(algorithm.observation_layout.space),
@@ -57,7 +60,17 @@ def load_algorithm(algorithm: Algorithm, checkpoint: dict[str, Any]) -> None:
 
 def algorithm_fingerprint(algorithm: Algorithm) -> dict[str, int]:
     """Of all that it holds, saved or not, so that a resume can tell if it has it all back."""
-    attributes = dict(sorted(attributes_in(algorithm).items()))
+    return _fingerprint(dict(sorted(attributes_in(algorithm).items())), algorithm)
+
+
+def policy_fingerprint(algorithm: Algorithm) -> dict[str, int]:
+    """Of its modules' classes, attributes and weights."""
+    with evaluating(policy := algorithm.policy):
+        kinds = [type(module) for module in policy.modules()]
+        return _fingerprint({"kinds": kinds, "policy": policy}, algorithm)
+
+
+def _fingerprint(attributes: dict[str, Any], algorithm: Algorithm) -> dict[str, int]:
     # The layouts hold only the spaces, and caches of what follows from those.
     skipped: list[Any] = [algorithm, algorithm.observation_layout, algorithm.action_layout]
     skipped += [algorithm.observation_space, algorithm.action_space]

@@ -3,12 +3,14 @@
 import math
 import time
 from copy import deepcopy
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 
 from rl_runner.algorithms.base import UpdateResult, crossings
+from rl_runner.algorithms.optimizer_log import gradient_norms, optimizers_in
 from rl_runner.config.train_config import TrainConfig
 from rl_runner.core.devices import denormals_flushed
 from rl_runner.core.randomness import GlobalGenerators
@@ -66,7 +68,7 @@ class Supervisor:
         self.evaluated_at = self.saved_at = 0
         self.stop_reason: str | None = None
         self._run_dir = folder.path  # looked up now and then: it costs a call of the system
-        self._collected_at = 0
+        self._collected_at, self._is_in_on_log = 0, False
         self._collected_episodes: list[Episode] = []
         self._absences = Absences(config)
         self.backend = backend
@@ -164,9 +166,13 @@ class Supervisor:
         self.saved_at = self._collected_at = self.step
         if not self.writer.load_state_dict(state["writer"]):
             self.warn("metrics.jsonl has lost rows that it held at the checkpoint.")
-        self.write_best()
+        self.put_policies_back()
 
-    def write_best(self) -> None:
+    def put_policies_back(self) -> None:
+        """Those that were written after the step that the run goes on from are not its own."""
+        for step in self.folder.kept_steps():
+            if step > self.evaluated_at:
+                self.folder.checkpoint(str(step)).unlink()
         if self.best is None:
             self.folder.checkpoint("best").unlink(missing_ok=True)
         else:
@@ -267,9 +273,9 @@ class Supervisor:
         self._next_look = min(self._next_tick, self._next_save)
 
     def _log(self) -> None:
-        self.journal.log(
-            self.step, self.algorithm.gradient_steps, self.algorithm.scheduled_values()
-        )
+        algorithm, journal = self.algorithm, self.journal
+        norms = gradient_norms(optimizers_in(vars(algorithm)))
+        journal.log(self.step, algorithm.gradient_steps, algorithm.scheduled_values(), norms)
 
     def _evaluate(self) -> None:
         self.weights.require_sound()  # NaNs still choose discrete actions, and may score
@@ -288,20 +294,29 @@ class Supervisor:
         self.journal.add_evaluation(self.step, row)
         for warning in self._absences.warnings_after(row):
             self.warn(warning)
-        # Of equally good policies the later has had more training, so it takes the place.
-        if self.best is None or merit(row, self.config) >= merit(self.best["metrics"], self.config):
-            self.best = deepcopy(policy_snapshot(self.algorithm, self.config, self.step))
-            self.best["metrics"] = row
-            self.write_best()
-        self.note(f"step {self.step:,}: {describe_evaluation(row)}")
-        if (reason := goal_reached(row, self.config)) and self.stop_reason is None:
+        self._keep_policy(row)
+        limits = self.algorithm.settings.limits()
+        self.note(f"step {self.step:,}: {describe_evaluation(row, limits)}")
+        if (reason := goal_reached(row, self.config, limits)) and self.stop_reason is None:
             self._request_stop(reason)
         self._call("on_eval_end", dict(row))
 
+    def _keep_policy(self, row: dict[str, float]) -> None:
+        snapshot = partial(policy_snapshot, self.algorithm, self.config, self.step)
+        rank = partial(merit, config=self.config, limits=self.algorithm.settings.limits())
+        if self.config.keep_checkpoints:
+            self._write_checkpoint(str(self.step), snapshot())
+        # Of equally good policies the later has had more training, so it takes the place.
+        if self.best is None or rank(row) >= rank(self.best["metrics"]):
+            self.best = deepcopy(snapshot()) | {"metrics": row}
+            self._write_checkpoint("best", self.best)
+
     def _write_row(self, row: dict[str, float]) -> None:
         self.writer.write(self.step, seconds := self.journal.seconds, row)
-        if self.hooks.on_log:
+        if self.hooks.on_log and not self._is_in_on_log:  # which may itself log
+            self._is_in_on_log = True
             self._call("on_log", {"global_step": self.step, "wall_time": seconds, **row})
+            self._is_in_on_log = False
 
     def _request_stop(self, reason: str = "requested") -> None:
         self.stop_reason = str(reason)
@@ -319,6 +334,7 @@ class Supervisor:
             self.config,
             self.algorithm,
             self.collector.set_env_attr,
+            lambda row: self.journal.add_own(self.step, row, self.algorithm.scheduled_values()),
         )
         for method in methods:
             method(progress, *result)

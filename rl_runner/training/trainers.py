@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,16 +13,24 @@ from rl_runner.algorithms.off_policy import OffPolicyAlgorithm
 from rl_runner.algorithms.on_policy import OnPolicyAlgorithm
 from rl_runner.config.train_config import TrainConfig
 from rl_runner.core.randomness import Stream
+from rl_runner.core.tensors import mapped, to_array, to_tensors
 from rl_runner.data.goal_rules import GoalRules
 from rl_runner.data.hindsight import Hindsight
+from rl_runner.data.own_batches import Replay
 from rl_runner.data.replay import NSteps, SingleSteps, replay_store
-from rl_runner.data.reward_scale import RewardScale
-from rl_runner.data.rollout import WholeRollout
+from rl_runner.data.rollout import RolloutAsItIs, WholeRollout
 from rl_runner.data.samplers import PrioritizedSampler, UniformSampler
 from rl_runner.data.store import Picker, Store
+from rl_runner.models.reward_scale import RewardScale
 from rl_runner.training.behaviours import Exploring, Sampling
 from rl_runner.training.collector import Collector
-from rl_runner.training.learners import FromReplay, FromRollouts, Learner
+from rl_runner.training.learners import (
+    FromOwnBatches,
+    FromReplay,
+    FromRollouts,
+    Learner,
+    for_an_update,
+)
 from rl_runner.training.sources import EnvSource, NoSteps, Source
 
 _PARTS = ("source", "store", "picker", "learner")
@@ -84,6 +93,7 @@ def trainer_for(
 ) -> Trainer:
     if not algorithm.learns:
         return Trainer(algorithm, NoSteps(), Store(1, 1), Picker(), Learner(), total_steps=0)
+    algorithm.meet_envs(config.num_envs)
     if isinstance(algorithm, OnPolicyAlgorithm):
         return _on_policy(algorithm, collector, config)
     return _off_policy(algorithm, collector, config, frame_stack, most_replayed)
@@ -91,14 +101,20 @@ def trainer_for(
 
 def _on_policy(algorithm: OnPolicyAlgorithm, collector: Collector, config: TrainConfig) -> Trainer:
     settings, envs = algorithm.settings, collector.envs
-    store = Store(settings.num_steps * config.num_envs, config.num_envs)
+    make_picker: Any = WholeRollout
+    kinds = {}
+    if algorithm.prepares_rollouts:
+        make_picker = partial(RolloutAsItIs, partial(_prepared_arrays, algorithm))
+        kinds["next_observations"] = algorithm.observation_layout.empty(0)
+    store = Store(settings.num_steps * config.num_envs, config.num_envs, **kinds)
     total_steps = _rounded_up(config.total_timesteps, store.capacity)
     behaviour = Sampling(algorithm, envs, config.num_envs)
-    picker = WholeRollout(
+    picker = make_picker(
         store,
         lambda: behaviour.values(collector.observations),
         settings.gamma,
         settings.gae_lambda,
+        algorithm.reads_info,
     )
     picker.scale = _reward_scale(algorithm, config)
     learner = FromRollouts(algorithm, store.capacity, total_steps)
@@ -129,7 +145,21 @@ def _off_policy(
     elif settings.n_step > 1:
         picker = NSteps(store, sampler, settings.gamma, settings.n_step)
     picker.scale = _reward_scale(algorithm, config)
-    return Trainer(algorithm, source, store, picker, FromReplay(algorithm), total_steps)
+    if not algorithm.draws_batches:
+        return Trainer(algorithm, source, store, picker, FromReplay(algorithm), total_steps)
+    replay = Replay(
+        picker,
+        (layout, algorithm.action_layout),
+        algorithm.reads_info,
+        settings.buffer_capacity,
+        partial(for_an_update, algorithm),
+        algorithm.draw_batch,
+    )
+    return Trainer(algorithm, source, store, replay, FromOwnBatches(algorithm), total_steps)
+
+
+def _prepared_arrays(algorithm: Algorithm, rows: np.ndarray) -> Any:
+    return mapped(to_array, algorithm.prepare(to_tensors(rows, algorithm.device)))
 
 
 def _reward_scale(algorithm: Algorithm, config: TrainConfig) -> RewardScale | None:

@@ -8,7 +8,7 @@ from torch import nn
 
 from rl_runner import Callback, InputError, load, train
 from rl_runner.algorithms import A2C, DQN, PPO, TD3, ReplayBatch, RolloutBatch
-from rl_runner.api import Agent
+from rl_runner.api.agent import Agent
 from rl_runner.core.randomness import Stream
 from rl_runner.models import ActingNetwork
 from rl_runner.models.policy import Policy

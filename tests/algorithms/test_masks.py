@@ -11,7 +11,7 @@ from gymnasium.spaces import Box, Discrete, MultiDiscrete
 from rl_runner import InputError, RunError, train
 from rl_runner.algorithms import DQN, PPO, NoisyDQN, Rainbow, ReplayBatch, RolloutBatch
 from rl_runner.algorithms.noisy_dqn import WeightNoise
-from rl_runner.api import Agent
+from rl_runner.api.agent import Agent
 from rl_runner.models.distributions import any_allowed
 from rl_runner.spaces import ActionLayout
 from tests.algorithms.demanding_envs import ACTIONS

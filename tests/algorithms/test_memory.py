@@ -8,7 +8,7 @@ from torch import distributions, nn
 
 from rl_runner import InputError, train
 from rl_runner.algorithms import PPO, RolloutBatch
-from rl_runner.api import Agent
+from rl_runner.api.agent import Agent
 from rl_runner.core.randomness import stream_seed
 from rl_runner.models.layers.recurrent import Recurrence
 from tests.algorithms.demanding_envs import ACTIONS, Forbidding

@@ -10,7 +10,7 @@ import pytest
 import rl_runner
 from rl_runner import InputError, load, load_config, train
 from rl_runner.algorithms import DQN, SAC
-from rl_runner.api import Agent
+from rl_runner.api.agent import Agent
 from rl_runner.registry import get_algorithm_spec
 from tests.analysis.synthetic import read_table
 from tests.experiment.interruptions import outcome_of, train_through, train_until, walk_config

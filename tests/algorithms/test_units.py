@@ -10,7 +10,7 @@ import torch
 from gymnasium.vector.utils import concatenate, create_empty_array
 
 from rl_runner import TrainConfig, load
-from rl_runner.api import Agent
+from rl_runner.api.agent import Agent
 from rl_runner.deploy.export import export_policy
 from rl_runner.registry import get_algorithm_spec
 from tests.algorithms import unit_envs

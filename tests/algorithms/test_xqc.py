@@ -10,7 +10,7 @@ from torch import nn
 
 from rl_runner import TrainConfig, load, train
 from rl_runner.algorithms import XQC, ReplayBatch
-from rl_runner.api import Agent
+from rl_runner.api.agent import Agent
 from rl_runner.native.emit.cpp import Code
 from rl_runner.native.runtime import backends
 from tests.algorithms.demanding_runs import onnx_of, require_exact_resumes

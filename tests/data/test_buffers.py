@@ -6,9 +6,9 @@ import torch
 from gymnasium.spaces import Box
 from torch.testing import assert_close
 
-from rl_runner.data.reward_scale import RewardScale
 from rl_runner.data.rollout import WholeRollout
 from rl_runner.data.store import Store, joined
+from rl_runner.models.reward_scale import RewardScale
 from rl_runner.spaces import ObservationLayout
 from tests.data.by_hand import Fed, as_tensors, block, fed_replay
 

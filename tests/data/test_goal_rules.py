@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from rl_runner import InputError, RunError, TrainConfig, load_config, train
-from rl_runner.api import Agent
+from rl_runner.api.agent import Agent
 from rl_runner.data.goal_rules import GoalRules
 from rl_runner.envs.groups.goals import Judge
 from tests.algorithms.demanding_runs import require_exact_resumes

@@ -5,7 +5,7 @@ import pytest
 from gymnasium.spaces import Box, Dict
 
 from rl_runner import InputError, train
-from rl_runner.api import Agent
+from rl_runner.api.agent import Agent
 from rl_runner.data.goal_rules import GoalRules
 from rl_runner.data.hindsight import Hindsight
 from rl_runner.envs.groups.goals import Judge

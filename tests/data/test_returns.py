@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from rl_runner.data.returns import generalized_advantages
+from rl_runner.core.rollouts import generalized_advantages
 
 
 def column(*values):

@@ -5,8 +5,8 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from rl_runner.data.reward_scale import RewardScale
 from rl_runner.models.moments import LARGEST_RETURN
+from rl_runner.models.reward_scale import RewardScale
 from tests.experiment.interruptions import outcome_of, train_through, train_until, walk_config
 from tests.quick import named
 

@@ -12,7 +12,7 @@ import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
 import rl_runner
-from rl_runner.api import Agent
+from rl_runner.api.agent import Agent
 from rl_runner.deploy import export
 from rl_runner.deploy.export import export_policy
 from rl_runner.errors import RunError

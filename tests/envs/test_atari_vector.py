@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from rl_runner import InputError, TrainConfig, load_config
-from rl_runner.api import Agent
+from rl_runner.api.agent import Agent
 from rl_runner.envs.groups.choosing import opened_batch
 from rl_runner.envs.making.factory import recipe_for
 from rl_runner.envs.making.scenario import scenario_for

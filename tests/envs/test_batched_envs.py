@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from rl_runner import Callback, InputError, RunError, TrainConfig, load, load_config, train
-from rl_runner.api import Agent
+from rl_runner.api.agent import Agent
 from rl_runner.envs import classic_tensors
 from tests.conftest import RunFiles
 from tests.envs import batched_envs

@@ -10,7 +10,7 @@ import torch
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
 from rl_runner import InputError, train
-from rl_runner.api import Agent
+from rl_runner.api.agent import Agent
 from tests.conftest import RunFiles
 from tests.envs import test_batched_envs
 from tests.envs.batched_envs import Ladder, Ladders, SavedLadders, TensorLadder

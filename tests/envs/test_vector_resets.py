@@ -11,7 +11,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from rl_runner import InputError, RunError, TrainConfig, load, train
-from rl_runner.api import Agent
+from rl_runner.api.agent import Agent
 from rl_runner.envs.groups.vector import VectorEnvs
 from tests.envs.batched_envs import Ladder
 from tests.experiment.interruptions import train_until

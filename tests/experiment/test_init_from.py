@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from rl_runner import InputError, load, load_config, train
-from rl_runner.api import Agent
+from rl_runner.api.agent import Agent
 from rl_runner.training.collector import Collector
 from tests.analysis.synthetic import read_table, write_run
 from tests.experiment.interruptions import outcome_of, train_through, train_until, walk_config

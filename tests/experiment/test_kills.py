@@ -49,7 +49,7 @@ def state_of(folder):
 def test_fifty_killed_runs_all_resume_to_the_straight_result(cli):
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(
-        ["pytest", "rl_runner.api", "rl_runner.storage.trackers.tensorboard"]
+        ["pytest", "rl_runner.api.named", "rl_runner.storage.trackers.tensorboard"]
     )
 
     def config_for(algo, name):

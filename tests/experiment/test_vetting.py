@@ -8,7 +8,7 @@ import torch
 
 from rl_runner import InputError, RunError, TrainConfig, load_config, train
 from rl_runner.algorithms import DQN, PPO, SAC, TD3, OnPolicyAlgorithm, UpdateResult, setting
-from rl_runner.api import Agent
+from rl_runner.api.agent import Agent
 from rl_runner.experiment.checks import vetting
 from tests.conftest import RunFiles
 from tests.experiment.interruptions import train_through, train_until, walk_config

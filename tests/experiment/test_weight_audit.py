@@ -11,7 +11,7 @@ from torch import nn
 
 from rl_runner import Callback, InputError, RunError, load, train
 from rl_runner.algorithms import DQN, PPO, SAC, OffPolicyAlgorithm, UpdateResult
-from rl_runner.api import Agent
+from rl_runner.api.agent import Agent
 from rl_runner.experiment.checks import vetting
 from rl_runner.models import ActingNetwork, frozen_copy
 from rl_runner.registry import get_algorithm_spec

@@ -12,7 +12,7 @@ from torch.utils.checkpoint import checkpoint
 
 from rl_runner import Callback, TrainConfig, algorithms
 from rl_runner.algorithms.optimizers import Adam
-from rl_runner.api import Agent
+from rl_runner.api.agent import Agent
 from rl_runner.experiment import compilation
 from rl_runner.models import MLPQNetwork
 from tests.quick import named

@@ -12,7 +12,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
 
 from rl_runner import Callback, TrainConfig, load, load_config, train
 from rl_runner.algorithms import ReplayBatch, RolloutBatch
-from rl_runner.api import Agent
+from rl_runner.api.agent import Agent
 from rl_runner.config.train_config import Origin
 from rl_runner.experiment.planning import make_plan
 from rl_runner.models.layers.mlp import Activation

@@ -20,7 +20,7 @@ from torch.utils.checkpoint import checkpoint
 
 from rl_runner import Callback, TrainConfig, algorithms, load_config, train
 from rl_runner.algorithms.optimizers import Adam
-from rl_runner.api import Agent
+from rl_runner.api.agent import Agent
 from rl_runner.errors import RunError
 from rl_runner.experiment import compilation
 from rl_runner.native.guards import python_reads, telltales

@@ -1,6 +1,6 @@
 import pytest
 
-from rl_runner.api import Agent
+from rl_runner.api.agent import Agent
 from tests.spaces.space_envs import Strict
 from tests.tiny_envs import is_on_policy, tiny_config
 

@@ -8,7 +8,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 from gymnasium.vector import SyncVectorEnv
 
 from rl_runner import RunError, TrainConfig
-from rl_runner.api import Agent
+from rl_runner.api.agent import Agent
 from rl_runner.spaces import joined_mask
 
 BOX = Box(-1, 1, (1,))

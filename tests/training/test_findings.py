@@ -4,6 +4,7 @@ import json
 import shlex
 import signal
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -17,7 +18,7 @@ from rl_runner.training.findings.advice import advice_in
 from rl_runner.training.findings.evidence import Bound, Span
 from rl_runner.training.findings.tally import Tally
 from tests.quick import named
-from tests.training.ailing_envs import Fragile
+from tests.training.ailing_envs import Fragile, Heater
 
 HEATER = "env.id=tests.training.ailing_envs:Heater"
 SMALL = "algo.hidden_sizes=[4] compile=false eval_interval=0 eval_episodes=4"

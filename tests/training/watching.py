@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import torch
 
-from rl_runner.api import Agent
+from rl_runner.api.agent import Agent
 from rl_runner.registry import get_algorithm_spec
 from tests.tiny_envs import Clock, is_on_policy, tiny_config
 

@@ -15,10 +15,11 @@ from rl_runner.evaluation.scores import describe_evaluation
 from rl_runner.experiment.compilation import evaluator_for
 from rl_runner.experiment.evaluating import plan_to_evaluate, was_chosen_by_its_score
 from rl_runner.experiment.planning import plan_from_checkpoint
+from rl_runner.experiment.restoring import with_its_policy
 from rl_runner.storage.checkpoints import find_checkpoint, read_checkpoint
 from rl_runner.storage.folder import RunFolder
 from rl_runner.storage.paths import slug
-from rl_runner.training.snapshots import config_of, load_policy
+from rl_runner.training.snapshots import config_of
 
 RECORDINGS = "recordings"
 _ON_FRESH_EPISODES = "These are fresh episodes, since those that chose this policy flatter it."
@@ -34,8 +35,7 @@ def evaluate_checkpoint(request: Request) -> None:
     path, run_dir = _locate(overrides)
     checkpoint = read_checkpoint(path)
     plan = plan_to_evaluate(checkpoint, overrides)
-    algorithm = plan.build_algorithm()
-    load_policy(algorithm, checkpoint)
+    algorithm = with_its_policy(plan, checkpoint)
     say(f"Evaluating {path} ({plan.config.algo}, step {checkpoint['global_step']:,})")
     if was_chosen_by_its_score(checkpoint):
         is_replay = plan.config.seed == checkpoint["config"]["seed"]
@@ -84,10 +84,8 @@ def export_checkpoint(request: Request) -> None:
     request.require_only("run_dir", "checkpoint", "export_format")
     path, run_dir = _locate(dict(request.keys))
     checkpoint = read_checkpoint(path)
-    algorithm = plan_from_checkpoint(
-        checkpoint, config_of(checkpoint, device="cpu")
-    ).build_algorithm()
-    load_policy(algorithm, checkpoint)
+    plan = plan_from_checkpoint(checkpoint, config_of(checkpoint, device="cpu"))
+    algorithm = with_its_policy(plan, checkpoint)
     folder = (run_dir or path.parent) / "export"
     file = export_policy(algorithm, folder, request.keys.get("export_format", "onnx"))
     say(

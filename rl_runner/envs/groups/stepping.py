@@ -34,6 +34,8 @@ class Step(NamedTuple):
     episodes: Sequence[Episode] = ()
     skipped: np.ndarray | None = None
     """The envs that spent this step on a reset. They count as terminated, without a reward."""
+    extras: np.ndarray | None = None
+    """[envs, keys]: the numbers in the infos that the algorithm reads, if it reads any."""
 
     def columns(self, may_skip: bool = True) -> dict[str, np.ndarray]:
         """What every store keeps of it."""
@@ -41,6 +43,8 @@ class Step(NamedTuple):
         if may_skip:
             skipped = self.skipped
             kept["valid"] = np.ones(len(self.rewards), bool) if skipped is None else ~skipped
+        if self.extras is not None:
+            kept["extras"] = self.extras
         return kept
 
 
@@ -129,16 +133,17 @@ class PlainEnvs(EnvGroup):
         outcomes = list(map(TrackedEnv.step, self.envs, np.ascontiguousarray(actions)))
         seen, rewards, terminated, truncated, restarts = zip(*outcomes, strict=True)
         after, reward_array = self._stack(seen), np.array(rewards, np.float32)
+        extras = np.array([env.extras for env in self.envs], "f") if self.read_info.kept else None
         if not any(restarts):
-            return Step(after, reward_array, self._none_ended, self._none_ended, after)
+            none = self._none_ended
+            return Step(after, reward_array, none, none, after, False, (), None, extras)
         rows, episodes = after.copy(), []
         for index, restart in enumerate(restarts):
             if restart is not None:
                 rows[index] = self._stack([restart.observation], index)[0]
                 episodes += [restart.episode] if restart.episode else []
-        return Step(
-            after, reward_array, np.array(terminated), np.array(truncated), rows, True, episodes
-        )
+        ends = np.array(terminated), np.array(truncated)
+        return Step(after, reward_array, *ends, rows, True, episodes, extras=extras)
 
     def set_attribute(self, name: str, value: Any) -> None:
         for env in self.envs:

@@ -97,12 +97,14 @@ class VectorEnvs(BatchedEnvs):
         skipped, self.skipped, self._infos = self.skipped, None, infos
         envs = ended.nonzero()[0].tolist()
         lasts = last_infos(infos, envs, self.count) if envs else []
+        extras = None
         if self.read_info.names:
-            self.totals.add(infos, dict(zip(envs, lasts, strict=True)))
+            self.totals.add(infos, endings := dict(zip(envs, lasts, strict=True)))
+            extras = self.totals.extras(infos, endings, skipped) if self.read_info.kept else None
         if self.games is not None and self.games.lost_lives.any():
             terminated |= self.games.lost_lives
         elif skipped is None and not envs:
-            return Step(rows, rewards, terminated, truncated, rows)
+            return Step(rows, rewards, terminated, truncated, rows, False, (), None, extras)
         if skipped is not None:
             self._require_a_reset(skipped, ended)
             self._finish(skipped)
@@ -125,7 +127,7 @@ class VectorEnvs(BatchedEnvs):
             self.skipped = ended
             if (masks := self.layout.masks_in(rows)) is not None:
                 masks[ended] = True  # whatever is chosen there is ignored
-        return Step(after, rewards, terminated, truncated, rows, True, episodes, skipped)
+        return Step(after, rewards, terminated, truncated, rows, True, episodes, skipped, extras)
 
     def reset(self, seeds: Sequence[Any]) -> np.ndarray:
         self.totals.forget(slice(None))

@@ -34,6 +34,20 @@ class InfoTotals:
             np.add(sums, numbers, out=sums, where=np.isfinite(numbers))
             np.maximum(maxima, numbers, out=maxima, where=np.isfinite(numbers))
 
+    def extras(
+        self, infos: dict[str, Any], lasts: dict[int, dict[str, Any]], skipped: np.ndarray | None
+    ) -> np.ndarray:
+        """[envs, keys] of what the algorithm reads. A step that is only a reset has zeros."""
+        numbers = np.stack([self._numbers(infos, name) for name in self.reader.kept], axis=1)
+        unsure = set(np.flatnonzero(~np.isfinite(numbers).all(axis=1)).tolist())
+        arrays = as_arrays(infos) if unsure else {}
+        for index in unsure | lasts.keys():
+            own = own_info(lasts[index]) if index in lasts else _info_of(arrays, index, self.count)
+            numbers[index] = self.reader.extras(own)
+        if skipped is not None:
+            numbers[skipped] = 0
+        return numbers.astype(np.float32)
+
     def metrics(self, index: int, last_info: dict[str, Any]) -> Episode:
         totals = {metric: float(each[index]) for metric, each in self.totals.items()}
         return self.reader.finish(totals, last_info)

@@ -45,10 +45,11 @@ class WorkerEnvs(EnvGroup):
         each: Any = Step._make(zip(*steps, strict=True))
         arrays = each.next_observations, each.rewards, each.terminated, each.truncated
         after, rewards, terminated, truncated = map(np.concatenate, arrays)
+        extras = None if steps[0].extras is None else np.concatenate(each.extras)
         if not any(each.any_ended):
-            return Step(after, rewards, terminated, truncated, after)
+            return Step(after, rewards, terminated, truncated, after, extras=extras)
         rows, ended = np.concatenate(each.observations), list(chain(*each.episodes))
-        return Step(after, rewards, terminated, truncated, rows, True, ended)
+        return Step(after, rewards, terminated, truncated, rows, True, ended, extras=extras)
 
     def judge(self, name: str, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray | None:
         return self._exchange([("judge", (name, achieved, desired))])[0]

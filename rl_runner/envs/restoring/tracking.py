@@ -86,6 +86,7 @@ class TrackedEnv:
         self.wrapped_score += reward
         if self.read_info.names:
             self.read_info.add(self.info_totals, info)
+            self.extras = self.read_info.extras(info)
         if not (terminated or truncated):
             return observation, reward, False, False, None
         # An env may write the next episode's first observation into the same array.

@@ -9,9 +9,10 @@ from itertools import count
 from rl_runner.algorithms.base import Algorithm, UpdateResult
 from rl_runner.algorithms.loss_terms import CLASHING
 from rl_runner.algorithms.off_policy import OffPolicySettings
-from rl_runner.algorithms.q_learning import QLearning
+from rl_runner.algorithms.optimizer_log import optimizers_in
 from rl_runner.algorithms.settings import AlgorithmSettings, Reasons
 from rl_runner.algorithms.subclasses import misnamed_hooks, require_declared, striking_what_is_read
+from rl_runner.algorithms.torch_optimizers import FromTorch
 from rl_runner.config.train_config import TrainConfig
 from rl_runner.core.devices import torch_threads
 from rl_runner.core.randomness import seeded_globals
@@ -29,6 +30,7 @@ from rl_runner.training.weights import WeightWatch
 
 # Under these a rehearsal is over sooner, and reaches the same code.
 _HASTE = {"update_epochs": 1, "policy_delay": 1}
+_OF_AN_OPTIMIZER = ("learning_rate", "critic_learning_rate", "weight_decay")
 
 
 def require_settings_that_work(
@@ -42,6 +44,9 @@ def require_settings_that_work(
         idle[name] = (
             f"your update never reads self.settings.{name} in a rehearsal, nor does `build`"
         )
+    if not is_shipped(spec.algorithm.build_optimizer):
+        for name in filter(partial(hasattr, settings), _OF_AN_OPTIMIZER):
+            idle[name] = f"your build_optimizer never reads self.settings.{name}"
     values, defaults = settings.to_mapping(), {item.name: item.default for item in fields(settings)}
     unasked = {**config.origin.inherited, **config.origin.derived}
     doubts = misnamed_hooks(spec.algorithm, spec.name) | {
@@ -90,6 +95,9 @@ def _find_fault(
 ) -> str | None:
     """`doubts` are faults if they are still there after the last update."""
     stand_in, is_complete = build(config.seed), False
+    if not all(isinstance(each, FromTorch) for each in optimizers_in(vars(stand_in)).values()):
+        for name in _OF_AN_OPTIMIZER:  # one of ours has taken them
+            doubts.pop(name, None)
     audit, watch = WeightAudit(stand_in), WeightWatch(stand_in)
     try:
         # Blank data may be to blame for an error. If not, the run will meet it too.
@@ -147,9 +155,12 @@ def _fault_in(result: UpdateResult, algorithm: Algorithm, config: TrainConfig) -
     settings, priorities = algorithm.settings, result.priorities
     is_prioritized = isinstance(settings, OffPolicySettings) and settings.prioritization()
     if priorities is not None and not is_prioritized:
-        way = "Set algo.prioritized=true, or give" if isinstance(algorithm, QLearning) else "Give"
-        return f"The update gives priorities, and this run does not draw by priority. {way} none"
-    if is_prioritized and getattr(priorities, "shape", None) != (settings.batch_size,):
+        return (
+            "The update gives priorities, and this run does not draw by priority. Set "
+            "algo.prioritized=true, or give none"
+        )
+    is_wanted = is_prioritized and not getattr(algorithm, "draws_batches", False)
+    if is_wanted and getattr(priorities, "shape", None) != (settings.batch_size,):
         return (
             "algo.prioritized needs `priorities` from the update, one for each transition of the "
             "batch. Keep that key in the loss's dict, or set algo.prioritized=false"

@@ -24,17 +24,26 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 class Dense(nn.Module):
     """`inputs @ weight + bias`, initialised like nn.Linear. `stack` adds a first axis."""
 
+    orthogonal_gain: float | None = None
+
     def __init__(self, inputs: int, outputs: int, stack: int | None = None) -> None:
         super().__init__()
-        bound = 1 / math.sqrt(inputs)
-        weight_shape = (inputs, outputs) if stack is None else (stack, inputs, outputs)
-        bias_shape = (outputs,) if stack is None else (stack, 1, outputs)
-        weight = torch.empty(weight_shape).uniform_(-bound, bound)
+        weight = torch.empty((inputs, outputs) if stack is None else (stack, inputs, outputs))
         if stack is not None and outputs == 1:
             # The same memory, with strides for which MKL's batched product is twice as fast.
             weight = weight.view(stack, 1, inputs).mT
         self.weight = nn.Parameter(weight)
-        self.bias = nn.Parameter(torch.empty(bias_shape).uniform_(-bound, bound))
+        self.bias = nn.Parameter(torch.empty((outputs,) if stack is None else (stack, 1, outputs)))
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        if self.orthogonal_gain is None:
+            bound = 1 / math.sqrt(self.weight.shape[-2])
+            nn.init.uniform_(self.weight, -bound, bound)
+            nn.init.uniform_(self.bias, -bound, bound)
+        else:
+            nn.init.orthogonal_(self.weight, self.orthogonal_gain)
+            nn.init.zeros_(self.bias)
 
     def forward(self, inputs: Tensor, member: int | None = None) -> Tensor:
         return _affine(inputs, self.weight, self.bias, member)
@@ -46,13 +55,24 @@ def _affine(inputs: Tensor, weight: Tensor, bias: Tensor, member: int | None) ->
     return (torch.addmm if weight.ndim == 2 else torch.baddbmm)(bias, inputs, weight)
 
 
-class LayerNorm(nn.Module):
+class ScaleAndShift(nn.Module):
+    """A learned scale and shift, for what a subclass has normalised."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__()
+        self.weight, self.bias = nn.Parameter(torch.ones(shape)), nn.Parameter(torch.zeros(shape))
+
+    def reset_parameters(self) -> None:
+        """And any running statistics."""
+        for name, tensor in (*self.named_parameters(), *self.named_buffers()):
+            nn.init.constant_(tensor, name in ("weight", "running_variance"))
+
+
+class LayerNorm(ScaleAndShift):
     """nn.LayerNorm, whose scale and shift can be stacked as a Dense layer's are."""
 
     def __init__(self, size: int, stack: int | None = None) -> None:
-        super().__init__()
-        shape = (size,) if stack is None else (stack, 1, size)
-        self.weight, self.bias = nn.Parameter(torch.ones(shape)), nn.Parameter(torch.zeros(shape))
+        super().__init__((size,) if stack is None else (stack, 1, size))
 
     def forward(self, inputs: Tensor, member: int | None = None) -> Tensor:
         normal = functional.layer_norm(inputs, inputs.shape[-1:])
@@ -91,6 +111,8 @@ class MLP(nn.Module):
 
     def forward(self, inputs: Tensor, member: int | None = None) -> Tensor:
         """[batch, in] to [batch, out]. A stack gives [stack, batch, out], or only `member`."""
+        if self.stack is None and inputs.ndim > 2:
+            return self.forward(inputs.flatten(0, -2)).unflatten(0, inputs.shape[:-1])
         if self.stack is not None and member is None:
             inputs = inputs.expand(self.stack, -1, -1)
         for index, layer in enumerate(children_of(children_of(self)["layers"]).values()):
@@ -112,5 +134,5 @@ class MLP(nn.Module):
     def initialize_orthogonally(self, last_gain: float) -> None:
         layers = [layer for layer in self.layers if isinstance(layer, Dense)]
         for layer in layers:
-            nn.init.orthogonal_(layer.weight, last_gain if layer is layers[-1] else math.sqrt(2))
-            nn.init.zeros_(layer.bias)
+            layer.orthogonal_gain = last_gain if layer is layers[-1] else math.sqrt(2)
+            layer.reset_parameters()

@@ -17,12 +17,16 @@ class NoisyLinear(nn.Module):
         super().__init__()
         self.in_features, self.out_features = in_features, out_features
         self.noise_size = in_features + out_features
-        bound = 1 / math.sqrt(in_features)
-        shape = (in_features, out_features)
-        self.weight_mu = nn.Parameter(torch.empty(shape).uniform_(-bound, bound))
-        self.weight_sigma = nn.Parameter(torch.full(shape, sigma_init * bound))
-        self.bias_mu = nn.Parameter(torch.empty(out_features).uniform_(-bound, bound))
-        self.bias_sigma = nn.Parameter(torch.full((out_features,), sigma_init * bound))
+        self.sigma_init, shape = sigma_init, (in_features, out_features)
+        self.weight_mu, self.weight_sigma = (nn.Parameter(torch.empty(shape)) for _ in range(2))
+        self.bias_mu, self.bias_sigma = (nn.Parameter(torch.empty(out_features)) for _ in range(2))
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        bound = 1 / math.sqrt(self.in_features)
+        for mu, sigma in ((self.weight_mu, self.weight_sigma), (self.bias_mu, self.bias_sigma)):
+            nn.init.uniform_(mu, -bound, bound)
+            nn.init.constant_(sigma, self.sigma_init * bound)
 
     def forward(self, inputs: Tensor, noise: Tensor | None = None) -> Tensor:
         """`noise` is `noise_size` standard normal numbers, the inputs' first. A batch shares them.

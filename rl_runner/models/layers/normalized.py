@@ -7,7 +7,7 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from rl_runner.models.layers.mlp import ACTIVATIONS, Dense
+from rl_runner.models.layers.mlp import ACTIVATIONS, Dense, ScaleAndShift
 
 Norm = Literal["batch", "rms"]
 
@@ -20,8 +20,13 @@ class UnitDense(nn.Module):
     def __init__(self, inputs: int, outputs: int, stack: int | None, has_bias: bool) -> None:
         super().__init__()
         first = () if stack is None else (stack,)
-        self.weight = nn.Parameter(torch.randn(*first, inputs, outputs))
-        self.bias = nn.Parameter(torch.randn(*first, 1, outputs)) if has_bias else None
+        self.weight = nn.Parameter(torch.empty(*first, inputs, outputs))
+        self.bias = nn.Parameter(torch.empty(*first, 1, outputs)) if has_bias else None
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        for parameter in self.parameters():
+            nn.init.normal_(parameter)
         self.rescale()
 
     def forward(self, inputs: Tensor) -> Tensor:
@@ -42,19 +47,17 @@ class UnitDense(nn.Module):
 
 
 def rescale_weights(network: nn.Module) -> None:
-    """Call it after each step of the optimiser, which has moved the weights off their length."""
+    """After a step that has moved the weights off their length. Our optimisers call it."""
     for part in network.modules():
         if isinstance(part, UnitDense) and part.weight.requires_grad:  # and so is no target
             part.rescale()
 
 
-class RMSNorm(nn.Module):
+class RMSNorm(ScaleAndShift):
     """Each row over its root mean square, and then a learned scale and shift."""
 
     def __init__(self, size: int, stack: int | None) -> None:
-        super().__init__()
-        shape = (1, size) if stack is None else (stack, 1, size)
-        self.weight, self.bias = nn.Parameter(torch.ones(shape)), nn.Parameter(torch.zeros(shape))
+        super().__init__((1, size) if stack is None else (stack, 1, size))
 
     def forward(self, inputs: Tensor) -> Tensor:
         return torch.addcmul(self.bias, self.normalized(inputs), self.weight)
@@ -111,6 +114,8 @@ class NormalizedMLP(nn.Module):
         self.activation, self.stack = ACTIVATIONS[activation], stack
 
     def forward(self, inputs: Tensor, member: int | None = None) -> Tensor:
+        if self.stack is None and inputs.ndim > 2:
+            return self.forward(inputs.flatten(0, -2)).unflatten(0, inputs.shape[:-1])
         if self.stack is not None:
             inputs = inputs.expand(self.stack, -1, -1)
         if self.input_norm is not None:
@@ -126,6 +131,9 @@ class _UnitOutput(nn.Module):
         super().__init__()
         self.dense = UnitDense(inputs, outputs, stack, has_bias=False)
         self.bias = nn.Parameter(torch.zeros_like(self.dense.weight[..., :1, :]))
+
+    def reset_parameters(self) -> None:
+        nn.init.zeros_(self.bias)
 
     def forward(self, inputs: Tensor) -> Tensor:
         return self.dense(inputs) + self.bias

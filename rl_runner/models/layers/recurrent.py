@@ -22,11 +22,16 @@ class Recurrence(nn.Module):
         self.size, self.state_size, self.is_lstm = size, STATES[cell] * size, cell == "lstm"
 
         def weights(rows: int) -> nn.Parameter:
-            bound = 1 / math.sqrt(size)
-            return nn.Parameter(torch.empty(2, rows, GATES[cell] * size).uniform_(-bound, bound))
+            return nn.Parameter(torch.empty(2, rows, GATES[cell] * size))
 
         self.input_weight, self.hidden_weight = weights(inputs), weights(size)
         self.input_bias, self.hidden_bias = weights(1), weights(1)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        bound = 1 / math.sqrt(self.size)
+        for parameter in self.parameters():
+            nn.init.uniform_(parameter, -bound, bound)
 
     def forward(
         self, features: Tensor, carries: Tensor, serials: Tensor | None = None, steps: int = 1

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from rl_runner.models.layers.mlp import ACTIVATIONS, MLP
+from rl_runner.models.layers.mlp import ACTIVATIONS, MLP, ScaleAndShift
 
 _EPSILON, _MOMENTUM = 1e-3, 0.01
 _LARGEST_RATIO, _LARGEST_SHIFT = 3.0, 5.0
 
 
-class BatchRenorm(nn.Module):
+class BatchRenorm(ScaleAndShift):
     """It uses the batch's statistics only while it learns: in training mode, with gradients on.
 
     Until it has made more than `warm_up` such passes it is plain batch norm.
@@ -23,9 +23,7 @@ class BatchRenorm(nn.Module):
     passes: Tensor
 
     def __init__(self, size: int, stack: int | None, warm_up: int) -> None:
-        super().__init__()
-        shape = (1, size) if stack is None else (stack, 1, size)
-        self.weight, self.bias = nn.Parameter(torch.ones(shape)), nn.Parameter(torch.zeros(shape))
+        super().__init__(shape := (1, size) if stack is None else (stack, 1, size))
         self.register_buffer("running_mean", torch.zeros(shape))
         self.register_buffer("running_variance", torch.ones(shape))
         self.register_buffer("passes", torch.zeros((), dtype=torch.int64))
@@ -66,6 +64,8 @@ class RenormalizedMLP(nn.Module):
         self.activation = ACTIVATIONS[activation]
 
     def forward(self, inputs: Tensor, member: int | None = None) -> Tensor:
+        if inputs.ndim > 2 and next(self.parameters()).ndim == 2:  # steps, and no stack
+            return self.forward(inputs.flatten(0, -2)).unflatten(0, inputs.shape[:-1])
         for index, (norm, layer) in enumerate(zip(self.norms, self.layers, strict=True)):
             inputs = layer(norm(self.activation(inputs) if index else inputs))
         return inputs if member is None else inputs[member]

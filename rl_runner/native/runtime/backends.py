@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rl_runner.core.tensors import mapped
 from rl_runner.errors import InputError
 from rl_runner.native.emit.cpp import Code
 from rl_runner.native.guards.guard import Guard, guard_source
@@ -21,7 +22,6 @@ from rl_runner.native.trace.nesting import (
     UntraceableError,
     builder_like,
     collect_tensors,
-    mapped,
 )
 from rl_runner.native.trace.precision import mark_exact
 from rl_runner.native.trace.tracing import is_library, trace
@@ -159,8 +159,8 @@ class NativeBackend:
             storages = [storage for storage, _ in graph.state]
             if gradients := reading.gradients_among(storages):
                 raise UntraceableError(
-                    f"it uses {gradients[0]}, as `backward` and torch.optim do. Use an optimiser "
-                    "of rl_runner.algorithms, and its `minimize`"
+                    f"it uses {gradients[0]}, as `backward` and torch.optim do. Make the optimiser "
+                    "with `build_optimizer`, and use its `minimize`"
                 )
             if changed:
                 raise PerhapsOnceError(f"it changes {changed[0]}, which is state kept in Python")

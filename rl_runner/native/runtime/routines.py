@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rl_runner.core.tensors import leaves_of, to_array, to_tensors
+from rl_runner.core.tensors import leaves_of, mapped, to_array, to_tensors
 from rl_runner.native.runtime.backends import Kernel, NativeBackend
-from rl_runner.native.trace.nesting import UntraceableError, mapped
+from rl_runner.native.trace.nesting import UntraceableError
 
 _FREE_CHANGES, _CALLS_FOR_A_CHANGE = 2, 1000
 

@@ -29,14 +29,6 @@ def collect_tensors(value: Any, tensors: list[Tensor], signature: list[Any]) -> 
             raise UntraceableError(f"it takes or returns a {type(item).__name__}, not a tensor")
 
 
-def mapped(function: Callable[[Tensor], Any], value: Any) -> Any:
-    if isinstance(value, tuple):
-        return getattr(value, "_make", tuple)([mapped(function, item) for item in value])
-    if isinstance(value, dict):
-        return {name: mapped(function, item) for name, item in value.items()}
-    return None if value is None else function(value)
-
-
 def builder_like(value: Any) -> Callable[[Iterator[Any]], Any]:
     """A function that nests the next tensors of an iterator as those of `value` are."""
     if value is None:

@@ -83,7 +83,7 @@ def longer(run: Evidence) -> Overrides:
 
 def going_on(run: Evidence) -> Overrides:
     """A schedule that has run out stays there, so then only a new run makes use of more steps."""
-    has_run_out = any(k.endswith("_schedule") and v == "linear" for k, v in run.settings.items())
+    has_run_out = any(k.endswith("_schedule") and v != "constant" for k, v in run.settings.items())
     return ({} if has_run_out else {"mode": "resume"}) | {"total_timesteps": 2 * run.steps}
 
 

@@ -86,6 +86,10 @@ class Evidence:
     steps_to_an_update: int = 0
     muted: Sequence[str] = ()
     """The inputs that robust scaling takes for clocks."""
+    costs: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    """Of the last evaluation, each with its limit."""
+    best_keeps_limits: bool = True
+    random_keeps_limits: bool = True
 
     stopped_early: bool = False
     is_solved: bool = False

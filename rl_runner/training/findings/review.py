@@ -7,6 +7,7 @@ from typing import Any
 
 from rl_runner.algorithms.base import Algorithm
 from rl_runner.algorithms.defaults import Task
+from rl_runner.config.costs import cost_in, excess
 from rl_runner.config.train_config import TrainConfig
 from rl_runner.core.randomness import Stream
 from rl_runner.envs.making.factory import Recipe
@@ -93,10 +94,15 @@ class Review:
         evidence, random_play = None, None
         with _giving_up("Looking for findings", note):
             evidence = self.evidence(folder, best["global_step"])
+            limits, last = self.algorithm.settings.limits(), folder.record["metrics"]
+            costs = {key: (cost_in(last, key), limit) for key, limit in limits.items()}
+            is_kept = not (limits and excess(best["metrics"], limits))
+            evidence = replace(evidence, costs=costs, best_keeps_limits=is_kept)
         if evidence and self.config.eval_random and self.config.algo != "random":
             with _giving_up("Random play, which eval_random=false leaves out,", note):
                 random_play, play = self.play_at_random()
-                evidence = replace(evidence, random=play)
+                is_kept = not excess(random_play, limits)
+                evidence = replace(evidence, random=play, random_keeps_limits=is_kept)
             if not self.evaluator.recipe.is_known_to_behave:
                 # It may write files, such as videos, of which the last must be the policy's.
                 with _giving_up(_REPLAY, note):

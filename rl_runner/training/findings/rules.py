@@ -19,6 +19,7 @@ _STUCK = 0.99
 _MUCH_OF_THE_GAIN = 1 / 3
 _LATE_GAIN = 0.15
 _MOST_NAMED = 3
+_OVER_A_LIMIT = 0.1
 
 
 def findings_of(run: Evidence) -> list[str]:
@@ -27,7 +28,13 @@ def findings_of(run: Evidence) -> list[str]:
         return [finding for finding in (no_better_than_random(run), all_cut(run)) if finding]
     collapse = far_below_the_best(run)
     failures = [no_reward(run), stuck_action(run), no_better_than_random(run)]
-    symptoms = [*failures, collapse or greedy_below_training(run), still_rising(run), all_cut(run)]
+    symptoms = [
+        *failures,
+        over_the_limit(run),
+        collapse or greedy_below_training(run),
+        still_rising(run),
+        all_cut(run),
+    ]
     far = _FAR_IF_IN_DOUBT if any(failures) and run.updates else _FAR
     causes = [unscaled_inputs(run, far), unscaled_rewards(run, far)]
     if any(causes + symptoms):
@@ -89,7 +96,7 @@ def no_reward(run: Evidence) -> str:
 def stuck_action(run: Evidence) -> str:
     """A bound may be the best action there is, so something else must have done better."""
     stuck = [bound for bound in run.policy.bounds if bound.share >= _STUCK]
-    if not stuck or run.is_solved:
+    if not stuck or run.is_solved or run.costs:  # what did better may have broken a limit
         return ""
     pairs = zip(run.policy.returns, run.random.returns if run.random else (), strict=False)
     others = [*run.history.evaluations.values(), *_tenths_to_compare(run)]
@@ -104,8 +111,10 @@ def stuck_action(run: Evidence) -> str:
 
 
 def no_better_than_random(run: Evidence) -> str:
-    if run.random is None or (lead := run.lead) is None:
+    if run.random is None or (lead := run.lead) is None or not run.random_keeps_limits:
         return ""
+    if lead.episodes > 1 and min(run.policy.returns) > max(run.random.returns):
+        return ""  # however widely random play's returns spread
     noise = 2 * lead.error if lead.episodes > 1 else 0
     if lead.mean > noise or _hides_what_training_shows(_with_a_noise(lead, run), run):
         return ""
@@ -114,6 +123,22 @@ def no_better_than_random(run: Evidence) -> str:
     return (
         f"The policy is no better than random play ({ours} against {randoms} on the same "
         f"{_episodes(lead.episodes)}{within}): try {text_of(advice.learning(run))}."
+    )
+
+
+def over_the_limit(run: Evidence) -> str:
+    """A policy that makes full use of its limit ends a little to either side of it."""
+    over = [
+        f"{key} is {cost:.4g} against {limit:g}"
+        for key, (cost, limit) in run.costs.items()
+        if cost - limit > _OVER_A_LIMIT * abs(limit)
+    ]
+    if not over:
+        return ""
+    best = "use `mode=eval checkpoint=best`, which kept it, or " * run.best_keeps_limits
+    return (
+        f"The last policy breaks its limit (an episode's {_some(over)}): "
+        f"{best}try {text_of(advice.longer(run))}."
     )
 
 
@@ -130,7 +155,7 @@ def far_below_the_best(run: Evidence) -> str:
 
 def greedy_below_training(run: Evidence) -> str:
     training = run.history.tenths[-1]
-    if not (training and run.is_greedy and run.trains_as_evaluated) or run.policy.cut:
+    if not (training and run.is_greedy and run.trains_as_evaluated) or run.policy.cut or run.costs:
         return ""
     if not _is_far_above_the_last(training, run):
         return ""

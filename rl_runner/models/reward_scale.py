@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from rl_runner.data.store import Block, Picker
+from rl_runner.core.rollouts import Rollout
+from rl_runner.core.tensors import to_array, to_tensors
 from rl_runner.models.moments import CLIP, LARGEST_RETURN
 
 _LEAST_SHARE_OF_A_VALUE = 0.01
@@ -25,7 +26,7 @@ class RewardScale:
         self.waiting: list[np.ndarray] = []
         """Returns are summed only for a batch, since a log or a timer may cut blocks anywhere."""
 
-    def notice(self, block: Block) -> None:
+    def notice(self, block: dict[str, np.ndarray]) -> None:
         rewards = block["rewards"].reshape(-1, len(self.returns))
         ends = block["terminated"] | block["truncated"]
         ending_steps = set((np.flatnonzero(ends) // len(self.returns)).tolist())
@@ -78,7 +79,7 @@ class RewardScale:
     def inherit(self, state: dict[str, Any]) -> None:
         """Another run's statistics, without its open episodes."""
         vars(self).update(state["moments"])
-        self.waiting = [np.array(state["waiting"], np.float64)]
+        self.waiting = [np.array(state["waiting"], np.float64)] if state["waiting"] else []
 
     def state_dict(self) -> dict[str, Any]:
         moments = {name: getattr(self, name) for name in ("count", "mean", "variance", "peak")}
@@ -94,18 +95,18 @@ class RewardScale:
         self.inherit(state)
 
 
-class ScalingPicker(Picker):
-    """The store keeps rewards as the env gave them. With a `scale`, batches have them scaled."""
+class ReturnScale(RewardScale):
+    """For a method's own rewards or costs. Give it every rollout once."""
 
-    scale: RewardScale | None = None
+    def __init__(self, gamma: float) -> None:
+        super().__init__(0, gamma, is_robust=True)
 
-    def inherit(self, state: dict[str, Any]) -> None:
-        if self.scale is not None and state.get("scaler"):
-            self.scale.inherit(state["scaler"])
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"scaler": self.scale and self.scale.state_dict()}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        if self.scale is not None:
-            self.scale.load_state_dict(state["scaler"])
+    def __call__(self, rollout: Rollout) -> Rollout:
+        """The same, with its rewards scaled."""
+        if not len(self.returns):
+            self.returns, self.ages = np.zeros((2, rollout.rewards.shape[1]))
+        fields = ("rewards", "terminated", "truncated", "valid")
+        block = {name: to_array(getattr(rollout, name).detach()).ravel() for name in fields}
+        self.notice(block)
+        rewards = to_tensors(self.scaled(block["rewards"]), rollout.rewards.device)
+        return rollout._replace(rewards=rewards.view_as(rollout.rewards))

@@ -1,4 +1,4 @@
-"""The managed classes, `train` and `load`."""
+"""The managed agent: an algorithm with its config and its run."""
 
 import logging
 import warnings
@@ -21,6 +21,7 @@ from rl_runner.experiment.evaluating import evaluation_seed
 from rl_runner.experiment.launch import finished_result, launch
 from rl_runner.experiment.planning import Plan, make_plan, plan_from_checkpoint
 from rl_runner.experiment.predicting import act_on
+from rl_runner.experiment.restoring import with_all_that_is_stored
 from rl_runner.experiment.resuming import config_to_repeat, config_to_resume
 from rl_runner.experiment.sources import Survey
 from rl_runner.experiment.staleness import require_class_as_defined
@@ -195,8 +196,7 @@ class Agent:
         cls._require_own_algorithm(plan.config.algo)
         agent_class: Any = _managed_class(plan.config.algo) if cls is Agent else cls
         agent = agent_class.__new__(agent_class)
-        agent._adopt(plan, plan.build_algorithm())
-        load_algorithm(agent.algorithm, checkpoint)
+        agent._adopt(plan, with_all_that_is_stored(plan, checkpoint))
         agent._global_step = checkpoint["global_step"]
         agent._evaluation_seed = evaluation_seed(checkpoint)
         folder = RunFolder(file.parent.parent)
@@ -244,120 +244,6 @@ class _Handover(Callback):
         self.agent._global_step, self.agent._run_dir = progress.global_step, progress.run_dir
 
 
-class PPO(Agent):
-    _algo = "ppo"
-
-
-class A2C(Agent):
-    _algo = "a2c"
-
-
-class DQN(Agent):
-    _algo = "dqn"
-
-
-class NoisyDQN(Agent):
-    _algo = "noisy_dqn"
-
-
-class Rainbow(Agent):
-    _algo = "rainbow"
-
-
-class SAC(Agent):
-    _algo = "sac"
-
-
-class TD3(Agent):
-    _algo = "td3"
-
-
-class DDPG(Agent):
-    _algo = "ddpg"
-
-
-class TQC(Agent):
-    _algo = "tqc"
-
-
-class CrossQ(Agent):
-    _algo = "crossq"
-
-
-class DroQ(Agent):
-    _algo = "droq"
-
-
-class XQC(Agent):
-    _algo = "xqc"
-
-
 def _managed_class(algo: str) -> type[Agent]:
     algo = shipped_base_of(algo) or algo if ":" in algo else algo
     return next((managed for managed in Agent.__subclasses__() if managed._algo == algo), Agent)
-
-
-def load(
-    path: str | Path, device: str = "cpu", *, env: GivenEnv = None, eval_env: GivenEnv = None
-) -> Agent:
-    """The agent in a run folder or a checkpoint, whatever its algorithm."""
-    return Agent.load(path, device, env=env, eval_env=eval_env)
-
-
-def train(
-    config: TrainConfig,
-    callbacks: Sequence[Callback] = (),
-    *,
-    env: GivenEnv = None,
-    eval_env: GivenEnv = None,
-) -> TrainResult:
-    """Train whichever algorithm the config names."""
-    return Agent(config, env=env, eval_env=eval_env).learn(callbacks)
-
-
-def train_ppo(
-    config: TrainConfig, callbacks: Sequence[Callback] = (), **envs: GivenEnv
-) -> TrainResult:
-    return PPO(config, **envs).learn(callbacks)
-
-
-def train_a2c(
-    config: TrainConfig, callbacks: Sequence[Callback] = (), **envs: GivenEnv
-) -> TrainResult:
-    return A2C(config, **envs).learn(callbacks)
-
-
-def train_dqn(
-    config: TrainConfig, callbacks: Sequence[Callback] = (), **envs: GivenEnv
-) -> TrainResult:
-    return DQN(config, **envs).learn(callbacks)
-
-
-def train_noisy_dqn(
-    config: TrainConfig, callbacks: Sequence[Callback] = (), **envs: GivenEnv
-) -> TrainResult:
-    return NoisyDQN(config, **envs).learn(callbacks)
-
-
-def train_rainbow(
-    config: TrainConfig, callbacks: Sequence[Callback] = (), **envs: GivenEnv
-) -> TrainResult:
-    return Rainbow(config, **envs).learn(callbacks)
-
-
-def train_sac(
-    config: TrainConfig, callbacks: Sequence[Callback] = (), **envs: GivenEnv
-) -> TrainResult:
-    return SAC(config, **envs).learn(callbacks)
-
-
-def train_td3(
-    config: TrainConfig, callbacks: Sequence[Callback] = (), **envs: GivenEnv
-) -> TrainResult:
-    return TD3(config, **envs).learn(callbacks)
-
-
-def train_ddpg(
-    config: TrainConfig, callbacks: Sequence[Callback] = (), **envs: GivenEnv
-) -> TrainResult:
-    return DDPG(config, **envs).learn(callbacks)
