@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete
 
 from rl_runner import TrainConfig
+from rl_runner.algorithms import RolloutBatch
 from rl_runner.algorithms.on_policy import OnPolicyAlgorithm
 from rl_runner.config.train_config import Origin
 from rl_runner.registry import get_algorithm_spec, list_algorithm_specs
@@ -157,6 +158,14 @@ def is_on_policy(algo):
     return issubclass(get_algorithm_spec(algo).algorithm, OnPolicyAlgorithm)
 
 
+def made_up_rollout(observations, decision, rewards):
+    """With what each algorithm's `prepare_rollout` would have added."""
+    extras = {"cost_returns": rewards, "bonus_returns": rewards, "next_observations": observations}
+    return RolloutBatch(
+        observations, decision.actions, decision.log_probs, rewards, rewards, None, extras
+    )
+
+
 def where_known(algo, settings):
     """Those that `algo` has, on top of what makes the costly algorithms small."""
     small = {
@@ -164,8 +173,10 @@ def where_known(algo, settings):
         "droq": {"gradient_steps": 1, "policy_delay": 2},
         "xqc": {"critic_hidden_sizes": None, "gradient_steps": 1, "policy_delay": 2},
     }
-    refused = {"crossq": ("tau",), "rainbow": ("loss",), "xqc": ("loss",)}.get(algo, ())
     known = get_algorithm_spec(algo).settings
+    refused = {"crossq": ["tau"], "rainbow": ["loss"], "xqc": ["loss"], "pqn": known.refused}.get(
+        algo, ()
+    )
     own = {k: v for k, v in settings.items() if hasattr(known, k) and k not in refused}
     return small.get(algo, {}) | own
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from copy import deepcopy
-from functools import partial, wraps
+from functools import wraps
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar, cast
 
 import torch
@@ -22,9 +22,10 @@ from rl_runner.core.tensors import CPU, Observations, to_tensors
 from rl_runner.errors import InputError
 from rl_runner.models.actors import Temperature
 from rl_runner.models.encoders import (
+    Encoded,
+    FirstLeafMLP,
     Sight,
     behind,
-    first_leaves,
     make_encoder,
     make_preprocessor,
 )
@@ -180,9 +181,11 @@ class Algorithm(Generic[SettingsT]):
         """A new network from prepared observations to [batch, outputs], as the settings say."""
         settings, (encoder, size) = self.settings, self.build_sight(for_critic)
         sizes = [size, *settings.hidden_sizes, outputs]
-        network = behind(encoder, MLP(sizes, settings.activation, layer_norm=settings.layer_norm))
-        if self.observation_layout.is_masked or settings.carry_size:
-            network.register_forward_pre_hook(partial(first_leaves, self.preprocessor.leaf_count))
+        has_more = self.observation_layout.is_masked or settings.carry_size
+        kind = FirstLeafMLP if has_more and encoder is None else MLP
+        network = behind(encoder, kind(sizes, settings.activation, layer_norm=settings.layer_norm))
+        if has_more and isinstance(network, Encoded):
+            network.leaf_count = self.preprocessor.leaf_count
         if for_critic:
             vars(network)["is_critic"] = True
         return network.to(self.device)

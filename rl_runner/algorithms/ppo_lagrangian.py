@@ -17,6 +17,7 @@ from rl_runner.models import ReturnScale
 @dataclass(frozen=True, kw_only=True)
 class LagrangianSettings(PPOSettings):
     cost_limit: float = setting(0.0, 'limit on an episode\'s mean sum of info["cost"]', at_least=0)
+    cost_margin: float = setting(0.05, "it aims this share below the limit", at_least=0, at_most=1)
     proportional_gain: float = setting(1.0, "the multiplier for a unit of excess", at_least=0)
     integral_gain: float = setting(0.2, "what it gains in a rollout, for that", at_least=0)
     derivative_gain: float = setting(0.5, "the multiplier for a unit of its rise", at_least=0)
@@ -71,13 +72,14 @@ class PPOLagrangian(PPO[LagrangianSettings]):
         return float(ended / ends.sum()) if ends.any() else None
 
     def steer(self, cost: float) -> None:
-        """Every excess is a share of the cost or the limit, so the gains have no unit."""
-        settings, limit = self.settings, self.settings.cost_limit
+        """Every excess is a share of the cost or of the aim, so the gains have no unit."""
+        settings = self.settings
+        aim = settings.cost_limit * (1 - settings.cost_margin)
         before = cost if self.smooth_cost is None else self.smooth_cost
         self.smooth_cost = smooth = (before + cost) / 2
-        unit = max(abs(smooth), limit) or 1
-        self.integral = max(self.integral + settings.integral_gain * (cost - limit) / unit, 0)
-        proportional = settings.proportional_gain * (smooth - limit) / unit
+        unit = max(abs(smooth), aim) or 1
+        self.integral = max(self.integral + settings.integral_gain * (cost - aim) / unit, 0)
+        proportional = settings.proportional_gain * (smooth - aim) / unit
         derivative = settings.derivative_gain * max(smooth - before, 0) / unit
         self.multiplier.fill_(max(proportional + self.integral + derivative, 0))
 

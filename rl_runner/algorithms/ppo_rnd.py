@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from rl_runner.algorithms.defaults import Task
 from rl_runner.algorithms.ppo import PPO, PPOSettings
 from rl_runner.config.search_space import Range
 from rl_runner.config.settings import setting
@@ -19,6 +20,14 @@ class RNDSettings(PPOSettings):
     bonus_coef: float = setting(0.5, "weight of the bonus's advantage; the reward's is 1", above=0)
     bonus_gamma: float = setting(0.99, "discount of the bonus", at_least=0, at_most=0.9999)
     rnd_features: int = setting(64, "outputs of the random network", at_least=1)
+    rnd_frequency: float = setting(0.0, "predict sin(this * outputs); 0: the outputs", at_least=0)
+    relative_bonus: bool = setting(False, "first divide the bonus by its mean in the rollout")
+
+    @classmethod
+    def defaults_for(cls, task: Task, chosen: Any) -> dict[str, Any]:
+        """A smooth function of a few inputs is predicted so soon that nothing would stay new."""
+        own = {"rnd_frequency": 30.0, "relative_bonus": True, "ent_coef": 0.01}
+        return super().defaults_for(task, chosen) | own
 
     def search_space(self) -> dict[str, Any]:
         return super().search_space() | {"bonus_coef": Range(0.05, 2.0, is_log=True)}
@@ -41,16 +50,21 @@ class PPORND(PPO[RNDSettings]):
         return model
 
     def surprise(self, observations: Any) -> Tensor:
-        return (self.predictor(observations) - self.random_network(observations)).square().mean(-1)
+        target, frequency = self.random_network(observations), self.settings.rnd_frequency
+        target = (frequency * target).sin() if frequency else target
+        return (self.predictor(observations) - target).square().mean(-1)
 
     @torch.no_grad()
     def prepare_rollout(self, rollout: Rollout) -> RolloutBatch:
         settings, never = self.settings, torch.zeros_like(rollout.terminated)
+        surprise = self.surprise(rollout.next_observations) * rollout.valid
+        if settings.relative_bonus:
+            surprise = (surprise / surprise.mean()).nan_to_num(0)
         values = self.bonus_critic(rollout.observations)[..., 0]
         # The bonus's return goes on into the next episode, so that dying costs it nothing.
         last_values = self.bonus_critic(rollout.next_observations)[-1:, :, 0]
         bonus = rollout._replace(
-            rewards=self.surprise(rollout.next_observations) * rollout.valid,
+            rewards=surprise,
             values=values,
             next_values=torch.cat([values[1:], last_values]),
             terminated=never,

@@ -14,7 +14,7 @@ from rl_runner.errors import InputError, did_you_mean
 
 _UNSET = "unset"
 _CODE = "code"
-_CHANGE_NO_NUMBER = ("seed", "logger", "eval_random")
+_CHANGE_NO_NUMBER = ("seed", "logger", "eval_random", "keep_checkpoints", "log_info")
 _UNFINISHED = ("running", "interrupted", "failed")
 _OF_THE_ENV = re.compile(r"env\.|randomize\.")
 _OF_AN_EVALUATION = re.compile(

@@ -1,5 +1,6 @@
 """A whole rollout as [steps, envs], and its advantages."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ from torch import Tensor
 
 from rl_runner.core.batches import RolloutBatch
 from rl_runner.core.tensors import Observations, mapped, to_array, to_tensors
+from rl_runner.errors import RunError
 
 
 class Rollout(NamedTuple):
@@ -46,33 +48,36 @@ class Rollout(NamedTuple):
         returns = advantages + self.values if returns is None else self._by_step("returns", returns)
         valid = None if self.valid.all() else self.valid
         fields = self.observations, self.actions, self.log_probs, advantages, returns, valid
-        return self.flattened(RolloutBatch(*fields, self.extras | extras))
-
-    def flattened(self, tensors: Any) -> Any:
-        """With a row for each step, and without gradients. Some may have their rows already."""
-        shape = self.valid.shape
-
-        def rows_of(tensor: Any) -> Tensor:
-            if not isinstance(tensor, Tensor):
-                raise ValueError(f"A batch holds only tensors, not a {type(tensor).__name__}.")
-            if tensor.shape[:2] == shape:
-                return tensor.detach().flatten(0, 1)
-            if tensor.shape[:1] != (shape.numel(),):
-                raise ValueError(
-                    f"A tensor of the shape {list(tensor.shape)} has no row for each step of a "
-                    f"rollout of {list(shape)}, so no minibatch can take its part of it."
-                )
-            return tensor.detach()
-
-        return mapped(rows_of, tensors)
+        batch = RolloutBatch(*fields, self.extras | extras)
+        return mapped(lambda tensor: _beginning_with(self.valid.shape, tensor).flatten(0, 1), batch)
 
     def _by_step(self, name: str, tensor: Tensor) -> Tensor:
         if tensor.shape != self.valid.shape:
-            raise ValueError(
-                f"The rollout's {name} have the shape {list(tensor.shape)}, and must be "
-                f"[steps, envs], here {list(self.valid.shape)}."
+            raise RunError(
+                f"the rollout's {name} have the shape {list(tensor.shape)}, and must be "
+                f"[steps, envs], here {list(self.valid.shape)}"
             )
         return tensor.detach()
+
+
+def checked_batch(batch: Any) -> RolloutBatch:
+    """What a method has made of a rollout, without gradients."""
+    if not isinstance(batch, RolloutBatch):
+        raise RunError(
+            "prepare_rollout must return a RolloutBatch, as `super().prepare_rollout(rollout)` "
+            f"does, and not a {type(batch).__name__}"
+        )
+    return mapped(partial(_beginning_with, (len(batch.actions),)), batch)
+
+
+def _beginning_with(axes: tuple[int, ...], tensor: Any) -> Tensor:
+    if not isinstance(tensor, Tensor) or tensor.shape[: len(axes)] != axes:
+        found = list(tensor.shape) if isinstance(tensor, Tensor) else type(tensor).__name__
+        wanted = "a rollout's tensors are [steps, envs, ...]"
+        if len(axes) == 1:
+            wanted = "a batch's tensors have a row for each step, as after flatten(0, 1)"
+        raise RunError(f"{wanted}. Here that is {[*axes]}, and prepare_rollout gave {found}")
+    return tensor.detach()
 
 
 def generalized_advantages(

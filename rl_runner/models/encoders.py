@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -11,6 +11,7 @@ from torch.nn import functional
 from rl_runner.core.tensors import Observations, from_leaves, leaves_of
 from rl_runner.errors import InputError
 from rl_runner.models.custom import custom_encoder
+from rl_runner.models.layers.mlp import MLP
 from rl_runner.models.preprocessing import Preprocessor
 from rl_runner.spaces import Leaf, ObservationLayout
 
@@ -120,14 +121,19 @@ class Sight(nn.Module):
         return torch.cat([features, hidden], dim=-1) if self.for_critic else features
 
 
-def first_leaves(count: int, network: nn.Module, given: tuple[Any, ...]) -> tuple[Any, ...]:
-    """A hook for a network that has no use for a mask or a recurrent state."""
-    observations, *others = given
-    return from_leaves(leaves_of(observations)[:count]), *others
+class FirstLeafMLP(MLP):
+    """For observations that come with a mask or a recurrent state, for which it has no use."""
+
+    def forward(self, inputs: Observations, member: int | None = None) -> Tensor:
+        vector, *_ = leaves_of(inputs)
+        return super().forward(vector, member)
 
 
 class Encoded(nn.Module):
     """`network`, with an encoder before its first argument."""
+
+    leaf_count: int | None = None
+    """If it is set, a mask or a recurrent state after so many leaves is left out."""
 
     def __init__(self, encoder: nn.Module, network: nn.Module) -> None:
         super().__init__()
@@ -135,6 +141,8 @@ class Encoded(nn.Module):
         self.network = network
 
     def forward(self, observations: Observations, *others: object) -> Tensor:
+        if self.leaf_count is not None:
+            observations = from_leaves(leaves_of(observations)[: self.leaf_count])
         return self.network(self.encoder(observations), *others)
 
 

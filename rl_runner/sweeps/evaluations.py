@@ -20,13 +20,13 @@ from rl_runner.errors import cause_of
 from rl_runner.evaluation.evaluator import AbandonedError
 from rl_runner.experiment.compilation import evaluator_for
 from rl_runner.experiment.evaluating import plan_to_evaluate
+from rl_runner.experiment.restoring import with_its_policy
 from rl_runner.experiment.sources import SourceKeeper, Survey
 from rl_runner.storage.atomic import write_text
 from rl_runner.storage.checkpoints import find_checkpoint, read_checkpoint
 from rl_runner.storage.sources.reads import forget_traffic
 from rl_runner.storage.sources.source_record import changed_sources
 from rl_runner.sweeps.channel import Channel, JobState
-from rl_runner.training.snapshots import load_policy
 
 KEPT = "kept"
 
@@ -56,11 +56,10 @@ class EvaluationJob:
         if channel.stop_file.exists():
             raise AbandonedError
         checkpoint = read_checkpoint(
-            find_checkpoint(self.run_dir, overrides.pop("checkpoint", "last"))
+            find_checkpoint(self.run_dir, str(overrides.pop("checkpoint", "last")))
         )
         plan = plan_to_evaluate(checkpoint, overrides)
-        algorithm, keys = plan.build_algorithm(), plan.config.to_keys()
-        load_policy(algorithm, checkpoint)
+        algorithm, keys = with_its_policy(plan, checkpoint), plan.config.to_keys()
         versions = [__version__, gymnasium.__version__, np.__version__, torch.__version__]
         digest = hashlib.sha256(repr([versions, sorted(map(repr, flatten(keys).items()))]).encode())
         for tensor in checkpoint["policy"].values():

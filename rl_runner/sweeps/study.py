@@ -80,6 +80,11 @@ class Study:
             _require_room(folder, file, derived)
         base = config_with(file, {})
         plans = [quick_plan(base, not launcher.is_on_cluster)]
+        if limits := plans[0].settings.limits():
+            raise InputError(
+                "mode=tune ranks trials by their return alone, so it would choose one that breaks "
+                f"the limit on {', '.join(limits)}. Use a sweep, whose report has both."
+            )
         code = Survey(base).code_in_use()
         for key, own in file.space.items():
             for value in _samples(own):

@@ -9,8 +9,8 @@ import torch
 from rl_runner.algorithms.base import Algorithm, UpdateResult, crossings
 from rl_runner.algorithms.off_policy import OffPolicyAlgorithm, OneStepAlgorithm
 from rl_runner.algorithms.on_policy import OnPolicyAlgorithm
-from rl_runner.core.batches import ReplayBatch, RolloutBatch, named_extras
-from rl_runner.core.rollouts import Rollout
+from rl_runner.core.batches import ReplayBatch, named_extras
+from rl_runner.core.rollouts import Rollout, checked_batch
 from rl_runner.core.tensors import mapped, to_array, to_tensors
 from rl_runner.data.store import Picker
 from rl_runner.errors import RunError
@@ -42,21 +42,12 @@ class FromRollouts(Learner):
     def learn(self, picker: Picker, before: int, now: int) -> Iterator[UpdateResult]:
         # Schedules read the rollout's start, so that the last update has a learning rate too.
         self.algorithm.advance(now, progress := (now - self.interval) / self.total_steps)
-        rollout = self._batch_of(as_tensors(picker.pick(progress), self.algorithm))
+        rollout = as_tensors(picker.pick(progress), self.algorithm)
+        if isinstance(rollout, Rollout):
+            rollout = checked_batch(self.algorithm.prepare_rollout(rollout))
         result = self.algorithm.update(rollout)
         self.algorithm.move_statistics(rollout)
         yield result
-
-    def _batch_of(self, picked: RolloutBatch | Rollout) -> RolloutBatch:
-        if isinstance(picked, RolloutBatch):
-            return picked
-        batch = self.algorithm.prepare_rollout(picked)
-        if not isinstance(batch, RolloutBatch):
-            raise RunError(
-                "prepare_rollout must return a RolloutBatch, as `super().prepare_rollout(rollout)` "
-                f"does, and not a {type(batch).__name__}"
-            )
-        return picked.flattened(batch)
 
 
 class FromReplay(Learner):

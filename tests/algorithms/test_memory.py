@@ -170,7 +170,7 @@ def test_any_agent_acts_with_a_state_of_none():
             "algo=ppo env=cartpole algo.recurrent_size=8",
             "since algo.recurrent is not set",
         ),
-        ("algo=sac env.id=tests.algorithms.demanding_envs:Aiming", "fit: ppo, a2c."),
+        ("algo=sac env.id=tests.algorithms.demanding_envs:Aiming", "fit: ppo, a2c, ppo_rnd,"),
     ],
 )
 def test_what_cannot_work_is_refused(cli, line, named):

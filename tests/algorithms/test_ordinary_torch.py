@@ -10,13 +10,13 @@ from torch import nn
 from torch.func import functional_call
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
-from rl_runner.algorithms import DQN, TD3, ReplayBatch, RolloutBatch, optimizers
+from rl_runner.algorithms import DQN, TD3, ReplayBatch, optimizers
 from rl_runner.algorithms.optimizers import Adam
 from rl_runner.models import MLPQNetwork
 from rl_runner.models.targets import move_toward
 from rl_runner.registry import get_algorithm_spec
 from tests.quick import named
-from tests.tiny_envs import ALGORITHMS_AND_KINDS, is_on_policy, where_known
+from tests.tiny_envs import ALGORITHMS_AND_KINDS, is_on_policy, made_up_rollout, where_known
 
 OBSERVATIONS, ACTIONS = Box(-9, 9, (3,)), {"discrete": Discrete(3), "bounded": Box(-1, 1, (2,))}
 ROWS = torch.randn(8, 3, generator=torch.Generator().manual_seed(0))
@@ -33,7 +33,7 @@ def learn(algorithm, algo, rows=ROWS):
     for turn in range(3):
         chosen, rewards = algorithm.explore(rows), rows[:, 0]
         if is_on_policy(algo):
-            batch = RolloutBatch(rows, chosen.actions, chosen.log_probs, rewards, rewards)
+            batch = made_up_rollout(rows, chosen, rewards)
         else:
             batch = ReplayBatch(rows, chosen, rewards, rows.flip(0), rewards.sigmoid())
         algorithm.update(batch)

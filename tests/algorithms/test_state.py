@@ -6,9 +6,9 @@ import pytest
 import torch
 from gymnasium.spaces import Box, Discrete
 
-from rl_runner.algorithms import ReplayBatch, RolloutBatch
+from rl_runner.algorithms import ReplayBatch
 from rl_runner.registry import get_algorithm_spec
-from tests.tiny_envs import VARIANTS_AND_KINDS, is_on_policy, where_known
+from tests.tiny_envs import VARIANTS_AND_KINDS, is_on_policy, made_up_rollout, where_known
 
 ACTIONS = {"discrete": Discrete(3), "bounded": Box(-1, 1, (2,))}
 WHERE_KNOWN = {
@@ -41,7 +41,7 @@ def practise(algorithm, algo, turns):
         observations, rewards = algorithm.observe(rows[:, :3]), rows[:, 3]
         chosen = algorithm.explore(observations)
         if is_on_policy(algo):
-            batch = RolloutBatch(observations, chosen.actions, chosen.log_probs, rewards, rewards)
+            batch = made_up_rollout(observations, chosen, rewards)
         else:
             discounts = torch.full((8,), 0.9)
             batch = ReplayBatch(observations, chosen, rewards, observations.flip(0), discounts)

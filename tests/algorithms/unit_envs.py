@@ -64,7 +64,8 @@ class Cart(gym.Env):
         self.move(action)
         has_fallen = bool(abs(self.place) > 1.3)
         reward = -abs(self.place - self.mark) - 20 * has_fallen
-        return self.show(), reward * self.units.reward, has_fallen, self.age == LENGTH, {}
+        info = {"cost": abs(self.speed) * self.units.reward}
+        return self.show(), reward * self.units.reward, has_fallen, self.age == LENGTH, info
 
     def move(self, action):
         meant = self.units.meant(action)

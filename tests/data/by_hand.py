@@ -3,7 +3,7 @@
 import numpy as np
 
 from rl_runner.core.randomness import Stream
-from rl_runner.core.tensors import to_tensors
+from rl_runner.core.tensors import mapped, to_tensors
 from rl_runner.data.replay import NSteps, SingleSteps, replay_store
 from rl_runner.data.samplers import UniformSampler
 
@@ -21,7 +21,7 @@ def block(before, rewards, after, terminated, truncated, **others):
 
 
 def as_tensors(batch):
-    return batch._make(None if field is None else to_tensors(field) for field in batch)
+    return mapped(to_tensors, batch)
 
 
 class Fed:

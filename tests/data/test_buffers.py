@@ -41,7 +41,7 @@ def test_replay_samples_the_newest_transitions_whole_and_evenly(capacity, num_en
         seen, counts = n.unique(return_counts=True)
         assert seen.tolist() == list(range(max(added - kept, 0), added))
         assert counts.max() < 1.5 * counts.min()
-        assert_close(batch[1:], (n.long(), -n, n[:, None] + 0.5, 0.5 * (n % 5 != 0), None))
+        assert_close(batch[1:6], (n.long(), -n, n[:, None] + 0.5, 0.5 * (n % 5 != 0), None))
 
 
 @pytest.mark.parametrize("steps", [2, 7], ids=["part full", "wrapped"])

@@ -54,7 +54,7 @@ def add(buffer, places, terminated, truncated):
 
 def rows_of(buffer, slots):
     """The place, the goal, the reward and the discount of each."""
-    before, _, rewards, after, discounts, _ = buffer.picker.take(np.array(slots))
+    before, _, rewards, after, discounts, *_ = buffer.picker.take(np.array(slots))
     assert (before["f1"] == after["f1"]).all()
     assert (after["f0"] == before["f0"] + 1).all()
     return list(

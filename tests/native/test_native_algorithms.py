@@ -11,7 +11,7 @@ import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
 
 from rl_runner import Callback, TrainConfig, load, load_config, train
-from rl_runner.algorithms import ReplayBatch, RolloutBatch
+from rl_runner.algorithms import ReplayBatch
 from rl_runner.api.agent import Agent
 from rl_runner.config.train_config import Origin
 from rl_runner.experiment.planning import make_plan
@@ -27,6 +27,7 @@ from tests.tiny_envs import (
     ALGORITHMS_AND_KINDS,
     SOLVED,
     is_on_policy,
+    made_up_rollout,
     tiny_config,
     where_known,
 )
@@ -96,7 +97,7 @@ def practise(algorithm, algo, turns=range(5)):
         observations = algorithm.observe(rows)
         chosen = algorithm.explore(observations)
         if is_on_policy(algo):
-            batch = RolloutBatch(observations, chosen.actions, chosen.log_probs, rewards, returns)
+            batch = made_up_rollout(observations, chosen, rewards)._replace(returns=returns)
             outputs.append(algorithm.value(algorithm.prepare(rows)))
         else:
             following, discounts = algorithm.prepare(rows).flip(0), 0.9 * (returns < 1)

@@ -58,7 +58,8 @@ def test_every_name_takes_the_parameters_that_it_took(release):
 @pytest.mark.parametrize("name", ["ReplayBatch", "RolloutBatch", "UpdateResult"])
 def test_a_tuple_gains_fields_only_at_its_end(release, name):
     released = release["signatures"][f"rl_runner.algorithms.{name}"]
-    gained = ["valid"] * (name == "RolloutBatch")  # each is an upgrade step in the changelog
+    # Each is an upgrade step in the changelog.
+    gained = {"RolloutBatch": ["valid", "extras"], "ReplayBatch": ["extras", "valid"]}.get(name, [])
     assert list(getattr(algorithms, name)._fields) == [field for field, _, _ in released] + gained
 
 

@@ -53,8 +53,12 @@ def watch(agent, callbacks=()):
 
 
 def joined(batches):
-    fields = zip(*batches, strict=True)
-    return type(batches[0])(*(None if parts[0] is None else torch.cat(parts) for parts in fields))
+    first = batches[0]
+    if isinstance(first, dict):
+        return {name: joined([each[name] for each in batches]) for name in first}
+    if isinstance(first, tuple):
+        return first._make(map(joined, zip(*batches, strict=True)))
+    return None if first is None else torch.cat(batches)
 
 
 def series(rows, name):

@@ -60,7 +60,7 @@ def evaluate_sweep(driver: DriverProcess, requests: list[Request], launcher: Lau
             files = {
                 name: _folder_of(run)
                 / RECORDINGS
-                / f"{new_stem(own.get('checkpoint', 'last'))}.csv"
+                / f"{new_stem(str(own.get('checkpoint', 'last')))}.csv"
                 for name, own in compress(asked.items(), are_recorded)
             }
             recordings |= files
@@ -98,8 +98,9 @@ def _scenarios(requests: list[Request], overrides: list[dict[str, Any]]) -> list
 def _require_sense(overrides: list[dict[str, Any]], settings: ReportSettings) -> None:
     if any(take_switch(own, "video") for own in overrides):
         raise InputError("video=true is for one run. Name its folder with run_dir.")
-    if any(own.get("checkpoint", "last") not in ("last", "best") for own in overrides):
-        raise InputError("For a sweep, checkpoint is last or best.")
+    names = [str(own.get("checkpoint", "last")) for own in overrides]
+    if not all(name in ("last", "best") or name.isdigit() for name in names):
+        raise InputError("For a sweep, checkpoint is last, best or a kept step.")
     unused: dict[str, Any] = {"x": "global_step", "smooth": 1, "extra": (), "reference": None}
     if replace(settings, y=settings.score, **unused) != settings:
         raise InputError(

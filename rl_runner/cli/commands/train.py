@@ -70,7 +70,7 @@ def _train_to_the_end(config: TrainConfig, advice: str = "") -> None:
         plan = make_plan(config)
         if advice:
             say(advice)
-        has_images = plan.env.observations.images
+        has_images = plan.env.observations.images and plan.spec.algorithm.learns
         on_one_core = config.threads == "auto" and plan.config.device == "cpu"
         if has_images and on_one_core and (cores := available_cores()) > 1:
             say(f"Convolutions are faster on idle cores: try threads={min(cores, 8)}.")

@@ -64,8 +64,8 @@ def doubts(
     """`first` and `again` are what two resets with one seed gave."""
     if offers_masks and not layout.is_masked:
         yield (
-            f"{name} offers an action mask, which this run does not use. With PPO, A2C or the DQN "
-            "family, set algo.action_mask=true."
+            f"{name} offers an action mask, which this run does not use. With PPO, A2C, PQN or "
+            "the DQN family, set algo.action_mask=true."
         )
     if first.tobytes() != again.tobytes():
         yield UNREPEATABLE.format(name)
