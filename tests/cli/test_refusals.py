@@ -101,14 +101,14 @@ def test_a_wrong_command_is_told_the_fix(cli, line, advice):
     [
         (
             "algo=dqn env=pendulum",
-            {"ppo", "a2c", "sac", "td3", "ddpg", "tqc", "crossq", "droq", "xqc"},
+            {"sac", "td3", "ddpg", "tqc", "crossq", "droq", "xqc"},
         ),
-        ("algo=sac env=cartpole", {"ppo", "a2c", "dqn", "noisy_dqn", "rainbow"}),
+        ("algo=sac env=cartpole", {"dqn", "noisy_dqn", "rainbow", "pqn"}),
     ],
 )
 def test_an_unfit_pair_is_told_the_algorithms_that_fit(cli, line, fitting):
     named = set(cli.refusal(line).partition("fit:")[2].strip(" .\n").split(", "))
-    assert named == fitting
+    assert named == {"ppo", "a2c", "ppo_rnd", "ppo_lagrangian"} | fitting
 
 
 @pytest.mark.parametrize("key", ["run_dir", "output_dir"])

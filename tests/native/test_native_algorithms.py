@@ -269,7 +269,7 @@ def test_other_seeds_and_scalars_have_the_same_code(algo):
     spec = get_algorithm_spec(algo)
     defaults = spec.settings.from_mapping({}).to_mapping()
     scalars = {k: v * 0.37 + 0.01 for k, v in defaults.items() if isinstance(v, float)}
-    for switch in ("weight_decay", "critic_dropout"):  # at 0 they are left out
+    for switch in ("weight_decay", "critic_dropout", "noise_color"):  # at 0 they are left out
         scalars.pop(switch, None)
     assert scalars.keys() >= {"learning_rate", "gamma"}
     usual = sources()

@@ -37,7 +37,9 @@ def test_the_env_sees_its_own_offset(strict_agent, algo, settings):
 @pytest.mark.parametrize("space", UNBOUNDED, ids=str)
 @pytest.mark.parametrize("algo", ["sac", "td3"])
 def test_sac_and_td3_say_how_to_bound_actions(strict_agent, algo, space):
-    with pytest.raises(InputError, match=r"(?s)fit: (ppo, a2c|a2c, ppo)\..*finite low and high"):
+    with pytest.raises(
+        InputError, match=r"(?s)fit: ppo, a2c, ppo_rnd, ppo_lagrangian\..*finite low and high"
+    ):
         strict_agent(algo, VECTOR, space)
 
 
