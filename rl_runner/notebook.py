@@ -100,8 +100,9 @@ class Panel(Reporter, Callback):
         if self.run_dir is None:
             summary = f"{result.run_dir} is finished already"
         self.share, self.findings = 1.0, result.findings
-        against_random = standing(RunFolder(result.run_dir).read_record())
-        self._end(f"{summary}: {describe_evaluation(result.metrics)}.\n{against_random}".strip())
+        record = RunFolder(result.run_dir).read_record()
+        scores = describe_evaluation(result.metrics, record.get("limits"))
+        self._end(f"{summary}: {scores}.\n{standing(record)}".strip())
 
     @contextmanager
     def showing_how_it_ends(self) -> Iterator[None]:

@@ -239,6 +239,15 @@ def test_a_report_has_the_cost_beside_the_return(cli):
     assert json.loads(Path("all/ppo_lagrangian5/run.json").read_text())["limits"] == {"cost": 5}
 
 
+def test_every_score_that_is_printed_has_its_cost_and_limit(cli):
+    line = f"algo=ppo_lagrangian env.id={ENVS}:Metered algo.num_steps=8 algo.cost_limit=5"
+    said = cli.small(line, "eval_random=true", "run_dir=one").stderr
+    said += cli("mode=eval run_dir=one log_info=[spike]").stderr
+    scores = [each for each in said.splitlines() if " over " in each and "return " in each]
+    assert {"Finished", "Random", "evaluation"} <= {each.split()[0] for each in scores}
+    assert all("cost 6 (limit 5)" in each for each in scores)
+
+
 def test_a_study_is_refused(cli):
     assert "breaks the limit on cost" in cli.refusal(
         f"tune algo=ppo_lagrangian env.id={ENVS}:Metered"

@@ -54,7 +54,8 @@ def evaluate_checkpoint(request: Request) -> None:
     scenario = "".join(f"{each}: " for each in varied)
     others: dict[str, Any] = {"scenario": request.scenario} if varied else {}
     length = metrics["eval_length_mean"]
-    say(f"{scenario}{describe_evaluation(metrics)}, of {length:.1f} steps on average")
+    scores = describe_evaluation(metrics, plan.settings.limits())
+    say(f"{scenario}{scores}, of {length:.1f} steps on average")
     if studio is not None:
         say(f"Videos: {studio.folder / stem}-episode*.mp4")
     if recorder is not None:

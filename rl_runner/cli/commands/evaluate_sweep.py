@@ -162,7 +162,7 @@ class _Display(Observer):
                 continue
             metrics.update(state.metrics)
             source = " (from before)" if state.reason == KEPT else ""
-            say(f"{title}: {describe_evaluation(metrics)}{source}")
+            say(f"{title}: {describe_evaluation(metrics, run.limits)}{source}")
             others: dict[str, Any] = {"scenario": scenario}
             if name in self.recordings:
                 others["recording"] = str(self.recordings[name])

@@ -80,7 +80,7 @@ def _train_to_the_end(config: TrainConfig, advice: str = "") -> None:
     record = RunFolder(result.run_dir).read_record()
     if record.get("learns", True) and not result.metrics.get("total_gradient_steps"):
         summary += ", but nothing was learned, since the run ended before its first update"
-    say(f"{summary}: {describe_evaluation(result.metrics)}.")
+    say(f"{summary}: {describe_evaluation(result.metrics, record.get('limits'))}.")
     findings, random_play = findings_in(record), record.get("random_play")
     for line in closing_lines(record):
         say(line)

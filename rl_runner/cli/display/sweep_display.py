@@ -82,10 +82,11 @@ class SweepDisplay(Observer):
             self.note(f"{name}: warning: {message}")
         folder = RunFolder(self.folder / name)
         if state.status == "finished":
-            self.note(f"{name}: {describe_evaluation(state.metrics)}")
-            findings = []
+            record = {}
             with suppress(InputError):  # the sweep goes on, and its report names the damaged file
-                findings = findings_in(folder.read_record())
+                record = folder.read_record()
+            self.note(f"{name}: {describe_evaluation(state.metrics, record.get('limits'))}")
+            findings = findings_in(record)
             print_result(folder.path, folder.checkpoint("last"), state.metrics, findings=findings)
         elif state.status == "failed":
             reason = state.reason.removesuffix(f" in {folder.path}").replace("\n", "\n  ")

@@ -129,7 +129,7 @@ def standing(record: Mapping[str, Any]) -> str:
     """What a run.json says of random play, if anything."""
     if not (random_play := record.get("random_play")):
         return ""
-    scores = describe_evaluation(random_play).removeprefix("evaluation ")
+    scores = describe_evaluation(random_play, record.get("limits")).removeprefix("evaluation ")
     return f"Random play on the same episodes: {scores}."
 
 
