@@ -178,8 +178,8 @@ class WeightAudit(TorchFunctionMode):
             )
         return (
             f"A loss depends on {name}, and no optimiser trains it. Give it one, as with "
-            "`self.build_optimizer(network)` once the network is complete, or if it is to stay as it "
-            "is, call requires_grad_(False) on it."
+            "`self.build_optimizer(network)` once the network is complete, or if it is to stay "
+            "as it is, call requires_grad_(False) on it."
         )
 
 
