@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from rl_runner.algorithms.optimizers import Gradients, Optimizer
-from rl_runner.core.torch_internals import has_step_hooks
+from rl_runner.core.torch_internals import count_as_stepped, has_step_hooks
 from rl_runner.errors import InputError
 from rl_runner.models.targets import parameters_outside_targets
 from rl_runner.system.signatures import signature_of
@@ -123,6 +123,7 @@ class Translated(FromTorch):
         super().__init__(*arguments)
         self.state = {name: torch.zeros_like(self.weights) for name in _Moments._fields}
         self.state["steps"] = self.weights.new_zeros((), dtype=torch.float64)
+        count_as_stepped(self.given)
 
     @torch.no_grad()
     def _step(self, weights: Tensor, gradient: Tensor) -> None:

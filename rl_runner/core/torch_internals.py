@@ -69,6 +69,11 @@ def has_step_hooks(optimizer: torch.optim.Optimizer) -> bool:
     return bool(optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks)
 
 
+def count_as_stepped(optimizer: torch.optim.Optimizer) -> None:
+    """Or a scheduler would warn that its `step` has not been called yet."""
+    vars(optimizer)["_opt_called"] = True
+
+
 def vector_math_function(name: str) -> Any:
     """One of the MKL that torch is linked with, or None. Nothing public leads there."""
     return getattr(ctypes.CDLL(torch._C.__file__), name, None)

@@ -117,7 +117,7 @@ def test_the_runs_own_rate_does_not_fall_twice():
     assert dqn.scheduled_values()["learning_rate"] == pytest.approx(0.2)
 
 
-@pytest.mark.filterwarnings("ignore:Detected call of")
+@pytest.mark.filterwarnings("error:Detected call of")
 def test_a_scheduler_of_torchs_takes_effect_and_is_saved():
     def make(self, network):
         self.scheduler = optim.lr_scheduler.StepLR(sgd := optim.SGD(network.parameters(), 1.0), 1)
