@@ -155,10 +155,15 @@ class SAC(ContinuousAlgorithm[SettingsT]):
         return (self.gradient_steps + 1) % self.settings.policy_delay == 0
 
     def gradient_step(self, batch: ReplayBatch, moves_actor: bool) -> tuple[Metrics, Tensor | None]:
-        size = len(batch.actions)
-        noise = self.actor.draw_noise(self.update_noise, size) if moves_actor else None
-        next_noise = self.actor.draw_noise(self.update_noise, size)
+        noise = self._noise_for(batch.actions) if moves_actor else None
+        next_noise = self._noise_for(batch.actions)
         return without_priorities(self.update_networks(batch, noise, next_noise))
+
+    def _noise_for(self, actions: Tensor) -> Tensor:
+        if actions.ndim <= 2:
+            return self.actor.draw_noise(self.update_noise, len(actions))
+        steps = actions.shape[:2]  # of sequences
+        return self.actor.draw_noise(self.update_noise, steps.numel()).unflatten(0, steps)
 
     @kernel
     def update_networks(

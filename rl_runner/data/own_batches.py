@@ -37,7 +37,7 @@ class Replay(Picker):
         self._progress = 0.0
         self._drawn: list[tuple[Tensor | None, np.ndarray]] = []
         """The weights and slots of this turn's draws that have no new priorities yet."""
-        self._has_priorities = self.has_given_transitions = False
+        self._has_priorities = self.has_given_transitions = self.has_taken_priorities = False
 
     def __len__(self) -> int:
         return len(self._store) + len(self._added.store)
@@ -125,7 +125,7 @@ class Replay(Picker):
         if numbers.shape != slots.shape or (numbers < 0).any():
             raise RunError(f"priorities must be {len(slots)} numbers, none of them below 0")
         self._sampler.reprioritize(numbers, slots)
-        self._has_priorities = True
+        self._has_priorities = self.has_taken_priorities = True
 
     # The trainer's side.
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from traceback import walk_tb
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ from rl_runner.core.rollouts import Rollout, checked_batch
 from rl_runner.core.tensors import mapped, to_array, to_tensors
 from rl_runner.data.store import Picker
 from rl_runner.errors import RunError
+from rl_runner.models.modules import is_shipped
 from rl_runner.native.runtime.routines import Routine
 
 
@@ -86,16 +88,40 @@ class FromOwnBatches(FromReplay):
     def learn(self, picker: Any, before: int, now: int) -> Iterator[UpdateResult]:
         is_first = not self.algorithm.gradient_steps
         for result in super().learn(picker, before, now):
-            ignored = "her" if self.settings.her else "n_step" * (self.settings.n_step > 1)
-            if is_first and ignored and not picker.has_given_transitions:
-                raise RunError(
-                    f"algo.{ignored} shapes only replay.transitions, which draw_batch does not "
-                    f"call. Set algo.{ignored}={'null' if self.settings.her else 1}"
-                )
+            if is_first:
+                self._require_settings_used(picker)
             yield result
 
+    def _require_settings_used(self, replay: Any) -> None:
+        ignored = "her" if self.settings.her else "n_step" * (self.settings.n_step > 1)
+        if ignored and not replay.has_given_transitions:
+            raise RunError(
+                f"algo.{ignored} shapes only replay.transitions, which draw_batch does not "
+                f"call. Set algo.{ignored}={'null' if self.settings.her else 1}"
+            )
+        if self.settings.prioritized and not replay.has_taken_priorities:
+            raise RunError(
+                "algo.prioritized needs priorities, and the first update gave none. Put "
+                "`priorities` into the loss's dict, call replay.prioritize in draw_batch, or set "
+                "algo.prioritized=false"
+            )
+
     def _update(self, batch: ReplayBatch) -> UpdateResult:
-        return self.algorithm.update(batch)
+        try:
+            return self.algorithm.update(batch)
+        except (IndexError, RuntimeError, ValueError) as error:
+            if batch.valid is None or not (name := _inherited_loss_behind(error, self.algorithm)):
+                raise
+            raise RunError(
+                f"draw_batch gave sequences, and the inherited {name} takes single steps. Override "
+                "it, or return replay.transitions() with the sequences in its extras"
+            ) from error
+
+
+def _inherited_loss_behind(error: Exception, algorithm: Algorithm) -> str | None:
+    called = {frame.f_code.co_name for frame, _ in walk_tb(error.__traceback__)}
+    names = called & {"compute_loss", "compute_critic_loss"}
+    return next((name for name in names if is_shipped(getattr(algorithm, name, None))), None)
 
 
 def for_an_update(algorithm: Algorithm, arrays: ReplayBatch) -> ReplayBatch:

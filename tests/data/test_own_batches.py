@@ -108,6 +108,24 @@ def test_critics_and_actors_take_sequences():
     torch.testing.assert_close(sac.critic.first(rows, actions), sac.critic(rows, actions)[0])
 
 
+@pytest.mark.parametrize("native", named([False, True], [False]))
+def test_sac_gives_a_loss_over_sequences_its_own_noise_for_every_step(register, native):
+    class Sequential(SAC):
+        def draw_batch(self, replay):
+            return replay.sequences(3, 5)
+
+        def compute_critic_loss(self, batch, noise, alpha):
+            assert noise.shape == batch.actions.shape == (3, 5, 1)
+            actions, _ = self.actor.sample(batch.next_observations, noise)
+            later = batch.discounts * self.critic.lowest_target(batch.next_observations, actions)
+            errors = self.critic(batch.observations, batch.actions) - batch.rewards - later.detach()
+            return {"critic_loss": batch.mean(errors.square().mean(dim=0))}
+
+    register(Sequential)
+    result = train(config(Sequential, env_kwargs={"is_continuous": True}, compile=native))
+    assert {"critic_loss", "actor_loss"} <= result.metrics.keys()
+
+
 def test_raw_steps_are_in_the_envs_units_and_come_back_as_any_other(replay_after):
     replay = replay_after(normalize_observations=True, normalize_rewards=True, action_mask=True)
     raw = replay.raw(1)
@@ -193,6 +211,12 @@ def two_in_one(replay):
             lambda r: r.prioritize(r.transitions(), -np.ones(8)),
             {"prioritized": True},
             "none of them below 0",
+        ),
+        (lambda r: r.sequences(3), {}, "the inherited compute_loss takes single steps"),
+        (
+            lambda r: r.transitions()._replace(weights=None),
+            {"prioritized": True},
+            "the first update gave none",
         ),
         (two_in_one, {"prioritized": True}, "the very `weights`"),
         (lambda r: r.add(MADE_UP), {"prioritized": True}, "does not work with algo.prioritized"),
