@@ -1,13 +1,14 @@
 """The low-level algorithms, their batches and their losses. The names in `__all__` are public."""
 
 from rl_runner.algorithms.a2c import A2C, a2c_loss
-from rl_runner.algorithms.base import UpdateResult, kernel
+from rl_runner.algorithms.base import UpdateResult
 from rl_runner.algorithms.crossq import CrossQ
 from rl_runner.algorithms.ddpg import DDPG
 from rl_runner.algorithms.defaults import Task
 from rl_runner.algorithms.dqn import DQN, dqn_loss
 from rl_runner.algorithms.droq import DroQ
 from rl_runner.algorithms.epsilon import EpsilonSettings
+from rl_runner.algorithms.kernels import kernel
 from rl_runner.algorithms.minibatches import MinibatchAlgorithm
 from rl_runner.algorithms.noisy_dqn import NoisyDQN
 from rl_runner.algorithms.off_policy import OffPolicyAlgorithm, td_loss

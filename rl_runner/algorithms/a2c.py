@@ -5,8 +5,9 @@ from typing import Any, Literal
 
 from torch import Tensor, nn
 
-from rl_runner.algorithms.base import UpdateResult, kernel
+from rl_runner.algorithms.base import UpdateResult
 from rl_runner.algorithms.defaults import Task, Values
+from rl_runner.algorithms.kernels import kernel
 from rl_runner.algorithms.loss_terms import Metrics, detached, loss_in, require_shape
 from rl_runner.algorithms.on_policy import OnPolicyAlgorithm, OnPolicySettings, actor_critic_loss
 from rl_runner.algorithms.optimizers import RMSprop

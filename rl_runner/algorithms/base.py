@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from copy import deepcopy
 from functools import wraps
-from typing import Any, ClassVar, Generic, NamedTuple, TypeVar, cast
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import torch
 from gymnasium import Space
 from torch import Tensor, nn
 
+from rl_runner.algorithms.kernels import kernel
 from rl_runner.algorithms.loss_terms import Metrics
 from rl_runner.algorithms.optimizer_log import learning_rates, optimizers_in
 from rl_runner.algorithms.optimizers import Adam, Optimizer
@@ -34,25 +35,6 @@ from rl_runner.models.modules import attributes_within
 from rl_runner.models.policy import ActingNetwork, Policy
 from rl_runner.models.q_networks import MLPQNetwork
 from rl_runner.spaces import ActionKind, ActionLayout, ObservationLayout, layout_for, without_keys
-
-Kernel = TypeVar("Kernel", bound=Callable[..., Any])
-
-
-def kernel(method: Kernel) -> Kernel:
-    """Mark an algorithm's method as a function of tensors, which can then run as native code.
-
-    It takes and returns tensors, or tuples and dicts of them, and may change the algorithm's own
-    tensors in place. Its Python runs only when it is traced: it must not count, assign
-    attributes, write to its arguments, or branch on a value that changes. It may draw from the
-    algorithm's streams of noise.
-    """
-
-    @wraps(method)
-    def run(self: "Algorithm", *arguments: Any) -> Any:
-        backend = self.backend
-        return method(self, *arguments) if backend is None else backend(method, self, arguments)
-
-    return cast(Kernel, run)
 
 
 def _giving_one_of_ours(build: Callable[..., Any]) -> Callable[..., Optimizer]:

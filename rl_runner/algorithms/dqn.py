@@ -6,8 +6,8 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
-from rl_runner.algorithms.base import kernel
 from rl_runner.algorithms.epsilon import EpsilonSettings
+from rl_runner.algorithms.kernels import kernel
 from rl_runner.algorithms.loss_terms import Metrics
 from rl_runner.algorithms.off_policy import LossKind, td_loss
 from rl_runner.algorithms.q_learning import QLearning, QLearningSettings, q_learning_metrics

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import groupby
 from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from rl_runner.algorithms.base import UpdateResult, kernel
+from rl_runner.algorithms.base import UpdateResult
+from rl_runner.algorithms.kernels import for_first_rows, kernel
 from rl_runner.algorithms.loss_terms import Metrics, PackedMetrics, loss_in
 from rl_runner.algorithms.on_policy import OnPolicyAlgorithm, OnPolicySettings
 from rl_runner.config.search_space import SearchSpace
@@ -61,13 +63,16 @@ class MinibatchAlgorithm(OnPolicyAlgorithm[SettingsT]):
     def update(self, batch: RolloutBatch) -> UpdateResult:
         """Epochs of shuffled minibatches. The metrics are their means."""
         self.require_observed()
-        steps = [
-            self.update_minibatch(batch, to_tensors(indices, self.device))
-            for indices in self.minibatches(len(batch.actions))
-        ]
+        done: list[PackedMetrics] = []
+        for _, alike in groupby(self.minibatches(len(batch.actions)), len):
+            rows = to_tensors(np.array(list(alike)), self.device)
+            while len(rows):
+                done.append(for_first_rows(self.update_minibatch, batch, rows))
+                rows = rows[len(done[-1].values) :]
+        steps = torch.cat([each.values for each in done])
         self.gradient_steps += len(steps)
-        means = torch.stack([step.values for step in steps]).mean(dim=0)
-        return UpdateResult(dict(zip(steps[-1].names, means.unbind(), strict=True)), len(steps))
+        means = steps.mean(dim=0).unbind()
+        return UpdateResult(dict(zip(done[-1].names, means, strict=True)), len(steps))
 
     def minibatches(self, size: int) -> Iterator[np.ndarray]:
         """The rows of each: whole sequences, step by step. Without memory a sequence is one row."""

@@ -6,8 +6,8 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
-from rl_runner.algorithms.base import kernel
 from rl_runner.algorithms.dqn import dqn_loss
+from rl_runner.algorithms.kernels import kernel
 from rl_runner.algorithms.loss_terms import Metrics
 from rl_runner.algorithms.q_learning import QLearning, QLearningSettings
 from rl_runner.algorithms.settings import NetworkSize

@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rl_runner.algorithms.action_noise import ColoredNoise
-from rl_runner.algorithms.base import Algorithm, kernel
+from rl_runner.algorithms.base import Algorithm
+from rl_runner.algorithms.kernels import kernel
 from rl_runner.algorithms.loss_terms import Metrics, require_shape
 from rl_runner.algorithms.settings import MASK_MEANING, ActorCriticSettings, NetworkSize, Reasons
 from rl_runner.config.search_space import Range, SearchSpace

@@ -6,9 +6,9 @@ from typing import Any, ClassVar, Literal
 import torch
 from torch import Tensor, nn
 
-from rl_runner.algorithms.base import kernel
 from rl_runner.algorithms.defaults import Task
 from rl_runner.algorithms.epsilon import EpsilonSettings
+from rl_runner.algorithms.kernels import kernel
 from rl_runner.algorithms.minibatches import MinibatchAlgorithm, MinibatchSettings
 from rl_runner.algorithms.on_policy import Decision
 from rl_runner.core.batches import RolloutBatch

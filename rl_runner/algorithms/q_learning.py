@@ -5,8 +5,9 @@ from typing import Any, TypeVar
 
 from torch import Tensor, nn
 
-from rl_runner.algorithms.base import crossings, kernel
+from rl_runner.algorithms.base import crossings
 from rl_runner.algorithms.defaults import Task, Values
+from rl_runner.algorithms.kernels import kernel
 from rl_runner.algorithms.loss_terms import Metrics, detached, loss_in, without_priorities
 from rl_runner.algorithms.off_policy import (
     LossKind,

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from rl_runner.algorithms.action_noise import ColoredNoise
-from rl_runner.algorithms.base import kernel
 from rl_runner.algorithms.continuous import ContinuousAlgorithm, ContinuousSettings
 from rl_runner.algorithms.defaults import Task, Values
+from rl_runner.algorithms.kernels import kernel
 from rl_runner.algorithms.loss_terms import Metrics, detached, loss_in, merged, without_priorities
 from rl_runner.algorithms.off_policy import LossKind, critic_metrics, td_loss
 from rl_runner.algorithms.settings import Reasons

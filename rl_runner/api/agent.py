@@ -165,7 +165,7 @@ class Agent:
         deterministic: bool = True,
     ) -> tuple[Any, Any]:
         """As `predict`, and the state for the next call. `state=None` starts an episode."""
-        with torch_threads(self.config.threads):
+        with torch_threads(self.config.torch_threads):
             return act_on(
                 self.algorithm, observation, state, action_mask, self._stream, deterministic
             )

@@ -97,7 +97,7 @@ class TrainConfig(Settings):
     device: str = setting("auto", "cpu, cuda, cuda:N; auto: a GPU for images only")
     threads: int | Literal["auto"] = setting(
         "auto",
-        "CPU threads; auto: 1, for the same numbers alone and in a sweep",
+        "CPU threads; auto: the idle cores in native code, and else 1",
         at_least=1,
         at_most=1024,
     )
@@ -216,6 +216,15 @@ class TrainConfig(Settings):
     def preset_in_force(self) -> str | None:
         """Its own, or the one that the command line applied."""
         return self.preset or self.origin.preset
+
+    @property
+    def least_threads(self) -> int:
+        return 1 if self.threads == "auto" else self.threads
+
+    @property
+    def torch_threads(self) -> int:
+        """Torch's sums depend on them, and a compiled run's numbers must not."""
+        return 1 if self.compile is True else self.least_threads
 
     def from_preset(self, preset: str | None) -> "TrainConfig":
         """For a sweep's or a study's stored config, beside which its preset's name is kept."""

@@ -34,9 +34,9 @@ def keep_freed_memory() -> None:
 
 
 @contextmanager
-def torch_threads(count: int | str) -> Iterator[None]:
+def torch_threads(count: int) -> Iterator[None]:
     before = torch.get_num_threads()
-    torch.set_num_threads(count if isinstance(count, int) else before)
+    torch.set_num_threads(count)
     try:
         yield
     finally:

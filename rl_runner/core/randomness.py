@@ -1,11 +1,13 @@
 """Named random streams, all spawned from the run's one seed."""
 
+import math
 import random
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -44,7 +46,7 @@ class Stream:
         return self.draw(partial(Generator.random, size=shape, dtype=_FLOAT), fills=True)
 
     def gumbel(self, *shape: int) -> Tensor:
-        return self.draw(lambda generator: generator.gumbel(0, 1, shape).astype(_FLOAT))
+        return self.draw(partial(_gumbel, size=shape, dtype=_FLOAT))
 
     def permutation(self, size: int) -> Tensor:
         return self.draw(lambda generator: generator.permutation(size))
@@ -55,11 +57,27 @@ class Stream:
             return tracer(self, sample, fills)
         return to_tensors(sample(self.generator), self.device)
 
+    def draw_ahead(self, samples: Sequence[Any], turns: int) -> list[np.ndarray]:
+        """For each sample [turns, ...], as if they were all drawn in order at every turn."""
+        kind, *others = {getattr(sample, "func", None) for sample in samples}
+        if others or kind not in (Generator.standard_normal, Generator.random, _gumbel):
+            drawn = [[sample(self.generator) for sample in samples] for _ in range(turns)]
+            return list(map(np.stack, zip(*drawn, strict=True)))
+        shapes = [sample.keywords["size"] for sample in samples]
+        ends = list(accumulate(map(math.prod, shapes), initial=0))
+        numbers = kind(self.generator, size=(turns, ends[-1]), dtype=_FLOAT)  # type: ignore[misc]
+        places = zip(pairwise(ends), shapes, strict=True)
+        return [numbers[:, start:end].reshape(turns, *shape) for (start, end), shape in places]
+
     def state_dict(self) -> dict[str, Any]:
         return dict(self.generator.bit_generator.state)
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.generator.bit_generator.state = state
+
+
+def _gumbel(generator: Generator, size: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    return generator.gumbel(0, 1, size).astype(dtype)
 
 
 class GlobalGenerators:

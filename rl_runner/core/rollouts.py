@@ -1,5 +1,6 @@
 """A whole rollout as [steps, envs], and its advantages."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -80,6 +81,16 @@ def _beginning_with(axes: tuple[int, ...], tensor: Any) -> Tensor:
     return tensor.detach()
 
 
+def accumulate(sums: np.ndarray, factors: np.ndarray) -> None:
+    """Each row of `sums` but the first gains its factors times the row before it."""
+    rows = list(sums)
+    for before, row, factor in zip(rows, rows[1:], factors[1:], strict=False):
+        row += factor * before
+
+
+Accumulate = Callable[[np.ndarray, np.ndarray], None]
+
+
 def generalized_advantages(
     rewards: np.ndarray,
     values: np.ndarray,
@@ -88,11 +99,10 @@ def generalized_advantages(
     truncated: np.ndarray,
     gamma: float,
     gae_lambda: float,
+    accumulate: Accumulate = accumulate,
 ) -> np.ndarray:
     """GAE (Schulman et al., 2016). `next_values` are those of the true next observations."""
     advantages = rewards + gamma * next_values * ~terminated - values
     carried = gamma * gae_lambda * ~(terminated | truncated)
-    rows = list(advantages[::-1])
-    for later, row, share in zip(rows, rows[1:], carried[-2::-1], strict=False):
-        row += share * later
+    accumulate(advantages[::-1], carried[::-1])
     return advantages

@@ -1,6 +1,8 @@
 """Arrays to tensors and back. An observation with several leaves is a tuple of tensors."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,10 @@ Observations = Any
 """A tensor of shape [batch, ...], or a tuple of them for a space with several leaves."""
 
 CPU = torch.device("cpu")
+CONDITION_TRACER: ContextVar[Callable[[Tensor], AbstractContextManager[None]] | None] = ContextVar(
+    "conditions", default=None
+)
+"""While a kernel is traced, it notes what native code may skip."""
 
 
 def to_tensors(array: np.ndarray, device: torch.device = CPU) -> Observations:
@@ -69,3 +75,12 @@ def joined_rows(first: Observations, second: Observations) -> Observations:
     if isinstance(first, Tensor) and isinstance(second, Tensor):
         return torch.cat([first, second])
     return tuple(torch.cat(pair) for pair in zip(first, second, strict=True))
+
+
+def where_needed(needed: Tensor, compute: Callable[[], Tensor]) -> Tensor:
+    """The floats that `compute` gives, and 0 where they are not needed. It may not be called."""
+    if (tracer := CONDITION_TRACER.get()) is None:
+        return torch.where(needed, compute(), 0) if needed.any() else needed.float()
+    with tracer(needed.any()):
+        values = compute()
+    return torch.where(needed, values, 0)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from rl_runner.core.batches import Inputs, RolloutBatch, named_extras
-from rl_runner.core.rollouts import Rollout, generalized_advantages
+from rl_runner.core.rollouts import Accumulate, Rollout, accumulate, generalized_advantages
 from rl_runner.core.tensors import Observations, from_leaves, leaves_of, mapped
 from rl_runner.data.store import Block, ScalingPicker, Store, observations_in
 
@@ -23,16 +23,18 @@ class WholeRollout(ScalingPicker):
         gamma: float,
         gae_lambda: float,
         extras: Sequence[str] = (),
+        accumulate: Accumulate = accumulate,
     ) -> None:
         self.store, self.latest_values = store, latest_values
         self.gamma, self.gae_lambda, self.extras = gamma, gae_lambda, extras
+        self.accumulate = accumulate
 
     def pick(self, progress: float = 0.0) -> Any:
         columns: dict[str, Any] = self.store.drain()
-        rewards, values, next_values, terminated, truncated = self._by_step(columns)
+        _, values, *_ = by_step = self._by_step(columns)
         valid = None if "valid" not in columns or columns["valid"].all() else columns["valid"]
         advantages: Any = generalized_advantages(
-            rewards, values, next_values, terminated, truncated, self.gamma, self.gae_lambda
+            *by_step, self.gamma, self.gae_lambda, self.accumulate
         )
         if valid is not None:  # so that even a loss which overlooks it finds nothing to learn
             advantages.flat[~valid] = 0
@@ -46,13 +48,15 @@ class WholeRollout(ScalingPicker):
             named_extras(self.extras, columns.get("extras")),
         )
 
-    def _by_step(self, columns: Block) -> tuple[np.ndarray, ...]:
+    def _by_step(
+        self, columns: Block
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         rewards, values, final_values, terminated, truncated = (
             columns[name].reshape(-1, self.store.num_envs) for name in _BY_STEP
         )
         following = np.concatenate([values[1:], self.latest_values()[None]])
         if self.scale is not None:
-            self.scale.notice(columns)
+            self.scale.notice(columns, self.accumulate)
             rewards = self.scale.scaled(rewards)
         return rewards, values, np.where(truncated, final_values, following), terminated, truncated
 

@@ -2,7 +2,7 @@
 
 import math
 import reprlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -13,6 +13,37 @@ from rl_runner.spaces import as_arrays
 
 Episode = dict[str, float]
 """An episode's metrics."""
+
+
+class Scores(Sequence[Episode]):
+    """Episodes as columns, since a tensor env may end a million in a second."""
+
+    def __init__(self, returns: np.ndarray, lengths: np.ndarray, turns: np.ndarray) -> None:
+        """`turns` says at which of some steps each one ended, from 0."""
+        self.returns, self.lengths, self.turns = returns, lengths, turns
+
+    def __len__(self) -> int:
+        return len(self.turns)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return Scores(self.returns[index], self.lengths[index], self.turns[index])
+        return score_of(self.returns[index].item(), self.lengths[index].item())
+
+    def __iter__(self) -> Iterator[Episode]:
+        return map(score_of, self.returns.tolist(), self.lengths.tolist())
+
+
+def score_of(total: float, length: int) -> Episode:
+    return {"episode_return": total, "episode_length": length}
+
+
+def columns_of(episodes: Sequence[Episode]) -> dict[str, np.ndarray]:
+    """Each metric of the episodes that have it."""
+    if isinstance(episodes, Scores):
+        return {"episode_return": episodes.returns, "episode_length": episodes.lengths}
+    names = dict.fromkeys(name for episode in episodes for name in episode)
+    return {name: np.array([each[name] for each in episodes if name in each]) for name in names}
 
 
 class ScoreKeeper(gym.Wrapper):

@@ -10,7 +10,6 @@ import gymnasium as gym
 import numpy as np
 
 from rl_runner.config.train_config import TrainConfig
-from rl_runner.core.devices import torch_threads
 from rl_runner.core.randomness import seeded_globals, stream_seed
 from rl_runner.envs.checks.contract import require_a_choice
 from rl_runner.envs.checks.copies import Watch
@@ -24,6 +23,7 @@ from rl_runner.errors import RunError
 from rl_runner.evaluation.actors import Act, Actor
 from rl_runner.evaluation.scores import summarize
 from rl_runner.evaluation.witnesses import Transition, Witness, unrounded
+from rl_runner.native.runtime.threads import working_threads
 from rl_runner.spaces import ObservationLayout, UnfitObservationError
 
 DEFAULT_MAX_STEPS = 27_000
@@ -64,8 +64,8 @@ class Evaluator:
 
     @contextmanager
     def _alone(self) -> Iterator[None]:
-        config = self.config
-        with seeded_globals(config.seed, "evaluation globals"), torch_threads(config.threads):
+        config, compiler = self.config, self.actor.backend and self.actor.backend.compiler
+        with seeded_globals(config.seed, "evaluation globals"), working_threads(config, compiler):
             yield
 
     def _checked(self, rows: np.ndarray) -> np.ndarray:

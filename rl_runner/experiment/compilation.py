@@ -23,10 +23,10 @@ from rl_runner.evaluation.controlled import Controlled
 from rl_runner.evaluation.evaluator import Evaluator, beginning_of
 from rl_runner.evaluation.scenarios import ScenarioEvaluator
 from rl_runner.experiment.checks.probing import Probe
-from rl_runner.native.guards.guard import guard_source
 from rl_runner.native.guards.python_reads import leaving_no_trace
 from rl_runner.native.runtime.backends import NativeBackend, RehearsalBackend
 from rl_runner.native.runtime.compiler import Compiler, find_compiler
+from rl_runner.native.runtime.support import support
 from rl_runner.system.machine import available_cores, cpu_name
 from rl_runner.training.rehearsal import BlankCollector, rehearse
 from rl_runner.training.reporter import Reporter
@@ -35,6 +35,7 @@ from rl_runner.training.reporter import Reporter
 _COMPILING_COSTS = 4.0
 _AN_UPDATE_SAVES = 1.25e-3
 _AN_ACTION_SAVES = 1e-4
+_TIMES_AS_MUCH_ON_IMAGES = 4
 
 
 @dataclass(frozen=True)
@@ -56,12 +57,12 @@ class Compilation:
 def is_wanted(config: TrainConfig, settings: AlgorithmSettings, env: Probe, device: str) -> bool:
     if config.compile != "auto":
         return config.compile
-    # Native code leaves convolutions to torch.
-    if device != "cpu" or (env.observations.images and settings.encoder != "mlp"):
+    if device != "cpu":
         return False
     updates = settings.count_gradient_steps(config.total_timesteps, config.num_envs)
     actions = config.total_timesteps / config.num_envs
-    return updates * _AN_UPDATE_SAVES + actions * _AN_ACTION_SAVES >= _COMPILING_COSTS
+    saved = updates * _AN_UPDATE_SAVES + actions * _AN_ACTION_SAVES
+    return saved * (_TIMES_AS_MUCH_ON_IMAGES if env.observations.images else 1) >= _COMPILING_COSTS
 
 
 def prepare(
@@ -90,7 +91,7 @@ def prepare(
 
 def _fault_of(compiler: Compiler) -> str:
     try:
-        compiler.load(guard_source())
+        support(compiler)
     except (InputError, OSError) as error:
         cause = " ".join(str(error).splitlines()[:2]).partition("Name another")[0].strip()
         return f"the C++ compiler cannot build a library ({cause})"

@@ -71,6 +71,8 @@ def _about_rounding(run: Supervisor, changes: Mapping[str, str]) -> Iterator[str
     if not before:
         yield "run.json was lost, and with it the versions that the run began under"
     changed = {key: change for key, change in changes.items() if key in _ROUNDING_KEYS}
+    if run.config.compile:
+        changed.pop("threads", None)
     for section in ("versions", "machine"):
         old, new = before.get(section) or {}, now[section]
         shared = [name for name in new if name in old and name not in _ONLY_READ_CONFIGS]

@@ -12,7 +12,7 @@ import numpy as np
 from rl_runner.algorithms.base import Algorithm
 from rl_runner.config.train_config import TrainConfig
 from rl_runner.config.yaml_files import require_recordable
-from rl_runner.core.devices import keep_freed_memory, torch_threads, working_on
+from rl_runner.core.devices import keep_freed_memory, working_on
 from rl_runner.core.randomness import seeded_globals, stream_seed
 from rl_runner.envs.groups.choosing import batched_envs, info_reader
 from rl_runner.envs.groups.stepping import EnvGroup, PlainEnvs
@@ -35,6 +35,7 @@ from rl_runner.experiment.staleness import (
 )
 from rl_runner.experiment.watched_workers import WatchedShare, WatchedWorkers
 from rl_runner.models.encoders import describe_encoder
+from rl_runner.native.runtime.threads import working_threads
 from rl_runner.storage.checkpoints import read_checkpoint
 from rl_runner.storage.folder import RunFolder, findings_in
 from rl_runner.storage.metrics import MetricWriter
@@ -85,7 +86,7 @@ def launch(
     with SignalWatch() as watch, ExitStack() as stack:
         stack.callback(forget_traffic)
         backend = stack.enter_context(running_natively(algorithm, plan.compilation))
-        stack.enter_context(torch_threads(config.threads))
+        stack.enter_context(working_threads(config, plan.compilation.compiler))
         stack.enter_context(working_on(config.device))
         stack.enter_context(seeded_globals(config.seed, "training globals"))
         home, evaluation, hooks = os.getcwd(), plan.recipe("evaluation"), Hooks(config, callbacks)

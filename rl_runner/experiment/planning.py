@@ -111,7 +111,7 @@ def _checked_plan(config: TrainConfig, runs_here: bool, given: GivenEnvs) -> Pla
     if runs_here:
         require_memory(needs)
     is_for_another_gpu = not runs_here and re.fullmatch(r"cuda(:\d+)?", config.device)
-    device, threads = _on_this_machine(config, env, "cpu" if is_for_another_gpu else config.device)
+    device = _device_for(env, "cpu" if is_for_another_gpu else config.device)
     env = probe_both_envs(config, recipes, env)
     if runs_here and spec.algorithm.learns:
         require_sound_code(config, spec, settings, env, device)
@@ -120,6 +120,7 @@ def _checked_plan(config: TrainConfig, runs_here: bool, given: GivenEnvs) -> Pla
         build = partial(_build, spec, settings, env, config.seed, device)
         compilation = prepare(config, env, device, build, recipes)
     is_native = compilation.compiler is not None
+    threads = config.threads if is_native else config.least_threads
     config = replace(config, device=device, threads=threads, compile=is_native)
     return Plan(config, spec, settings, env, sum(needs.values()), compilation, parent, given)
 
@@ -128,8 +129,7 @@ def plan_from_checkpoint(checkpoint: Mapping[str, Any], config: TrainConfig) -> 
     """The plan that acts with a checkpoint's policy under `config`. It builds no env."""
     settings, env = _settings_of(config), Probe.from_checkpoint(checkpoint)
     require_memory(memory_of_networks(settings, env))
-    device, threads = _on_this_machine(config, env, config.device)
-    config = _resolved(config, settings, device=device, threads=threads)
+    config = _resolved(config, settings, device=_device_for(env, config.device))
     return Plan(config, get_algorithm_spec(config.algo), settings, env)
 
 
@@ -153,9 +153,8 @@ def _resolved(config: TrainConfig, settings: AlgorithmSettings, **decisions: Any
     )
 
 
-def _on_this_machine(config: TrainConfig, env: Probe, device: str) -> tuple[str, int]:
-    threads = 1 if config.threads == "auto" else config.threads
-    return choose_device(device, bool(env.observations.images)), threads
+def _device_for(env: Probe, device: str) -> str:
+    return choose_device(device, bool(env.observations.images))
 
 
 def _build(

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rl_runner.core.rollouts import Rollout
+from rl_runner.core.rollouts import Accumulate, Rollout, accumulate
 from rl_runner.core.tensors import to_array, to_tensors
 from rl_runner.models.moments import CLIP, LARGEST_RETURN
 
@@ -26,17 +26,15 @@ class RewardScale:
         self.waiting: list[np.ndarray] = []
         """Returns are summed only for a batch, since a log or a timer may cut blocks anywhere."""
 
-    def notice(self, block: dict[str, np.ndarray]) -> None:
-        rewards = block["rewards"].reshape(-1, len(self.returns))
-        ends = block["terminated"] | block["truncated"]
-        ending_steps = set((np.flatnonzero(ends) // len(self.returns)).tolist())
-        returns = rewards.astype(np.float64)
-        for step, row in enumerate(returns):
-            row += self.gamma * self.returns
-            self.returns = row
-            if step in ending_steps:
-                own = slice(step * len(row), (step + 1) * len(row))
-                self._end_episodes(ends[own], ends[own] & ~block["terminated"][own], step + 1)
+    def notice(self, block: dict[str, np.ndarray], accumulate: Accumulate = accumulate) -> None:
+        returns = block["rewards"].reshape(-1, len(self.returns)).astype(np.float64)
+        ends = (block["terminated"] | block["truncated"]).reshape(returns.shape)
+        returns[0] += self.gamma * self.returns
+        if len(returns) > 1:
+            accumulate(returns, self.gamma * ~np.roll(ends, 1, axis=0))
+        self.returns = returns[-1]
+        if np.count_nonzero(ends):
+            self._end_episodes(returns, ends, ends & ~block["terminated"].reshape(ends.shape))
         self.ages += len(returns)
         rows = returns.ravel()
         self.waiting.append(rows[block["valid"]] if "valid" in block else rows)
@@ -58,11 +56,13 @@ class RewardScale:
         scaled = np.divide(rewards, scale or math.inf, dtype=np.float64).astype(np.float32)
         return scaled if self.is_robust else scaled.clip(-CLIP, CLIP)
 
-    def _end_episodes(self, ended: np.ndarray, truncated: np.ndarray, steps: int) -> None:
+    def _end_episodes(self, returns: np.ndarray, ends: np.ndarray, truncated: np.ndarray) -> None:
+        """The arguments are [steps, envs]. Steps are counted from the block's start."""
+        steps = np.arange(1, len(ends) + 1)[:, None]
+        starts = np.maximum.accumulate(np.vstack([-self.ages, np.where(ends, steps, -np.inf)]))
         # A value goes on past a time limit, so it exceeds the return of a short episode.
-        self.allow_for(self.returns[truncated], self.gamma ** (self.ages[truncated] + steps))
-        self.returns = self.returns * ~ended
-        self.ages[ended] = -steps
+        self.allow_for(returns[truncated], self.gamma ** (steps - starts[:-1])[truncated])
+        self.returns, self.ages = self.returns * ~ends[-1], -starts[-1]
 
     def _add(self, returns: np.ndarray) -> None:
         if not (count := len(returns)):

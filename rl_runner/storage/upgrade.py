@@ -158,6 +158,7 @@ def _checkpoint_from_format_2(checkpoint: Stored) -> None:
     if "trainer" not in checkpoint:
         return
     _fold_in_the_epsilon(checkpoint["trainer"]["algorithm"]["preprocessor"])
+    checkpoint["run"] |= {"rows": 0, "waiting": {}}
     if best := checkpoint["run"].get("best"):
         _fold_in_the_epsilon(best["policy"], "preprocessor.")
     if checkpoint["fingerprint"]:  # these have been rearranged since

@@ -32,7 +32,7 @@ class Needs(NamedTuple):
     @classmethod
     def of(cls, plans: Iterable["Plan"], configs: Iterable[TrainConfig]) -> "Needs":
         """The `configs` name the device, since a plan for a cluster has this machine's."""
-        sizes = [(int(p.config.threads), p.config.env_workers, p.memory) for p in plans]
+        sizes = [(p.config.least_threads, p.config.env_workers, p.memory) for p in plans]
         return cls(
             max(max(threads, workers) for threads, workers, _ in sizes),
             max(memory + _BYTES_OF_A_PROCESS * (1 + workers) for _, workers, memory in sizes),

@@ -4,10 +4,13 @@ import math
 import os
 import platform
 import re
+import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 _OWN_GROUPS, _ALL_GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+_NEARLY_IDLE = 0.25  # the share of a core that a desktop may use
 
 
 def available_cores() -> int:
@@ -20,6 +23,33 @@ def available_cores() -> int:
                 quota, period = " ".join((folder / name).read_text() for name in names).split()
                 limits.append(math.ceil(int(quota) / int(period)))
     return min(limit for limit in limits if limit > 0)
+
+
+class CoreWatch:
+    """How many of the available cores other processes have left idle, from one look to the next."""
+
+    def __init__(self) -> None:
+        import psutil  # which --help does without
+
+        self._times_of_each = partial(psutil.cpu_times, percpu=True)
+        logical = psutil.cpu_count() or 1
+        own = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(logical)
+        # The second thread of a core adds nothing to its arithmetic.
+        physical = len(own) * (psutil.cpu_count(logical=False) or logical) // logical
+        self._own, self._most = own, min(available_cores(), physical)
+        self._before = self._seconds()
+
+    def left_by_others(self) -> int:
+        """At least 1."""
+        before, self._before = self._before, self._seconds()
+        elapsed, free = (now - then for now, then in zip(self._before, before, strict=True))
+        used_by_others = max(len(self._own) - free / elapsed, 0)
+        return max(math.floor(self._most - used_by_others + _NEARLY_IDLE), 1)
+
+    def _seconds(self) -> tuple[float, float]:
+        """By the clock, and those that the cores were idle or ours."""
+        idle = sum(each.idle for n, each in enumerate(self._times_of_each()) if n in self._own)
+        return time.monotonic(), idle + time.process_time()
 
 
 def cpu_name() -> str:

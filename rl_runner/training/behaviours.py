@@ -5,22 +5,24 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from rl_runner.algorithms.base import Algorithm
 from rl_runner.algorithms.off_policy import OffPolicyAlgorithm
 from rl_runner.algorithms.on_policy import OnPolicyAlgorithm
 from rl_runner.core.batches import Inputs
-from rl_runner.core.tensors import Observations
+from rl_runner.core.tensors import Observations, mapped, where_needed
 from rl_runner.data.carry import Carry
 from rl_runner.data.store import Block, leaves_as_columns
 from rl_runner.envs.groups.stepping import EnvGroup
+from rl_runner.envs.groups.tensor import TensorEnvs
 from rl_runner.native.runtime.routines import Routine
 from rl_runner.training.collector import Collector
 
 
 class Behaviour:
-    def play(self, collector: Collector) -> Block:
-        """Make one step of every env."""
+    def play(self, collector: Collector, most: int) -> Block:
+        """Make one step of every env, or up to `most` steps."""
         raise NotImplementedError
 
     def leave(self, envs: np.ndarray, observations: np.ndarray) -> Block:
@@ -48,7 +50,7 @@ class Sampling(Behaviour):
         self._no_values = np.zeros(num_envs, np.float32)
         self._keeps_what_follows = algorithm.prepares_rollouts
 
-    def play(self, collector: Collector) -> Block:
+    def play(self, collector: Collector, most: int) -> Block:
         remembered = self.memory.columns
         columns, carry, move = self.deciding(collector.observations, *remembered.values())
         step = collector.step(move)
@@ -75,6 +77,26 @@ class Sampling(Behaviour):
         return self.valuing(observations, *self.memory.columns.values())
 
 
+class SamplingAhead(Sampling):
+    """In a tensor env, where all of a step is a function of tensors and many are one call."""
+
+    def __init__(self, algorithm: OnPolicyAlgorithm, envs: TensorEnvs, num_envs: int) -> None:
+        super().__init__(algorithm, envs, num_envs)
+        self.deciding.function = partial(_play, envs, self._keeps_what_follows)
+
+    def play(self, collector: Collector, most: int) -> Block:
+        remembered, last = self.memory.columns, slice(-collector.num_envs, None)
+        given = collector.observations, *remembered.values()
+        (_, *memory), columns, move = self.deciding.repeat(most, *given)
+        step = collector.step(move)
+        self.memory.columns = {
+            name: rows[last] for name, rows in zip(remembered, memory, strict=True)
+        }
+        if self._keeps_what_follows:
+            columns["next_observations"] = step.next_observations
+        return columns | step.columns(may_skip=False)
+
+
 class Exploring(Behaviour):
     """At random for the first steps. It keeps raw observations, which are prepared when drawn."""
 
@@ -85,7 +107,7 @@ class Exploring(Behaviour):
         self.warming_up = _acting(algorithm, _act_randomly, envs)
         self.exploring = _acting(algorithm, _explore, envs)
 
-    def play(self, collector: Collector) -> Block:
+    def play(self, collector: Collector, most: int) -> Block:
         observations, before = collector.observations, collector.global_step
         act = self.warming_up if before < self.random_steps else self.exploring
         actions, move = act(observations)
@@ -117,6 +139,31 @@ def _decide(begin_step: Any, algorithm: OnPolicyAlgorithm, raw: Observations, *m
         "values": decision.values,
     }
     return columns, decision.carry, begin_step(algorithm.to_env(decision.actions))
+
+
+def _play(
+    envs: TensorEnvs,
+    keeps_next_carry: bool,
+    algorithm: OnPolicyAlgorithm,
+    raw: Observations,
+    *memory: Any,
+) -> Any:
+    """`Sampling.play` in tensors. First it gives what it takes at the next step."""
+    columns, carry, move = _decide(envs.begin_step, algorithm, raw, *memory)
+    truncated, ended = move.truncated.to(algorithm.device), move.ended.to(algorithm.device)
+    following = after_any_reset = memory
+    if memory:
+        columns["carry"], columns["serials"] = memory
+        columns |= {"next_carry": carry} if keeps_next_carry else {}
+        following = carry, columns["serials"] + 1
+        after_any_reset = carry.masked_fill(ended[:, None], 0), columns["serials"] + 1 + ended
+
+    def final_values() -> Tensor:
+        last = mapped(lambda leaf: leaf.to(algorithm.device), envs.as_seen(move.last_observations))
+        return _value(algorithm, last, *following)
+
+    columns["final_values"] = where_needed(truncated, final_values)
+    return (envs.as_seen(move.observations), *after_any_reset), columns, move
 
 
 def _value(algorithm: OnPolicyAlgorithm, raw: Observations, *memory: Any) -> Any:

@@ -1,6 +1,7 @@
 """Steps the training envs. Nothing above it knows about resets."""
 
 import math
+from collections.abc import Sequence
 from time import perf_counter
 from typing import Any
 
@@ -22,7 +23,8 @@ class Collector:
         self.envs, self.num_envs, self.layout, self.seed = envs, num_envs, layout, seed
         self.global_step = 0
         self.seconds_in_envs = 0.0
-        self.finished_episodes: list[Episode] = []
+        self.finished_episodes: list[tuple[int, Sequence[Episode]]] = []
+        """Those of each move, with its first step."""
         self.observations = layout.empty(num_envs)
         self.astray = np.zeros(num_envs, bool)
         """The envs that `load_state_dict` could not bring back to where they were."""
@@ -44,20 +46,22 @@ class Collector:
 
     def step(self, move: Any) -> Step:
         """Takes what `envs.begin_step` gave. Arrays that were given out are never written again."""
-        self.global_step += self.num_envs
+        first = self.global_step = self.global_step + self.num_envs
         started = perf_counter()
         step = self.envs.step(move)
         self.seconds_in_envs += perf_counter() - started
         self.observations, rewards = step.observations, step.rewards
         self._require_finite(step.next_observations, move)
-        if not math.isfinite(sum(rewards.tolist())):
-            index = int(np.argmin(np.isfinite(rewards)))
-            raise RunError(f"env {index} gave a reward of {rewards[index]}")
+        if not math.isfinite(rewards.dot(rewards)) and not np.isfinite(rewards).all():
+            row = int(np.argmin(np.isfinite(rewards)))
+            raise RunError(f"env {self._stop_at(row)} gave a reward of {rewards[row]}")
         if step.any_ended:
-            self.finished_episodes += step.episodes
+            self.finished_episodes.append((first, step.episodes))
             self._require_finite(self.observations)
         if self.layout.is_masked:
-            require_a_choice(self.layout, self.observations)
+            require_a_choice(self.layout, self.observations, count=self.num_envs)
+        if later := len(rewards) - self.num_envs:
+            self.global_step, self.observations = first + later, self.observations[later:].copy()
         return step
 
     def judge(self, name: str, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray | None:
@@ -106,10 +110,16 @@ class Collector:
     def _require_finite(self, rows: np.ndarray, actions: Any = None) -> None:
         if (fault := self.layout.find_non_finite(rows)) is None:
             return
-        index, text = fault
+        row, text = fault
+        index = self._stop_at(row)
         if isinstance(actions, np.ndarray) and not np.isfinite(actions[index]).all():
             raise RunError(f"the policy gave env {index} the action {actions[index]}: it diverged")
         raise RunError(f"env {index} gave {text}")
+
+    def _stop_at(self, row: int) -> int:
+        """The env of a faulty row. The clock goes on to the row's step, for the report."""
+        self.global_step += row - row % self.num_envs
+        return row % self.num_envs
 
 
 def _converted(state: dict[str, Any], kind: type, convert: Any) -> dict[str, Any]:

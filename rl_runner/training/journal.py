@@ -3,32 +3,31 @@
 import math
 import reprlib
 import time
-from collections import deque
 from collections.abc import Callable, Mapping
 from statistics import fmean
 from typing import Any
 
 from rl_runner.algorithms.loss_terms import CLASHING
-from rl_runner.envs.episodes import Episode, success_rate
+from rl_runner.envs.episodes import success_rate
 from rl_runner.errors import RunError
+from rl_runner.training.episode_log import EpisodeLog
 
-_RECENT_EPISODES = 100
 _MINIMIZED = ("loss", "critic_loss", "actor_loss")
 _OF_EVERY_RUN = (
     *("global_step", "wall_time", "total_gradient_steps", "steps_per_second"),
     *("episode_return", "episode_length", "is_success", "success_rate"),
+    *("episodes", "episode_return_std"),
 )
 
 Row = dict[str, float]
 
 
 class Journal:
-    def __init__(self, write: Callable[[Row], None]) -> None:
-        self.write = write
+    def __init__(self, write: Callable[[Row, int], None], episodes: EpisodeLog) -> None:
+        self.write, self.episodes = write, episodes
         self.metrics: Row = {}
         """The latest value of each, other than the episodes'."""
         self.unlogged_losses: dict[str, Any] = {}
-        self.recent_episodes: deque[Episode] = deque(maxlen=_RECENT_EPISODES)
         self._harmless: set[str] = set()
         """Those that were not finite since the last row, while the weights were."""
         self._of_updates, self._of_callbacks = set[str](), set[str]()
@@ -43,11 +42,6 @@ class Journal:
     def seconds(self) -> float:
         """Of training so far, with its evaluations, and without the pauses before resumes."""
         return round(self.earlier_seconds + time.monotonic() - self.started[1], 3)
-
-    def add_episodes(self, episodes: list[Episode]) -> None:
-        for episode in episodes:
-            self.write(episode)
-        self.recent_episodes.extend(episodes)
 
     def require_finite_losses(self, are_weights_broken: Callable[[], object]) -> None:
         """A metric that is only logged may be NaN, as a mean of no rows is."""
@@ -76,7 +70,7 @@ class Journal:
                 row[name] = number
             else:
                 self.metrics.pop(name, None)
-        if (rate := success_rate(self.recent_episodes)) is not None:
+        if (rate := success_rate(self.episodes.recent)) is not None:
             row["success_rate"] = rate
         self.unlogged_losses, self._harmless = {}, set()
         self.logged_at, self._last_row = step, (step, time.monotonic())
@@ -105,21 +99,21 @@ class Journal:
         self._add(step, row)
 
     def recent_return(self) -> float | None:
-        returns = [episode["episode_return"] for episode in self.recent_episodes][-20:]
+        returns = [episode["episode_return"] for episode in self.episodes.recent][-20:]
         return fmean(returns) if returns else None
 
     def state_dict(self) -> dict[str, Any]:
         saved = {name: getattr(self, name) for name in ("metrics", "unlogged_losses", "logged_at")}
-        return saved | {"recent_episodes": list(self.recent_episodes), "seconds": self.seconds}
+        return saved | self.episodes.state_dict() | {"seconds": self.seconds}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.metrics, self.unlogged_losses = state["metrics"], state["unlogged_losses"]
         self.logged_at, self.earlier_seconds = state["logged_at"], state["seconds"]
-        self.recent_episodes.extend(state["recent_episodes"])
+        self.episodes.load_state_dict(state)
 
     def _add(self, step: int, row: Row) -> None:
         self.metrics |= {"global_step": step, **row}
-        self.write(row)
+        self.write(row, step)
 
 
 def is_ours(name: str, scheduled: Row) -> bool:

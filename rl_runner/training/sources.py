@@ -44,9 +44,12 @@ class EnvSource(Source):
 
     def collect(self, steps: int, should_pause: Callable[[], object]) -> Block:
         blocks: list[Block] = []
+        collector = self.collector
+        end = collector.global_step + steps * collector.num_envs
         while True:
-            blocks.append(block := self.behaviour.play(self.collector))
-            if len(blocks) == steps or should_pause():
+            blocks.append(block := self.behaviour.play(collector, steps))
+            steps = (end - collector.global_step) // collector.num_envs
+            if not steps or should_pause():
                 return joined(blocks) if len(blocks) > 1 else block
 
     def restart_episodes(self, envs: np.ndarray) -> Block:

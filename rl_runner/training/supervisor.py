@@ -27,6 +27,7 @@ from rl_runner.system.signals import SignalWatch
 from rl_runner.training.absences import Absences
 from rl_runner.training.callbacks import CollectResult, Hooks, Progress, TrainResult
 from rl_runner.training.collector import Collector
+from rl_runner.training.episode_log import EpisodeLog
 from rl_runner.training.findings.review import Review
 from rl_runner.training.journal import Journal, speed_since
 from rl_runner.training.reporter import Reporter
@@ -62,7 +63,9 @@ class Supervisor:
         self.watch, self.evaluator = watch, evaluator
         self.config, self.algorithm = config, trainer.algorithm
         self.collector, self.weights = collector, WeightWatch(trainer.algorithm)
-        self.journal, self.stopwatch = Journal(self._write_row), Stopwatch(collector)
+        episodes = EpisodeLog(self._write_row, collector.envs)
+        self.journal, self.stopwatch = Journal(self._write_row, episodes), Stopwatch(collector)
+        self._log_interval = config.log_interval and max(config.log_interval, trainer.stride)
         self.review = Review(config, self.algorithm, evaluator, lambda: not self.signals)
         self.best: dict[str, Any] | None = None
         self.evaluated_at = self.saved_at = 0
@@ -100,6 +103,7 @@ class Supervisor:
                 self._turn()
                 if collector.global_step >= self._next_step or time.monotonic() >= self._next_look:
                     self._do_what_is_due()
+            journal.episodes.flush(self.step)
             if journal.logged_at != self.step or not self.metrics:
                 self._log()
             if self.evaluated_at != self.step or self.best is None:
@@ -240,17 +244,17 @@ class Supervisor:
         self.watch.be_patient(False)
 
     def _record_episodes(self) -> None:
-        episodes = self.collector.finished_episodes
-        self.journal.add_episodes(episodes)
-        if self.hooks.on_collect_end:
-            self._collected_episodes += episodes
-        self._absences.look_in(episodes)
-        episodes.clear()
+        for first_step, episodes in self.collector.finished_episodes:
+            self.journal.episodes.add(first_step, episodes)
+            if self.hooks.on_collect_end:
+                self._collected_episodes += episodes
+            self._absences.look_in(episodes)
+        self.collector.finished_episodes.clear()
 
     def _do_what_is_due(self) -> None:
         """Each is due by when it was last done, so what a stop cut short is done on resuming."""
         config, step, now = self.config, self.step, time.monotonic()
-        if crossings(config.log_interval, self.journal.logged_at, step):
+        if crossings(self._log_interval, self.journal.logged_at, step):
             self._log()
         if crossings(config.eval_interval or 0, self.evaluated_at, step):
             self._evaluate()
@@ -265,7 +269,7 @@ class Supervisor:
             self._pass_on_news()
             self._run_dir = self.folder.path
             self.reporter.progress(step, self.trainer.total_steps, self.journal.recent_return())
-        intervals = (config.log_interval, config.eval_interval, config.checkpoint_interval)
+        intervals = (self._log_interval, config.eval_interval, config.checkpoint_interval)
         steps = [(step // interval + 1) * interval for interval in intervals if interval]
         self._next_step = math.ceil(
             min([*steps, self._last_comparison_at, self.trainer.total_steps])
@@ -311,11 +315,11 @@ class Supervisor:
             self.best = deepcopy(snapshot()) | {"metrics": row}
             self._write_checkpoint("best", self.best)
 
-    def _write_row(self, row: dict[str, float]) -> None:
-        self.writer.write(self.step, seconds := self.journal.seconds, row)
+    def _write_row(self, row: dict[str, float], step: int) -> None:
+        self.writer.write(step, seconds := self.journal.seconds, row)
         if self.hooks.on_log and not self._is_in_on_log:  # which may itself log
             self._is_in_on_log = True
-            self._call("on_log", {"global_step": self.step, "wall_time": seconds, **row})
+            self._call("on_log", {"global_step": step, "wall_time": seconds, **row})
             self._is_in_on_log = False
 
     def _request_stop(self, reason: str = "requested") -> None:

@@ -13,6 +13,7 @@ from rl_runner.algorithms.off_policy import OffPolicyAlgorithm
 from rl_runner.algorithms.on_policy import OnPolicyAlgorithm
 from rl_runner.config.train_config import TrainConfig
 from rl_runner.core.randomness import Stream
+from rl_runner.core.rollouts import accumulate
 from rl_runner.core.tensors import mapped, to_array, to_tensors
 from rl_runner.data.goal_rules import GoalRules
 from rl_runner.data.hindsight import Hindsight
@@ -22,7 +23,8 @@ from rl_runner.data.rollout import RolloutAsItIs, WholeRollout
 from rl_runner.data.samplers import PrioritizedSampler, UniformSampler
 from rl_runner.data.store import Picker, Store
 from rl_runner.models.reward_scale import RewardScale
-from rl_runner.training.behaviours import Exploring, Sampling
+from rl_runner.native.runtime.support import accumulate_natively
+from rl_runner.training.behaviours import Exploring, Sampling, SamplingAhead
 from rl_runner.training.collector import Collector
 from rl_runner.training.learners import (
     FromOwnBatches,
@@ -50,6 +52,8 @@ class Trainer:
     learner: Learner
     total_steps: int
     """The step that the run ends at: `total_timesteps`, rounded up to what the parts can do."""
+    stride: int = 0
+    """The steps that its source would give in one call, which the log does not break up."""
     step: int = field(default=0, init=False)
 
     def collect(self, until: int, should_pause: Callable[[], object] = bool) -> bool:
@@ -108,17 +112,20 @@ def _on_policy(algorithm: OnPolicyAlgorithm, collector: Collector, config: Train
         kinds["next_observations"] = algorithm.observation_layout.empty(0)
     store = Store(settings.num_steps * config.num_envs, config.num_envs, **kinds)
     total_steps = _rounded_up(config.total_timesteps, store.capacity)
-    behaviour = Sampling(algorithm, envs, config.num_envs)
+    make_behaviour: Any = SamplingAhead if envs.can_run_ahead else Sampling
+    behaviour = make_behaviour(algorithm, envs, config.num_envs)
     picker = make_picker(
         store,
         lambda: behaviour.values(collector.observations),
         settings.gamma,
         settings.gae_lambda,
         algorithm.reads_info,
+        partial(_accumulate, algorithm),
     )
     picker.scale = _reward_scale(algorithm, config)
     learner = FromRollouts(algorithm, store.capacity, total_steps)
-    return Trainer(algorithm, EnvSource(collector, behaviour), store, picker, learner, total_steps)
+    source, stride = EnvSource(collector, behaviour), store.capacity * envs.can_run_ahead
+    return Trainer(algorithm, source, store, picker, learner, total_steps, stride)
 
 
 def _off_policy(
@@ -156,6 +163,12 @@ def _off_policy(
         algorithm.draw_batch,
     )
     return Trainer(algorithm, source, store, replay, FromOwnBatches(algorithm), total_steps)
+
+
+def _accumulate(algorithm: Any, sums: np.ndarray, factors: np.ndarray) -> None:
+    if algorithm.backend is None:
+        return accumulate(sums, factors)
+    return accumulate_natively(algorithm.backend.compiler, sums, factors)
 
 
 def _prepared_arrays(algorithm: Algorithm, rows: np.ndarray) -> Any:

@@ -38,7 +38,9 @@ ZOO_PPO = {
     "clip_coef_schedule": "linear",
 }
 WIDE_PPO = {"num_steps": 64, "minibatch_size": 1024, "update_epochs": 4, "learning_rate": 1e-3}
+LONG_PPO = {"num_steps": 1024, "minibatch_size": 256, "update_epochs": 2, "activation": "relu"}
 OF_TENSORS = {"tensor_env": "rl_runner.envs.classic_tensors:CartPole", "peers": ("rejax",)}
+PENDULUM = "rl_runner.envs.classic_tensors:Pendulum"
 ZOO_DQN = {
     "hidden_sizes": [256, 256],
     "learning_rate": 2.3e-3,
@@ -75,6 +77,13 @@ ATARI_DQN = {
     "epsilon_end": 0.01,
     "exploration_fraction": 1e-6,
 }
+MINATAR_DQN = {
+    "encoder": "cnn",
+    "hidden_sizes": [128],
+    "batch_size": 32,
+    "train_frequency": 1,
+    "exploration_fraction": 1e-6,
+}
 
 HINDSIGHT = continuous("sac", 64, 128).settings | {"her": "future", "learning_starts": 400}
 
@@ -90,6 +99,7 @@ WORKLOADS = {
     "ppo-tensor": Workload("ppo", "CartPole-v1", ZOO_PPO, 8, **OF_TENSORS),
     "ppo-wide-vector": Workload("ppo", "CartPole-v1", WIDE_PPO, 64, vectorized=True),
     "ppo-wide-tensor": Workload("ppo", "CartPole-v1", WIDE_PPO, 64, **OF_TENSORS),
+    "ppo-long-tensor": Workload("ppo", "Pendulum-v1", LONG_PPO, 4, tensor_env=PENDULUM),
     "a2c": Workload("a2c", "CartPole-v1", {}, num_envs=8),
     "dqn": Workload("dqn", "CartPole-v1", ZOO_DQN),
     "sac-halfcheetah": continuous("sac", 256, 256, "HalfCheetah-v5"),
@@ -98,6 +108,7 @@ WORKLOADS = {
         "ppo", "CartPole-v1", ZOO_PPO | {"recurrent": "lstm", "hidden_sizes": [64]}, 8
     ),
     "sac-her": Workload("sac", "gymnasium_robotics:PointMaze_UMaze-v3", HINDSIGHT),
+    "dqn-minatar": Workload("dqn", "minatar.gym:BaseEnv", MINATAR_DQN, 1, {"game": "breakout"}),
     "ppo-pong": Workload("ppo", "PongNoFrameskip-v4", ATARI_PPO, 8, ATARI),
     "dqn-pong": Workload("dqn", "PongNoFrameskip-v4", ATARI_DQN, 1, ATARI),
 }

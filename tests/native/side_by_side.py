@@ -28,7 +28,7 @@ class Cases:
             for call in self.graph.calls:
                 call.is_exact, call.author = exact, "library"
             self.code = Code(self.graph)
-            program = Program(self.code, find_compiler().load(self.code.source))
+            program = Program(self.code, find_compiler())
             for _ in range(draws):
                 tensors = draw()
                 program.arena.fill_(255)

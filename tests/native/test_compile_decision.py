@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from rl_runner import Callback, InputError, TrainConfig, algorithms, train
-from rl_runner.algorithms.base import kernel
+from rl_runner.algorithms.kernels import kernel
 from rl_runner.api.agent import Agent
 from rl_runner.experiment.planning import make_plan
 from rl_runner.models.q_networks import MLPQNetwork

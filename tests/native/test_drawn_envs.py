@@ -10,7 +10,7 @@ import torch
 from gymnasium import spaces
 
 from rl_runner import TensorEnv, TrainConfig, train
-from rl_runner.algorithms.base import kernel
+from rl_runner.algorithms.kernels import kernel
 from rl_runner.envs.groups.choosing import opened_batch
 from rl_runner.experiment.planning import make_plan
 from rl_runner.native.runtime.backends import NativeBackend

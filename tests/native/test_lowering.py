@@ -131,7 +131,24 @@ ACTIVATIONS = {
     "relu6": functional.relu6,
 }
 
+
+def convolution(t, convolve=torch.conv2d, channels=2):
+    images = t.long[: 200 * channels].view(2, channels, 10, 10)
+    filters = t.long[600:654].view(3, 2, 3, 3)
+    return gradients(lambda x, w: functional.max_pool2d(convolve(x, w), 2), images, filters / 4)
+
+
+def pooling(t):
+    images = t.long[:400].view(2, 2, 10, 10)
+    return (
+        gradients(lambda x: functional.avg_pool2d(x, 3, 2, 1), images),
+        gradients(lambda x: functional.adaptive_avg_pool2d(x, (2, 5)), images),
+    )
+
+
 LOWERED = {
+    "convolution": convolution,
+    "pooling": pooling,
     **{name: unary(getattr(torch, name)) for name in UNARY.split()},
     **{name: unary(function) for name, function in ACTIVATIONS.items()},
     **{name: binary(getattr(torch, name)) for name in BINARY.split()},
@@ -317,11 +334,6 @@ def into(t, operation):
     return out + (t.x * 3 + t.y * 5)
 
 
-def convolution(t):
-    images, filters = t.long[:400].view(2, 2, 10, 10), t.long[400:454].view(3, 2, 3, 3)
-    return gradients(lambda x, w: functional.max_pool2d(torch.conv2d(x, w), 2), images, filters)
-
-
 def without_autograd(t):
     with torch.inference_mode():
         return t.x.std(), t.x.var(1, False), torch.max(t.x, t.y), t.x @ t.y.T
@@ -374,7 +386,7 @@ HANDED_BACK = {
         functional.dropout(t.x, 0.2),
         torch.randperm(9) + torch.randint(5, (9,)),
     ),
-    "convolution": convolution,
+    "a transposed convolution": lambda t: convolution(t, torch.conv_transpose2d, channels=3),
     "inference mode": without_autograd,
 }
 
@@ -391,7 +403,7 @@ def handed_back():
 
 @pytest.mark.parametrize("name", LOWERED)
 def test_a_lowered_operation_agrees_with_torch(lowered, name):
-    lowered.check(name, atol=2e-5 if "norm" in name else 2e-6)
+    lowered.check(name, atol=2e-5 if "norm" in name or name == "convolution" else 2e-6)
 
 
 def test_the_cases_reach_every_lowering_and_none_is_left_to_torch(lowered):

@@ -9,7 +9,7 @@ import pytest
 import torch
 from torch import nn
 
-from rl_runner.algorithms.base import kernel
+from rl_runner.algorithms.kernels import kernel
 from rl_runner.core.randomness import seeded_globals
 from rl_runner.native.guards import python_reads
 from rl_runner.native.lower import elementwise

@@ -72,7 +72,12 @@ def _train_to_the_end(config: TrainConfig, advice: str = "") -> None:
             say(advice)
         has_images = plan.env.observations.images and plan.spec.algorithm.learns
         on_one_core = config.threads == "auto" and plan.config.device == "cpu"
-        if has_images and on_one_core and (cores := available_cores()) > 1:
+        if (
+            has_images
+            and on_one_core
+            and not plan.config.compile
+            and (cores := available_cores()) > 1
+        ):
             say(f"Convolutions are faster on idle cores: try threads={min(cores, 8)}.")
         with TerminalReporter() as reporter:
             result = launch(plan, plan.build_algorithm(), (), reporter)

@@ -71,8 +71,12 @@ def doubts(
         yield UNREPEATABLE.format(name)
 
 
-def require_a_choice(layout: ObservationLayout, rows: np.ndarray, who: str = "env {}") -> None:
-    if (index := layout.find_dead_end(rows)) is not None:
+def require_a_choice(
+    layout: ObservationLayout, rows: np.ndarray, who: str = "env {}", count: int = 0
+) -> None:
+    """With the `count` of envs, the rows may be those of several steps."""
+    if (row := layout.find_dead_end(rows)) is not None:
+        index = row % (count or len(rows))
         raise RunError(f"{who.format(index)} gave a mask that allows no action, in a live episode")
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rl_runner.envs.episodes import Episode, InfoReader, RewardKeeper
+from rl_runner.envs.episodes import Episode, InfoReader, RewardKeeper, score_of
 from rl_runner.envs.groups.goals import Judge
 from rl_runner.envs.groups.stepping import EnvGroup, drawn_globals, global_states, set_globals
 from rl_runner.envs.making.adapters import Masks
@@ -115,16 +115,16 @@ class BatchedEnvs(EnvGroup):
     def _set(self, name: str, value: Any) -> None:
         set_in_layers(self.env, name, value)
 
-    def _rows(self, observations: Any, infos: Any = None) -> np.ndarray:
+    def _rows(self, observations: Any, infos: Any = None, turns: int = 1) -> np.ndarray:
+        count = turns * self.count
         if self.layout.is_masked:
-            observations = observations, self.masks.read(observations, infos, self.count)
+            observations = observations, self.masks.read(observations, infos, count)
         try:
-            return self.layout.from_batch(observations, self.count)
+            return self.layout.from_batch(observations, count)
         except UnfitObservationError as error:
-            raise RunError(f"env {error.index} gave {error}") from None
+            raise RunError(f"env {error.index % self.count} gave {error}") from None
 
     def _finish(self, ended: np.ndarray) -> list[Episode]:
         scores, lengths = self.scores[ended].tolist(), self.lengths[ended].tolist()
         self.scores[ended], self.lengths[ended] = 0, 0
-        pairs = zip(scores, lengths, strict=True)
-        return [{"episode_return": score, "episode_length": length} for score, length in pairs]
+        return list(map(score_of, scores, lengths))

@@ -21,7 +21,7 @@ from rl_runner.system.generators import generator_state, global_generators, set_
 
 
 class Step(NamedTuple):
-    """A row for each env. The arrays are new, or else never written to."""
+    """A row for each env, at each of the move's steps. The arrays are new, or never written to."""
 
     next_observations: np.ndarray
     """The true ones: an episode's last, never the next episode's first."""
@@ -55,6 +55,8 @@ class EnvGroup:
     env: Any
     process_ids: Sequence[int] = ()
     tensor_env: Any = None
+    can_run_ahead = False
+    """Whether its moves tell `as_seen` what is acted on next, so that many can be made at once."""
     may_skip = False
     """Whether an env may spend a step on a reset."""
     ranges: Mapping[str, Range] = {}

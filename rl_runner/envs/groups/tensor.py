@@ -1,18 +1,36 @@
 """A TensorEnv as a group of envs: resets, the time limit and seeding, as a function of tensors."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
 import torch
+from gymnasium import spaces
 from torch import Tensor
 
 from rl_runner.core.randomness import Stream
-from rl_runner.core.tensors import cast_tensor
+from rl_runner.core.tensors import Observations, cast_tensor, from_leaves
+from rl_runner.envs.episodes import Scores
 from rl_runner.envs.groups.batched import BatchedEnvs
 from rl_runner.envs.groups.stepping import Step
 from rl_runner.envs.making.randomizing import Range
 from rl_runner.errors import RunError
+from rl_runner.spaces import Leaf
+from rl_runner.spaces.actions import discrete_ranges
+from rl_runner.spaces.masked import MASK_KEY
+
+
+class Move(NamedTuple):
+    """A whole step. Observations are as the env gave them."""
+
+    last_observations: Any
+    rewards: Any
+    terminated: Any
+    truncated: Any
+    ended: Any
+    observations: Any
+    scores: Any
+    lengths: Any
+    """With `scores`, those of the episodes so far."""
 
 
 class DrawnRows:
@@ -52,13 +70,15 @@ class TensorEnvs(BatchedEnvs):
         # These stay the same objects, so native code goes on working after a reset.
         self.stream = Stream(0, "tensor envs")
         self.ages = torch.zeros(self.count, dtype=torch.int64)
+        self.totals = torch.zeros(self.count, dtype=torch.float64)
         self.state: dict[str, Tensor] = {}
+        self.can_run_ahead = not self.layout.is_masked or self._has_flat_masks()
         self.drawn = [DrawnRows(name, span, self.count) for name, span in self.ranges.items()]
         for each in self.drawn:
             setattr(self.env, each.name, each.values)
 
     @torch.no_grad()
-    def begin_step(self, actions: Tensor) -> tuple[Any, ...]:  # type: ignore[override]
+    def begin_step(self, actions: Tensor) -> Move:  # type: ignore[override]
         env, own = self.env, {name: part.clone() for name, part in self.state.items()}
         parts = self.actions.split(actions.cpu().clone(), cast_tensor)
         outcome = env.transition(own.get("", own), self.actions.structured(parts), self._noise())
@@ -78,20 +98,31 @@ class TensorEnvs(BatchedEnvs):
         for name, part in self.state.items():
             is_new = ended.view(-1, *[1] * (part.ndim - 1))
             part.copy_(torch.where(is_new, fresh[name], following[name]))
+        so_far = self.totals + rewards.double(), self.ages.clone()
+        self.totals.copy_(so_far[0].masked_fill(ended, 0))
         self.ages.masked_fill_(ended, 0)
         observations = self._observe({name: part.clone() for name, part in self.state.items()})
-        return last_observations, rewards, terminated, truncated, ended, self._kept(observations)
+        ends = terminated, truncated, ended
+        return Move(last_observations, rewards, *ends, self._kept(observations), *so_far)
 
-    def step(self, move: tuple[Any, ...]) -> Step:
-        last_observations, rewards, terminated, truncated, ended, observations = move
-        after = self._rows(last_observations)
-        self.paid = rewards
-        self.scores += rewards
-        self.lengths += 1
-        if not np.count_nonzero(ended):
-            return Step(after, rewards, terminated, truncated, after)
-        rows = self._rows(observations)
-        return Step(after, rewards, terminated, truncated, rows, True, self._finish(ended))
+    def as_seen(self, observations: Any) -> Observations:
+        """The tensors that their rows would give. Only `step` refuses what does not fit."""
+        given = (observations, observations[MASK_KEY]) if self.layout.is_masked else observations
+        pairs = zip(self.layout.leaves, self.layout.split(given), strict=True)
+        return from_leaves([_as_stored(leaf, torch.as_tensor(part)) for leaf, part in pairs])
+
+    def step(self, move: Move) -> Step:
+        """The move may have the rows of several steps."""
+        turns, last = len(move.ended) // self.count, slice(-self.count, None)
+        after = self._rows(move.last_observations, turns=turns)
+        outcome = after, move.rewards, move.terminated, move.truncated
+        self.paid = move.rewards
+        self.scores[:], self.lengths[:] = move.scores[last], move.lengths[last]
+        if not len(ends := move.ended.nonzero()[0]):
+            return Step(*outcome, after)
+        self.scores[move.ended[last]] = self.lengths[move.ended[last]] = 0
+        episodes = Scores(move.scores[ends], move.lengths[ends], ends // self.count)
+        return Step(*outcome, self._rows(move.observations, turns=turns), True, episodes)
 
     @torch.no_grad()
     def _start(self, seeds: Sequence[int]) -> Any:
@@ -102,6 +133,7 @@ class TensorEnvs(BatchedEnvs):
         for name, part in parts.items():
             self.state.setdefault(name, torch.empty(part.shape, dtype=part.dtype)).copy_(part)
         self.ages.zero_()
+        self.totals.zero_()
         return self._kept(self._observe(parts)), None
 
     def _progress(self) -> dict[str, Any]:
@@ -113,6 +145,15 @@ class TensorEnvs(BatchedEnvs):
         for each in self.drawn:
             each.load_state_dict(progress.pop(f"drawn {each.name}"))
         super()._take_up(progress)
+        self.totals.copy_(torch.from_numpy(self.scores))
+
+    def _has_flat_masks(self) -> bool:
+        declared = getattr(self.layout.space, "spaces", None)
+        shape = (
+            declared[MASK_KEY].shape if isinstance(declared, dict) and MASK_KEY in declared else ()
+        )
+        is_of_bits = isinstance(self.actions.space, spaces.MultiBinary)
+        return shape == (sum(self.actions.counts),) and not is_of_bits
 
     def _kept(self, given: Any) -> Any:
         """What an env gives may be a view of a drawn attribute, which is written in place."""
@@ -148,6 +189,16 @@ class TensorEnvs(BatchedEnvs):
                 f"and it gave {_outline({'': values})}"
             )
         return values
+
+
+def _as_stored(leaf: Leaf, given: Tensor) -> Tensor:
+    stored = cast_tensor(given, leaf.dtype)
+    if not leaf.is_categorical:
+        return stored
+    first, counts = (
+        torch.tensor(each).view(leaf.space.shape) for each in discrete_ranges(leaf.space)
+    )
+    return stored.maximum(first).minimum(first + counts - 1)
 
 
 def _copied(observations: Any) -> Any:

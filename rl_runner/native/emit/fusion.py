@@ -49,6 +49,8 @@ def _can_join(statement: Statement | TorchStatement, group: Group) -> bool:
     members = [member for member in (statement, *group) if isinstance(member, Assignment)]
     if len(members) != len(group) + 1 or len(members) > _MOST_IN_A_LOOP:
         return False
+    if len({member.condition for member in members}) > 1:
+        return False
     views = {view for member in members for view in member.operands if isinstance(view, View)}
     written = {memory for member in members for memory in member.writes}
     is_seen_one_way = sum(view.memory in written for view in views) == len(written)
@@ -69,4 +71,6 @@ def _one_loop(members: list[Assignment], local: set[Memory]) -> Statement:
 
     lines = [f"{C_TYPES[out.dtype]} {name};" for out, name in variables.items()]
     lines += ["{{ " + each.body.format(*map(element, each.operands)) + " }}" for each in members]
-    return loop(outs[0].shape, " ".join(lines), *operands, written=written)
+    joined = loop(outs[0].shape, " ".join(lines), *operands, written=written)
+    joined.condition = members[0].condition
+    return joined

@@ -1,131 +1,42 @@
 // Matrix products with every size and stride known at compile time. A tile of the result stays
-// in registers while it runs down one panel of the right factor, which stays in the first cache.
+// in registers while it runs down a panel of the right factor. A convolution is such a product,
+// with a left factor whose axes are uneven.
 
-#if defined(__AVX512F__)
-constexpr int LANES = 16, TILE_VECTORS = 4;
-#elif defined(__AVX__)
-constexpr int LANES = 8, TILE_VECTORS = 2;
-#elif defined(__aarch64__)
-constexpr int LANES = 4, TILE_VECTORS = 4;
-#else
-constexpr int LANES = 4, TILE_VECTORS = 2;
-#endif
-
-typedef float Vector __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
-typedef float Quad __attribute__((vector_size(16), aligned(4), may_alias));
-typedef int QuadOrder __attribute__((vector_size(16)));
-
-#ifdef __clang__
-#define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
-#else
-#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, QuadOrder{__VA_ARGS__})
-#endif
-
-enum Start { ZERO, BIAS };
+enum Start { ZERO, BIAS, KEPT };
 enum Finish { PLAIN, RELU, MASK, SLOPE };
 
-template <long Row, long Column> struct Strides {
-    static constexpr long row = Row, column = Column;
-};
-
-constexpr long least(long a, long b) { return a < b ? a : b; }
-
-INLINE float total(Vector v) {
-    Quad sum = *(Quad*)&v;
-    UNROLLED for (int i = 1; i < LANES / 4; i++) sum += ((Quad*)&v)[i];
-    return (sum[0] + sum[2]) + (sum[1] + sum[3]);
-}
-
-template <long Size> INLINE float dot(const float* a, const float* b) {
-    constexpr int chains = Size >= 32 * LANES ? 4 : 1;
-    constexpr long whole = Size - Size % (chains * LANES);
-    Vector sums[chains] = {};
-    for (long k = 0; k < whole; k += chains * LANES)
-        UNROLLED for (int c = 0; c < chains; c++)
-            sums[c] += *(Vector*)(a + k + c * LANES) * *(Vector*)(b + k + c * LANES);
-    UNROLLED for (int c = 1; c < chains; c++) sums[0] += sums[c];
-    float sum = total(sums[0]);
-    ROLLED for (long k = whole; k < Size; k++) sum += a[k] * b[k];
-    return sum;
-}
-
-#if defined(__AVX2__) && !defined(__AVX512F__)
-#define SKIPS_ZEROS
-typedef unsigned long long Mask __attribute__((may_alias, aligned(4)));
-constexpr long BLOCK = 64;
-
-INLINE Mask nonzero_mask(const float* block) {
-    Mask mask = 0;
-    UNROLLED for (int i = 0; i < BLOCK; i += LANES)
-        mask |= Mask(__builtin_ia32_movmskps256(Vector(*(Vector*)(block + i) != 0))) << i;
-    return mask;
-}
-#endif
-
-template <long Size> INLINE bool is_blank(const float* values) {
-    typedef unsigned Bits __attribute__((may_alias));
-    unsigned any = 0;
-    for (long i = 0; i < Size; i++) any |= ((const Bits*)values)[i];
-    return !any;
-}
-
-// Zeros may be skipped only against finite numbers, since 0 times any other is NaN.
-template <long Rows, long Columns, class From> INLINE bool is_finite(const float* values) {
-    if constexpr (From::row == 1 && From::column != 1)
-        return is_finite<Columns, Rows, Strides<From::column, 1>>(values);
-    if constexpr (Rows > 1 && From::row == Columns * From::column)
-        return is_finite<1, Rows * Columns, From>(values);
-    typedef int Bits __attribute__((may_alias));
-    int largest = 0;
-    ROLLED for (long i = 0; i < Rows; i++)
-        _Pragma("GCC unroll 4") for (long j = 0; j < Columns; j++) {
-            int size = ((const Bits*)values)[i * From::row + j * From::column] & 0x7fffffff;
-            largest = size > largest ? size : largest;
-        }
-    return largest < 0x7f800000;
-}
-
-// Width columns of `from`, as Depth rows that start Step numbers apart.
-template <long Depth, long Width, long Step, class From>
-static __attribute__((noinline)) void pack(float* __restrict to, const float* __restrict from) {
-    if constexpr (From::row == 1 && From::column != 1 && Depth % 4 == 0 && Width % 4 == 0) {
-        ROLLED for (long j = 0; j < Width; j += 4)
-            ROLLED for (long k = 0; k < Depth; k += 4) {
-                Quad in[4];
-                UNROLLED for (int r = 0; r < 4; r++)
-                    in[r] = *(Quad*)(from + (j + r) * From::column + k);
-                Quad a = SHUFFLE(in[0], in[1], 0, 4, 1, 5), b = SHUFFLE(in[2], in[3], 0, 4, 1, 5);
-                Quad c = SHUFFLE(in[0], in[1], 2, 6, 3, 7), d = SHUFFLE(in[2], in[3], 2, 6, 3, 7);
-                *(Quad*)(to + k * Step + j) = SHUFFLE(a, b, 0, 1, 4, 5);
-                *(Quad*)(to + (k + 1) * Step + j) = SHUFFLE(a, b, 2, 3, 6, 7);
-                *(Quad*)(to + (k + 2) * Step + j) = SHUFFLE(c, d, 0, 1, 4, 5);
-                *(Quad*)(to + (k + 3) * Step + j) = SHUFFLE(c, d, 2, 3, 6, 7);
-            }
-    } else {
-        ROLLED for (long k = 0; k < Depth; k++)
-            if constexpr (From::column == 1)
-                UNROLLED for (long j = 0; j < Width; j += LANES)
-                    __builtin_memcpy(to + k * Step + j, from + k * From::row + j,
-                                     4 * least(LANES, Width - j));
-            else
-                for (long j = 0; j < Width; j++)
-                    to[k * Step + j] = from[k * From::row + j * From::column];
-    }
-}
-
-// out[M, N] = left[M, K] @ right[K, N]. `extra` is the bias, or the activations that a gradient
-// passes through: a ReLU's with MASK, and a tanh's with SLOPE.
-template <long M, long N, long K, Start start, Finish finish,
-          class Out, class Left, class Right, class Extra>
+// out[M, N] = left[M, K] @ right[K, N], for each of `Layers`. `extra` is the bias, or the
+// activations that a gradient passes through: a ReLU's with MASK, and a tanh's with SLOPE.
+// With KEPT the product is added to `out`, whose elements may then coincide within a layer.
+template <long Layers, long M, long N, long K, Start start, Finish finish,
+          class OutLayout, class LeftLayout, class RightLayout, class ExtraLayout>
 struct Product {
+    using Out = OutLayout;
+    using Left = LeftLayout;
+    using Right = RightLayout;
+    using Extra = ExtraLayout;
+    static constexpr long height = M, width = N, depth = K;
+
     // With few rows, a wider tile keeps enough independent sums in flight.
     static constexpr long PANEL = LANES * (M == 1 ? 8 : M <= 3 ? 4 : TILE_VECTORS);
-    static constexpr long ROWS = least(M, N <= LANES ? 8 : 6);
+    static constexpr long ROWS = least(M, N <= LANES * (TILE_VECTORS - 1) ? 8 : 6);
+    // So much of the right factor is packed at once, and stays in the second cache.
+    static constexpr long BLOCKS = pieces(K, 384), DEPTH = BLOCKS == 1 ? K : pieces(K, 16 * BLOCKS) * 16;
+    static constexpr long SPAN = least(pieces(N, PANEL), pieces(16 * LANES, PANEL)) * PANEL;
+    static constexpr bool PACKS_RIGHT = Right::column != 1 || (M > 2 * ROWS && K * Right::row > 4096 && N > PANEL);
     // Walking down a column of a wide matrix lands in the same few cache sets.
-    static constexpr bool PACK_LEFT = Left::column >= 128 && N > PANEL && M > 1;
-
+    static constexpr bool PACKS_LEFT = Left::is_even && Left::column >= 128 && N > PANEL && M > 1;
     static constexpr bool STORES_VECTORS =
-        Out::column == 1 && (Extra::column == 1 || (start != BIAS && finish < MASK));
+        Out::Column::has_whole_vectors && (Extra::column == 1 || (start != BIAS && finish < MASK));
+    static constexpr bool IS_PLAIN = Out::is_even && Left::is_even && start != KEPT;
+    static constexpr bool MASKS = finish >= MASK;
+
+    float* out;
+    const float *left, *right, *extra;
+
+    __attribute__((always_inline)) Product layer(long n) const {
+        return {out + n * Out::layer, left + n * Left::layer, right + n * Right::layer, extra + n * Extra::layer};
+    }
 
     template <class T> INLINE T finished(T sum, const float* extra) {
         const T zero = {};
@@ -138,167 +49,128 @@ struct Product {
         return sum;
     }
 
-    INLINE void store(float* out, const float* extra, long i, long j, float sum) {
-        out[i * Out::row + j * Out::column] =
-            finished(sum, extra + i * Extra::row + j * Extra::column);
+    // The sum of the terms that begin at `k`.
+    template <class T> INLINE void store(float* to, const float* extra, long k, T sum) {
+        if (start == KEPT || (BLOCKS > 1 && k > 0)) {
+            T before;
+            __builtin_memcpy(&before, to, sizeof(T));
+            sum += before;
+        }
+        if (BLOCKS == 1 || k + DEPTH >= K) sum = finished(sum, extra);
+        __builtin_memcpy(to, &sum, sizeof(T));
     }
 
-    template <long Rows, long Width, class A, long Step>
-    INLINE void tile(float* out, const float* left, const float* right, const float* extra) {
-        constexpr long vectors = (Width + LANES - 1) / LANES;
+    template <long Width> static constexpr bool packs = PACKS_RIGHT || Width % LANES;
+    template <long Width> static constexpr long padded = pieces(Width, LANES) * LANES;
+
+    // `rows` and `steps` lead to the left factor's terms from `k` on, and `packed` to the right's.
+    template <long Rows, long Width>
+    INLINE void tile(const Product p, long i, long j, long k, const float* const* rows,
+                     const long* steps, const float* packed) {
+        constexpr long vectors = pieces(Width, LANES), step = packs<Width> ? padded<Width> : Right::row;
+        const float* right = packs<Width> ? packed : p.right + Right::at(k, j);
+        const long count = BLOCKS == 1 ? K : least(DEPTH, K - k);
         Vector sums[Rows][vectors] = {};
-        _Pragma("GCC unroll 2") for (long k = 0; k < K; k++)
-            UNROLLED for (long i = 0; i < Rows; i++)
+        _Pragma("GCC unroll 2") for (long t = 0; t < count; t++) {
+            const long at = PACKS_LEFT ? t * ROWS : Left::Column::is_even ? t * Left::column : steps[t];
+            UNROLLED for (long r = 0; r < Rows; r++)
                 UNROLLED for (long v = 0; v < vectors; v++)
-                    sums[i][v] += left[i * A::row + k * A::column]
-                        * *(Vector*)(right + k * Step + v * LANES);
+                    sums[r][v] += rows[r][at] * *(Vector*)(right + t * step + v * LANES);
+        }
         if constexpr (Width % LANES == 0 && STORES_VECTORS) {
-            UNROLLED for (long i = 0; i < Rows; i++)
+            UNROLLED for (long r = 0; r < Rows; r++)
                 UNROLLED for (long v = 0; v < vectors; v++)
-                    *(Vector*)(out + i * Out::row + v * LANES) =
-                        finished(sums[i][v], extra + i * Extra::row + v * LANES);
+                    store(p.out + Out::at(i + r, j + v * LANES),
+                          p.extra + Extra::at(i + r, j + v * LANES), k, sums[r][v]);
         } else {
             float spilled[Rows][vectors * LANES];
-            UNROLLED for (long i = 0; i < Rows; i++)
-                UNROLLED for (long v = 0; v < vectors; v++)
-                    *(Vector*)&spilled[i][v * LANES] = sums[i][v];
-            ROLLED for (long i = 0; i < Rows; i++)
-                ROLLED for (long j = 0; j < Width; j++) store(out, extra, i, j, spilled[i][j]);
+            UNROLLED for (long r = 0; r < Rows; r++)
+                UNROLLED for (long v = 0; v < vectors; v++) *(Vector*)&spilled[r][v * LANES] = sums[r][v];
+            ROLLED for (long r = 0; r < Rows; r++)
+                ROLLED for (long c = 0; c < Width; c++)
+                    store(p.out + Out::at(i + r, j + c), p.extra + Extra::at(i + r, j + c), k, spilled[r][c]);
         }
     }
 
-    template <long Width>
-    INLINE void panel(float* out, const float* left, const float* right, const float* extra,
-                      float* scratch) {
-        constexpr long padded = (Width + LANES - 1) / LANES * LANES;
-        constexpr bool packs = Right::column != 1 || padded != Width
-            || (M > 2 * ROWS && K * Right::row > 4096);
-        constexpr long step = packs ? padded : Right::row, whole = M - M % ROWS;
-        if constexpr (packs) {
-            if constexpr (padded > Width) __builtin_memset(scratch, 0, 4 * K * padded);
-            pack<K, Width, padded, Right>(scratch, right);
-            right = scratch;
-        }
-        using A = Strides<PACK_LEFT ? 1 : Left::row, PACK_LEFT ? ROWS : Left::column>;
-        constexpr long row_step = PACK_LEFT ? K : Left::row;
-        ROLLED for (long i = 0; i < whole; i += ROWS)
-            tile<ROWS, Width, A, step>(
-                out + i * Out::row, left + i * row_step, right, extra + i * Extra::row);
-        if constexpr (whole < M)
-            tile<M - whole, Width, A, step>(
-                out + whole * Out::row, left + whole * row_step, right, extra + whole * Extra::row);
+    template <long Rows>
+    INLINE void strip(const Product p, long i, long begin, long end, long k, const long* steps, const float* packed) {
+        float own[PACKS_LEFT ? DEPTH * ROWS : 1];
+        const float *rows[Rows], *first = p.left + (Left::Column::is_even ? k * Left::column : 0);
+        if constexpr (PACKS_LEFT)
+            pack<Rows, ROWS, Left::column, Left::row>(own, first + i * Left::row, least(DEPTH, K - k));
+        UNROLLED for (long r = 0; r < Rows; r++)
+            rows[r] = PACKS_LEFT ? own + r
+                : Left::Row::is_even ? first + i * Left::row + r * Left::row : first + Left::Row::at(i + r);
+        long j = begin;
+        if constexpr (N >= PANEL)
+            ROLLED for (; j + PANEL <= end; j += PANEL)
+                tile<Rows, PANEL>(p, i, j, k, rows, steps, packed + (j - begin) * DEPTH);
+        if constexpr (N % PANEL != 0)
+            if (j < end) tile<Rows, N % PANEL>(p, i, j, k, rows, steps, packed + (j - begin) * DEPTH);
     }
 
-#ifdef SKIPS_ZEROS
-    // After a ReLU most of `left` is 0, in the backward pass too. Adding only the other terms, in
-    // the same order, gives the same sums. Returns false if there are too few zeros to gain.
-    INLINE bool run_sparse(float* out, const float* left, const float* right, const float* extra,
-                           float* scratch) {
-        constexpr long blocks = K / BLOCK, vectors = BLOCK / LANES;
-        constexpr long row_step = Left::column == 1 ? Left::row : K;
-        auto* masks = (Mask*)(scratch + BLOCK * BLOCK);
-        if constexpr (Left::column != 1) {
-            float* rows = scratch + BLOCK * BLOCK + 2 * M * blocks;
-            ROLLED for (long k = 0; k < K; k += 16)
-                pack<M, 16, K, Left>(rows + k, left + k * Left::column);
-            left = rows;
-        }
-        long nonzeros = 0;
-        ROLLED for (long i = 0; i < M; i++)
-            ROLLED for (long b = 0; b < blocks; b++) {
-                masks[b * M + i] = nonzero_mask(left + i * row_step + b * BLOCK);
-                nonzeros += __builtin_popcountll(masks[b * M + i]);
-            }
-        if (10 * nonzeros > 6 * M * K || !is_finite<K, N, Right>(right)) return false;
-        ROLLED for (long j = 0; j < N; j += BLOCK)
-            ROLLED for (long b = 0; b < blocks; b++) {
-                pack<BLOCK, BLOCK, BLOCK, Right>(
-                    scratch, right + b * BLOCK * Right::row + j * Right::column);
-                ROLLED for (long i = 0; i < M; i++) {
-                    const float* row = left + i * row_step + b * BLOCK;
-                    Vector *to = (Vector*)(out + i * Out::row + j), sums[vectors] = {};
-                    UNROLLED for (long line = 0; line < BLOCK; line += 16) {
-                        __builtin_prefetch(row + row_step + line);
-                        __builtin_prefetch((float*)to + Out::row + line);
-                    }
-                    if (b > 0) UNROLLED for (long v = 0; v < vectors; v++) sums[v] = to[v];
-                    for (Mask mask = masks[b * M + i]; mask; mask &= mask - 1) {
-                        long k = __builtin_ctzll(mask);
-                        UNROLLED for (long v = 0; v < vectors; v++)
-                            sums[v] += row[k] * ((Vector*)(scratch + k * BLOCK))[v];
-                    }
-                    if (b == blocks - 1)
-                        UNROLLED for (long v = 0; v < vectors; v++)
-                            sums[v] = finished(sums[v], extra + i * Extra::row + j + v * LANES);
-                    UNROLLED for (long v = 0; v < vectors; v++) to[v] = sums[v];
+    template <long Width> INLINE void pack_panel(float* to, const float* from, long count) {
+        if constexpr (Width % LANES != 0) __builtin_memset(to, 0, 4 * count * padded<Width>);
+        if constexpr (packs<Width>) pack<Width, padded<Width>, Right::row, Right::column>(to, from, count);
+    }
+
+    // The rows from `top` to `bottom`, and the columns from `first` to `last`, in whole tiles.
+    static __attribute__((noinline)) void part(const Product p, long top, long bottom, long first, long last) {
+        alignas(64) float packed[packs<N> ? SPAN * DEPTH : 1];
+        long steps[Left::Column::is_even ? 1 : DEPTH];
+        ROLLED for (long begin = first; begin < last; begin += SPAN)
+            ROLLED for (long k = 0; k < K; k += DEPTH) {
+                const long end = least(begin + SPAN, last), count = BLOCKS == 1 ? K : least(DEPTH, K - k);
+                if constexpr (!Left::Column::is_even)
+                    ROLLED for (long t = 0; t < count; t++) steps[t] = Left::Column::at(k + t);
+                ROLLED for (long j = begin; j < end; j += PANEL) {
+                    float* to = packed + (j - begin) * DEPTH;
+                    if (N >= PANEL && (N % PANEL == 0 || j + PANEL <= end))
+                        pack_panel<PANEL>(to, p.right + Right::at(k, j), count);
+                    else pack_panel<N % PANEL>(to, p.right + Right::at(k, j), count);
                 }
+                long i = top;
+                ROLLED for (; i + ROWS <= bottom; i += ROWS) strip<ROWS>(p, i, begin, end, k, steps, packed);
+                if constexpr (M % ROWS != 0)
+                    if (i < bottom) strip<M % ROWS>(p, i, begin, end, k, steps, packed);
             }
-        return true;
     }
-#endif
 
-    // One-hot observations are nearly all 0. Returns false if `left` is not like that.
-    INLINE bool run_scarce(float* out, const float* left, const float* right, const float* extra) {
-        constexpr long size = M * K, sample = 1024;
-        long nonzeros = 0;
-        for (long at = 0; at < sample; at++) nonzeros += left[at] != 0;
-        if (nonzeros > sample / 50 || !is_finite<K, N, Right>(right)) return false;
-        __builtin_memset(out, 0, 4 * M * N);
-        ROLLED for (long block = 0; block < size; block += 32) {
-            if (block + 32 <= size && is_blank<32>(left + block)) continue;
-            ROLLED for (long at = block; at < least(block + 32, size); at++) {
-                if (left[at] == 0) continue;
-                if (++nonzeros > size / 16) return false;
-                long i = Left::column == 1 ? at / K : at % M, k = Left::column == 1 ? at % K : at / M;
-                for (long j = 0; j < N; j += LANES)
-                    *(Vector*)(out + i * N + j) += left[at] * *(Vector*)(right + k * Right::row + j);
+    // Threads divide the results among them, so no sum depends on their number.
+    INLINE void in_tiles(const Product p) {
+        constexpr bool by_columns = N > M && N > PANEL;
+        constexpr long side = start == KEPT ? M * N : by_columns ? PANEL : ROWS;
+        constexpr long parts = start == KEPT ? 1 : pieces(by_columns ? N : M, side);
+        shared<Layers * parts, Layers * M * N * K / 16 + Layers * K * N>([p](long first, long last) {
+            ROLLED for (long n = first / parts; n * parts < last; n++) {
+                const long begin = (first > n * parts ? first - n * parts : 0) * side, end = (last - n * parts) * side;
+                if constexpr (start == KEPT) part(p.layer(n), 0, M, 0, N);
+                else if constexpr (by_columns) part(p.layer(n), 0, M, begin, least(end, N));
+                else part(p.layer(n), begin, least(end, M), 0, N);
             }
-        }
+        });
+    }
+
+    // Too narrow to fill a vector: one dot product for each result.
+    INLINE void in_dots(const Product p, float* scratch) {
+        pack<K, K, Right::column, Right::row>(scratch, p.right, N);
         ROLLED for (long i = 0; i < M; i++)
-            for (long j = 0; j < N; j += LANES) {
-                Vector& sum = *(Vector*)(out + i * N + j);
-                sum = finished(Vector(sum), extra + i * Extra::row + j);
-            }
-        return true;
+            UNROLLED for (long j = 0; j < N; j++)
+                p.out[Out::at(i, j)] =
+                    finished(dot<K>(p.left + i * Left::row, scratch + j * K), p.extra + Extra::at(i, j));
     }
 
-    static __attribute__((noinline)) void run(float* __restrict out, const float* left,
-                                              const float* right, const float* extra,
-                                              float* __restrict scratch) {
-        constexpr bool is_long_and_whole = (Left::column == 1 && Left::row == K && K > 64)
-            || (Left::row == 1 && Left::column == M && M > 64);
-        if constexpr (is_long_and_whole && M * K >= 4096 && STORES_VECTORS && finish < MASK
-                      && Out::row == N && Right::column == 1 && N % LANES == 0)
-            if (run_scarce(out, left, right, extra)) return;
-#ifdef SKIPS_ZEROS
-        if constexpr (STORES_VECTORS && M >= 16 && K % BLOCK + N % BLOCK == 0 && K * N >= 128 * 128)
-            if (run_sparse(out, left, right, extra, scratch)) return;
-#endif
-        if constexpr (N <= 4 && Left::column == 1 && K >= 2 * LANES) {
-            // Too narrow to fill a vector: one dot product for each result.
-            pack<N, K, K, Strides<Right::column, Right::row>>(scratch, right);
-            ROLLED for (long i = 0; i < M; i++)
-                UNROLLED for (long j = 0; j < N; j++)
-                    store(out, extra, i, j, dot<K>(left + i * Left::row, scratch + j * K));
-        } else {
-            if constexpr (PACK_LEFT) {
-                using Columns = Strides<Left::column, Left::row>;
-                constexpr long whole = M - M % ROWS;
-                float* packed = scratch + K * PANEL;
-                ROLLED for (long i = 0; i < whole; i += ROWS)
-                    pack<K, ROWS, ROWS, Columns>(packed + i * K, left + i * Left::row);
-                if constexpr (whole < M)
-                    pack<K, M - whole, ROWS, Columns>(packed + whole * K, left + whole * Left::row);
-                left = packed;
+    static __attribute__((noinline)) void run(float* out, const float* left, const float* right,
+                                              const float* extra, float* scratch) {
+        const Product p = {out, left, right, extra};
+        if constexpr (IS_PLAIN && N <= 4 && Left::column == 1 && K >= 2 * LANES)
+            ROLLED for (long n = 0; n < Layers; n++) in_dots(p.layer(n), scratch);
+        else if constexpr (Zeros<Product>::may_be_skipped)
+            ROLLED for (long n = 0; n < Layers; n++) {
+                const Product own = p.layer(n);
+                using One = Product<1, M, N, K, start, finish, Out, Left, Right, Extra>;
+                if (!Zeros<Product>::skip(own, scratch)) One::in_tiles({own.out, own.left, own.right, own.extra});
             }
-            constexpr long whole = N - N % PANEL;
-            if constexpr (whole > 0)
-                ROLLED for (long j = 0; j < whole; j += PANEL)
-                    panel<PANEL>(out + j * Out::column, left, right + j * Right::column,
-                                 extra + j * Extra::column, scratch);
-            if constexpr (whole < N)
-                panel<N - whole>(out + whole * Out::column, left, right + whole * Right::column,
-                                 extra + whole * Extra::column, scratch);
-        }
+        else in_tiles(p);
     }
 };

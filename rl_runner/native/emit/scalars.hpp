@@ -13,6 +13,9 @@ template <class To, class From> INLINE To bits_as(From from) {
     return to;
 }
 
+constexpr long least(long a, long b) { return a < b ? a : b; }
+constexpr long pieces(long whole, long piece) { return (whole + piece - 1) / piece; }
+
 template <class T> INLINE T plus(T a, T b) { return a + b; }
 template <class T> INLINE T inverted(T x) { return ~x; }
 INLINE bool inverted(bool x) { return !x; }
@@ -150,18 +153,3 @@ INLINE long checked(long long index, long size) {
 }
 
 INLINE long wrapped(long long index, long size) { return checked(index + size * (index < 0), size); }
-
-// Adam's moments of a dead unit decay into denormal numbers, which many CPUs take a hundred
-// times longer over. For the length of an update they count as 0, as they do eagerly.
-template <bool is_update> struct CallScope {
-#ifdef __SSE__
-    unsigned before = __builtin_ia32_stmxcsr();
-    CallScope() { __builtin_ia32_ldmxcsr(before | (is_update ? 0x8040 : 0)); }
-    ~CallScope() { __builtin_ia32_ldmxcsr(before); }
-#endif
-    bool failed() {
-        bool result = index_out_of_range;
-        index_out_of_range = false;
-        return result;
-    }
-};

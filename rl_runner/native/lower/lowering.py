@@ -3,7 +3,13 @@
 from collections.abc import Iterator
 from typing import Any
 
-from rl_runner.native.lower import adam_and_dropout, indexing, reductions  # noqa: F401 (for RULES)
+from rl_runner.native.lower import (  # noqa: F401 (for RULES)
+    adam_and_dropout,
+    indexing,
+    pooling,
+    reductions,
+)
+from rl_runner.native.lower.convolutions import lower_convolution
 from rl_runner.native.lower.decomposing import decomposed
 from rl_runner.native.lower.elementwise import lower_elementwise
 from rl_runner.native.lower.exact import (
@@ -22,7 +28,13 @@ def lower(graph: Graph, within: tuple[Any, ...] = ()) -> Iterator[Statement | To
     products = Products(graph)
     for position, call in enumerate(graph.calls):
         if call not in products.absorbed:
-            statements = products.lower(position) or _lower_call(call, within)
+            statements = (
+                products.lower(position)
+                or lower_convolution(products, position)
+                or _lower_call(call, within)
+            )
+            for statement in statements or ():
+                statement.condition = call.condition
             yield from [TorchStatement(call)] if statements is None else statements
 
 

@@ -1,6 +1,8 @@
 """Matrix products, with the bias and a ReLU or an activation's gradient folded in."""
 
+import math
 from collections import defaultdict
+from typing import NamedTuple
 
 import torch
 
@@ -15,7 +17,49 @@ _FACTORS = {
 }
 _GRADIENTS = {"threshold_backward": ("MASK", "self"), "tanh_backward": ("SLOPE", "output")}
 _NARROW = 8  # fewer columns than this cannot fill a vector
-_WIDEST_PANEL, _TALLEST_TILE = 128, 12  # the most that products.hpp packs at once
+
+Axis = list[tuple[int, int]]
+"""The lengths and strides of some of a tensor's axes, which count as one. The last runs fastest."""
+
+
+class Matrices(NamedTuple):
+    """A stack of them, in a view's memory."""
+
+    view: View
+    layers: Axis
+    rows: Axis
+    columns: Axis
+
+    @classmethod
+    def of(cls, view: View, rows: int = 1, columns: int = 1) -> "Matrices":
+        """So many of the view's last axes make the rows and the columns."""
+        axes, first = list(zip(view.shape, view.strides, strict=True)), -rows - columns
+        return cls(view, *map(_merged, (axes[:first], axes[first:-columns], axes[-columns:])))
+
+    def transposed(self) -> "Matrices":
+        return self._replace(rows=self.columns, columns=self.rows)
+
+    def layout(self) -> str:
+        ((_, step),) = self.layers
+        return f"Layout<{step}, {_axis_type(self.rows)}, {_axis_type(self.columns)}>"
+
+
+def _merged(axes: Axis) -> Axis:
+    merged: Axis = []
+    for side, step in [axis for axis in axes if axis[0] != 1] or axes[-1:] or [(1, 0)]:
+        if merged and merged[-1][1] == side * step:
+            side *= merged.pop()[0]
+        merged.append((side, step))
+    return merged
+
+
+def _axis_type(axes: Axis) -> str:
+    *outer, (side, step) = axes
+    return f"Axis<{step}, {side}, {_axis_type(outer)}>" if outer else f"Axis<{step}>"
+
+
+def _length(axes: Axis) -> int:
+    return math.prod(side for side, _ in axes)
 
 
 class Products:
@@ -41,33 +85,45 @@ class Products:
         if not is_plain or call.is_in_place or call.is_exact or 0 in (left.size, right.size):
             return None
 
-        start, extra = ("ZERO", left) if "beta" not in arguments else ("BIAS", arguments["self"])
-        finish = "PLAIN"
-        absorbed = self._activation_of(position, out, may_mask=start == "ZERO")
-        if absorbed is not None:
-            self.absorbed.add(absorbed)
-            out = absorbed.results[0] or out
-            finish, activations = _GRADIENTS.get(absorbed.name, ("RELU", ""))
-            extra = absorbed.arguments.get(activations, extra)
-        if start == "BIAS" or finish in ("MASK", "SLOPE"):
-            extra = extra.broadcast_to(out.shape)
-
+        bias = arguments["self"] if "beta" in arguments else None
+        out, finish, extra = self.absorb_activation(position, out, may_mask=bias is None)
+        extra = (bias or extra or out).broadcast_to(out.shape)
+        factors = [Matrices.of(view) for view in (out, left, right, extra)]
         if out.shape[-1] < _NARROW <= out.shape[-2] and left.strides[-2] == 1:
-            out, extra = out.transposed(), extra.transposed()
-            left, right = right.transposed(), left.transposed()
-        (*stack, rows, columns), depth = out.shape, left.shape[-1]
-        views = [out, left, right, extra]
-        strides = ", ".join(f"Strides<{view.strides[-2]}, {view.strides[-1]}>" for view in views)
-        pointers = [f"p{n} + i * {view.strides[0] if stack else 0}" for n, view in enumerate(views)]
-        body = (
-            f"for (long i = 0; i < {stack[0] if stack else 1}; i++) "
-            f"Product<{rows}, {columns}, {depth}, {start}, {finish}, {strides}>"
-            f"::run({', '.join(pointers)}, p4);"
-        )
-        size = depth * (_WIDEST_PANEL + 2 * rows + _TALLEST_TILE)
+            factors = [Matrices.of(view).transposed() for view in (out, right, left, extra)]
+        return [self.statement(*factors, start="ZERO" if bias is None else "BIAS", finish=finish)]
+
+    def statement(
+        self,
+        out: Matrices,
+        left: Matrices,
+        right: Matrices,
+        extra: Matrices,
+        start: str,
+        finish: str,
+    ) -> Statement:
+        """As products.hpp has it. The axes of `right` and `extra` are even."""
+        sizes = [_length(axis) for axis in (out.layers, out.rows, out.columns, left.columns)]
+        layouts = [each.layout() for each in (out, left, right, extra)]
+        arguments = ", ".join(map(str, [*sizes, start, finish, *layouts]))
+        _, rows, _, depth = sizes
+        is_turned = left.rows == [(rows, 1)] and len(left.columns) == 1
+        size = depth * (_NARROW + rows * is_turned)
         self._scratch.nbytes = max(self._scratch.nbytes, 4 * size)
         scratch = View(self._scratch, torch.float32, (size,), (1,))
-        return [Statement(body, [*views, scratch], [out.memory])]
+        views = [each.view for each in (out, left, right, extra)]
+        body = f"Product<{arguments}>::run(p0, p1, p2, p3, p4);"
+        return Statement(body, [*views, scratch], [out.view.memory])
+
+    def absorb_activation(
+        self, position: int, out: View, may_mask: bool
+    ) -> tuple[View, str, View | None]:
+        """Where the product then goes, how it is finished, and the activations that that takes."""
+        if (absorbed := self._activation_of(position, out, may_mask)) is None:
+            return out, "PLAIN", None
+        self.absorbed.add(absorbed)
+        finish, activations = _GRADIENTS.get(absorbed.name, ("RELU", ""))
+        return absorbed.results[0] or out, finish, absorbed.arguments.get(activations)
 
     def _activation_of(self, position: int, out: View, may_mask: bool) -> Call | None:
         """The ReLU, or activation's gradient, that alone reads `out` and can be done at once."""

@@ -22,6 +22,7 @@ C_TYPES = {
 _PARTIAL_TOTALS = 16
 _MOST_UNROLLED = 4
 _MOST_TERMS_IN_A_FLOAT = 4096  # a total that has grown further drops too much of each
+_ELEMENTS_IN_A_PART = 2048
 
 Operand = View | float
 """A number is passed at run time, so runs that differ only in settings share their code."""
@@ -34,9 +35,15 @@ class Statement:
     body: str
     operands: list[Operand]
     writes: list[Memory]
+    parts: int = 1
+    """If there are several, `body` does those from `first` to `last`, and threads may share it."""
+    cycles: int = 0
+    """About how long all its parts take."""
+    condition: View | None = None
+    """It is skipped unless this is true."""
 
     def memories(self) -> list[Memory]:
-        return [operand.memory for operand in self.operands if isinstance(operand, View)]
+        return [item.memory for item in (*self.operands, self.condition) if isinstance(item, View)]
 
 
 class Assignment(Statement):
@@ -50,7 +57,8 @@ class TorchStatement:
     call: Call
 
     def memories(self) -> list[Memory]:
-        return [view.memory for view in [*self.call.views(), *self.call.results] if view]
+        views = [*self.call.views(), *self.call.results, self.call.condition]
+        return [view.memory for view in views if view]
 
     @property
     def writes(self) -> list[Memory]:
@@ -78,11 +86,8 @@ def loop(shape: Sequence[int], line: str, *operands: Operand, written: int = 1) 
 
     The first `written` operands are written to. One that is broadcast accumulates.
     """
-    nest = _Nest(shape, operands)
-    body = f"{nest.loops(len(nest.axes))}{{ {line.format(*nest.elements)} }}"
-    return Statement(
-        body, nest.operands, [o.memory for o in operands[:written] if isinstance(o, View)]
-    )
+    nest = _Nest(shape, operands, written)
+    return nest.statement(f"{nest.loops(len(nest.axes))}{{ {line.format(*nest.elements)} }}")
 
 
 def fold(
@@ -101,7 +106,7 @@ def fold(
             f"folded<T, {how}<T>, {side}, {_PARTIAL_TOTALS}>("
             f"[&](long i{depth - 1}) {{ return {value}; }}));"
         )
-    return Statement(body, nest.operands, [out.memory])
+    return nest.statement(body)
 
 
 def summed(out: View, term: str, *operands: View) -> list[Statement]:
@@ -121,7 +126,7 @@ def _of_elements(expression: str, operands: Sequence[Operand]) -> str:
 class _Nest:
     """Loops over `shape`: in memory's order, and merged where that is possible."""
 
-    def __init__(self, shape: Sequence[int], operands: Sequence[Operand]) -> None:
+    def __init__(self, shape: Sequence[int], operands: Sequence[Operand], written: int = 1) -> None:
         self.operands: list[Operand] = []
         places = []
         for operand in (o.broadcast_to(shape) if isinstance(o, View) else o for o in operands):
@@ -140,15 +145,37 @@ class _Nest:
                 side *= self.axes.pop()[0]
             self.axes.append((side, steps))
         self.elements = [self._element(place) for place in places]
+        self.writes = [o.memory for o in operands[:written] if isinstance(o, View)]
+        size, self.parts = math.prod(shape), 1
+        self.cycles = size * len(self.operands) // 4
+        if size >= 8 * _ELEMENTS_IN_A_PART and all(map(self._is_apart, places[:written])):
+            self._in_a_part = -(-_ELEMENTS_IN_A_PART * self.axes[0][0] // size)
+            self.parts = -(-self.axes[0][0] // self._in_a_part)
+
+    def statement(self, body: str) -> Statement:
+        return Statement(body, self.operands, self.writes, self.parts, self.cycles)
 
     def loops(self, depth: int, unrolls: bool = True) -> str:
         heads = [
             f"for (long i{n} = 0; i{n} < {side}; i{n}++) "
             for n, (side, _) in enumerate(self.axes[:depth])
         ]
+        if self.parts > 1:  # a part has the same code in any range, and so rounds the same
+            start, side = f"part * {self._in_a_part}", self.axes[0][0]
+            end = f"{start} + {self._in_a_part}"
+            end = f"least({end}, {side})" if side % self._in_a_part else end
+            heads[0] = (
+                "ROLLED for (long part = first; part < last; part++) "
+                f"for (long i0 = {start}; i0 < {end}; i0++) "
+            )
         if unrolls and depth > 1 and self.axes[-1][0] <= _MOST_UNROLLED:
             heads[-1] = f"UNROLLED {heads[-1]}"  # so that the loop around it fills the vectors
         return "".join(heads)
+
+    def _is_apart(self, place: int) -> bool:
+        """Whether no two turns of the outermost loop come to the same element of this operand."""
+        (_, outermost), *inner = self.axes
+        return outermost[place] > sum((side - 1) * steps[place] for side, steps in inner)
 
     def _element(self, place: int) -> str:
         if not isinstance(self.operands[place], View):

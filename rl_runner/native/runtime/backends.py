@@ -11,10 +11,11 @@ from torch import Tensor
 from rl_runner.core.tensors import mapped
 from rl_runner.errors import InputError
 from rl_runner.native.emit.cpp import Code
-from rl_runner.native.guards.guard import Guard, guard_source
+from rl_runner.native.guards.guard import Guard
 from rl_runner.native.guards.python_reads import Reading
 from rl_runner.native.runtime.compiler import Compiler
 from rl_runner.native.runtime.program import Program
+from rl_runner.native.runtime.support import support
 from rl_runner.native.runtime.verification import verified
 from rl_runner.native.trace.graph import Graph
 from rl_runner.native.trace.nesting import (
@@ -43,9 +44,19 @@ class Kernel:
         self.eager, self.graph, self.guard, self.traced = eager, graph, guard, traced
         self.build = builder_like(traced)
         self.calls, self.checked_at, self.next_check = 0, 0, 1
+        self.most_between_checks = _MOST_CALLS_BETWEEN_CHECKS
 
     def run(self, inputs: list[Tensor]) -> Any:
         return self.build(iter(self.program(inputs)))
+
+    def take_turns(self, most: int) -> int:
+        """How many calls can now be made as one, and are counted. 0: a comparison is due."""
+        turns = max(min(most, self.next_check - 1 - self.calls, self.program.most_turns), 0)
+        self.calls += turns
+        return turns
+
+    def outputs_for(self, turns: int) -> list[Tensor]:
+        return [each.new_empty(turns, *each.shape) for each in self.program.templates]
 
 
 class NativeBackend:
@@ -69,15 +80,8 @@ class NativeBackend:
 
     def __call__(self, method: Method, owner: Any, arguments: tuple[Any, ...]) -> Any:
         inputs: list[Tensor] = []
-        signature: list[Any] = [
-            method,
-            id(owner),
-            torch.is_grad_enabled(),
-            torch.is_autocast_enabled("cpu"),
-        ]
         try:
-            collect_tensors(arguments, inputs, signature)
-            kernel = self.kernels.get(key := tuple(signature))
+            kernel = self.kernels.get(key := _signature(method, owner, arguments, inputs))
             if kernel and not kernel.guard.holds() and (changes := kernel.guard.changes()):
                 self._drop(key, method, changes[0])
                 kernel = None
@@ -93,6 +97,23 @@ class NativeBackend:
             if not (is_passing and self._can_follow(f"in {method.__qualname__}, {error}")):
                 self.give_way(owner, reason)
         return _eagerly(method, owner, arguments)
+
+    def for_first_rows(self, method: Method, owner: Any, fixed: Any, rows: Tensor) -> Any:
+        """`method(owner, fixed, row)` for as many rows as one native call takes, stacked.
+
+        None if the next must be an ordinary call.
+        """
+        inputs: list[Tensor] = []
+        try:
+            kernel = self.kernels.get(_signature(method, owner, (fixed, rows[0]), inputs))
+        except UntraceableError:  # which the ordinary call reports
+            return None
+        if not (kernel and kernel.guard.holds() and (turns := kernel.take_turns(len(rows)))):
+            return None
+        same = [each.contiguous().expand(turns, *each.shape) for each in inputs[:-1]]
+        outputs = kernel.outputs_for(turns)
+        kernel.program.repeat(turns, [*same, rows.contiguous(), *outputs])
+        return kernel.build(iter(outputs))
 
     def give_way(self, owner: Any, reason: str) -> None:
         self.obstacle, owner.backend = reason, None
@@ -164,7 +185,7 @@ class NativeBackend:
                 )
             if changed:
                 raise PerhapsOnceError(f"it changes {changed[0]}, which is state kept in Python")
-            guard = Guard(reading, storages, self.compiler.load(guard_source()))
+            guard = Guard(reading, storages, support(self.compiler))
             mark_exact(graph)
             self._load(Code(graph), kernel := Kernel(eager, graph, guard, result))
             return kernel
@@ -176,11 +197,11 @@ class NativeBackend:
             raise UntraceableError(f"tracing raised {type(error).__name__}: {error}") from None
 
     def _load(self, code: Code, kernel: Kernel) -> None:
-        kernel.program = Program(code, self.compiler.load(code.source))
+        kernel.program = Program(code, self.compiler)
 
     def check(self, kernel: Kernel, inputs: list[Tensor]) -> Any:
         """A call that is compared with eager."""
-        kernel.next_check += min(7 * kernel.calls - 6, _MOST_CALLS_BETWEEN_CHECKS)
+        kernel.next_check += min(7 * kernel.calls - 6, kernel.most_between_checks)
         try:
             result = verified(kernel.run, kernel.eager, inputs, kernel.graph)
         except UntraceableError as error:
@@ -206,6 +227,13 @@ class RehearsalBackend(NativeBackend):
     def check(self, kernel: Kernel, inputs: list[Tensor]) -> Any:
         """Every call comes here, since no later check is set."""
         return mapped(lambda tensor: tensor, kernel.traced)
+
+
+def _signature(method: Method, owner: Any, arguments: Any, inputs: list[Tensor]) -> tuple[Any, ...]:
+    """All that tells one trace from another. The arguments' tensors are added to `inputs`."""
+    signature = [method, id(owner), torch.is_grad_enabled(), torch.is_autocast_enabled("cpu")]
+    collect_tensors(arguments, inputs, signature)
+    return tuple(signature)
 
 
 def _users_line(error: BaseException) -> str:

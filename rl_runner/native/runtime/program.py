@@ -1,8 +1,10 @@
 """Compiled code bound to one algorithm's own tensors, which it updates in place."""
 
 import ctypes
+from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
+from time import perf_counter
 from typing import Any
 
 import torch
@@ -10,29 +12,38 @@ from torch import Tensor
 
 from rl_runner.native.emit.cpp import Code
 from rl_runner.native.lower.adam_and_dropout import GENERATOR
-from rl_runner.native.lower.statements import Statement, TorchStatement
-from rl_runner.native.trace.graph import Call, View
+from rl_runner.native.lower.statements import TorchStatement
+from rl_runner.native.runtime.compiler import Compiler
+from rl_runner.native.runtime.support import support
+from rl_runner.native.trace.graph import Call, Draw, View
+
+_SECONDS_IN_A_CALL = 0.05  # for which signals and the display wait
 
 
 class Program:
-    def __init__(self, code: Code, library: ctypes.PyDLL) -> None:
-        self.code = code
-        self.arena = torch.zeros(code.arena_size + 8, dtype=torch.uint8)
+    def __init__(self, code: Code, compiler: Compiler) -> None:
+        self.code, self._support = code, support(compiler)
+        self.arena = torch.empty(code.arena_size + 8, dtype=torch.uint8)
         self.generator_state = torch.get_rng_state()
         self.storages = {m: m.storage for m in code.state if m.storage is not None}
         self.storages[GENERATOR] = self.generator_state.untyped_storage()
         self.templates = [torch.empty(view.shape, dtype=view.dtype) for view in code.outputs]
+        self.passed: list[Tensor] = []
+        self.most_turns = 16
+        """How many runs one `repeat` should make, going by the time that the last took."""
         self._numbers = (ctypes.c_double * len(code.numbers))(*code.numbers)
-        self._passed = slice(2, 2 + len(code.inputs) + len(code.outputs))
+        self._passed = slice(3, 3 + len(code.inputs) + len(code.outputs))
         self._table = (ctypes.c_void_p * (self._passed.stop + len(code.state)))(
-            self.arena.data_ptr(), ctypes.addressof(self._numbers)
+            self.arena.data_ptr(),
+            ctypes.addressof(self._numbers),
+            ctypes.cast(self._support.share, ctypes.c_void_p),
         )
         self._table[self._passed.stop :] = [self.storages[m].data_ptr() for m in code.state]
+        self._places = {memory: n for n, memory in enumerate(code.state, self._passed.stop)}
         self._draws = [draw.make for draw in code.draws]
+        self._library = compiler.load(code.source)
         self._steps = [
-            self._in_torch(step.call)
-            if isinstance(step, TorchStatement)
-            else self._native(library[f"step{index}"], step)
+            self._in_torch(step.call) if isinstance(step, TorchStatement) else self._native(index)
             for index, step in enumerate(code.steps)
         ]
 
@@ -53,14 +64,50 @@ class Program:
             draw()
         for step in self._steps:
             if step():
-                raise IndexError(
-                    "An index in a compiled kernel is out of range. compile=false shows the line."
-                )
+                raise _out_of_range()
 
-    def _native(self, function: Any, statements: list[Statement]) -> Callable[[], bool]:
+    def repeat(self, turns: int, passed: list[Tensor]) -> None:
+        """Run on each row of the inputs and outputs in turn. A row is contiguous."""
+        started = perf_counter()
+        if self.code.left_to_torch or len(self._steps) != 1:
+            before = self.passed
+            for turn in range(turns):
+                self.bind([rows[turn] for rows in passed])
+                self.run()
+            self.bind(before or self.passed)
+        else:
+            self._repeat_natively(turns, passed)
+        affordable = int(turns * _SECONDS_IN_A_CALL / (perf_counter() - started))
+        if affordable < turns or affordable > self.most_turns:  # a short call has more overhead
+            self.most_turns = max(affordable, 1)
+
+    def _repeat_natively(self, turns: int, passed: list[Tensor]) -> None:
+        table = type(self._table).from_buffer_copy(self._table)
+        strides = (ctypes.c_longlong * len(table))()
+        table[self._passed] = list(map(Tensor.data_ptr, passed))
+        strides[self._passed] = [rows.stride(0) * rows.element_size() for rows in passed]
+        draws: dict[Any, list[Draw]] = defaultdict(list)
+        for draw in self.code.draws:
+            draws[draw.stream].append(draw)
+        noise = {
+            draw.memory: rows
+            for stream, own in draws.items()
+            for draw, rows in zip(
+                own, stream.draw_ahead([d.sample for d in own], turns), strict=True
+            )
+        }
+        for memory, rows in noise.items():
+            if place := self._places.get(memory):
+                table[place], strides[place] = rows.ctypes.data, rows.strides[0]
+        loop = partial(self._support.repeat, self._library.step0, table, strides, len(table), turns)
+        if self._with_generator(loop) if GENERATOR in self._places else loop():
+            raise _out_of_range()
+
+    def _native(self, index: int) -> Callable[[], bool]:
+        function, statements = self._library[f"step{index}"], self.code.steps[index]
         function.restype = ctypes.c_bool
         native = partial(function, self._table)
-        draws = any(GENERATOR in statement.writes for statement in statements)
+        draws = any(GENERATOR in each.writes for each in statements)  # type: ignore[union-attr]
         return partial(self._with_generator, native) if draws else native
 
     def _with_generator(self, native: Callable[[], bool]) -> bool:
@@ -83,8 +130,11 @@ class Program:
         given = {name: resolve(value) for name, value in call.arguments.items()}
         arguments = call.views()
         targets = [None if view in arguments else resolve(view) for view in call.results]
+        condition = resolve(call.condition)
 
         def run() -> None:
+            if condition is not None and not condition:
+                return
             with torch.set_grad_enabled(call.with_grad):
                 result = call.operation(**given)
             results = result if isinstance(result, tuple | list) else [result]
@@ -105,3 +155,9 @@ class Program:
             given = self.passed[self.code.inputs.index(memory)]
             storage, offset = given.untyped_storage(), offset + int(given.storage_offset())
         return torch.empty(0, dtype=view.dtype).set_(storage, offset, view.shape, view.strides)
+
+
+def _out_of_range() -> IndexError:
+    return IndexError(
+        "An index in a compiled kernel is out of range. compile=false shows the line."
+    )

@@ -12,6 +12,7 @@ from rl_runner.native.runtime.backends import Kernel, NativeBackend
 from rl_runner.native.trace.nesting import UntraceableError
 
 _FREE_CHANGES, _CALLS_FOR_A_CHANGE = 2, 1000
+_MOST_TURNS_BETWEEN_CHECKS = 2**17  # a comparison takes as long as a thousand of them
 
 
 class Routine:
@@ -43,6 +44,25 @@ class Routine:
         device = self.owner.device
         tensors = [None if array is None else to_tensors(array, device) for array in arrays]
         return mapped(_as_array, self.function(self.owner, *tensors))
+
+    def repeat(self, most: int, *arrays: np.ndarray) -> Any:
+        """Some calls, and at least one. The result has the rows of each after those of the last.
+
+        The function's first tensors are the next call's arguments, and all have a first axis.
+        """
+        kernel, is_whole = self._kernel, self.owner.backend is not None and not self.is_apart
+        if not (is_whole and kernel and kernel.checked_at and kernel.guard.holds()):
+            return self(*arrays)
+        kernel.most_between_checks = _MOST_TURNS_BETWEEN_CHECKS
+        if not (turns := kernel.take_turns(most)):
+            return self(*arrays)
+        outputs, inputs = kernel.outputs_for(turns + 1), []
+        for (_, index, field), rows in zip(self._fillings, outputs, strict=False):
+            rows.numpy()[0] = arrays[index][field] if field else arrays[index]
+            inputs.append(rows)
+        outputs = [rows[1:] for rows in outputs]
+        kernel.program.repeat(turns, [*inputs, *outputs])
+        return kernel.build(rows.flatten(0, 1).numpy() for rows in outputs)
 
     def state_dict(self) -> dict[str, Any]:
         """Whole and apart it rounds differently, so a resume must come apart when this would."""

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 import torch
 
-from rl_runner.core.randomness import Stream
+from rl_runner.core.randomness import Sample, Stream
 from rl_runner.core.torch_internals import schema_of
 
 Author = Literal["library", "user", "env"]
@@ -71,6 +71,10 @@ class View:
         shape, strides = (tuple(each[axis] for axis in kept) for each in (self.shape, self.strides))
         return View(self.memory, self.dtype, shape, strides, self.offset)
 
+    def permuted(self, axes: Iterable[int]) -> "View":
+        shape, strides = zip(*((self.shape[a], self.strides[a]) for a in axes), strict=True)
+        return replace(self, shape=shape, strides=strides)
+
     def transposed(self) -> "View":
         shape, strides = self.shape, self.strides
         return replace(
@@ -92,6 +96,8 @@ class Call:
     author: Author = "library"
     is_exact: bool = False
     """Whether it must give torch's very bits."""
+    condition: View | None = None
+    """Nothing depends on its results unless this is true."""
 
     @cached_property
     def name(self) -> str:
@@ -122,6 +128,8 @@ class Draw(NamedTuple):
     """Noise that is drawn before each call."""
 
     stream: Stream
+    sample: Sample
+    memory: Memory
     make: Callable[[], object]
 
 

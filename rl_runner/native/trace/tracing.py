@@ -1,7 +1,8 @@
 """Records what a function does to tensors, backward pass and optimiser included."""
 
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import cache, partial
 from typing import Any
 
@@ -12,6 +13,7 @@ from torch.nn import Parameter, functional
 from torch.overrides import TorchFunctionMode
 
 from rl_runner.core.randomness import DRAW_TRACER, Sample, Stream
+from rl_runner.core.tensors import CONDITION_TRACER
 from rl_runner.core.torch_internals import OperationWatcher, schema_of
 from rl_runner.native.trace.graph import Author, Call, Draw, Graph, Memory, View
 from rl_runner.native.trace.nesting import UntraceableError, builder_like, collect_tensors
@@ -31,7 +33,7 @@ def trace(function: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[Gra
     collect_tensors(arguments, inputs, [])
     copies = [tensor.clone(memory_format=torch.contiguous_format) for tensor in inputs]
     recorder = Recorder(copies)
-    token = DRAW_TRACER.set(recorder.draw)
+    of_draws, of_conditions = DRAW_TRACER.set(recorder.draw), CONDITION_TRACER.set(recorder.only_if)
     try:
         with _StayInTorch(), recorder:
             result = function(*builder_like(arguments)(iter(copies)))
@@ -44,7 +46,8 @@ def trace(function: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[Gra
         recorder.graph.outputs = [recorder.view(tensor) for tensor in outputs]
         recorder.require_generator_untouched()
     finally:
-        DRAW_TRACER.reset(token)
+        DRAW_TRACER.reset(of_draws)
+        CONDITION_TRACER.reset(of_conditions)
         for generator, state in reversed(recorder.saved_generators):
             generator.set_state(state)
         for storage, before in recorder.saved_state:
@@ -99,6 +102,7 @@ class Recorder(OperationWatcher):
         self.saved_generators = [(torch.default_generator, torch.get_rng_state())]
         self.kept_alive: list[torch.UntypedStorage] = []  # so that no address is used twice
         self._is_drawing = False
+        self._condition: View | None = None
         self.graph.inputs = [self.view(tensor, "input").memory for tensor in inputs]
 
     def view(self, tensor: Tensor, kind_if_new: Any = "state") -> View:
@@ -143,6 +147,7 @@ class Recorder(OperationWatcher):
             raise UntraceableError(f"it uses {schema.name}, which returns lists in a tuple")
         views = [self.view(t, "temporary") if isinstance(t, Tensor) else None for t in items]
         call = Call(func, arguments, views, torch.is_grad_enabled(), _author())
+        call.condition = self._condition
         # Views are read off each tensor as it is used, so the calls that make them are not needed.
         read = {view.memory for view in call.views()}
         only_aliases = not schema.is_mutable and all(v and v.memory in read for v in views)
@@ -155,20 +160,28 @@ class Recorder(OperationWatcher):
 
     def draw(self, stream: Stream, sample: Sample, fills: bool) -> Tensor:
         """Numbers like those that the stream would give. It does not move."""
+        if self._condition is not None:
+            raise UntraceableError("it draws noise for something that is not always computed")
         array = sample(np.random.default_rng(0))
         self._is_drawing = True
         tensor = torch.from_numpy(array)
         self._is_drawing = False
         storage = tensor.untyped_storage()
-        self.memories[id(storage)] = Memory("state", storage.nbytes(), storage)
+        self.memories[id(storage)] = memory = Memory("state", storage.nbytes(), storage)
         generator = stream.generator
 
         def copy_in() -> None:
             array[...] = sample(generator)
 
         fill = partial(sample, generator, size=None, out=array) if fills else copy_in
-        self.graph.draws.append(Draw(stream, fill))
+        self.graph.draws.append(Draw(stream, sample, memory, fill))
         return tensor
+
+    @contextmanager
+    def only_if(self, condition: Tensor) -> Iterator[None]:
+        self._condition = self.view(condition)
+        yield
+        self._condition = None
 
     def require_generator_untouched(self) -> None:
         """Only operations are recorded, and setting a generator's state is none."""
