@@ -10,7 +10,6 @@ from rl_runner.envs.episodes import Episode, Scores, columns_of
 from rl_runner.envs.groups.batched import BatchedEnvs
 from rl_runner.envs.groups.stepping import EnvGroup
 
-FREE_ROWS = 5000
 _RECENT = 100
 
 
@@ -23,7 +22,9 @@ class EpisodeLog:
     def __init__(self, write: Callable[[Episode, int], None], envs: EnvGroup) -> None:
         self.write, self.num_envs = write, envs.count
         # The cheapest envs of each kind then take twenty times as long as the rows do.
-        self.spacing = max(1000, 16 * envs.count) if isinstance(envs, BatchedEnvs) else 50
+        self.free_rows, self.spacing = 5000, 200
+        if isinstance(envs, BatchedEnvs):
+            self.free_rows, self.spacing = 1000, max(4000, 16 * envs.count)
         self.rows = 0
         self.waiting: dict[str, list[np.ndarray]] = {}
         self.recent: deque[Episode] = deque(maxlen=_RECENT)
@@ -35,7 +36,7 @@ class EpisodeLog:
             return self._add_those_of(first_step, episodes)
         steps, start = first_step + episodes.turns * self.num_envs, 0
         while start < len(steps):
-            earned_at = (self.rows + 1 - FREE_ROWS) * self.spacing
+            earned_at = (self.rows + 1 - self.free_rows) * self.spacing
             first = min(max(steps.searchsorted(earned_at), start), len(steps) - 1)
             stop = steps.searchsorted(steps[first], "right")
             if steps[first] != steps[start]:
@@ -68,7 +69,7 @@ class EpisodeLog:
         self.rows = state["rows"]
 
     def _add_those_of(self, step: int, episodes: Sequence[Episode]) -> None:
-        earned = FREE_ROWS + step // self.spacing - self.rows
+        earned = self.free_rows + step // self.spacing - self.rows
         if earned >= len(episodes) and not self.waiting:
             for episode in episodes:
                 self.write(episode, step)

@@ -9,7 +9,8 @@ from importlib import import_module
 import gymnasium as gym
 import torch
 
-from tests.benchmarks.pacing import Pacer
+from tests.benchmarks.arithmetic import operations_so_far
+from tests.benchmarks.pacing import THREADS, Pacer
 from tests.benchmarks.workloads import WORKLOADS, baseline_arguments
 
 
@@ -29,7 +30,7 @@ def our_config(workload, native, output_dir):
         total_timesteps=workload.total_timesteps,
         eval_interval=0,
         device="cpu",
-        threads=1,
+        threads=THREADS if THREADS == "auto" else int(THREADS),
         compile=native,
         output_dir=output_dir,
     )
@@ -39,6 +40,10 @@ def run_ours(workload, native, output_dir):
     from rl_runner import Callback, train
 
     class Paced(Callback):
+        def on_train_start(self, progress):
+            if native:
+                pacer.operations = partial(operations_so_far, progress.algorithm.backend)
+
         def on_collect_end(self, progress, result):
             pacer.round_ended(progress.global_step)
 

@@ -3,7 +3,7 @@
     python -m tests.benchmarks.throughput [ROW ...]
 
 Every side is a process that runs its whole training loop. They take turns on one core, a burst
-at a time, and each burst is compared with Stable-Baselines3's of the same turn.
+at a time, and each burst is compared with the first side's of the same turn.
 """
 
 import argparse
@@ -16,6 +16,7 @@ from contextlib import ExitStack
 
 import numpy as np
 
+from tests.benchmarks.arithmetic import core_rate
 from tests.benchmarks.contestant import resolved_settings
 from tests.benchmarks.workloads import WORKLOADS
 
@@ -29,11 +30,15 @@ def start(name, side, arguments, folder):
     elif side == "sbx":
         python = arguments.peers
     elif side == "other":
-        side, place = "eager" if WORKLOADS[name].is_atari else "native", arguments.other
+        side, place = "native", arguments.other
+    environment = dict(os.environ)
+    if arguments.threads:
+        environment["BENCHMARK_THREADS"] = arguments.threads if side == "threads" else "1"
+    side = "native" if side == "threads" else side
     settings = json.dumps(resolved_settings(WORKLOADS[name]))
     command = [python, "-m", f"tests.benchmarks.{module}", name, side, folder, settings]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    return subprocess.Popen(command, cwd=place, **pipes)
+    return subprocess.Popen(command, cwd=place, env=environment, **pipes)
 
 
 def report_of(process):
@@ -73,16 +78,25 @@ def measure(name, arguments, folder):
         and has_module(arguments.peers, "sbx")
     ):
         sides.append("sbx")
-    sides += ["other"] * bool(arguments.other) + ["eager"] + ["native"] * (not workload.is_atari)
-    sides = [BASELINE, *(side for side in sides if side not in arguments.without)]
+    sides = (
+        [BASELINE] * (workload.settings.get("encoder") is None)
+        + ["other"] * bool(arguments.other)
+        + sides
+    )
+    sides += ["eager", "native"] + ["threads"] * bool(arguments.threads)
+    sides = [side for side in sides if side not in arguments.without]
     reports = race(name, sides, arguments, folder)
     speeds = {side: np.array([report["speed"] for report in reports[side]]) for side in sides}
-    print(f"{name}: the median ratio to Stable-Baselines3, and its quartiles")
+    print(f"{name}: the median ratio to {sides[0]}, and its quartiles")
+    rate = core_rate()
     for side in sides:
-        low, median, high = np.percentile(speeds[side] / speeds[BASELINE], [25, 50, 75])
+        low, median, high = np.percentile(speeds[side] / speeds[sides[0]], [25, 50, 75])
+        share = np.median([report.get("rate", 0) for report in reports[side]]) / rate
         print(
             f"  {side:18}{median:6.2f}x ({low:.2f}-{high:.2f}), {np.median(speeds[side]):,.0f} "
-            f"steps/s, peak {reports[side][-1]['megabytes']:,.0f} MB",
+            f"steps/s, peak {reports[side][-1]['megabytes']:,.0f} MB"
+            + f", {share:.0%} of the core's {rate / 1e9:.0f} GFLOPS"
+            * bool(share),
             flush=True,
         )
 
@@ -95,9 +109,10 @@ def main():
     parser.add_argument("--peers", default=sys.executable, help="a Python with the other libraries")
     parser.add_argument("--other", help="another checkout of this project, which takes part too")
     parser.add_argument("--without", nargs="*", default=[], help="sides to leave out")
+    parser.add_argument("--threads", help="a further native side with so many; all by the clock")
     arguments = parser.parse_args()
     os.environ.update(OMP_NUM_THREADS="1", MKL_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
-    if hasattr(os, "sched_setaffinity"):
+    if hasattr(os, "sched_setaffinity") and not arguments.threads:
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     with tempfile.TemporaryDirectory() as folder:
         for name in arguments.rows or WORKLOADS:

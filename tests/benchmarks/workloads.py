@@ -98,8 +98,12 @@ WORKLOADS = {
     "ppo": Workload("ppo", "CartPole-v1", ZOO_PPO, num_envs=8),
     "ppo-tensor": Workload("ppo", "CartPole-v1", ZOO_PPO, 8, **OF_TENSORS),
     "ppo-wide-vector": Workload("ppo", "CartPole-v1", WIDE_PPO, 64, vectorized=True),
-    "ppo-wide-tensor": Workload("ppo", "CartPole-v1", WIDE_PPO, 64, **OF_TENSORS),
-    "ppo-long-tensor": Workload("ppo", "Pendulum-v1", LONG_PPO, 4, tensor_env=PENDULUM),
+    "ppo-wide-tensor": Workload(
+        "ppo", "CartPole-v1", WIDE_PPO, 64, total_timesteps=10**8, **OF_TENSORS
+    ),
+    "ppo-long-tensor": Workload(
+        "ppo", "Pendulum-v1", LONG_PPO, 4, total_timesteps=10**8, tensor_env=PENDULUM
+    ),
     "a2c": Workload("a2c", "CartPole-v1", {}, num_envs=8),
     "dqn": Workload("dqn", "CartPole-v1", ZOO_DQN),
     "sac-halfcheetah": continuous("sac", 256, 256, "HalfCheetah-v5"),

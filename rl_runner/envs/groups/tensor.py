@@ -111,8 +111,9 @@ class TensorEnvs(BatchedEnvs):
         pairs = zip(self.layout.leaves, self.layout.split(given), strict=True)
         return from_leaves([_as_stored(leaf, torch.as_tensor(part)) for leaf, part in pairs])
 
-    def step(self, move: Move) -> Step:
+    def step(self, parts: tuple[Any, ...]) -> Step:
         """The move may have the rows of several steps."""
+        move = Move(*parts)
         turns, last = len(move.ended) // self.count, slice(-self.count, None)
         after = self._rows(move.last_observations, turns=turns)
         outcome = after, move.rewards, move.terminated, move.truncated

@@ -51,7 +51,9 @@ class Kernel:
 
     def take_turns(self, most: int) -> int:
         """How many calls can now be made as one, and are counted. 0: a comparison is due."""
-        turns = max(min(most, self.next_check - 1 - self.calls, self.program.most_turns), 0)
+        if (unchecked := self.next_check - 1 - self.calls) <= 0:
+            return 0
+        turns = min(most, unchecked, self.program.most_turns)
         self.calls += turns
         return turns
 
