@@ -15,7 +15,7 @@ struct Product {
     using Left = LeftLayout;
     using Right = RightLayout;
     using Extra = ExtraLayout;
-    static constexpr long height = M, width = N, depth = K;
+    static constexpr long layers = Layers, height = M, width = N, depth = K;
 
     // With few rows, a wider tile keeps enough independent sums in flight.
     static constexpr long PANEL = LANES * (M == 1 ? 8 : M <= 3 ? 4 : TILE_VECTORS);
@@ -49,14 +49,14 @@ struct Product {
         return sum;
     }
 
-    // The sum of the terms that begin at `k`.
-    template <class T> INLINE void store(float* to, const float* extra, long k, T sum) {
-        if (start == KEPT || (BLOCKS > 1 && k > 0)) {
+    // The sum of up to `Terms` terms, from `k` on.
+    template <long Terms, class T> INLINE void store(float* to, const float* extra, long k, T sum) {
+        if (start == KEPT || (Terms < K && k > 0)) {
             T before;
             __builtin_memcpy(&before, to, sizeof(T));
             sum += before;
         }
-        if (BLOCKS == 1 || k + DEPTH >= K) sum = finished(sum, extra);
+        if (Terms >= K || k + Terms >= K) sum = finished(sum, extra);
         __builtin_memcpy(to, &sum, sizeof(T));
     }
 
@@ -80,15 +80,15 @@ struct Product {
         if constexpr (Width % LANES == 0 && STORES_VECTORS) {
             UNROLLED for (long r = 0; r < Rows; r++)
                 UNROLLED for (long v = 0; v < vectors; v++)
-                    store(p.out + Out::at(i + r, j + v * LANES),
-                          p.extra + Extra::at(i + r, j + v * LANES), k, sums[r][v]);
+                    store<DEPTH>(p.out + Out::at(i + r, j + v * LANES),
+                                 p.extra + Extra::at(i + r, j + v * LANES), k, sums[r][v]);
         } else {
             float spilled[Rows][vectors * LANES];
             UNROLLED for (long r = 0; r < Rows; r++)
                 UNROLLED for (long v = 0; v < vectors; v++) *(Vector*)&spilled[r][v * LANES] = sums[r][v];
             ROLLED for (long r = 0; r < Rows; r++)
                 ROLLED for (long c = 0; c < Width; c++)
-                    store(p.out + Out::at(i + r, j + c), p.extra + Extra::at(i + r, j + c), k, spilled[r][c]);
+                    store<DEPTH>(p.out + Out::at(i + r, j + c), p.extra + Extra::at(i + r, j + c), k, spilled[r][c]);
         }
     }
 
@@ -137,17 +137,11 @@ struct Product {
     }
 
     // Threads divide the results among them, so no sum depends on their number.
-    INLINE void in_tiles(const Product p) {
-        constexpr bool by_columns = N > M && N > PANEL;
-        constexpr long side = start == KEPT ? M * N : by_columns ? PANEL : ROWS;
-        constexpr long parts = start == KEPT ? 1 : pieces(by_columns ? N : M, side);
-        shared<Layers * parts, Layers * M * N * K / 16 + Layers * K * N>([p](long first, long last) {
-            ROLLED for (long n = first / parts; n * parts < last; n++) {
-                const long begin = (first > n * parts ? first - n * parts : 0) * side, end = (last - n * parts) * side;
-                if constexpr (start == KEPT) part(p.layer(n), 0, M, 0, N);
-                else if constexpr (by_columns) part(p.layer(n), 0, M, begin, least(end, N));
-                else part(p.layer(n), begin, least(end, M), 0, N);
-            }
+    template <long Length, long Side, class Work> INLINE void divide(const Work work) {
+        constexpr long side = start == KEPT ? Length : Side, parts = pieces(Length, side);
+        shared<Layers * parts, Layers * M * N * K / 32 + Layers * K * N / 4>([work](long first, long last) {
+            ROLLED for (long n = first / parts; n * parts < last; n++)
+                work(n, larger(first - n * parts, 0L) * side, least((last - n * parts) * side, Length));
         });
     }
 
@@ -163,14 +157,21 @@ struct Product {
     static __attribute__((noinline)) void run(float* out, const float* left, const float* right,
                                               const float* extra, float* scratch) {
         const Product p = {out, left, right, extra};
+        if constexpr (Scarce<Product>::is_possible) {
+            long n = 0;
+            while (n < Layers && Scarce<Product>::run(p.layer(n))) n++;
+            if (n == Layers) return;
+        }
+        if constexpr (Sparse<Product>::is_possible)
+            if (Sparse<Product>::pays(p))
+                return divide<M, 16>([p, scratch](long n, long top, long bottom) {
+                    Sparse<Product>::part(p.layer(n), scratch + (Left::column == 1 ? 0 : n * M * K), top, bottom);
+                });
         if constexpr (IS_PLAIN && N <= 4 && Left::column == 1 && K >= 2 * LANES)
             ROLLED for (long n = 0; n < Layers; n++) in_dots(p.layer(n), scratch);
-        else if constexpr (Zeros<Product>::may_be_skipped)
-            ROLLED for (long n = 0; n < Layers; n++) {
-                const Product own = p.layer(n);
-                using One = Product<1, M, N, K, start, finish, Out, Left, Right, Extra>;
-                if (!Zeros<Product>::skip(own, scratch)) One::in_tiles({own.out, own.left, own.right, own.extra});
-            }
-        else in_tiles(p);
+        else if constexpr (N > M && N > PANEL)
+            divide<N, PANEL>([p](long n, long first, long last) { part(p.layer(n), 0, M, first, last); });
+        else
+            divide<M, ROWS>([p](long n, long top, long bottom) { part(p.layer(n), top, bottom, 0, N); });
     }
 };

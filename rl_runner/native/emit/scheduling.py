@@ -4,15 +4,26 @@ It writes no source, so every target can start from it.
 """
 
 from itertools import groupby
-from typing import Any
+from typing import Any, cast
 
 from rl_runner.native.emit.fusion import Group, fuse
 from rl_runner.native.lower.lowering import lower
-from rl_runner.native.lower.statements import C_TYPES, Statement, TorchStatement, assign
+from rl_runner.native.lower.statements import (
+    C_TYPES,
+    Assignment,
+    Piece,
+    Statement,
+    TorchStatement,
+    assign,
+)
 from rl_runner.native.trace.graph import Graph, Memory, View
 from rl_runner.native.trace.nesting import UntraceableError
 
 _CACHE_LINE = 64
+_LARGE_PIECE = 2**16  # bytes
+
+Homes = dict[Memory, tuple[Memory, int]]
+"""The temporaries that lie inside another, and the byte at which they start there."""
 
 
 class Schedule:
@@ -23,11 +34,13 @@ class Schedule:
         self.outputs = [View.contiguous("output", view.shape, view.dtype) for view in graph.outputs]
         pairs = zip(self.outputs, graph.outputs, strict=True)
         copies = [assign(out, "{0}", view) for out, view in pairs]
-        statements = fuse(_without_unused([*lower(graph), *copies]))
+        statements = _without_unused([*lower(graph), *copies])
+        homes = _house_pieces(statements)
+        statements = fuse(statements)
 
         memories = dict.fromkeys(memory for item in statements for memory in item.memories())
         self.state = [memory for memory in memories if memory.kind == "state"]
-        self.offsets = _place_temporaries(statements)
+        self.offsets = _place_temporaries(statements, homes)
         """Where each temporary starts in the arena."""
         self.arena_size = max((at + m.nbytes for m, at in self.offsets.items()), default=0)
         self.steps: list[list[Statement] | TorchStatement] = []
@@ -50,13 +63,40 @@ def _without_unused(statements: Group) -> Group:
     return kept[::-1]
 
 
-def _place_temporaries(statements: Group) -> dict[Memory, int]:
+def _house_pieces(statements: Group) -> Homes:
+    """A large gradient is computed in its place among all, and only the order of its copy stays."""
+    last_use = {memory: item for item in statements for memory in item.memories()}
+    products = {m for item in statements if not isinstance(item, Assignment) for m in item.writes}
+    homes: Homes = {}
+    for position, copy in enumerate(statements):
+        if not isinstance(copy, Piece):
+            continue
+        place, piece = cast(list[View], copy.operands)
+        own, itemsize = piece.memory, piece.dtype.itemsize
+        is_whole = own.nbytes == piece.size * itemsize >= _LARGE_PIECE and piece.strides == (1,)
+        is_spare = own.kind == "temporary" and own in products and last_use[own] is copy
+        fits = (place.memory.kind, place.dtype, place.strides) == ("temporary", piece.dtype, (1,))
+        if is_whole and is_spare and fits:
+            homes[own] = place.memory, place.offset * itemsize
+            statements[position] = Statement("", copy.operands, copy.writes)
+    return homes
+
+
+def _place_temporaries(statements: Group, homes: Homes) -> dict[Memory, int]:
     """First fit, reusing what is no longer needed: a small arena stays in the CPU's cache."""
-    last_use = {memory: n for n, item in enumerate(statements) for memory in item.memories()}
+
+    def outermost(memory: Memory) -> tuple[Memory, int]:
+        if memory not in homes:
+            return memory, 0
+        home, start = outermost(homes[memory][0])
+        return home, start + homes[memory][1]
+
+    used = [[outermost(memory)[0] for memory in item.memories()] for item in statements]
+    last_use = {memory: n for n, memories in enumerate(used) for memory in memories}
     offsets: dict[Memory, int] = {}
     live: list[Memory] = []
-    for position, statement in enumerate(statements):
-        for memory in statement.memories():
+    for position, memories in enumerate(used):
+        for memory in memories:
             if memory.kind != "temporary" or memory in offsets:
                 continue
             start = 0
@@ -68,4 +108,5 @@ def _place_temporaries(statements: Group) -> dict[Memory, int]:
             offsets[memory] = start
             live.append(memory)
         live = [memory for memory in live if last_use[memory] > position]
-    return offsets
+    inner = {memory: outermost(memory) for memory in homes}
+    return offsets | {memory: offsets[home] + start for memory, (home, start) in inner.items()}

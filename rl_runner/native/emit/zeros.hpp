@@ -2,10 +2,9 @@
 
 typedef unsigned long long Mask __attribute__((may_alias, aligned(4)));
 
-// Of 64 numbers.
-INLINE Mask nonzero_mask(const float* block) {
+template <long Size> INLINE Mask nonzero_mask(const float* block) {
     Mask mask = 0;
-    UNROLLED for (int i = 0; i < 64; i += LANES)
+    UNROLLED for (int i = 0; i < Size; i += LANES)
 #if defined(__AVX512F__)
         mask |= Mask(__builtin_ia32_cmpps512_mask(*(Vector*)(block + i), Vector{}, 4, 0xffff, 4)) << i;
 #elif defined(__AVX__)
@@ -37,74 +36,83 @@ template <long Rows, long Columns, long Row, long Column> INLINE bool is_finite(
     return largest < 0x7f800000;
 }
 
-template <class P> struct Zeros {
+// The largest divisor of `whole` in these bounds, or 0.
+constexpr long divisor(long whole, long lowest, long highest) {
+    return highest < lowest ? 0 : whole % highest ? divisor(whole, lowest, highest - 1) : highest;
+}
+
+// After a ReLU most of a left factor is 0, in the backward pass too.
+template <class P> struct Sparse {
     using Out = typename P::Out;
     using Left = typename P::Left;
     using Right = typename P::Right;
     using Extra = typename P::Extra;
     static constexpr long M = P::height, N = P::width, K = P::depth;
-    static constexpr long BLOCK = 64, VECTORS = 8, WIDTH = VECTORS * LANES;
+    static constexpr bool BY_ROWS = Left::column == 1;
+    static constexpr long BLOCK = 16 * divisor(K / 16, 2, 4), VECTORS = divisor(N / LANES, 4, 9);
+    static constexpr long WIDTH = VECTORS * LANES, CHAINS = VECTORS < 6 ? 2 : 1;
+    static constexpr bool is_possible = LANES >= 8 && P::STORES_VECTORS && Left::is_even && M >= 32
+        && (BY_ROWS || Left::row == 1) && BLOCK && VECTORS && K % 16 + N % LANES == 0;
 
-    static constexpr bool is_long_and_whole =
-        (Left::column == 1 && Left::row == K && K > 64) || (Left::row == 1 && Left::column == M && M > 64);
-    static constexpr bool may_be_scarce = is_long_and_whole && M * K >= 4096 && !P::MASKS
-        && Out::row == N && Right::column == 1 && N % LANES == 0;
-    static constexpr bool may_be_sparse = LANES >= 8 && M >= 16 && K % BLOCK + N % WIDTH == 0
-        && K * N >= 128 * 128 && (Left::column == 1 || (Left::row == 1 && M >= BLOCK));
-    static constexpr bool may_be_skipped = P::IS_PLAIN && P::STORES_VECTORS && (may_be_scarce || may_be_sparse);
-
-    // False if there are too few zeros to gain.
-    INLINE bool skip(const P p, float* scratch) {
-        if constexpr (may_be_scarce)
-            if (run_scarce(p.out, p.left, p.right, p.extra)) return true;
-        if constexpr (may_be_sparse) return run_sparse(p, scratch);
-        return false;
-    }
-
-    // After a ReLU most of `left` is 0, in the backward pass too.
-    INLINE bool run_sparse(const P p, float* scratch) {
-        constexpr bool by_rows = Left::column == 1;
-        constexpr long lines = by_rows ? M : K, blocks = (by_rows ? K : M) / BLOCK, samples = 16;
+    // By a sample, which is the same for any number of threads.
+    INLINE bool pays(const P p) {
+        constexpr long lines = BY_ROWS ? M : K, blocks = (BY_ROWS ? K : M) / 32, samples = 32;
         long nonzeros = 0;
         ROLLED for (long n = 0; n < samples; n++)
-            nonzeros += __builtin_popcountll(nonzero_mask(
-                p.left + n * lines / samples * (by_rows ? Left::row : Left::column) + n % blocks * BLOCK));
-        if (10 * nonzeros > 6 * samples * BLOCK || !is_finite<K, N, Right::row, Right::column>(p.right)) return false;
-        shared<pieces(M, 16), M * N * K / 32>([p, scratch](long first, long last) {
-            sparse_rows(p, scratch, 16 * first, least(16 * last, M));
-        });
+            nonzeros += __builtin_popcountll(nonzero_mask<32>(p.left + n * P::layers / samples * Left::layer
+                + n * lines / samples * (BY_ROWS ? Left::row : Left::column) + n * 7 % blocks * 32));
+        if (100 * nonzeros > 60 * samples * 32) return false;
+        ROLLED for (long n = 0; n < (Right::layer ? P::layers : 1); n++)
+            if (!is_finite<K, N, Right::row, Right::column>(p.right + n * Right::layer)) return false;
         return true;
     }
 
-    static __attribute__((noinline)) void sparse_rows(const P p, float* scratch, long top, long bottom) {
-        constexpr long row_step = Left::column == 1 ? Left::row : K;
+    static __attribute__((noinline)) void part(const P p, float* scratch, long top, long bottom) {
+        constexpr long row_step = BY_ROWS ? Left::row : K;
         alignas(64) float packed[BLOCK * WIDTH];
-        const float* left = Left::column == 1 ? p.left : scratch;
-        if constexpr (Left::column != 1) transpose(scratch + top * K, K, p.left + top, Left::column, bottom - top, K);
+        const float* left = BY_ROWS ? p.left : scratch;
+        if constexpr (!BY_ROWS) transpose(scratch + top * K, K, p.left + top, Left::column, bottom - top, K);
         ROLLED for (long j = 0; j < N; j += WIDTH)
             ROLLED for (long k = 0; k < K; k += BLOCK) {
                 pack<WIDTH, WIDTH, Right::row, Right::column>(packed, p.right + Right::at(k, j), BLOCK);
-                Mask next = nonzero_mask(left + top * row_step + k);
+                long columns[VECTORS];
+                UNROLLED for (long v = 0; v < VECTORS; v++) columns[v] = Out::Column::at(j + v * LANES);
+                Mask next = nonzero_mask<BLOCK>(left + top * row_step + k);
                 ROLLED for (long i = top; i < bottom; i++) {
                     const float* row = left + i * row_step + k;
-                    Vector *to = (Vector*)(p.out + i * Out::row + j), sums[VECTORS] = {};
-                    Mask mask = next;  // a row ahead, so that the loop's end is known early
-                    next = nonzero_mask(i + 1 < bottom ? row + row_step : row);
-                    for (; mask; mask &= mask - 1) {
-                        long t = __builtin_ctzll(mask);
-                        UNROLLED for (long v = 0; v < VECTORS; v++) sums[v] += row[t] * ((Vector*)(packed + t * WIDTH))[v];
-                    }
-                    if (k > 0) UNROLLED for (long v = 0; v < VECTORS; v++) sums[v] += to[v];
-                    if (k == K - BLOCK)
-                        UNROLLED for (long v = 0; v < VECTORS; v++)
-                            sums[v] = P::finished(sums[v], p.extra + i * Extra::row + j + v * LANES);
-                    UNROLLED for (long v = 0; v < VECTORS; v++) to[v] = sums[v];
+                    Mask mask = next;  // from a row before, so that the loop's end is known early
+                    next = nonzero_mask<BLOCK>(i + 1 < bottom ? row + row_step : row);
+                    if (CHAINS == 2) mask |= __builtin_popcountll(mask) % 2 ? mask + 1 : 0;  // one of the zeros
+                    Vector sums[CHAINS][VECTORS] = {};
+                    ROLLED for (long count = __builtin_popcountll(mask); count; count -= CHAINS)
+                        UNROLLED for (long c = 0; c < CHAINS; c++, mask &= mask - 1) {
+                            const long t = __builtin_ctzll(mask);
+                            const Vector* terms = (Vector*)(packed + t * WIDTH);
+                            UNROLLED for (long v = 0; v < VECTORS; v++) sums[c][v] += row[t] * terms[v];
+                        }
+                    UNROLLED for (long v = 0; v < VECTORS; v++)
+                        P::template store<BLOCK>(p.out + Out::Row::at(i) + columns[v], p.extra + Extra::at(i, j + v * LANES),
+                                                 k, CHAINS == 2 ? sums[0][v] + sums[CHAINS - 1][v] : sums[0][v]);
                 }
             }
     }
+};
 
-    // One-hot observations are nearly all 0.
-    INLINE bool run_scarce(float* __restrict out, const float* left, const float* right, const float* extra) {
+// One-hot observations are nearly all 0.
+template <class P> struct Scarce {
+    using Left = typename P::Left;
+    using Right = typename P::Right;
+    using Extra = typename P::Extra;
+    static constexpr long M = P::height, N = P::width, K = P::depth;
+    static constexpr bool is_long_and_whole =
+        (Left::column == 1 && Left::row == K && K > 64) || (Left::row == 1 && Left::column == M && M > 64);
+    static constexpr bool is_possible = P::IS_PLAIN && P::STORES_VECTORS && !P::MASKS && is_long_and_whole
+        && M * K >= 4096 && P::Out::row == N && Right::column == 1 && N % LANES == 0;
+
+    // False if there are too few zeros to gain.
+    INLINE bool run(const P p) {
+        float* __restrict out = p.out;
+        const float *left = p.left, *right = p.right, *extra = p.extra;
         constexpr long size = M * K, sample = 1024;
         long nonzeros = 0;
         for (long at = 0; at < sample; at++) nonzeros += left[at] != 0;

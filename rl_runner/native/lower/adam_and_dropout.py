@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from rl_runner.native.lower.rules import Statements, lowers
-from rl_runner.native.lower.statements import C_TYPES, Statement, assign, loop
+from rl_runner.native.lower.statements import Statement, assign
 from rl_runner.native.trace.graph import Memory, View
 
 GENERATOR = Memory("state", len(torch.get_rng_state()))
@@ -22,25 +22,25 @@ def _adam(name: str, *results: Any, x: list[View], lr: Any, **given: Any) -> Sta
     if any(results) or other_steps or 0 in (beta1, beta2) or any(map(given.get, unusual)):
         return None
     step_size, correction = (View.contiguous("temporary", (), x[0].dtype) for _ in range(2))
-    line = (
-        f"using T = {C_TYPES[x[0].dtype]}; "
-        "{1} += ({3} - {1}) * T({4}); {2} = {2} * T({5}) + T({6}) * {3} * {3}; "
-        "{0} -= {7} * {1} / (root({2}) * {8} + T({9}));"
-    )
-    numbers = (1 - beta1, beta2, 1 - beta2, step_size, correction, given["eps"])
-    tensors = zip(x, given["exp_avgs"], given["exp_avg_sqs"], given["grads"], strict=True)
     decayed, wide = "(1 - __builtin_exp({0} * {1}))", torch.float64
-    return [
+    statements = [
         assign(step_size, "{2} / " + decayed, math.log(beta1), steps, lr, dtype=wide),
         assign(correction, "1 / root" + decayed, math.log(beta2), steps, dtype=wide),
-        *(loop(four[0].shape, line, *four, *numbers, written=3) for four in tensors),
     ]
+    tensors = zip(x, given["exp_avgs"], given["exp_avg_sqs"], given["grads"], strict=True)
+    for weight, mean, square, gradient in tensors:
+        moved = weight, step_size, mean, square, correction, given["eps"]
+        statements += [
+            assign(mean, "{0} + ({1} - {0}) * {2}", mean, gradient, 1 - beta1),
+            assign(square, "{0} * {2} + {3} * {1} * {1}", square, gradient, beta2, 1 - beta2),
+            assign(weight, "{0} - {1} * {2} / (root({3}) * {4} + {5})", *moved),
+        ]
+    return statements
 
 
 @lowers("bernoulli")
 def _bernoulli(name: str, out: View, x: View, p: Any = None, generator: Any = None) -> Statements:
-    is_in_order = out.strides == View.contiguous("temporary", out.shape, out.dtype).strides
-    if generator is not None or not (isinstance(p, float) and is_in_order and _draws_as_we_do()):
+    if generator is not None or not (isinstance(p, float) and out.is_in_order and _draws_as_we_do()):
         return None
     state = View(GENERATOR, torch.uint8, (GENERATOR.nbytes,), (1,))
     body = f"bernoulli<{out.size}>(p0, p1, (Twister*)p2);"

@@ -41,7 +41,7 @@ class _Convolution:
         # Channels before the kernel's places, as the weights have them.
         *others, channels = range(len(windows.shape))
         windows = windows.permuted([*others[: self.axes], channels, *others[self.axes :]])
-        out = self.out if _is_in_order(self.out) else temporary_like(self.out)
+        out = self.out if self.out.is_in_order else temporary_like(self.out)
         extra = (bias or out).broadcast_to(out.shape)
         products = [
             self.products.statement(
@@ -96,12 +96,8 @@ class _Convolution:
         return view.narrow(axis % len(view.shape), group * count, count)
 
 
-def _is_in_order(view: View) -> bool:
-    return view.squeezed().strides == temporary_like(view).squeezed().strides
-
-
 def _in_order(view: View) -> tuple[list[Statement], View]:
     """The view, or else a copy that has no gaps and whose last axis runs fastest."""
-    if _is_in_order(view):
+    if view.is_in_order:
         return [], view
     return [assign(copy := temporary_like(view), "{0}", view)], copy

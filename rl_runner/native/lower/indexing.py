@@ -6,8 +6,10 @@ from typing import Any
 import torch
 
 from rl_runner.native.lower.rules import Statements, axes_of, lowers
-from rl_runner.native.lower.statements import Statement, assign, loop
+from rl_runner.native.lower.statements import Piece, Statement, assign, loop
 from rl_runner.native.trace.graph import View
+
+_LONG_ROW = 8
 
 
 @lowers("cat", "stack")
@@ -15,7 +17,8 @@ def _join(name: str, out: View, tensors: list[View], dim: int) -> Statements:
     (axis,), start, statements = axes_of(out, dim), 0, []
     for part in tensors:
         part = part.with_new_axes([axis]) if name == "stack" else part
-        statements.append(assign(out.narrow(axis, start, part.shape[axis]), "{0}", part))
+        copy = assign(out.narrow(axis, start, part.shape[axis]), "{0}", part)
+        statements.append(Piece(copy.body, copy.operands, copy.writes))
         start += part.shape[axis]
     return statements
 
@@ -26,11 +29,21 @@ def _indexed(x: View, axis: int, shape: tuple[int, ...], place: int) -> tuple[Vi
     return first, f"(&{{{place}}})[checked({{2}}, {x.shape[axis]}) * {x.strides[axis]}]"
 
 
+def _has_long_rows(view: View) -> bool:
+    row = replace(view, shape=view.shape[1:], strides=view.strides[1:])
+    return row.size >= _LONG_ROW and row.is_in_order
+
+
 @lowers("gather", "index_select")
 def _gather(name: str, out: View, x: View, dim: int, index: View, **_: Any) -> Statements:
     if not (x.shape and index.shape):
         return None
     (axis,) = axes_of(x, dim)
+    if name == "index_select" and axis == 0 and _has_long_rows(x) and _has_long_rows(out):
+        start = f"&{{1}} + checked({{2}}, {x.shape[0]}) * {x.strides[0]}"
+        line = f"__builtin_memcpy(&{{0}}, {start}, {out.size // index.size * x.dtype.itemsize});"
+        rows = replace(out, shape=index.shape, strides=out.strides[:1])
+        return [loop(index.shape, line, rows, replace(x, shape=(), strides=()), index)]
     if name == "index_select":
         index = index.with_new_axes([other for other in range(len(x.shape)) if other != axis])
     first, element = _indexed(x, axis, out.shape, 1)

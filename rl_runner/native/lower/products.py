@@ -106,9 +106,9 @@ class Products:
         sizes = [_length(axis) for axis in (out.layers, out.rows, out.columns, left.columns)]
         layouts = [each.layout() for each in (out, left, right, extra)]
         arguments = ", ".join(map(str, [*sizes, start, finish, *layouts]))
-        _, rows, _, depth = sizes
+        layers, rows, _, depth = sizes
         is_turned = left.rows == [(rows, 1)] and len(left.columns) == 1
-        size = depth * (_NARROW + rows * is_turned)
+        size = depth * (_NARROW + layers * rows * is_turned)
         self._scratch.nbytes = max(self._scratch.nbytes, 4 * size)
         scratch = View(self._scratch, torch.float32, (size,), (1,))
         views = [each.view for each in (out, left, right, extra)]

@@ -50,6 +50,10 @@ class Assignment(Statement):
     """Works on each element alone, so it can share a loop. `body` writes {0} from {1}, {2}, ..."""
 
 
+class Piece(Assignment):
+    """Copies its second operand into a part of a new tensor, which nothing else has written."""
+
+
 @dataclass(eq=False)
 class TorchStatement:
     """An operation with no lowering. torch runs it, on the same memory."""
@@ -123,6 +127,12 @@ def _of_elements(expression: str, operands: Sequence[Operand]) -> str:
     return expression.format(*(f"T({{{index + 1}}})" for index in range(len(operands))))
 
 
+def _outermost_first(axis: tuple[int, list[int]]) -> int:
+    """A few neighbours of the result go innermost, where they are written together."""
+    side, steps = axis
+    return 0 if side <= _MOST_UNROLLED and steps[0] == 1 else -max(steps)
+
+
 class _Nest:
     """Loops over `shape`: in memory's order, and merged where that is possible."""
 
@@ -140,7 +150,7 @@ class _Nest:
             if side != 1
         ]
         self.axes: list[tuple[int, list[int]]] = []
-        for side, steps in sorted(axes, key=lambda axis: -max(axis[1], default=0)):
+        for side, steps in sorted(axes, key=_outermost_first):
             if self.axes and self.axes[-1][1] == [step * side for step in steps]:
                 side *= self.axes.pop()[0]
             self.axes.append((side, steps))

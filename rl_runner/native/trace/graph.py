@@ -47,6 +47,12 @@ class View:
     def size(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def is_in_order(self) -> bool:
+        """Whether it has no gaps, and its last axis runs fastest."""
+        own = self.squeezed()
+        return own.strides == View.contiguous("temporary", own.shape, self.dtype).strides
+
     def broadcast_to(self, shape: Sequence[int]) -> "View":
         own = [
             0 if side == 1 else step for side, step in zip(self.shape, self.strides, strict=True)
