@@ -46,9 +46,10 @@ class PQNSettings(MinibatchSettings, EpsilonSettings):
             "hidden_sizes": (64, 64),
             "num_steps": task.steps_of_each_env(256, least=16),
             "minibatch_size": 64,
-            "update_epochs": 4,
-            "learning_rate": 2e-3,
-            "gae_lambda": 0.9,
+            "update_epochs": 8,
+            "learning_rate": 1e-3,
+            "gae_lambda": 0.8,
+            "epsilon_end": 0.15,
             "exploration_fraction": 0.2,
         }
 

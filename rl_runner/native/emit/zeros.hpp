@@ -54,6 +54,9 @@ template <class P> struct Sparse {
     static constexpr bool is_possible = LANES >= 8 && P::STORES_VECTORS && Left::is_even && M >= 32
         && (BY_ROWS || Left::row == 1) && BLOCK && VECTORS && K % 16 + N % LANES == 0;
 
+    // Of numbers that are not 0. Above it, tiles were measured to be faster.
+    static constexpr long MOST_PERCENT = 60 - 8 * (CHAINS - 1) - (BY_ROWS ? 0 : 1100 / N);
+
     // By a sample, which is the same for any number of threads.
     INLINE bool pays(const P p) {
         constexpr long lines = BY_ROWS ? M : K, blocks = (BY_ROWS ? K : M) / 32, samples = 32;
@@ -61,7 +64,7 @@ template <class P> struct Sparse {
         ROLLED for (long n = 0; n < samples; n++)
             nonzeros += __builtin_popcountll(nonzero_mask<32>(p.left + n * P::layers / samples * Left::layer
                 + n * lines / samples * (BY_ROWS ? Left::row : Left::column) + n * 7 % blocks * 32));
-        if (100 * nonzeros > 60 * samples * 32) return false;
+        if (100 * nonzeros > MOST_PERCENT * samples * 32) return false;
         ROLLED for (long n = 0; n < (Right::layer ? P::layers : 1); n++)
             if (!is_finite<K, N, Right::row, Right::column>(p.right + n * Right::layer)) return false;
         return true;
