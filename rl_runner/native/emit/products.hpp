@@ -29,6 +29,7 @@ struct Product {
     static constexpr bool STORES_VECTORS =
         Out::Column::has_whole_vectors && (Extra::column == 1 || (start != BIAS && finish < MASK));
     static constexpr bool IS_PLAIN = Out::is_even && Left::is_even && start != KEPT;
+    static constexpr long CYCLES = Layers * (M * N * K / 32 + (M * N + N * K + K * M) / 4);
     static constexpr bool MASKS = finish >= MASK;
 
     float* out;
@@ -139,19 +140,20 @@ struct Product {
     // Threads divide the results among them, so no sum depends on their number.
     template <long Length, long Side, class Work> INLINE void divide(const Work work) {
         constexpr long side = start == KEPT ? Length : Side, parts = pieces(Length, side);
-        shared<Layers * parts, Layers * M * N * K / 32 + Layers * K * N / 4>([work](long first, long last) {
+        shared<Layers * parts, CYCLES>([work](long first, long last) {
             ROLLED for (long n = first / parts; n * parts < last; n++)
                 work(n, larger(first - n * parts, 0L) * side, least((last - n * parts) * side, Length));
         });
     }
 
     // Too narrow to fill a vector: one dot product for each result.
-    INLINE void in_dots(const Product p, float* scratch) {
-        pack<K, K, Right::column, Right::row>(scratch, p.right, N);
-        ROLLED for (long i = 0; i < M; i++)
+    INLINE void in_dots(const Product p, long top, long bottom) {
+        alignas(64) float columns[N * K];
+        pack<K, K, Right::column, Right::row>(columns, p.right, N);
+        ROLLED for (long i = top; i < bottom; i++)
             UNROLLED for (long j = 0; j < N; j++)
                 p.out[Out::at(i, j)] =
-                    finished(dot<K>(p.left + i * Left::row, scratch + j * K), p.extra + Extra::at(i, j));
+                    finished(dot<K>(p.left + i * Left::row, columns + j * K), p.extra + Extra::at(i, j));
     }
 
     static __attribute__((noinline)) void run(float* out, const float* left, const float* right,
@@ -167,8 +169,8 @@ struct Product {
                 return divide<M, 16>([p, scratch](long n, long top, long bottom) {
                     Sparse<Product>::part(p.layer(n), scratch + (Left::column == 1 ? 0 : n * M * K), top, bottom);
                 });
-        if constexpr (IS_PLAIN && N <= 4 && Left::column == 1 && K >= 2 * LANES)
-            ROLLED for (long n = 0; n < Layers; n++) in_dots(p.layer(n), scratch);
+        if constexpr (IS_PLAIN && N <= 4 && Left::column == 1 && K >= 2 * LANES && N * K <= 1 << 16)
+            divide<M, 1>([p](long n, long top, long bottom) { in_dots(p.layer(n), top, bottom); });
         else if constexpr (N > M && N > PANEL)
             divide<N, PANEL>([p](long n, long first, long last) { part(p.layer(n), 0, M, first, last); });
         else

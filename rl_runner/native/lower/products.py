@@ -108,7 +108,7 @@ class Products:
         arguments = ", ".join(map(str, [*sizes, start, finish, *layouts]))
         layers, rows, _, depth = sizes
         is_turned = left.rows == [(rows, 1)] and len(left.columns) == 1
-        size = depth * (_NARROW + layers * rows * is_turned)
+        size = layers * rows * depth if is_turned else 1  # for a copy, by rows
         self._scratch.nbytes = max(self._scratch.nbytes, 4 * size)
         scratch = View(self._scratch, torch.float32, (size,), (1,))
         views = [each.view for each in (out, left, right, extra)]

@@ -23,6 +23,7 @@ _PARTIAL_TOTALS = 16
 _MOST_UNROLLED = 4
 _MOST_TERMS_IN_A_FLOAT = 4096  # a total that has grown further drops too much of each
 _ELEMENTS_IN_A_PART = 2048
+_CYCLES_FOR_TWO_THREADS = 48_000  # twice the least share of calls.hpp
 
 Operand = View | float
 """A number is passed at run time, so runs that differ only in settings share their code."""
@@ -158,7 +159,7 @@ class _Nest:
         self.writes = [o.memory for o in operands[:written] if isinstance(o, View)]
         size, self.parts = math.prod(shape), 1
         self.cycles = size * len(self.operands) // 4
-        if size >= 8 * _ELEMENTS_IN_A_PART and all(map(self._is_apart, places[:written])):
+        if self.cycles >= _CYCLES_FOR_TWO_THREADS and all(map(self._is_apart, places[:written])):
             self._in_a_part = -(-_ELEMENTS_IN_A_PART * self.axes[0][0] // size)
             self.parts = -(-self.axes[0][0] // self._in_a_part)
 
