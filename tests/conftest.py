@@ -9,7 +9,7 @@ import shutil
 import subprocess
 import sys
 import textwrap
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import gymnasium as gym
@@ -20,6 +20,7 @@ from platformdirs import user_cache_path
 
 from rl_runner import registry
 from rl_runner.cli.main import main
+from rl_runner.native.runtime import compiler
 from rl_runner.registry import AlgorithmSpec
 from rl_runner.storage.sources import reads
 from rl_runner.sweeps import driver_process
@@ -234,3 +235,15 @@ def process(workdir):
 def idle_driver(monkeypatch):
     """For sweeps that start no job, which need not pay for the driver's imports."""
     monkeypatch.setattr(driver_process, "python_command", lambda *names: [sys.executable, "-c", ""])
+
+
+@pytest.fixture
+def unoptimised(monkeypatch):
+    """Compiles several times sooner, for tests of what is traced rather than of the C++."""
+    find = compiler._find_compiler
+
+    def find_without_optimising(*arguments):
+        found = find(*arguments)
+        return found and replace(found, command=(*found.command, "-O0"))
+
+    monkeypatch.setattr(compiler, "_find_compiler", find_without_optimising)

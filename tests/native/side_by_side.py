@@ -9,6 +9,7 @@ from rl_runner.native.runtime.compiler import find_compiler
 from rl_runner.native.runtime.program import Program
 from rl_runner.native.trace.nesting import builder_like
 from rl_runner.native.trace.tracing import trace
+from tests.native import emulation
 
 
 class Cases:
@@ -28,7 +29,9 @@ class Cases:
             for call in self.graph.calls:
                 call.is_exact, call.author = exact, "library"
             self.code = Code(self.graph)
-            program = Program(self.code, find_compiler())
+            self.program = program = Program(self.code, find_compiler())
+            if emulation.IS_ON:
+                emulation.emulate(program)
             for _ in range(draws):
                 tensors = draw()
                 program.arena.fill_(255)

@@ -2,6 +2,9 @@
 
 import random
 import warnings
+from functools import partial
+from itertools import pairwise
+from pathlib import Path
 
 import pytest
 import torch
@@ -235,3 +238,31 @@ def test_auto_ends_with_eagers_weights(seed, register, monkeypatch):
     else:  # only a weight that changes at every step may end it
         drifts = [step for step, change in changes.items() if change is start_drifting]
         assert min(drifts, default=STEPS) in native_at
+
+
+def drawn_convolutions(draw):
+    """Makers of layers that take the features as an image, and give as many back."""
+
+    def block(inputs, outputs, size, stride, padding, norm, activation, pooling):
+        layers = [nn.Conv2d(inputs, outputs, size, stride, padding), norm(outputs), activation()]
+        return nn.Sequential(*layers, pooling())
+
+    norms = [nn.Identity, nn.Identity, partial(nn.GroupNorm, 1), nn.BatchNorm2d]
+    poolings = [nn.Identity, partial(nn.MaxPool2d, 3, 1, 1), partial(nn.AvgPool2d, 3, 2, 1)]
+    choices = [[1, 2, 3], [1, 2], [1, 2], norms, [nn.ReLU, nn.SiLU, nn.Tanh], poolings]
+    channels = [3, *draw.choices([2, 5, 16, 32], k=draw.randint(1, 3))]
+    blocks = [partial(block, *pair, *map(draw.choice, choices)) for pair in pairwise(channels)]
+    first = [partial(nn.Linear, WIDTH, 3 * 9 * 8), partial(nn.Unflatten, 1, (3, 9, 8))]
+    last = [partial(nn.AdaptiveAvgPool2d, 1), nn.Flatten, partial(nn.Linear, channels[-1], WIDTH)]
+    return [*first, *blocks, *last]
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("workdir")
+@pytest.mark.parametrize("seed", range(20))
+def test_convolutions_stay_native_and_end_with_eagers_weights(seed, register):
+    register(algorithm_with(drawn_convolutions(random.Random(seed))))
+    (eager, _), (native, native_at) = (final_state(choice, {}) for choice in (False, True))
+    torch.testing.assert_close(native, eager, rtol=1e-3, atol=2e-4)
+    assert STEPS in native_at
+    assert not any("back to torch" in log.read_text() for log in Path().rglob("run.log"))

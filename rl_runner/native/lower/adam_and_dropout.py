@@ -40,7 +40,9 @@ def _adam(name: str, *results: Any, x: list[View], lr: Any, **given: Any) -> Sta
 
 @lowers("bernoulli")
 def _bernoulli(name: str, out: View, x: View, p: Any = None, generator: Any = None) -> Statements:
-    if generator is not None or not (isinstance(p, float) and out.is_in_order and _draws_as_we_do()):
+    if generator is not None or not (
+        isinstance(p, float) and out.is_in_order and _draws_as_we_do()
+    ):
         return None
     state = View(GENERATOR, torch.uint8, (GENERATOR.nbytes,), (1,))
     body = f"bernoulli<{out.size}>(p0, p1, (Twister*)p2);"

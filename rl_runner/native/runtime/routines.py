@@ -31,6 +31,7 @@ class Routine:
         self.is_apart, self.changes, self.earlier_calls = False, 0, 0
         self._kernel: Kernel | None = None
         self._outputs: list[np.ndarray] = []
+        self._feeds_itself = False
 
     def __call__(self, *arrays: np.ndarray | None) -> Any:
         backend = self.owner.backend
@@ -51,7 +52,7 @@ class Routine:
         The function's first tensors are the next call's arguments, and all have a first axis.
         """
         kernel, is_whole = self._kernel, self.owner.backend is not None and not self.is_apart
-        if not (is_whole and kernel and kernel.checked_at and kernel.guard.holds()):
+        if not (is_whole and kernel and self._feeds_itself and kernel.guard.holds()):
             return self(*arrays)
         kernel.most_between_checks = _MOST_TURNS_BETWEEN_CHECKS
         if not (turns := kernel.take_turns(most)):
@@ -97,6 +98,8 @@ class Routine:
             outputs = list(map(torch.empty_like, kernel.program.templates))
             kernel.program.bind([*self._inputs, *outputs])
             self._outputs = list(map(to_array, outputs))
+            kinds = [[(t.shape, t.dtype) for t in side] for side in (self._inputs, outputs)]
+            self._feeds_itself = kinds[0] == kinds[1][: len(self._inputs)]
         return mapped(_as_array, result)
 
     def _current(self, backend: NativeBackend, arrays: tuple[Any, ...]) -> Kernel:
@@ -105,7 +108,7 @@ class Routine:
             if not (changes := stale.guard.changes()):
                 return stale
             self.changes, self.earlier_calls = self.changes + 1, self.earlier_calls + stale.calls
-            self._kernel, cause = None, changes[0]
+            self._kernel, self._feeds_itself, cause = None, False, changes[0]
             if others := [path for path in changes if not path.startswith("env.")]:  # a curriculum
                 backend.count_change(
                     f"{others[0]} has changed, which is read in {self.name.lower()}"
