@@ -159,9 +159,9 @@ def own_reads():
 
 @pytest.fixture
 def register(monkeypatch):
-    """Registers an algorithm class as `mine`, for this test."""
+    """Registers an algorithm class for this test, by default as `mine`."""
     monkeypatch.setattr(registry, "_SPECS", dict(registry._SPECS))
-    return lambda algorithm: registry.register_algorithm(AlgorithmSpec("mine", algorithm))
+    return lambda kind, name="mine": registry.register_algorithm(AlgorithmSpec(name, kind))
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """Whether a run is compiled, and compiling it."""
 
+import gc
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
@@ -83,6 +84,9 @@ def prepare(
         if not obstacle:
             sources = tuple(dict.fromkeys(code.source for code in rehearsal.codes))
             left = sorted({name for code in rehearsal.codes for name in code.left_to_torch})
+            if env.observations.images:  # the stand-in's networks are then worth freeing at once
+                del rehearsal
+                gc.collect()
             return Compilation(compiler, sources, left_to_torch=tuple(left))
     if config.compile is True:
         raise InputError(f"compile=true, but {obstacle}. Use compile=false to run eagerly.")

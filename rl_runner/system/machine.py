@@ -1,5 +1,6 @@
 """The cores and the memory that this process may use."""
 
+import ctypes
 import math
 import os
 import platform
@@ -72,6 +73,12 @@ def memory_limit() -> float:
             with suppress(OSError, ValueError):
                 limits.append(int((folder / name).read_text()))
     return min(limit for limit in limits if limit > 0)
+
+
+def return_freed_memory() -> None:
+    """Glibc keeps it otherwise, where one large block cannot use it."""
+    with suppress(AttributeError, OSError, TypeError):  # other C libraries have no such function
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _control_groups(controller: str) -> list[Path]:

@@ -33,7 +33,7 @@ class EpisodeLog:
         """Those of one move."""
         self.recent.extend(episodes[-_RECENT:])
         if not isinstance(episodes, Scores):
-            return self._add_those_of(first_step, episodes)
+            return self._add_those_of(first_step, episodes) if episodes else None
         steps, start = first_step + episodes.turns * self.num_envs, 0
         while start < len(steps):
             earned_at = (self.rows + 1 - self.free_rows) * self.spacing

@@ -298,7 +298,9 @@ def test_a_checkpoint_is_the_same_kind_of_file_either_way(algo, kind, tmp_path, 
             return {name: outline(part) for name, part in state.items()}
         return (state.shape, state.dtype) if isinstance(state, torch.Tensor) else type(state)
 
-    native, eager = (train(short_config(algo, kind, tmp_path, compile=c)) for c in (True, False))
+    native, eager = (
+        train(short_config(algo, kind, tmp_path, compile=c, threads=1)) for c in (True, False)
+    )
     files = [run_files(result.run_dir).checkpoint() for result in (native, eager)]
     assert outline(files[0]) == outline(files[1])
     assert load(native.run_dir).evaluate().items() <= native.metrics.items()

@@ -15,6 +15,7 @@ from rl_runner.native.guards import python_reads
 from rl_runner.native.lower import elementwise
 from rl_runner.native.runtime.backends import NativeBackend, RehearsalBackend
 from rl_runner.native.runtime.compiler import find_compiler
+from rl_runner.native.runtime.program import Program
 from rl_runner.native.runtime.routines import Routine
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
@@ -186,6 +187,22 @@ def test_a_kernel_that_differs_from_eager_is_never_used(monkeypatch):
     backend = owner.backend
     assert owner.run(torch.zeros(3)).tolist() == owner.total.tolist() == [1, 1, 1]
     assert "other numbers than torch" in backend.obstacle
+
+
+@pytest.mark.parametrize("place", [0, 77_777, -1])
+def test_one_wrong_number_in_a_large_state_is_found(place, monkeypatch):
+    owner = native(lambda self, x: self.large.add_(x[0])[:3] * 1)
+    owner.large, backend, call = torch.zeros(2**19 + 3), owner.backend, Program.__call__
+
+    def spoiled(program, inputs):
+        outputs = call(program, inputs)
+        owner.large[place] += 10
+        return outputs
+
+    monkeypatch.setattr(Program, "__call__", spoiled)
+    owner.run(torch.ones(3))
+    assert "other numbers than torch" in backend.obstacle
+    assert owner.large.unique().tolist() == [1]
 
 
 def test_a_change_that_no_guard_can_see_is_found_by_a_later_comparison(tmp_path, monkeypatch):

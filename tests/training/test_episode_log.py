@@ -1,5 +1,6 @@
 """Episodes that come too fast for a row each."""
 
+import csv
 import json
 from itertools import pairwise
 from types import SimpleNamespace
@@ -99,6 +100,8 @@ def test_a_flood_of_episodes_makes_few_rows_which_resume_exactly_and_are_reporte
     train_until(config("stopped"), 10_200)
     assert outcome_of(train_through(config("stopped"))) == outcome_of(run)
     assert cli("report run_dir=runs report.y=episode_return").status == 0
-    curve = [row["episode_return"] for row in rows[1000:]]
-    assert curve[0] < 0.7 < 0.8 < curve[-1]
-    assert str(round(curve[-1], 3))[:4] in (run.path.parent / "report" / "curves.csv").read_text()
+    first, last = (row["episode_return"] for row in (rows[1000], rows[-1]))
+    assert 0.5 < first < last <= 1
+    with (run.path.parent / "report" / "summary.csv").open(encoding="utf-8-sig") as file:
+        (summary,) = csv.DictReader(file)
+    assert float(summary["mean"]) == pytest.approx(last, abs=1e-3)

@@ -1,7 +1,6 @@
 """Many steps of a tensor env, or many minibatches, as one native call: the run stays the same."""
 
 import random
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -9,7 +8,7 @@ import pytest
 import torch
 from gymnasium import spaces
 
-from rl_runner import Callback, TensorEnv, TrainConfig, algorithms, kernel, train
+from rl_runner import Callback, TensorEnv, TrainConfig, algorithms, train
 from rl_runner.core.randomness import DRAW_TRACER, Stream
 from rl_runner.core.rollouts import accumulate
 from rl_runner.errors import RunError
@@ -160,14 +159,14 @@ def test_python_round_a_minibatch_runs_for_each(register):
             return super().update_minibatch(rollout, indices)
 
     class Marked(algorithms.PPO):
-        @kernel
+        @algorithms.kernel
         def update_minibatch(self, rollout, indices):
             return super().update_minibatch(rollout, indices)
 
     runs = []
     for algorithm in (Counting, Marked):
-        register(algorithm)
-        runs.append(train_through(replace(config_for(""), algo="mine")))
+        register(algorithm, algorithm.__name__)
+        runs.append(train_through(config_for("", algo=algorithm.__name__)))
     assert len(calls) >= runs[0].record["metrics"]["total_gradient_steps"] == 54
     assert runs[0].weights() == runs[1].weights()
 

@@ -49,6 +49,10 @@ class Kernel:
     def run(self, inputs: list[Tensor]) -> Any:
         return self.build(iter(self.program(inputs)))
 
+    def run_eagerly(self, inputs: list[Tensor]) -> Any:
+        with self.program.standing_aside():
+            return self.eager(inputs)
+
     def take_turns(self, most: int) -> int:
         """How many calls can now be made as one, and are counted. 0: a comparison is due."""
         if (unchecked := self.next_check - 1 - self.calls) <= 0:
@@ -205,7 +209,7 @@ class NativeBackend:
         """A call that is compared with eager."""
         kernel.next_check += min(7 * kernel.calls - 6, kernel.most_between_checks)
         try:
-            result = verified(kernel.run, kernel.eager, inputs, kernel.graph)
+            result = verified(kernel.run, kernel.run_eagerly, inputs, kernel.graph)
         except UntraceableError as error:
             if not (unchecked := kernel.calls - 1 - kernel.checked_at):
                 raise

@@ -2,7 +2,8 @@
 
 import ctypes
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from time import perf_counter
 from typing import Any
@@ -16,8 +17,10 @@ from rl_runner.native.lower.statements import TorchStatement
 from rl_runner.native.runtime.compiler import Compiler
 from rl_runner.native.runtime.support import support
 from rl_runner.native.trace.graph import Call, Draw, View
+from rl_runner.system.machine import return_freed_memory
 
 _SECONDS_IN_A_CALL = 0.05  # for which signals and the display wait
+_LARGE_ARENA = 2**22
 
 
 class Program:
@@ -65,6 +68,21 @@ class Program:
         for step in self._steps:
             if step():
                 raise _out_of_range()
+
+    @contextmanager
+    def standing_aside(self) -> Iterator[None]:
+        """Round an eager run of its kernel, so that the two never hold their memory at once."""
+        storage = self.arena.untyped_storage()
+        if (size := storage.nbytes()) < _LARGE_ARENA:
+            yield
+            return
+        storage.resize_(0)
+        return_freed_memory()
+        try:
+            yield
+        finally:
+            return_freed_memory()
+            self._table[0] = storage.resize_(size).data_ptr()
 
     def repeat(self, turns: int, passed: list[Tensor]) -> None:
         """Run on each row of the inputs and outputs in turn. A row is contiguous."""

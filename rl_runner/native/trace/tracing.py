@@ -1,6 +1,7 @@
 """Records what a function does to tensors, backward pass and optimiser included."""
 
 import sys
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache, partial
@@ -100,7 +101,7 @@ class Recorder(OperationWatcher):
         self.memories: dict[int, Memory] = {}
         self.saved_state: list[tuple[torch.UntypedStorage, torch.UntypedStorage]] = []
         self.saved_generators = [(torch.default_generator, torch.get_rng_state())]
-        self.kept_alive: list[torch.UntypedStorage] = []  # so that no address is used twice
+        self._watchers: list[weakref.ref[torch.UntypedStorage]] = []
         self._is_drawing = False
         self._condition: View | None = None
         self.graph.inputs = [self.view(tensor, "input").memory for tensor in inputs]
@@ -112,7 +113,9 @@ class Recorder(OperationWatcher):
             raise UntraceableError("it conjugates a complex tensor, which torch does lazily")
         storage = tensor.untyped_storage()
         if id(storage) not in self.memories:
-            self.kept_alive.append(storage)
+            # Another storage may get its id, once it is gone.
+            forget = partial(self.memories.pop, id(storage))
+            self._watchers.append(weakref.ref(storage, forget))
             self.memories[id(storage)] = memory = Memory(kind_if_new, storage.nbytes())
             if kind_if_new == "state":
                 memory.storage = storage
