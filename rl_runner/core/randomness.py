@@ -65,7 +65,7 @@ class Stream:
             return list(map(np.stack, zip(*drawn, strict=True)))
         shapes = [sample.keywords["size"] for sample in samples]
         ends = list(accumulate(map(math.prod, shapes), initial=0))
-        numbers = kind(self.generator, size=(turns, ends[-1]), dtype=_FLOAT)  # type: ignore[misc]
+        numbers = kind(self.generator, size=(turns, ends[-1]), dtype=_FLOAT)
         places = zip(pairwise(ends), shapes, strict=True)
         return [numbers[:, start:end].reshape(turns, *shape) for (start, end), shape in places]
 

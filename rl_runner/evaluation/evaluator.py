@@ -64,7 +64,7 @@ class Evaluator:
 
     @contextmanager
     def _alone(self) -> Iterator[None]:
-        config, compiler = self.config, self.actor.backend and self.actor.backend.compiler
+        config, compiler = self.config, getattr(self.actor.backend, "compiler", None)
         with seeded_globals(config.seed, "evaluation globals"), working_threads(config, compiler):
             yield
 

@@ -45,12 +45,12 @@ class _Convolution:
         extra = (bias or out).broadcast_to(out.shape)
         products = [
             self.products.statement(
+                "ZERO" if bias is None else "BIAS",
+                finish,
                 Matrices.of(self._of(group, out), self.axes),
                 Matrices.of(self._of(group, windows, self.axes), self.axes, self.axes),
                 Matrices.of(self._of(group, weight, 0), 1, self.axes).transposed(),
                 Matrices.of(self._of(group, extra), self.axes),
-                "ZERO" if bias is None else "BIAS",
-                finish,
             )
             for group in range(self.groups)
         ]
@@ -75,7 +75,7 @@ class _Convolution:
             out = Matrices.of(self._of(group, self.windows.over(padded)), self.axes - 1, self.axes)
             left = Matrices.of(self._of(group, gradient), self.axes - 1)
             right = Matrices.of(self._of(group, weight, 0), 1, self.axes)
-            statements.append(self.products.statement(out, left, right, left, "KEPT", "PLAIN"))
+            statements.append(self.products.statement("KEPT", "PLAIN", out, left, right, left))
         cropping = assign(found, "{0}", self.windows.inside(padded))
         return [*copying, assign(padded, "0"), *statements, cropping]
 
@@ -87,7 +87,7 @@ class _Convolution:
             out = Matrices.of(self._of(group, sums), self.axes)
             left = Matrices.of(self._of(group, windows), self.axes, self.axes).transposed()
             right = Matrices.of(self._of(group, gradient), self.axes)
-            statements.append(self.products.statement(out, left, right, right, "ZERO", "PLAIN"))
+            statements.append(self.products.statement("ZERO", "PLAIN", out, left, right, right))
         return [*statements, assign(found, "{0}", sums)]
 
     def _of(self, group: int, view: View, axis: int = -1) -> View:

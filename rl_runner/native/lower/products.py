@@ -91,27 +91,20 @@ class Products:
         factors = [Matrices.of(view) for view in (out, left, right, extra)]
         if out.shape[-1] < _NARROW <= out.shape[-2] and left.strides[-2] == 1:
             factors = [Matrices.of(view).transposed() for view in (out, right, left, extra)]
-        return [self.statement(*factors, start="ZERO" if bias is None else "BIAS", finish=finish)]
+        return [self.statement("ZERO" if bias is None else "BIAS", finish, *factors)]
 
-    def statement(
-        self,
-        out: Matrices,
-        left: Matrices,
-        right: Matrices,
-        extra: Matrices,
-        start: str,
-        finish: str,
-    ) -> Statement:
-        """As products.hpp has it. The axes of `right` and `extra` are even."""
+    def statement(self, start: str, finish: str, *matrices: Matrices) -> Statement:
+        """As products.hpp has it. The axes of the right factor and of `extra` are even."""
+        out, left, _right, _extra = matrices
         sizes = [_length(axis) for axis in (out.layers, out.rows, out.columns, left.columns)]
-        layouts = [each.layout() for each in (out, left, right, extra)]
+        layouts = [each.layout() for each in matrices]
         arguments = ", ".join(map(str, [*sizes, start, finish, *layouts]))
         layers, rows, _, depth = sizes
         is_turned = left.rows == [(rows, 1)] and len(left.columns) == 1
         size = layers * rows * depth if is_turned else 1  # for a copy, by rows
         self._scratch.nbytes = max(self._scratch.nbytes, 4 * size)
         scratch = View(self._scratch, torch.float32, (size,), (1,))
-        views = [each.view for each in (out, left, right, extra)]
+        views = [each.view for each in matrices]
         body = f"Product<{arguments}>::run(p0, p1, p2, p3, p4);"
         return Statement(body, [*views, scratch], [out.view.memory])
 
