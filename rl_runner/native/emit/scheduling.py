@@ -78,7 +78,8 @@ def _house_pieces(statements: Group) -> Homes:
         fits = (place.memory.kind, place.dtype, place.strides) == ("temporary", piece.dtype, (1,))
         if is_whole and is_spare and fits:
             homes[own] = place.memory, place.offset * itemsize
-            statements[position] = Statement("", copy.operands, copy.writes)
+            # As if it wrote the piece too, so that no reader of that sinks past a change of all.
+            statements[position] = Statement("", copy.operands, [*copy.writes, own])
     return homes
 
 
