@@ -29,6 +29,11 @@ class EpisodeLog:
         self.waiting: dict[str, list[np.ndarray]] = {}
         self.recent: deque[Episode] = deque(maxlen=_RECENT)
 
+    @property
+    def next_row_at(self) -> int:
+        """No row is earned before this step."""
+        return (self.rows + 1 - self.free_rows) * self.spacing
+
     def add(self, first_step: int, episodes: Sequence[Episode]) -> None:
         """Those of one move."""
         self.recent.extend(episodes[-_RECENT:])
@@ -36,8 +41,7 @@ class EpisodeLog:
             return self._add_those_of(first_step, episodes) if episodes else None
         steps, start = first_step + episodes.turns * self.num_envs, 0
         while start < len(steps):
-            earned_at = (self.rows + 1 - self.free_rows) * self.spacing
-            first = min(max(steps.searchsorted(earned_at), start), len(steps) - 1)
+            first = min(max(steps.searchsorted(self.next_row_at), start), len(steps) - 1)
             stop = steps.searchsorted(steps[first], "right")
             if steps[first] != steps[start]:
                 self._keep(episodes[start:stop])

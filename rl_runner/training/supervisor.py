@@ -214,7 +214,10 @@ class Supervisor:
         )
 
     def _turn(self) -> None:
-        ends_collecting = self.trainer.collect(self._next_step, self._should_pause)
+        until = self._next_step
+        if self.hooks.on_log and self.trainer.stride:  # which may act on a row, and at its step
+            until = min(until, max(self.journal.episodes.next_row_at, self.step + 1))
+        ends_collecting = self.trainer.collect(until, self._should_pause)
         if self.collector.finished_episodes:
             self._record_episodes()
         if not ends_collecting:

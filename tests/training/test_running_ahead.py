@@ -16,8 +16,9 @@ from rl_runner.native.runtime.backends import Kernel
 from rl_runner.native.runtime.compiler import find_compiler
 from rl_runner.native.runtime.program import Program
 from rl_runner.native.runtime.support import accumulate_natively
-from rl_runner.training import trainers
+from rl_runner.training import supervisor, trainers
 from rl_runner.training.behaviours import Sampling
+from rl_runner.training.episode_log import EpisodeLog
 from tests.conftest import RunFiles
 from tests.experiment.interruptions import outcome_of, train_through, train_until
 from tests.quick import named
@@ -147,6 +148,33 @@ def test_a_fault_in_the_middle_of_a_call_is_named(fault, message, turns):
     assert max(turns) > 1
     if fault == "reward":
         assert RunFiles("run").record["global_step"] == 13 * 3
+
+
+class Stopping(Callback):
+    def __init__(self):
+        self.steps = []
+
+    def on_log(self, progress, row):
+        if "episode_return" in row:
+            self.steps.append((row["global_step"], progress.global_step))
+            if row["global_step"] > 200:
+                progress.request_stop("enough")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("free_rows", [1000, 2])
+def test_a_callback_gets_the_row_of_an_episode_at_its_step(free_rows, turns, monkeypatch):
+    def with_few_rows(*arguments):
+        log = EpisodeLog(*arguments)
+        log.free_rows, log.spacing = free_rows, 40
+        return log
+
+    monkeypatch.setattr(supervisor, "EpisodeLog", with_few_rows)
+    run = RunFiles(train(config_for(""), [callback := Stopping()]).run_dir)
+    of_rows, of_the_run = zip(*callback.steps, strict=True)
+    assert of_rows == of_the_run
+    assert run.record["global_step"] == min(step for step in of_rows if step > 200)
+    assert (max(turns) > 9) == (free_rows == 2)  # an update has nine minibatches
 
 
 @pytest.mark.slow
