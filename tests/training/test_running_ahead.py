@@ -177,6 +177,18 @@ def test_a_callback_gets_the_row_of_an_episode_at_its_step(free_rows, turns, mon
     assert (max(turns) > 9) == (free_rows == 2)  # an update has nine minibatches
 
 
+class StairsWithMore(Stairs):
+    def observe(self, state):
+        return super().observe(state) | {"highest": state["stair"].max()}
+
+
+@pytest.mark.slow
+def test_an_observation_may_have_a_part_that_its_space_lacks(turns):
+    run = train_through(config_for("", env_id=f"{__name__}:StairsWithMore"))
+    assert 16 in turns
+    assert run.weights() == train_through(config_for("")).weights()
+
+
 @pytest.mark.slow
 def test_python_round_a_minibatch_runs_for_each(register):
     calls = []

@@ -49,7 +49,7 @@ class Routine:
     def repeat(self, most: int, *arrays: np.ndarray) -> Any:
         """Some calls, and at least one. The result has the rows of each after those of the last.
 
-        The function's first tensors are the next call's arguments, and all have a first axis.
+        The function's first tensors are the next call's arguments. A lone number counts as a row.
         """
         kernel, is_whole = self._kernel, self.owner.backend is not None and not self.is_apart
         if not (is_whole and kernel and self._feeds_itself and kernel.guard.holds()):
@@ -63,7 +63,7 @@ class Routine:
             inputs.append(rows)
         outputs = [rows[1:] for rows in outputs]
         kernel.program.repeat(turns, [*inputs, *outputs])
-        return kernel.build(rows.flatten(0, 1).numpy() for rows in outputs)
+        return kernel.build(rows.flatten(0, min(rows.ndim - 1, 1)).numpy() for rows in outputs)
 
     def state_dict(self) -> dict[str, Any]:
         """Whole and apart it rounds differently, so a resume must come apart when this would."""
