@@ -87,7 +87,9 @@ class SamplingAhead(Sampling):
     def play(self, collector: Collector, most: int) -> Block:
         remembered, last = self.memory.columns, slice(-collector.num_envs, None)
         given = collector.observations, *remembered.values()
-        (_, *memory), columns, move = self.deciding.repeat(most, *given)
+        (_, *memory), columns, move = self.deciding.repeat(
+            most, *given, explain=lambda earlier: collector.step(earlier[-1])
+        )
         step = collector.step(move)
         self.memory.columns = {
             name: rows[last] for name, rows in zip(remembered, memory, strict=True)

@@ -150,6 +150,20 @@ def test_a_fault_in_the_middle_of_a_call_is_named(fault, message, turns):
         assert RunFiles("run").record["global_step"] == 13 * 3
 
 
+class StairsByTable(Stairs):
+    def transition(self, state, actions, noise):
+        following, rewards, terminated = super().transition(state, actions, noise)
+        return following, rewards + torch.arange(5.0)[state["stair"]], terminated
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("sums", [False, True])
+def test_a_fault_is_named_although_the_next_step_fails_on_it(sums):
+    env_kwargs = {"sums": sums, "training": {"fault": "stair"}}
+    with pytest.raises(RunError, match=r"env 1 gave .* observation\.stair"):
+        train(config_for("", env_id=f"{__name__}:StairsByTable", env_kwargs=env_kwargs))
+
+
 class Stopping(Callback):
     def __init__(self):
         self.steps = []

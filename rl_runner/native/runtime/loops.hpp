@@ -1,12 +1,11 @@
 // Loops that Python would take longer over than the work in them.
 
-// After each call, every address in the table moves on by its stride. True if a call failed.
-extern "C" bool repeat(bool (*step)(char**), char** table, const long long* strides, long size, long count) {
-    for (; count; count--) {
-        if (step(table)) return true;
+// After each call, every address in the table moves on by its stride. Gives how many succeeded.
+extern "C" long repeat(bool (*step)(char**), char** table, const long long* strides, long size, long count) {
+    long done = 0;
+    for (; done < count && !step(table); done++)
         for (long n = 0; n < size; n++) table[n] += strides[n];
-    }
-    return false;
+    return done;
 }
 
 // Each row of `sums` gains its factors times the row before it, and rounds as NumPy would.

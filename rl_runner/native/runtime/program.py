@@ -34,6 +34,8 @@ class Program:
         self.passed: list[Tensor] = []
         self.most_turns = 16
         """How many runs one `repeat` should make, going by the time that the last took."""
+        self.turns_done = 0
+        """Of the last `repeat`, also if it raised."""
         self._numbers = (ctypes.c_double * len(code.numbers))(*code.numbers)
         self._passed = slice(3, 3 + len(code.inputs) + len(code.outputs))
         self._table = (ctypes.c_void_p * (self._passed.stop + len(code.state)))(
@@ -86,12 +88,13 @@ class Program:
 
     def repeat(self, turns: int, passed: list[Tensor]) -> None:
         """Run on each row of the inputs and outputs in turn. A row is contiguous."""
-        started = perf_counter()
+        started, self.turns_done = perf_counter(), 0
         if self.code.left_to_torch or len(self._steps) != 1:
             before = self.passed
             for turn in range(turns):
                 self.bind([rows[turn] for rows in passed])
                 self.run()
+                self.turns_done += 1
             self.bind(before or self.passed)
         else:
             self._repeat_natively(turns, passed)
@@ -118,7 +121,8 @@ class Program:
             if place := self._places.get(memory):
                 table[place], strides[place] = rows.ctypes.data, rows.strides[0]
         loop = partial(self._support.repeat, self._library.step0, table, strides, len(table), turns)
-        if self._with_generator(loop) if GENERATOR in self._places else loop():
+        self.turns_done = self._with_generator(loop) if GENERATOR in self._places else loop()
+        if self.turns_done < turns:
             raise _out_of_range()
 
     def _native(self, index: int) -> Callable[[], bool]:
@@ -128,11 +132,11 @@ class Program:
         draws = any(GENERATOR in each.writes for each in statements)  # type: ignore[union-attr]
         return partial(self._with_generator, native) if draws else native
 
-    def _with_generator(self, native: Callable[[], bool]) -> bool:
+    def _with_generator(self, native: Callable[[], Any]) -> Any:
         self.generator_state.copy_(torch.get_rng_state())
-        failed = native()
+        outcome = native()
         torch.set_rng_state(self.generator_state)
-        return failed
+        return outcome
 
     def _in_torch(self, call: Call) -> Callable[[], None]:
         if any(view.memory.kind == "input" for view in call.views()):  # which move

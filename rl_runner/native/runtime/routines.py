@@ -46,10 +46,11 @@ class Routine:
         tensors = [None if array is None else to_tensors(array, device) for array in arrays]
         return mapped(_as_array, self.function(self.owner, *tensors))
 
-    def repeat(self, most: int, *arrays: np.ndarray) -> Any:
+    def repeat(self, most: int, *arrays: np.ndarray, explain: Callable[[Any], object]) -> Any:
         """Some calls, and at least one. The result has the rows of each after those of the last.
 
         The function's first tensors are the next call's arguments. A lone number counts as a row.
+        If a call fails, `explain` gets the result of those before it, and may raise the cause.
         """
         kernel, is_whole = self._kernel, self.owner.backend is not None and not self.is_apart
         if not (is_whole and kernel and self._feeds_itself and kernel.guard.holds()):
@@ -62,8 +63,18 @@ class Routine:
             rows.numpy()[0] = arrays[index][field] if field else arrays[index]
             inputs.append(rows)
         outputs = [rows[1:] for rows in outputs]
-        kernel.program.repeat(turns, [*inputs, *outputs])
-        return kernel.build(rows.flatten(0, min(rows.ndim - 1, 1)).numpy() for rows in outputs)
+
+        def result_of(count: int) -> Any:
+            done = (rows[:count] for rows in outputs)
+            return kernel.build(rows.flatten(0, min(rows.ndim - 1, 1)).numpy() for rows in done)
+
+        try:
+            kernel.program.repeat(turns, [*inputs, *outputs])
+        except Exception:
+            if kernel.program.turns_done:
+                explain(result_of(kernel.program.turns_done))
+            raise
+        return result_of(turns)
 
     def state_dict(self) -> dict[str, Any]:
         """Whole and apart it rounds differently, so a resume must come apart when this would."""

@@ -20,7 +20,7 @@ def support_source() -> str:
 def support(compiler: Compiler) -> ctypes.PyDLL:
     """One for the process, since it holds the threads."""
     library, address, count = compiler.load(support_source()), ctypes.c_void_p, ctypes.c_long
-    library.repeat.argtypes, library.repeat.restype = [*[address] * 3, count, count], ctypes.c_bool
+    library.repeat.argtypes, library.repeat.restype = [*[address] * 3, count, count], count
     library.allow.argtypes = [count]
     for function in (library.accumulate_float32, library.accumulate_float64):
         function.argtypes = [address, address, count, count]
