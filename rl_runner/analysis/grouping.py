@@ -177,6 +177,8 @@ def _without_seed(run: RunRecord) -> dict[str, Any]:
     settings = {k: value for k, value in run.settings.items() if k not in _CHANGE_NO_NUMBER}
     if not run.learns:
         return _of_an_evaluation(settings)
+    if settings.get("compile") is True:
+        settings["threads"] = 1
     if isinstance(parent := settings.get("init_from"), str):
         settings["init_from"] = re.sub(r"seed\d+", "seed*", parent)
     return settings

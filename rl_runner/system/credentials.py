@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 HIDDEN = "<secret>"
@@ -85,6 +85,7 @@ def _is_a_secret_variable(name: str, value: str) -> bool:
     return bool(_LIKE_A_PASSWORD.fullmatch(value) and (is_called_a_key or is_secret(name, value)))
 
 
+@lru_cache(maxsize=4096)
 def _in_snake_case(name: str) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])|[^A-Za-z\d]+", "_", name).strip("_").lower()
 

@@ -49,7 +49,8 @@ def import_user_module(name: str, key: str) -> ModuleType:
         raise InputError(f"{key}: {name!r} is not a module's name. For my_envs.py, write my_envs.")
     for prepare in () if name.startswith(("rl_runner.", "gymnasium.")) else BEFORE_USERS_IMPORTS:
         prepare()
-    importlib.invalidate_caches()
+    if name not in sys.modules:
+        importlib.invalidate_caches()
     home = os.getcwd()
     with current_folder_importable():
         try:

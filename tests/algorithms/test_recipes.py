@@ -60,6 +60,7 @@ def test_each_is_under_40_lines_and_is_tested():
 
 
 @pytest.mark.parametrize("name", named(SHORT, ["QLambda"]))
+@pytest.mark.usefixtures("unoptimised")
 def test_it_runs_natively_and_resumes_exactly(module, name):
     config = replace(short_config(module, name), compile=True)
     if name not in ("BetaPPO", "DrQ"):

@@ -85,6 +85,7 @@ def test_steps_match_torchs_own_while_the_rate_falls(name, limit):
         [(A2C, "adamw")],
     ),
 )
+@pytest.mark.usefixtures("unoptimised")
 def test_a_run_is_native_and_resumes_exactly(register, base, name):
     register(kind := using(base, lambda self, network: RULES[name](network.parameters(), 0.002)))
     settings = {"learning_rate_schedule": "cosine"} | (

@@ -126,12 +126,14 @@ OTHERS = [
     ("soft_q:SoftQ", "discrete"),
 ]
 EVERY_METHOD = [*ALGORITHMS_AND_KINDS, *OTHERS]
+ONE_OF_EACH_FAMILY = [
+    *((algo, "bounded") for algo in ("ppo", "sac", "td3", "xqc")),
+    *((algo, "discrete") for algo in ("dqn", "rainbow", "pqn", "soft_q:SoftQ")),
+]
 
 
 @pytest.mark.usefixtures("own_methods")
-@pytest.mark.parametrize(
-    ("algo", "kind"), named(EVERY_METHOD, dict([*ALGORITHMS_AND_KINDS, *OTHERS]).items())
-)
+@pytest.mark.parametrize(("algo", "kind"), named(EVERY_METHOD, ONE_OF_EACH_FAMILY))
 def test_every_algorithm_ends_with_the_same_actions_in_drawn_units(algo, kind):
     learned = assert_learns_the_same(seed_of(algo, kind), algo, kind)
     assert len(set(learned.returns)) > 10

@@ -32,8 +32,6 @@ QUICK = [
     ("ppo", "pong"),
     ("rainbow", "cartpole"),
     ("rainbow", "lunar_lander"),
-    ("sac", "breakout"),
-    ("sac", "point_maze"),
     ("td3", "atari"),
     ("td3", "pendulum_tensor"),
     ("tqc", "pendulum"),

@@ -139,8 +139,7 @@ SETTINGS = {
     **{name: {"activation": name, "normalize_observations": True} for name in get_args(Activation)},
 }
 QUICK = [
-    *((algo, kind, "usual") for algo, kind in dict(ALGORITHMS_AND_KINDS).items() if algo != "ddpg"),
-    ("ddpg", "bounded", "wide"),
+    *((algo, kind, "usual") for algo, kind in dict(ALGORITHMS_AND_KINDS).items()),
     ("a2c", "discrete", "unusual"),
     ("xqc", "bounded", "unusual"),
     ("a2c", "multi_discrete", "silu"),
@@ -150,7 +149,15 @@ QUICK = [
 EVERY_CASE = [(*pair, name) for pair, name in product(EVERY_KIND, SETTINGS)]
 
 
-@pytest.mark.parametrize(("algo", "kind", "settings"), named(EVERY_CASE, QUICK))
+@pytest.mark.usefixtures("unoptimised")
+@pytest.mark.parametrize(("algo", "kind", "settings"), QUICK)
+def test_every_algorithm_is_lowered_rightly(algo, kind, settings, codes):
+    test_native_and_eager_steps_agree_with_nothing_left_to_torch(algo, kind, settings, codes)
+
+
+@pytest.mark.parametrize(
+    ("algo", "kind", "settings"), named(EVERY_CASE, [("ddpg", "bounded", "wide")])
+)
 def test_native_and_eager_steps_agree_with_nothing_left_to_torch(algo, kind, settings, codes):
     native, eager = (build(algo, kind, native, **SETTINGS[settings]) for native in (True, False))
     assert_agree(practise(native, algo), practise(eager, algo))
@@ -231,6 +238,7 @@ WHOLE_RUNS = named(ALGORITHMS_AND_KINDS, quick=[("dqn", "discrete")])
 
 
 @pytest.mark.parametrize(("algo", "kind"), WHOLE_RUNS)
+@pytest.mark.usefixtures("unoptimised")
 def test_a_native_run_repeats_exactly_on_a_cold_cache_or_a_warm_one(
     algo, kind, cache, tmp_path, run_files
 ):

@@ -123,7 +123,7 @@ def compiled(products, compute=Product.compute):
 
 
 def finishes(cases):
-    return re.findall(r"Product<\d+, \d+, \d+, \d+, \w+, (\w+)", cases.code.source)
+    return re.findall(r"Product<\d+, \d+, \d+, \w+, (\w+)", cases.code.source)
 
 
 @pytest.fixture(scope="module")

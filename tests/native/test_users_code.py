@@ -166,9 +166,7 @@ def unchanged():
     return trained(False)[0]
 
 
-@pytest.mark.parametrize(
-    "cause", named(CHANGES, quick=["self.array", "layers.0.weight", "the hooks of"])
-)
+@pytest.mark.parametrize("cause", named(CHANGES, quick=["self.array", "the hooks of"]))
 def test_one_change_late_in_a_run_is_traced_again(register, cause):
     register(Weighted)
     (native, said, is_native), (eager, *_) = (trained(c, CHANGES[cause]) for c in ("auto", False))

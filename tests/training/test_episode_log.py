@@ -1,6 +1,5 @@
 """Episodes that come too fast for a row each."""
 
-import csv
 import json
 from itertools import pairwise
 from types import SimpleNamespace
@@ -11,6 +10,8 @@ import torch
 from gymnasium import spaces
 
 from rl_runner import TensorEnv, TrainConfig
+from rl_runner.analysis.reading import read_folders
+from rl_runner.config.report_settings import ReportSettings
 from rl_runner.envs.episodes import Scores
 from rl_runner.training.episode_log import EpisodeLog
 from rl_runner.training.findings.history import history_of
@@ -87,7 +88,7 @@ class Coin(TensorEnv):
 
 
 @pytest.mark.usefixtures("workdir")
-def test_a_flood_of_episodes_makes_few_rows_which_resume_exactly_and_are_reported(cli):
+def test_a_flood_of_episodes_makes_few_rows_which_resume_exactly_and_are_reported():
     def config(name):
         settings = {"hidden_sizes": [8], "num_steps": 8, "learning_rate": 0.03}
         fields = {"num_envs": 200, "total_timesteps": 32_000, "eval_interval": 0, "compile": False}
@@ -99,9 +100,7 @@ def test_a_flood_of_episodes_makes_few_rows_which_resume_exactly_and_are_reporte
     assert [row.get("episodes") for row in rows] == [None] * 1000 + [3000] + [4000] * 7
     train_until(config("stopped"), 10_200)
     assert outcome_of(train_through(config("stopped"))) == outcome_of(run)
-    assert cli("report run_dir=runs report.y=episode_return").status == 0
     first, last = (row["episode_return"] for row in (rows[1000], rows[-1]))
     assert 0.5 < first < last <= 1
-    with (run.path.parent / "report" / "summary.csv").open(encoding="utf-8-sig") as file:
-        (summary,) = csv.DictReader(file)
-    assert float(summary["mean"]) == pytest.approx(last, abs=1e-3)
+    (record,) = read_folders([run.path], ReportSettings(y="episode_return"))
+    assert [record.curve[step] for step in (4000, 32_000)] == [first, last]

@@ -85,7 +85,7 @@ def turns(monkeypatch):
     return found
 
 
-@pytest.mark.parametrize("way", named(WAYS, ["masks and memory", "whole rollouts"]))
+@pytest.mark.parametrize("way", named(WAYS, ["masks and memory"]))
 def test_in_tensors_it_learns_what_it_does_from_arrays(way, monkeypatch):
     ahead = train_through(config_for(way, compile=False))
     monkeypatch.setattr(trainers, "SamplingAhead", Sampling)
@@ -96,7 +96,8 @@ def test_in_tensors_it_learns_what_it_does_from_arrays(way, monkeypatch):
         assert {5} < set(ahead.values("episode_length"))
 
 
-@pytest.mark.parametrize("way", named(WAYS, ["a ragged minibatch"]))
+@pytest.mark.slow
+@pytest.mark.parametrize("way", WAYS)
 def test_the_run_is_the_same_however_its_calls_are_cut_or_stopped(way, turns, monkeypatch):
     whole = train_through(config_for(way))
     assert 16 in turns

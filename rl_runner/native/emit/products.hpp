@@ -5,17 +5,17 @@
 enum Start { ZERO, BIAS, KEPT };
 enum Finish { PLAIN, RELU, MASK, SLOPE };
 
-// out[M, N] = left[M, K] @ right[K, N], for each of `Layers`. `extra` is the bias, or the
-// activations that a gradient passes through: a ReLU's with MASK, and a tanh's with SLOPE.
-// With KEPT the product is added to `out`, whose elements may then coincide within a layer.
-template <long Layers, long M, long N, long K, Start start, Finish finish,
+// out[M, N] = left[M, K] @ right[K, N]. `extra` is the bias, or the activations that a gradient
+// passes through: a ReLU's with MASK, and a tanh's with SLOPE.
+// With KEPT the product is added to `out`, whose elements may then coincide.
+template <long M, long N, long K, Start start, Finish finish,
           class OutLayout, class LeftLayout, class RightLayout, class ExtraLayout>
 struct Product {
     using Out = OutLayout;
     using Left = LeftLayout;
     using Right = RightLayout;
     using Extra = ExtraLayout;
-    static constexpr long layers = Layers, height = M, width = N, depth = K;
+    static constexpr long height = M, width = N, depth = K;
 
     // With few rows, a wider tile keeps enough independent sums in flight.
     static constexpr long PANEL = LANES * (M == 1 ? 8 : M <= 3 ? 4 : TILE_VECTORS);
@@ -29,15 +29,12 @@ struct Product {
     static constexpr bool STORES_VECTORS =
         Out::Column::has_whole_vectors && (Extra::column == 1 || (start != BIAS && finish < MASK));
     static constexpr bool IS_PLAIN = Out::is_even && Left::is_even && start != KEPT;
-    static constexpr long CYCLES = Layers * (M * N * K / 32 + (M * N + N * K + K * M) / 4);
+    static constexpr long CYCLES = M * N * K / 32 + (M * N + N * K + K * M) / 4;
+    static constexpr bool ADDS = start == KEPT;
     static constexpr bool MASKS = finish >= MASK;
 
     float* out;
     const float *left, *right, *extra;
-
-    __attribute__((always_inline)) Product layer(long n) const {
-        return {out + n * Out::layer, left + n * Left::layer, right + n * Right::layer, extra + n * Extra::layer};
-    }
 
     template <class T> INLINE T finished(T sum, const float* extra) {
         const T zero = {};
@@ -137,17 +134,9 @@ struct Product {
             }
     }
 
-    // Threads divide the results among them, so no sum depends on their number.
-    template <long Length, long Side, class Work> INLINE void divide(const Work work) {
-        constexpr long side = start == KEPT ? Length : Side, parts = pieces(Length, side);
-        shared<Layers * parts, CYCLES>([work](long first, long last) {
-            ROLLED for (long n = first / parts; n * parts < last; n++)
-                work(n, larger(first - n * parts, 0L) * side, least((last - n * parts) * side, Length));
-        });
-    }
-
     // Too narrow to fill a vector: one dot product for each result.
-    INLINE void in_dots(const Product p, long top, long bottom) {
+    static constexpr bool IS_NARROW = IS_PLAIN && N <= 4 && Left::column == 1 && K >= 2 * LANES && N * K <= 1 << 16;
+    static __attribute__((noinline)) void in_dots(const Product p, long top, long bottom) {
         alignas(64) float columns[N * K];
         pack<K, K, Right::column, Right::row>(columns, p.right, N);
         ROLLED for (long i = top; i < bottom; i++)
@@ -155,25 +144,42 @@ struct Product {
                 p.out[Out::at(i, j)] =
                     finished(dot<K>(p.left + i * Left::row, columns + j * K), p.extra + Extra::at(i, j));
     }
+};
 
-    static __attribute__((noinline)) void run(float* out, const float* left, const float* right,
-                                              const float* extra, float* scratch) {
-        const Product p = {out, left, right, extra};
-        if constexpr (Scarce<Product>::is_possible) {
+// Several products, whose matrices start so many numbers apart.
+template <long Layers, long OutStep, long LeftStep, long RightStep, long ExtraStep, class P> struct Stack {
+    static constexpr long M = P::height, N = P::width, K = P::depth;
+
+    INLINE P layer(const P p, long n) {
+        return {p.out + n * OutStep, p.left + n * LeftStep, p.right + n * RightStep, p.extra + n * ExtraStep};
+    }
+
+    // Threads divide the results among them, so no sum depends on their number.
+    template <long Length, long Side, class Work> INLINE void divide(const Work work) {
+        constexpr long side = P::ADDS ? Length : Side, parts = pieces(Length, side);
+        shared<Layers * parts, Layers * P::CYCLES>([work](long first, long last) {
+            ROLLED for (long n = first / parts; n * parts < last; n++)
+                work(n, larger(first - n * parts, 0L) * side, least((last - n * parts) * side, Length));
+        });
+    }
+
+    INLINE void run(float* out, const float* left, const float* right, const float* extra, float* scratch) {
+        const P p = {out, left, right, extra};
+        if constexpr (Scarce<P>::is_possible) {
             long n = 0;
-            while (n < Layers && Scarce<Product>::run(p.layer(n))) n++;
+            while (n < Layers && Scarce<P>::run(layer(p, n))) n++;
             if (n == Layers) return;
         }
-        if constexpr (Sparse<Product>::is_possible)
-            if (Sparse<Product>::pays(p))
+        if constexpr (Sparse<P>::is_possible)
+            if (Sparse<P>::pays(p, Layers, LeftStep, RightStep))
                 return divide<M, 16>([p, scratch](long n, long top, long bottom) {
-                    Sparse<Product>::part(p.layer(n), scratch + (Left::column == 1 ? 0 : n * M * K), top, bottom);
+                    Sparse<P>::part(layer(p, n), scratch + (Sparse<P>::BY_ROWS ? 0 : n * M * K), top, bottom);
                 });
-        if constexpr (IS_PLAIN && N <= 4 && Left::column == 1 && K >= 2 * LANES && N * K <= 1 << 16)
-            divide<M, 1>([p](long n, long top, long bottom) { in_dots(p.layer(n), top, bottom); });
-        else if constexpr (N > M && N > PANEL)
-            divide<N, PANEL>([p](long n, long first, long last) { part(p.layer(n), 0, M, first, last); });
+        if constexpr (P::IS_NARROW)
+            divide<M, 1>([p](long n, long top, long bottom) { P::in_dots(layer(p, n), top, bottom); });
+        else if constexpr (N > M && N > P::PANEL)
+            divide<N, P::PANEL>([p](long n, long first, long last) { P::part(layer(p, n), 0, M, first, last); });
         else
-            divide<M, ROWS>([p](long n, long top, long bottom) { part(p.layer(n), top, bottom, 0, N); });
+            divide<M, P::ROWS>([p](long n, long top, long bottom) { P::part(layer(p, n), top, bottom, 0, N); });
     }
 };

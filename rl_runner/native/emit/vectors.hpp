@@ -30,11 +30,10 @@ template <long Step, long Run = 0, class Outer = void> struct Axis {
     }
 };
 
-// A stack of matrices, which start `Layer` numbers apart.
-template <long Layer, class Down, class Across> struct Layout {
+template <class Down, class Across> struct Layout {
     using Row = Down;
     using Column = Across;
-    static constexpr long layer = Layer, row = Row::step, column = Column::step;
+    static constexpr long row = Row::step, column = Column::step;
     static constexpr bool is_even = Row::is_even && Column::is_even;
     INLINE long at(long i, long j) { return Row::at(i) + Column::at(j); }
 };

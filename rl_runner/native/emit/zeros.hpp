@@ -23,7 +23,8 @@ template <long Size> INLINE bool is_blank(const float* values) {
 }
 
 // Zeros may be skipped only against finite numbers, since 0 times any other is NaN.
-template <long Rows, long Columns, long Row, long Column> INLINE bool is_finite(const float* values) {
+template <long Rows, long Columns, long Row, long Column>
+static __attribute__((noinline)) bool is_finite(const float* values) {
     if constexpr (Row == 1 && Column != 1) return is_finite<Columns, Rows, Column, 1>(values);
     if constexpr (Rows > 1 && Row == Columns * Column) return is_finite<1, Rows * Columns, Row, Column>(values);
     typedef int Bits __attribute__((may_alias));
@@ -58,15 +59,15 @@ template <class P> struct Sparse {
     static constexpr long MOST_PERCENT = 60 - 8 * (CHAINS - 1) - (BY_ROWS ? 0 : 1100 / N);
 
     // By a sample, which is the same for any number of threads.
-    INLINE bool pays(const P p) {
+    static __attribute__((noinline)) bool pays(const P p, long layers, long left_step, long right_step) {
         constexpr long lines = BY_ROWS ? M : K, blocks = (BY_ROWS ? K : M) / 32, samples = 32;
         long nonzeros = 0;
         ROLLED for (long n = 0; n < samples; n++)
-            nonzeros += __builtin_popcountll(nonzero_mask<32>(p.left + n * P::layers / samples * Left::layer
+            nonzeros += __builtin_popcountll(nonzero_mask<32>(p.left + n * layers / samples * left_step
                 + n * lines / samples * (BY_ROWS ? Left::row : Left::column) + n * 7 % blocks * 32));
         if (100 * nonzeros > MOST_PERCENT * samples * 32) return false;
-        ROLLED for (long n = 0; n < (Right::layer ? P::layers : 1); n++)
-            if (!is_finite<K, N, Right::row, Right::column>(p.right + n * Right::layer)) return false;
+        ROLLED for (long n = 0; n < (right_step ? layers : 1); n++)
+            if (!is_finite<K, N, Right::row, Right::column>(p.right + n * right_step)) return false;
         return true;
     }
 
@@ -113,7 +114,7 @@ template <class P> struct Scarce {
         && M * K >= 4096 && P::Out::row == N && Right::column == 1 && N % LANES == 0;
 
     // False if there are too few zeros to gain.
-    INLINE bool run(const P p) {
+    static __attribute__((noinline)) bool run(const P p) {
         float* __restrict out = p.out;
         const float *left = p.left, *right = p.right, *extra = p.extra;
         constexpr long size = M * K, sample = 1024;

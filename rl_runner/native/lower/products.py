@@ -40,8 +40,7 @@ class Matrices(NamedTuple):
         return self._replace(rows=self.columns, columns=self.rows)
 
     def layout(self) -> str:
-        ((_, step),) = self.layers
-        return f"Layout<{step}, {_axis_type(self.rows)}, {_axis_type(self.columns)}>"
+        return f"Layout<{_axis_type(self.rows)}, {_axis_type(self.columns)}>"
 
 
 def _merged(axes: Axis) -> Axis:
@@ -96,16 +95,17 @@ class Products:
     def statement(self, start: str, finish: str, *matrices: Matrices) -> Statement:
         """As products.hpp has it. The axes of the right factor and of `extra` are even."""
         out, left, _right, _extra = matrices
-        sizes = [_length(axis) for axis in (out.layers, out.rows, out.columns, left.columns)]
+        layers, *sizes = map(_length, (out.layers, out.rows, out.columns, left.columns))
+        stack = ", ".join(map(str, [layers, *(each.layers[0][1] for each in matrices)]))
         layouts = [each.layout() for each in matrices]
         arguments = ", ".join(map(str, [*sizes, start, finish, *layouts]))
-        layers, rows, _, depth = sizes
+        rows, _, depth = sizes
         is_turned = left.rows == [(rows, 1)] and len(left.columns) == 1
         size = layers * rows * depth if is_turned else 1  # for a copy, by rows
         self._scratch.nbytes = max(self._scratch.nbytes, 4 * size)
         scratch = View(self._scratch, torch.float32, (size,), (1,))
         views = [each.view for each in matrices]
-        body = f"Product<{arguments}>::run(p0, p1, p2, p3, p4);"
+        body = f"Stack<{stack}, Product<{arguments}>>::run(p0, p1, p2, p3, p4);"
         return Statement(body, [*views, scratch], [out.view.memory])
 
     def absorb_activation(
