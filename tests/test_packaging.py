@@ -6,8 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from tests.quick import named
-
 PIP = (sys.executable, "-m", "pip", "--disable-pip-version-check")
 OFFLINE = ("--no-deps", "--no-index", "--no-build-isolation", "--no-cache-dir")
 
@@ -51,7 +49,8 @@ def git_url(source, succeed):
     return f"git+{source.as_uri()}"
 
 
-@pytest.mark.parametrize("package", named([wheel, git_url], quick=[wheel]))
+@pytest.mark.slow
+@pytest.mark.parametrize("package", [wheel, git_url])
 def test_the_installed_copy_trains(package, source, succeed, process, workdir, monkeypatch):
     site, elsewhere = workdir / "site", workdir / "elsewhere"
     succeed(*PIP, "install", *OFFLINE, "--no-compile", "--target", site, package(source, succeed))

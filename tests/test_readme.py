@@ -4,6 +4,8 @@ import re
 import shlex
 from itertools import groupby
 
+import pytest
+
 from tests.manual import example
 
 SMALL_BUDGET = ["total_timesteps=10", "eval_episodes=1", "eval_max_steps=20"]
@@ -42,6 +44,7 @@ def test_commands_are_found_wherever_they_stand():
     assert [trains(words) for words in commands] == [True, True, False]
 
 
+@pytest.mark.slow
 def test_the_readmes_commands_run(cli, module, pytestconfig):
     module("my_envs", example("../README", "class Kiln"))
     commands = runner_commands((pytestconfig.rootpath / "README.md").read_text(encoding="utf-8"))

@@ -28,7 +28,7 @@ from rl_runner.native.guards.python_reads import leaving_no_trace
 from rl_runner.native.runtime.backends import NativeBackend, RehearsalBackend
 from rl_runner.native.runtime.compiler import Compiler, find_compiler
 from rl_runner.native.runtime.support import support
-from rl_runner.system.machine import available_cores, cpu_name
+from rl_runner.system.machine import available_cores, cpu_name, return_freed_memory
 from rl_runner.training.rehearsal import BlankCollector, rehearse
 from rl_runner.training.reporter import Reporter
 
@@ -87,6 +87,7 @@ def prepare(
             if env.observations.images:  # the stand-in's networks are then worth freeing at once
                 del rehearsal
                 gc.collect()
+                return_freed_memory()
             return Compilation(compiler, sources, left_to_torch=tuple(left))
     if config.compile is True:
         raise InputError(f"compile=true, but {obstacle}. Use compile=false to run eagerly.")

@@ -43,7 +43,6 @@ from rl_runner.storage.pulse import Pulse
 from rl_runner.storage.sources.reads import forget_traffic
 from rl_runner.storage.sources.source_record import latest_sitting, sources_of
 from rl_runner.system.imports import staying_in_this_folder
-from rl_runner.system.machine import return_freed_memory
 from rl_runner.system.signals import Hung, SignalWatch, stopped_by
 from rl_runner.training.callbacks import Callback, Hooks, TrainResult
 from rl_runner.training.collector import Collector
@@ -84,8 +83,6 @@ def launch(
     build_kernels(plan.compilation, reporter)
     if plan.compilation.compiler is None:
         keep_freed_memory()
-    else:
-        return_freed_memory()  # the rehearsal's
     # The watch ends last: a launcher's handler may requeue the job, and the folder must be free.
     with SignalWatch() as watch, ExitStack() as stack:
         stack.callback(forget_traffic)

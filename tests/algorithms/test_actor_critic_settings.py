@@ -16,7 +16,6 @@ from rl_runner.registry import shipped_base_of
 from tests.algorithms.demanding_runs import onnx_of, require_exact_resumes
 from tests.algorithms.method_envs import Dot, Insider
 from tests.algorithms.method_runs import config
-from tests.quick import named
 from tests.training.watching import make_constant, watch
 
 pytestmark = pytest.mark.usefixtures("workdir")
@@ -72,19 +71,17 @@ class OfTheCue(torch.nn.Linear):
         return super().forward(observations["cue"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "settings", "native"),
-    named(
-        [
-            (PPO, {"recurrent": "gru", "noise_color": 0.5}, False),
-            (PPO, {"noise_color": 0.5}, True),
-            (SAC, {"noise_color": 1, "prioritized": True}, True),
-            (TD3, {"noise_color": 2, "exploration_noise": 0.1, "prioritized": True}, True),
-            *((kind, {"prioritized": True}, True) for kind in (TQC, XQC, CrossQ)),
-            (A2C, {}, True),
-        ],
-        [(PPO, {"recurrent": "gru", "noise_color": 0.5}, False)],
-    ),
+    [
+        (PPO, {"recurrent": "gru", "noise_color": 0.5}, False),
+        (PPO, {"noise_color": 0.5}, True),
+        (SAC, {"noise_color": 1, "prioritized": True}, True),
+        (TD3, {"noise_color": 2, "exploration_noise": 0.1, "prioritized": True}, True),
+        *((kind, {"prioritized": True}, True) for kind in (TQC, XQC, CrossQ)),
+        (A2C, {}, True),
+    ],
     ids=str,
 )
 def test_they_resume_exactly_and_act_and_export_without_the_critics_part(

@@ -129,6 +129,7 @@ def test_the_manuals_soft_q_samples_by_its_temperature(module):
     assert len(set(agent.predict(rows))) == 1
 
 
+@pytest.mark.slow
 def test_the_generator_of_an_encoders_space_casts_no_doubt_on_a_resume(monkeypatch):
     def config(folder):
         monkeypatch.setattr(Walk, "observation_space", space := Box(-100, 100, (2,)))

@@ -37,7 +37,8 @@ def test_learns(algo, kind, tmp_path):
     assert score_of(algo, tmp_path, kind) > SOLVED
 
 
-@pytest.mark.parametrize("algo", named(EXTENSIONS, quick=["ddpg"]))
+@pytest.mark.slow
+@pytest.mark.parametrize("algo", EXTENSIONS)
 def test_learns_with_extensions_combined(algo, tmp_path):
     assert score_of(algo, tmp_path, None, EXTENSIONS[algo]) > SOLVED
 

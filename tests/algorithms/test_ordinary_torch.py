@@ -76,7 +76,10 @@ def test_it_goes_on_learning_as_if_untouched(algo, kind, treat):
     assert (expected - before).abs().max() > 1e-4
 
 
-@pytest.mark.parametrize(("algo", "kind"), ALGORITHMS_AND_KINDS)
+@pytest.mark.parametrize(
+    ("algo", "kind"),
+    named(ALGORITHMS_AND_KINDS, [("ppo", "bounded"), ("sac", "bounded"), ("rainbow", "discrete")]),
+)
 def test_no_tensor_is_left_on_the_cpu_when_the_device_is_another(algo, kind, monkeypatch):
     """The meta device stands in for a GPU: torch refuses to mix it with the CPU."""
 

@@ -108,6 +108,7 @@ def test_a_variant_resumes_exactly_and_loads_as_its_base(name):
     assert type(agent) is getattr(rl_runner, name[-3:])
 
 
+@pytest.mark.slow
 def test_the_manuals_algorithm_from_scratch_is_short_public_and_learns(module, workdir):
     code = example("own-method", "class SoftQ(")
     assert len(code.splitlines()) < 80

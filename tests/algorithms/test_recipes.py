@@ -12,7 +12,6 @@ from tests.algorithms.demanding_runs import require_exact_resumes
 from tests.conftest import RunFiles
 from tests.experiment.interruptions import outcome_of, train_through, train_until
 from tests.manual import DOCS, example
-from tests.quick import named
 
 pytestmark = pytest.mark.usefixtures("workdir")
 
@@ -59,8 +58,8 @@ def test_each_is_under_40_lines_and_is_tested():
     assert max(len(code.splitlines()) for code in recipes) < 40
 
 
-@pytest.mark.parametrize("name", named(SHORT, ["QLambda"]))
-@pytest.mark.usefixtures("unoptimised")
+@pytest.mark.slow
+@pytest.mark.parametrize("name", SHORT)
 def test_it_runs_natively_and_resumes_exactly(module, name):
     config = replace(short_config(module, name), compile=True)
     if name not in ("BetaPPO", "DrQ"):
@@ -76,6 +75,7 @@ def test_it_runs_natively_and_resumes_exactly(module, name):
     assert straight.checkpoint()["native"] == {"changes": 0, "obstacle": None}
 
 
+@pytest.mark.slow
 def test_the_student_does_without_its_teacher(module):
     result = train(short_config(module, "Student"))
     shutil.rmtree("teacher")

@@ -18,7 +18,6 @@ from tests.algorithms.demanding_runs import require_exact_resumes
 from tests.algorithms.method_runs import config
 from tests.conftest import RunFiles
 from tests.experiment.interruptions import outcome_of, train_through, train_until
-from tests.quick import named
 
 pytestmark = pytest.mark.usefixtures("workdir")
 
@@ -77,15 +76,12 @@ def test_steps_match_torchs_own_while_the_rate_falls(name, limit):
         torch.testing.assert_close(network.state_dict(), twin.state_dict(), rtol=0, atol=2e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("base", "name"),
-    named(
-        [(A2C, name) for name in RULES if name != "adagrad"]
-        + [(base, "adamw") for base in (PPO, SAC, TD3, XQC)],
-        [(A2C, "adamw")],
-    ),
+    [(A2C, name) for name in RULES if name != "adagrad"]
+    + [(base, "adamw") for base in (PPO, SAC, TD3, XQC)],
 )
-@pytest.mark.usefixtures("unoptimised")
 def test_a_run_is_native_and_resumes_exactly(register, base, name):
     register(kind := using(base, lambda self, network: RULES[name](network.parameters(), 0.002)))
     settings = {"learning_rate_schedule": "cosine"} | (

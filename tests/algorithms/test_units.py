@@ -127,8 +127,8 @@ OTHERS = [
 ]
 EVERY_METHOD = [*ALGORITHMS_AND_KINDS, *OTHERS]
 ONE_OF_EACH_FAMILY = [
-    *((algo, "bounded") for algo in ("ppo", "sac", "td3", "xqc")),
-    *((algo, "discrete") for algo in ("dqn", "rainbow", "pqn", "soft_q:SoftQ")),
+    *((algo, "bounded") for algo in ("ppo", "td3", "xqc")),
+    *((algo, "discrete") for algo in ("dqn", "pqn")),
 ]
 
 

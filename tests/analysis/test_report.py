@@ -131,6 +131,7 @@ def test_a_run_that_was_never_evaluated_still_gets_its_report(tmp_path, plot):
     assert read_table(tmp_path, "left_out")[0]["status"] == "running"
 
 
+@pytest.mark.slow
 def test_many_variants_with_long_names_fit_the_figure(tmp_path, plot):
     for number in range(14):
         keys = {f"algo.a_setting_with_a_long_name_{key}": number for key in "abcdefg"}

@@ -12,6 +12,7 @@ import pytest
 from tests.quick import named
 
 
+@pytest.mark.slow
 def test_off_a_terminal_stdout_is_one_json_line_and_stderr_is_plain(process):
     line = "algo=td3 env=pendulum total_timesteps=4e1 eval_interval=0 eval_episodes=1"
     outcome = process(sys.executable, "-m", "rl_runner", *line.split())

@@ -38,6 +38,7 @@ def points():
     return rewards
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("phase", "word", "is_clipped", "ends"),
     [

@@ -231,6 +231,7 @@ def test_what_cannot_work_is_refused_by_name(name, env, fields, named):
         Agent(config(name, env, **fields))
 
 
+@pytest.mark.slow
 def test_a_tensor_env_that_cannot_be_traced_runs_eagerly_beside_native_updates():
     with pytest.warns(
         UserWarning, match="tensor env is not compiled.*reads a tensor's value.*batched_envs.py"

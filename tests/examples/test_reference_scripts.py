@@ -5,8 +5,6 @@ import sys
 
 import pytest
 
-from tests.quick import named
-
 SCRIPTS = [
     ("ppo", "cartpole"),
     ("a2c", "cartpole"),
@@ -28,9 +26,10 @@ def script(workdir, monkeypatch):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("algo", "env"),
-    named(SCRIPTS, quick=[("dqn", "cartpole"), ("sac", "pendulum")]),
+    SCRIPTS,
 )
 def test_a_script_trains_with_its_three_options(script, workdir, run_files, capsys, algo, env):
     script(algo, env, "--total-timesteps 1 --output-dir results --seed 3")

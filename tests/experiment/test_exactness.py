@@ -216,12 +216,10 @@ def test_breakout_was_stopped_after_a_lost_life(costly):
     assert costly["breakout"].checkpoint["trainer"]["store"]["columns"]["terminated"].any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("algo", "scheduled"),
-    named(
-        [("dqn", "epsilon"), ("sac", "alpha"), ("ppo", "learning_rate")],
-        quick=[("ppo", "learning_rate")],
-    ),
+    [("dqn", "epsilon"), ("sac", "alpha"), ("ppo", "learning_rate")],
 )
 def test_two_stops_with_four_envs_leave_schedules_and_intervals_on_course(workdir, algo, scheduled):
     config = walk_config(algo, "run", checkpoint_interval=25)

@@ -93,6 +93,7 @@ def test_a_folder_that_cannot_be_written(cli, experiment, monkeypatch, key):
     assert "Permission denied" in message
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("note", "named"), [("x" * 1_000_000, "too large"), ("???", "env.note")], ids=["large", "???"]
 )

@@ -17,7 +17,6 @@ from rl_runner.models import MLP
 from rl_runner.spaces import Leaf
 from tests.experiment.interruptions import outcome_of, train_through, train_until, walk_config
 from tests.manual import example
-from tests.quick import named
 from tests.tiny_envs import ALGORITHMS
 
 VECTOR, ACTIONS = Box(-1, 1, (3,)), Box(-1, 1, (2,))
@@ -84,7 +83,8 @@ def test_a_delayed_sac_actor_and_alpha_move_at_every_third_step_and_the_target_a
     assert moved == [[step == 2, step == 2, True] for step in range(4)]
 
 
-@pytest.mark.parametrize("algo", named(ALGORITHMS, quick=["td3"]))
+@pytest.mark.slow
+@pytest.mark.parametrize("algo", ALGORITHMS)
 def test_every_algorithm_takes_them_all_and_resumes_exactly(module, algo):
     module("my_nets", example("own-method", "class Small"))
     settings = {"encoder": "my_nets:Small", "weight_decay": 0.1}

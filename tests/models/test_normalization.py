@@ -238,6 +238,7 @@ def test_normalize_pixels_is_refused_without_an_image(space, encoder):
         PPO(space, Discrete(2), normalize_pixels=True, encoder=encoder)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("algo", "compile"),
     [

@@ -46,6 +46,7 @@ def count_builds(cache, tmp_path, monkeypatch):
     return install
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("unoptimised")
 def test_runs_that_differ_in_scalars_share_entries_and_other_shapes_do_not(cli, count_builds):
     builds = count_builds()

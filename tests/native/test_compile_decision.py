@@ -60,8 +60,9 @@ LAYERS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("workdir")
-@pytest.mark.parametrize("layers", named(LAYERS, quick=["batch norm"]))
+@pytest.mark.parametrize("layers", LAYERS)
 def test_layers_without_a_lowering_train_as_they_do_eagerly(layers, register):
     register(with_encoder(LAYERS[layers]))
     native, eager = (Agent(config("mine", compile=choice)) for choice in (True, False))

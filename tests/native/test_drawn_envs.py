@@ -144,6 +144,7 @@ def test_a_state_fades_through_the_denormal_numbers():
     assert {episode["episode_length"] for episode in played("Fading", True)[1]} == {150}
 
 
+@pytest.mark.slow
 def test_a_deadline_is_met_in_training_and_in_evaluation():
     fields = {"total_timesteps": 200, "num_envs": 1, "eval_interval": 0, "eval_episodes": 1}
     settings = {"hidden_sizes": [4], "num_steps": 100}

@@ -224,7 +224,7 @@ def final_state(choice, changes):
 
 
 @pytest.mark.usefixtures("workdir")
-@pytest.mark.parametrize("seed", named(range(500), quick=[4, 7]))
+@pytest.mark.parametrize("seed", named(range(500), quick=[7]))
 def test_auto_ends_with_eagers_weights(seed, register, monkeypatch):
     monkeypatch.setattr(compilation, "_COMPILING_COSTS", 0)
     draw = random.Random(seed)

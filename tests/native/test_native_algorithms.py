@@ -141,7 +141,6 @@ SETTINGS = {
 QUICK = [
     *((algo, kind, "usual") for algo, kind in dict(ALGORITHMS_AND_KINDS).items()),
     ("a2c", "discrete", "unusual"),
-    ("xqc", "bounded", "unusual"),
     ("a2c", "multi_discrete", "silu"),
     ("a2c", "unbounded", "tanh"),
     ("ppo", "mixed", "elu"),
@@ -165,7 +164,8 @@ def test_native_and_eager_steps_agree_with_nothing_left_to_torch(algo, kind, set
     assert [name for code in codes for name in code.left_to_torch] == []
 
 
-@pytest.mark.parametrize(("algo", "kind"), named(ALGORITHMS_AND_KINDS, [("td3", "bounded")]))
+@pytest.mark.slow
+@pytest.mark.parametrize(("algo", "kind"), ALGORITHMS_AND_KINDS)
 @pytest.mark.parametrize(("saves", "loads"), [(True, False), (False, True), (True, True)])
 def test_each_path_goes_on_from_the_state_of_either(algo, kind, saves, loads):
     original, restored = build(algo, kind, saves), build(algo, kind, loads, seed=1)
@@ -237,8 +237,8 @@ def test_a_run_with_a_feature_stays_native_and_ends_with_eagers_weights(feature,
 WHOLE_RUNS = named(ALGORITHMS_AND_KINDS, quick=[("dqn", "discrete")])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("algo", "kind"), WHOLE_RUNS)
-@pytest.mark.usefixtures("unoptimised")
 def test_a_native_run_repeats_exactly_on_a_cold_cache_or_a_warm_one(
     algo, kind, cache, tmp_path, run_files
 ):
@@ -253,6 +253,7 @@ def test_a_native_run_repeats_exactly_on_a_cold_cache_or_a_warm_one(
     assert outcome(seed=1) != cold
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("unoptimised")
 @pytest.mark.parametrize(("algo", "kind"), WHOLE_RUNS)
 def test_the_rehearsal_finds_the_kernels_of_the_run(algo, kind, tmp_path, codes):
@@ -285,6 +286,7 @@ def test_other_seeds_and_scalars_have_the_same_code(algo):
     assert sources(hidden_sizes=[5, 6]).difference(usual)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("unoptimised")
 def test_building_comes_before_the_first_step(cache, tmp_path, monkeypatch):
     run_dir, build, had_started = tmp_path / "run", Compiler._build, []
@@ -298,6 +300,7 @@ def test_building_comes_before_the_first_step(cache, tmp_path, monkeypatch):
     assert set(had_started) == {False}
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("unoptimised")
 @pytest.mark.parametrize(("algo", "kind"), WHOLE_RUNS)
 def test_a_checkpoint_is_the_same_kind_of_file_either_way(algo, kind, tmp_path, run_files):

@@ -224,6 +224,7 @@ def config(algo, env_id, **fields):
     return TrainConfig(algo=algo, env_id=env_id, algo_kwargs=settings, **fields)
 
 
+@pytest.mark.slow
 def test_a_tensor_env_sees_a_file_that_changes_for_one_step():
     Path("price").write_text("1")
     with pytest.warns(UserWarning, match="tensor env is not compiled.*io.open"):

@@ -142,7 +142,8 @@ def test_the_products_are_native_with_their_activations_folded_in(branches):
     assert not re.search(r"using T = float; .* \? 0 :", branches.code.source)
 
 
-@pytest.mark.parametrize("seed", named(range(4), quick=[0]))
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(4))
 def test_seeded_shapes_are_exact(seed):
     products = seeded_products(seed, 50 if seed else 12)
     cases = compiled(products)

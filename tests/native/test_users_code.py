@@ -176,9 +176,10 @@ def test_one_change_late_in_a_run_is_traced_again(register, cause):
     assert is_native
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "cause",
-    named(["self.w", "the memory of", "requires_grad", "the hooks of"], quick=["the memory of"]),
+    ["self.w", "the memory of", "requires_grad", "the hooks of"],
 )
 def test_guards_ask_where_memory_gives_no_sign(register, monkeypatch, cause):
     monkeypatch.setattr(telltales, "_telling_offsets", lambda: None)
@@ -194,7 +195,8 @@ HARMLESS = {
 }
 
 
-@pytest.mark.parametrize("change", named(HARMLESS, quick=["moved memory"]))
+@pytest.mark.slow
+@pytest.mark.parametrize("change", HARMLESS)
 def test_what_changes_no_number_changes_no_number(register, change):
     register(Weighted)
     weights, _, is_native = trained("auto", HARMLESS[change])
@@ -202,7 +204,8 @@ def test_what_changes_no_number_changes_no_number(register, change):
     assert is_native
 
 
-@pytest.mark.parametrize("kept_as", named([float, torch.tensor], quick=[float]))
+@pytest.mark.slow
+@pytest.mark.parametrize("kept_as", [float, torch.tensor])
 def test_a_value_that_is_assigned_at_every_step_runs_eagerly_from_the_start(register, kept_as):
     class Scheduled(Weighted):
         def advance(self, env_steps, progress):

@@ -135,12 +135,10 @@ def test_evaluations_checkpoints_and_episodes_fall_on_their_own_steps(turns):
     assert run.rows("steps_per_second") == run.rows("loss")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "message"),
-    named(
-        [("reward", "env 1 gave a reward of nan"), ("stair", r"env 1 gave .* observation\.stair")],
-        quick=[("reward", "env 1 gave a reward of nan")],
-    ),
+    [("reward", "env 1 gave a reward of nan"), ("stair", r"env 1 gave .* observation\.stair")],
 )
 def test_a_fault_in_the_middle_of_a_call_is_named(fault, message, turns):
     env_kwargs = {"training": {"fault": fault}}
