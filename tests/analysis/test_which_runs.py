@@ -109,6 +109,15 @@ def test_settings_that_differ_are_never_pooled(tmp_path, tabulate, key, values, 
     assert columns(tmp_path, "probability", table="improvement") == [("1.0",)]
 
 
+@pytest.mark.parametrize(("is_compiled", "seeds"), [(True, ["2"]), (False, ["1", "1"])])
+def test_threads_set_only_eager_runs_apart(tmp_path, tabulate, is_compiled, seeds):
+    for seed, threads in enumerate([1, 4]):
+        keys = {"compile": is_compiled, "threads": threads}
+        write_run(tmp_path / f"run{seed}", 10, seed=seed, keys=keys)
+    tabulate()
+    assert [row["seeds"] for row in read_table(tmp_path)] == seeds
+
+
 def test_a_key_that_one_run_lacks_differs_too(tmp_path, tabulate):
     write_run(tmp_path / "a", 1, seed=0, keys={"env.g": 5})
     write_run(tmp_path / "b", 2, seed=1)
