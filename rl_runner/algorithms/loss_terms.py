@@ -49,5 +49,6 @@ class PackedMetrics(NamedTuple):
 
     @classmethod
     def of(cls, metrics: Metrics) -> "PackedMetrics":
-        means = [metric.detach().float().mean() for metric in metrics.values()]
+        floats = [metric.detach().float() for metric in metrics.values()]
+        means = [each.mean() if each.ndim else each for each in floats]
         return cls(dict.fromkeys(metrics), torch.stack(means))

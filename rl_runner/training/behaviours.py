@@ -106,6 +106,7 @@ class Exploring(Behaviour):
         self, algorithm: OffPolicyAlgorithm, envs: EnvGroup, random_steps: int, total_steps: int
     ) -> None:
         self.algorithm, self.random_steps, self.total_steps = algorithm, random_steps, total_steps
+        self._action_type = algorithm.action_layout.dtype
         self.warming_up = _acting(algorithm, _act_randomly, envs)
         self.exploring = _acting(algorithm, _explore, envs)
 
@@ -119,7 +120,7 @@ class Exploring(Behaviour):
         self.algorithm.advance(collector.global_step, before / self.total_steps)
         columns = step.columns(collector.envs.may_skip)
         columns["observations"], columns["next_observations"] = observations, step.next_observations
-        columns["actions"] = np.asarray(actions, self.algorithm.action_layout.dtype)
+        columns["actions"] = actions.astype(self._action_type, copy=False)
         return columns
 
     def leave(self, envs: np.ndarray, observations: np.ndarray) -> Block:

@@ -17,6 +17,8 @@ from rl_runner.errors import RunError
 from rl_runner.spaces import ObservationLayout
 from rl_runner.system.own_state import stored
 
+_FEW = 64
+
 
 class Collector:
     def __init__(self, envs: EnvGroup, num_envs: int, layout: ObservationLayout, seed: int) -> None:
@@ -52,7 +54,9 @@ class Collector:
         self.seconds_in_envs += perf_counter() - started
         self.observations, rewards = step.observations, step.rewards
         self._require_finite(step.next_observations, move)
-        if not math.isfinite(rewards.dot(rewards)) and not np.isfinite(rewards).all():
+        # Python is quicker than NumPy for a few numbers.
+        total = sum(rewards.tolist()) if len(rewards) < _FEW else rewards.sum(dtype=float)
+        if not math.isfinite(total):
             row = int(np.argmin(np.isfinite(rewards)))
             raise RunError(f"env {self._stop_at(row)} gave a reward of {rewards[row]}")
         if step.any_ended:

@@ -46,7 +46,8 @@ class Journal:
     def require_finite_losses(self, are_weights_broken: Callable[[], object]) -> None:
         """A metric that is only logged may be NaN, as a mean of no rows is."""
         for name, value in self.unlogged_losses.items():
-            self.unlogged_losses[name] = number = _number(name, value)
+            if type(number := value) is not float:
+                self.unlogged_losses[name] = number = _number(name, value)
             if math.isfinite(number) or name in self._harmless:
                 continue
             if name in _MINIMIZED or are_weights_broken():

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from rl_runner.algorithms.base import Algorithm, UpdateResult, crossings
+from rl_runner.algorithms.loss_terms import PackedMetrics
 from rl_runner.algorithms.off_policy import OffPolicyAlgorithm, OneStepAlgorithm
 from rl_runner.algorithms.on_policy import OnPolicyAlgorithm
 from rl_runner.core.batches import ReplayBatch, named_extras
@@ -72,12 +73,14 @@ class FromReplay(Learner):
             yield result
 
     def _update(self, batch: ReplayBatch) -> UpdateResult:
-        """Natively the result holds arrays: making tensors is much of a small update's time."""
+        """Natively the result holds no tensors: making them is much of a small update's time."""
         algorithm: Any = self.algorithm
         if not (algorithm.backend and algorithm.updates_by_one_step):
             return algorithm.update(for_an_update(algorithm, batch))
         learn = self.with_the_actor if algorithm.is_actor_due() else self.without_the_actor
         metrics, priorities = learn(*batch)  # type: ignore[arg-type]
+        if isinstance(metrics, PackedMetrics):
+            metrics = dict(zip(metrics.names, metrics.values.tolist(), strict=True))
         algorithm.gradient_steps += 1
         return UpdateResult(metrics, 1, priorities)
 
@@ -129,7 +132,10 @@ def for_an_update(algorithm: Algorithm, arrays: ReplayBatch) -> ReplayBatch:
 
 
 def _gradient_step(moves_actor: bool, algorithm: OneStepAlgorithm, *fields: Any) -> Any:
-    return algorithm.gradient_step(_prepared(algorithm, ReplayBatch(*fields)), moves_actor)
+    batch = _prepared(algorithm, ReplayBatch(*fields))
+    metrics, priorities = algorithm.gradient_step(batch, moves_actor)
+    are_plain = {(each.shape, each.dtype) for each in metrics.values()} == {((), torch.float32)}
+    return PackedMetrics.of(metrics) if are_plain else metrics, priorities
 
 
 def _prepared(algorithm: Algorithm, batch: ReplayBatch) -> ReplayBatch:

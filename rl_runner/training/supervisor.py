@@ -325,6 +325,9 @@ class Supervisor:
             self._call("on_log", {"global_step": step, "wall_time": seconds, **row})
             self._is_in_on_log = False
 
+    def _log_own(self, row: Any) -> None:
+        self.journal.add_own(self.step, row, self.algorithm.scheduled_values())
+
     def _request_stop(self, reason: str = "requested") -> None:
         self.stop_reason = str(reason)
         self.note(f"step {self.step:,}: stopping early: {reason}")
@@ -341,17 +344,17 @@ class Supervisor:
             self.config,
             self.algorithm,
             self.collector.set_env_attr,
-            lambda row: self.journal.add_own(self.step, row, self.algorithm.scheduled_values()),
+            self._log_own,
         )
         for method in methods:
             method(progress, *result)
 
 
 def _with_tensors(update: UpdateResult) -> UpdateResult:
-    """Native updates give arrays."""
+    """Native updates give numbers and arrays."""
 
     def tensor(value: Any) -> Any:
-        return torch.from_numpy(value) if isinstance(value, np.ndarray) else value
+        return torch.as_tensor(value) if isinstance(value, np.ndarray | float) else value
 
     metrics = {name: tensor(value) for name, value in update.metrics.items()}
     return UpdateResult(metrics, update.num_gradient_steps, tensor(update.priorities))

@@ -64,6 +64,8 @@ BRANCHES = [
     Product(9, 1, 37, "bias", extra="repeated"),
     Product(3, 4, 531, "relu", right="columns"),
     Product(5, 3, 64, "mask", right="strided", stack=(2,)),
+    Product(35, 2, 48, "bias relu", stack=(2,)),
+    Product(16, 1, 32, "mask"),
     Product(21, 3, 10, "mask", left="columns"),
     Product(70, 2, 9, "bias relu", left="columns", extra="repeated"),
     Product(1, 1, 1),

@@ -139,7 +139,21 @@ struct Product {
     static __attribute__((noinline)) void in_dots(const Product p, long top, long bottom) {
         alignas(64) float columns[N * K];
         pack<K, K, Right::column, Right::row>(columns, p.right, N);
-        ROLLED for (long i = top; i < bottom; i++)
+        long i = top;
+        if constexpr (K % LANES == 0 && M >= LANES)
+            ROLLED for (; i + LANES <= bottom; i += LANES)
+                ROLLED for (long j = 0; j < N; j++) {
+                    Vector sums[LANES] = {};
+                    ROLLED for (long k = 0; k < K; k += LANES)
+                        UNROLLED for (long r = 0; r < LANES; r++)
+                            sums[r] += *(Vector*)(p.left + (i + r) * Left::row + k) * *(Vector*)(columns + j * K + k);
+                    Square<LANES>::add_up(sums);
+                    const Vector totals = sums[0];
+                    for (long r = 0; r < LANES; r++)
+                        p.out[Out::at(i + r, j)] = finished(totals[r], p.extra + Extra::at(i + r, j));
+                }
+        if constexpr (K % LANES == 0 && M % LANES == 0) return;
+        ROLLED for (; i < bottom; i++)
             UNROLLED for (long j = 0; j < N; j++)
                 p.out[Out::at(i, j)] =
                     finished(dot<K>(p.left + i * Left::row, columns + j * K), p.extra + Extra::at(i, j));
@@ -176,7 +190,7 @@ template <long Layers, long OutStep, long LeftStep, long RightStep, long ExtraSt
                     Sparse<P>::part(layer(p, n), scratch + (Sparse<P>::BY_ROWS ? 0 : n * M * K), top, bottom);
                 });
         if constexpr (P::IS_NARROW)
-            divide<M, 1>([p](long n, long top, long bottom) { P::in_dots(layer(p, n), top, bottom); });
+            divide<M, LANES>([p](long n, long top, long bottom) { P::in_dots(layer(p, n), top, bottom); });
         else if constexpr (N > M && N > P::PANEL)
             divide<N, P::PANEL>([p](long n, long first, long last) { P::part(layer(p, n), 0, M, first, last); });
         else

@@ -60,14 +60,22 @@ template <long Size> INLINE float dot(const float* a, const float* b) {
 template <int Count, int... Lane> struct Square : Square<Count - 1, Count - 1, Lane...> {};
 template <int... Lane> struct Square<0, Lane...> {
     // Within each square of twice this side, the two corners off the diagonal change places.
-    template <int Side> INLINE void turn_over(Vector* rows) {
-        UNROLLED for (int r = 0; r < LANES; r++) {
-            if (r & Side) continue;
-            Vector a = rows[r], b = rows[r + Side];
-            rows[r] = SHUFFLE(a, b, (Lane & Side ? LANES + Lane - Side : Lane)...);
-            rows[r + Side] = SHUFFLE(a, b, (Lane & Side ? LANES + Lane : Lane + Side)...);
-        }
+    template <int Side> INLINE void exchange(Vector* rows, int r) {
+        Vector a = rows[r], b = rows[r + Side];
+        rows[r] = SHUFFLE(a, b, (Lane & Side ? LANES + Lane - Side : Lane)...);
+        rows[r + Side] = SHUFFLE(a, b, (Lane & Side ? LANES + Lane : Lane + Side)...);
+    }
+
+    template <int Side = LANES / 2> INLINE void turn_over(Vector* rows) {
+        UNROLLED for (int r = 0; r < LANES; r++)
+            if (!(r & Side)) exchange<Side>(rows, r);
         if constexpr (Side > 1) turn_over<Side / 2>(rows);
+    }
+
+    // The first row becomes the total of each.
+    template <int Side = LANES / 2> INLINE void add_up(Vector* rows) {
+        UNROLLED for (int r = 0; r < Side; r++) exchange<Side>(rows, r), rows[r] += rows[r + Side];
+        if constexpr (Side > 1) add_up<Side / 2>(rows);
     }
 };
 
@@ -80,7 +88,7 @@ static __attribute__((noinline, unused)) void transpose(
         for (long i = 0; i < tall; i += LANES) {
             Vector rows[LANES];
             UNROLLED for (int r = 0; r < LANES; r++) rows[r] = *(Vector*)(from + (j + r) * gap + i);
-            Square<LANES>::turn_over<LANES / 2>(rows);
+            Square<LANES>::turn_over(rows);
             UNROLLED for (int r = 0; r < LANES; r++) *(Vector*)(to + (i + r) * step + j) = rows[r];
         }
     for (long j = tall == height ? wide : 0; j < width; j++)
