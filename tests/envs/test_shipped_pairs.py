@@ -36,6 +36,13 @@ QUICK = [
 def test_a_pair_runs_or_names_the_algorithms_that_fit(cli, algo, env):
     line = f"algo={algo} env={env} num_envs=1 {BRIEFLY}"
     line += " env.id=ALE/Seaquest-v5" * (env == "atari")
+    if algo == "random":
+        outcome = cli.small(line.replace(" algo.hidden_sizes=[4]", ""))
+        assert outcome.result["metrics"]["eval_episodes"] == 1
+        return
+    if algo == "ppo_lagrangian" and env.endswith("_tensor"):
+        assert "a tensor env has no info" in cli.refusal(line)
+        return
     if algo == "auto":
         algo = cli.resolve(line)["algo"]["name"]
     elif ("discrete" if env in DISCRETE else "bounded") not in get_algorithm_spec(

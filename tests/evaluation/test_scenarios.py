@@ -82,7 +82,7 @@ def test_a_scenario_may_choose_the_best_policy_and_stop_the_run(cli):
     assert run.record["metrics"]["global_step"] == 10
     config = config_of("best", best_by="-eval_return_mean/gale")
     rows = [{"eval_return_mean": n, "eval_return_mean/gale": n} for n in (1, 2)]
-    assert merit(rows[0], config) > merit(rows[1], config)
+    assert merit(rows[0], config, {}) > merit(rows[1], config, {})
 
 
 @pytest.mark.slow

@@ -278,7 +278,8 @@ def test_other_seeds_and_scalars_have_the_same_code(algo):
     spec = get_algorithm_spec(algo)
     defaults = spec.settings.from_mapping({}).to_mapping()
     scalars = {k: v * 0.37 + 0.01 for k, v in defaults.items() if isinstance(v, float)}
-    for switch in ("weight_decay", "critic_dropout", "noise_color"):  # at 0 they are left out
+    left_out_at_0 = ("weight_decay", "critic_dropout", "noise_color", "rnd_frequency")
+    for switch in left_out_at_0:
         scalars.pop(switch, None)
     assert scalars.keys() >= {"learning_rate", "gamma"}
     usual = sources()

@@ -17,7 +17,7 @@ SWEEP = (
 )
 # What a later version does to add a setting and a tensor: each file, a line, and what follows it.
 GROWTH = [
-    ("algorithms/base.py", '    prefix = "algo."\n', "    gentle: bool = True\n"),
+    ("algorithms/settings.py", '    prefix = "algo."\n', "    gentle: bool = True\n"),
     (
         "algorithms/base.py",
         "        self.furthest_progress = 0.0\n",

@@ -76,7 +76,7 @@ FEATURES = {
     name: fields_of(config_of(name), 264, "eval_interval", "eval_max_steps", *overrides)
     for name, (algo, overrides) in RUNS.items()
     if "compile" not in overrides  # each is run in both ways
-    if algo != "xqc"  # which is younger
+    if algo not in ("xqc", "pqn", "ppo_rnd", "ppo_lagrangian")  # which are younger
 }
 UNTIL_A_SKIP = {
     f"{algo}_until_a_skip": skipping(algo, LAST_STEP_BEFORE_A_SKIP) for algo in SKIPPING_ALGORITHMS
