@@ -100,7 +100,8 @@ def test_a_short_run_is_played_again_from_its_seed_so_any_such_state_comes_back(
 
 @pytest.mark.slow
 def test_resuming_a_long_run_plays_only_its_latest_games_again(monkeypatch):
-    config = walk_config("a2c", "run", {"num_steps": 500}, total_timesteps=5000, num_envs=1)
+    fields = {"total_timesteps": 5000, "num_envs": 1, "preset": "paper"}  # with no glance at it
+    config = walk_config("a2c", "run", {"num_steps": 500}, **fields)
     train_until(config, 4999)
     step, steps = ScoreKeeper.step, []  # to replace a method of the env would be an edit
     monkeypatch.setattr(

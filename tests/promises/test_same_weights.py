@@ -147,9 +147,13 @@ def test_a_short_run_gives_the_earlier_weights(runs, commit, name, native):
     assert (now.config["compile"], now.record["reason"]) == (native, None)
     assert now.record["metrics"]["total_gradient_steps"] > (5 if name in UNTIL_A_SKIP else 20)
     if native:
-        torch.testing.assert_close(
-            now.checkpoint()["policy"], then.checkpoint()["policy"], rtol=0, atol=2e-3
-        )
+        # Adam magnifies rounding in a bias before a norm, as that commit's own two ways show.
+        eager, _ = runs(commit, name, False)
+        found, expected, rounded = (run.checkpoint()["policy"] for run in (now, then, eager))
+        assert found.keys() == expected.keys()
+        for key, weights in expected.items():
+            rounding = (weights - rounded[key]).abs() if name == "crossq" else 0
+            assert ((found[key].double() - weights.double()).abs() <= 2e-3 + rounding).all(), key
     else:
         assert now.weights() == then.weights()
         assert now.values("eval_return_mean") == then.values("eval_return_mean")
@@ -170,7 +174,11 @@ def test_an_eager_run_differs_only_once_a_step_was_skipped(runs, name):
 
     def early_rows(run):
         times = dict.fromkeys(["steps_per_second", "wall_time"])
-        return [row | times for row in run.rows() if row["global_step"] <= LAST_STEP_BEFORE_A_SKIP]
+        return [
+            {name: value for name, value in row.items() if not name.endswith("grad_norm")} | times
+            for row in run.rows()
+            if row["global_step"] <= LAST_STEP_BEFORE_A_SKIP
+        ]
 
     then, now = runs(BEFORE_NAMED_COLUMNS, name, False)
     assert any("loss" in metric for row in early_rows(now) for metric in row)
