@@ -88,7 +88,7 @@ def test_it_names_its_parent_and_resumes_without_it(finished):
         ),
         pytest.param(
             {"settings": {"activation": "tanh"}},
-            r"algo.activation \('relu' -> 'tanh'\)",
+            r"algo.activation \('silu' -> 'tanh'\)",
             marks=pytest.mark.slow,
         ),
         ({"env_id": "CartPole-v1", "env_kwargs": {}}, "trained with the observation space"),

@@ -123,6 +123,7 @@ def test_a_cache_that_cannot_be_written_does_not_stop_a_run(
     expected, cold = cli.train(RUN).weights(), builds()
     (tmp_path / "file").touch()  # stops root too, which permissions would not
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "file"))
+    support.cache_clear()  # as in a new process
     assert cli.train(RUN).weights() == expected
     assert builds() == 2 * cold
 
