@@ -11,6 +11,7 @@ import torch
 
 from rl_runner import InputError
 from rl_runner.native.runtime.compiler import find_compiler
+from rl_runner.native.runtime.support import support
 
 SOURCE = 'extern "C" int answer() { return 42; }'
 RUN = "algo=a2c env=cartpole preset=none compile=true algo.hidden_sizes=[8]"
