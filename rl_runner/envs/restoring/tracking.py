@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import gymnasium as gym
 
-from rl_runner.envs.episodes import Episode, InfoReader, ScoreKeeper, as_reward
+from rl_runner.envs.episodes import Episode, InfoReader, ScoreKeeper, as_reward, score_of
 from rl_runner.envs.layers import layers_in
 from rl_runner.envs.restoring.inner_state import (
     Start,
@@ -112,7 +112,7 @@ class TrackedEnv:
         return self.wrapped_score if math.isnan(self.keeper.score) else self.keeper.score
 
     def _restart(self, info: dict[str, Any]) -> Restart:
-        episode = {"episode_return": self.score, "episode_length": self.length}
+        episode = score_of(self.score, self.length)
         episode |= self.read_info.finish(dict(self.info_totals), info)  # the game may go on
         stretch, following = self.stretches[-1], list[Stretch]()
         is_full = self.needs_replay and stretch.steps + self.length >= _LEAST_STEPS_IN_A_STRETCH

@@ -126,5 +126,9 @@ def _embedding(name: str, out: View, weight: View, indices: View, **_: Any) -> S
 
 @lowers("arange")
 def _arange(name: str, out: View, start: float = 0, step: float = 1, **_: Any) -> Statements:
+    return [counting(out, start, step)]
+
+
+def counting(out: View, start: float = 0, step: float = 1) -> Statement:
     body = f"for (long i = 0; i < {out.size}; i++) p0[i] = p1 + i * p2;"
-    return [Statement(body, [out, start, step], [out.memory])]
+    return Statement(body, [out, start, step], [out.memory])

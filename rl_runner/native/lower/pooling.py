@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from rl_runner.native.lower.indexing import counting
 from rl_runner.native.lower.rules import Statements, lowers
 from rl_runner.native.lower.statements import Statement, assign, loop, summed
 from rl_runner.native.lower.windows import Windows, channels_last, temporary_like
@@ -18,10 +19,7 @@ def _images(view: View) -> View:
 def _with_places(view: View, axis: int) -> tuple[Statement, View]:
     """The numbers from 0 along one of the view's axes."""
     places = View.contiguous("temporary", view.shape[axis : axis + 1], view.dtype)
-    counting = Statement(
-        f"for (long i = 0; i < {places.size}; i++) p0[i] = i;", [places], [places.memory]
-    )
-    return counting, places.with_new_axes(range(1, len(view.shape) - axis))
+    return counting(places), places.with_new_axes(range(1, len(view.shape) - axis))
 
 
 @lowers("max_pool2d_with_indices")

@@ -34,14 +34,13 @@ class Windows:
         sides = map(max, ends, map(sum, zip(x.shape[1:-1], self.padding, strict=True)))
         self._padded_shape = (x.shape[0], *sides, x.shape[-1])
 
-    def read(self, filling: str = "0") -> tuple[list[Statement], View]:
+    def read(self) -> tuple[list[Statement], View]:
         """What makes the padded input, and its windows: [batch, *places, *kernel, channels]."""
         if self._padded_shape == self.x.shape:
             return [], self.over(self.x)
         padded = self.padded()
-        return [assign(padded, filling), assign(self.inside(padded), "{0}", self.x)], self.over(
-            padded
-        )
+        copying = assign(self.inside(padded), "{0}", self.x)
+        return [assign(padded, "0"), copying], self.over(padded)
 
     def padded(self) -> View:
         return View.contiguous("temporary", self._padded_shape, self.x.dtype)
