@@ -17,7 +17,7 @@ from rl_runner.core.tensors import mapped, to_array, to_tensors
 from rl_runner.data.store import Picker
 from rl_runner.errors import RunError
 from rl_runner.models.modules import is_shipped
-from rl_runner.native.runtime.routines import Routine
+from rl_runner.native.runtime.routines import FEWEST_CALLS_AT_ONCE, Routine
 
 
 class Learner:
@@ -25,6 +25,8 @@ class Learner:
     """Updates fall due whenever the env steps pass a multiple of it."""
     first_step: int = 0
     """None is made up to this env step."""
+    is_watched = False
+    """Something acts on each result, so that no two updates may be made in one call."""
 
     def learn(self, picker: Picker, before: int, now: int) -> Iterator[UpdateResult]:
         """The updates that the step from `before` to `now` has brought due."""
@@ -66,31 +68,54 @@ class FromReplay(Learner):
 
     def learn(self, picker: Picker, before: int, now: int) -> Iterator[UpdateResult]:
         rounds = crossings(self.interval, max(before, self.first_step), now)
-        for _ in range(rounds * self.settings.gradient_steps):
-            result = self._update(picker.pick(self.algorithm.furthest_progress))
+        return self.make_updates(picker, rounds * self.settings.gradient_steps)
+
+    def make_updates(self, picker: Picker, count: int) -> Iterator[UpdateResult]:
+        while count > 0:
+            made, result = self._update(picker, count)
             if result.priorities is not None:
                 picker.reprioritize(to_array(torch.as_tensor(result.priorities)))
+            count -= made
             yield result
 
-    def _update(self, batch: ReplayBatch) -> UpdateResult:
+    def _update(self, picker: Picker, most: int) -> tuple[int, UpdateResult]:
         """Natively the result holds no tensors: making them is much of a small update's time."""
         algorithm: Any = self.algorithm
+        progress = algorithm.furthest_progress
         if not (algorithm.backend and algorithm.updates_by_one_step):
-            return algorithm.update(for_an_update(algorithm, batch))
-        learn = self.with_the_actor if algorithm.is_actor_due() else self.without_the_actor
-        metrics, priorities = learn(*batch)  # type: ignore[arg-type]
+            return 1, algorithm.update(for_an_update(algorithm, picker.pick(progress)))
+        moves_actor = algorithm.is_actor_due()
+        learn = self.with_the_actor if moves_actor else self.without_the_actor
+        if most < FEWEST_CALLS_AT_ONCE:
+            made, (metrics, priorities) = 1, learn(*picker.pick(progress))
+        else:
+            alike = self._steps_alike(moves_actor, most)
+            made, (metrics, priorities) = learn.for_each(alike, partial(picker.pick, progress))
         if isinstance(metrics, PackedMetrics):
             metrics = dict(zip(metrics.names, metrics.values.tolist(), strict=True))
-        algorithm.gradient_steps += 1
-        return UpdateResult(metrics, 1, priorities)
+        algorithm.gradient_steps += made
+        return made, UpdateResult(metrics, made, priorities)
+
+    def _steps_alike(self, moves_actor: bool, most: int) -> int:
+        """How many of the next updates do the same, with nothing in Python between them."""
+        algorithm: Any = self.algorithm
+        if self.is_watched or self.settings.prioritization():
+            return 1
+        if not is_shipped(algorithm.is_actor_due):
+            return 1
+        first, count = algorithm.gradient_steps, 0
+        while count < most and algorithm.is_actor_due() == moves_actor:
+            algorithm.gradient_steps = first + (count := count + 1)
+        algorithm.gradient_steps = first
+        return count
 
 
 class FromOwnBatches(FromReplay):
     """Its picker is a `Replay`, from which the algorithm has drawn the batch."""
 
-    def learn(self, picker: Any, before: int, now: int) -> Iterator[UpdateResult]:
+    def make_updates(self, picker: Any, count: int) -> Iterator[UpdateResult]:
         is_first = not self.algorithm.gradient_steps
-        for result in super().learn(picker, before, now):
+        for result in super().make_updates(picker, count):
             if is_first:
                 self._require_settings_used(picker)
             yield result
@@ -109,9 +134,10 @@ class FromOwnBatches(FromReplay):
                 "algo.prioritized=false"
             )
 
-    def _update(self, batch: ReplayBatch) -> UpdateResult:
+    def _update(self, picker: Picker, most: int) -> tuple[int, UpdateResult]:
+        batch = picker.pick(self.algorithm.furthest_progress)
         try:
-            return self.algorithm.update(batch)
+            return 1, self.algorithm.update(batch)
         except (IndexError, RuntimeError, ValueError) as error:
             if batch.valid is None or not (name := _inherited_loss_behind(error, self.algorithm)):
                 raise

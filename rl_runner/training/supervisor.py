@@ -74,7 +74,7 @@ class Supervisor:
         self._collected_at, self._is_in_on_log = 0, False
         self._collected_episodes: list[Episode] = []
         self._absences = Absences(config)
-        self.backend = backend
+        self.backend, trainer.learner.is_watched = backend, bool(hooks.on_update_end)
         self._last_comparison_at = 0.95 * trainer.total_steps if backend else math.inf
         if backend is not None:
             backend.warn, backend.note = self._on_native_change, folder.log

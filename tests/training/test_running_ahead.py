@@ -1,4 +1,4 @@
-"""Many steps of a tensor env, or many minibatches, as one native call: the run stays the same."""
+"""Many steps of a tensor env, or many updates, as one native call: the run stays the same."""
 
 import random
 from functools import partial
@@ -11,7 +11,7 @@ from gymnasium import spaces
 from rl_runner import Callback, TensorEnv, TrainConfig, algorithms, train
 from rl_runner.core.randomness import DRAW_TRACER, Stream
 from rl_runner.core.rollouts import accumulate
-from rl_runner.errors import RunError
+from rl_runner.errors import InputError, RunError
 from rl_runner.native.runtime.backends import Kernel
 from rl_runner.native.runtime.compiler import find_compiler
 from rl_runner.native.runtime.program import Program
@@ -20,7 +20,7 @@ from rl_runner.training import supervisor, trainers
 from rl_runner.training.behaviours import Sampling
 from rl_runner.training.episode_log import EpisodeLog
 from tests.conftest import RunFiles
-from tests.experiment.interruptions import outcome_of, train_through, train_until
+from tests.experiment.interruptions import outcome_of, train_through, train_until, walk_config
 from tests.quick import named
 
 pytestmark = pytest.mark.usefixtures("workdir", "unoptimised")
@@ -260,3 +260,43 @@ def test_advantages_are_summed_natively_to_the_same_bits(dtype):
     for way, sums in zip(ways, found, strict=True):
         way(sums[::-1], factors[::-1])
     assert found[0].tobytes() == found[1].tobytes() != given.tobytes()
+
+
+class CountingUpdates(Callback):
+    def __init__(self):
+        self.seen = []
+
+    def on_update_end(self, progress, result):
+        self.seen.append((progress.algorithm.gradient_steps, result.num_gradient_steps))
+
+
+ROUNDS = {
+    "dqn": ("dqn", {"n_step": 3}, 12),
+    "sac": ("sac", {}, 12),
+    "critics between the actor's updates": ("droq", {"policy_delay": 6}, 5),
+    "by priority": ("dqn", {"prioritized": True}, 0),
+}
+
+
+@pytest.mark.parametrize("way", named(ROUNDS, ["dqn"]))
+def test_a_round_of_updates_in_one_call_is_those_updates_one_by_one(way, turns):
+    algo, own, most = ROUNDS[way]
+    config = partial(walk_config, algo, algo_kwargs={"gradient_steps": 12, **own}, compile=True)
+    together = train_through(config("together"))
+    assert max(turns, default=0) == most
+
+    turns.clear()
+    apart = RunFiles(train(config("apart"), [counting := CountingUpdates()]).run_dir)
+    assert not turns
+    assert counting.seen == [(n + 1, 1) for n in range(17 * 12)]
+    assert outcome_of(together) == outcome_of(apart)
+
+
+class StairsInArrays(Stairs):
+    def observe(self, state):
+        return {name: part.numpy() for name, part in super().observe(state).items()}
+
+
+def test_an_observation_of_arrays_is_refused_by_name():
+    with pytest.raises((InputError, RunError), match="observe must give tensors, and it gave nd"):
+        train(config_for("", env_id=f"{__name__}:StairsInArrays"))

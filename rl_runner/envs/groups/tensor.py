@@ -135,7 +135,8 @@ class TensorEnvs(BatchedEnvs):
             self.state.setdefault(name, torch.empty(part.shape, dtype=part.dtype)).copy_(part)
         self.ages.zero_()
         self.totals.zero_()
-        return self._kept(self._observe(parts)), None
+        _require_tensors(observations := self._observe(parts))
+        return self._kept(observations), None
 
     def _progress(self) -> dict[str, Any]:
         own = {"state": self.state, "ages": self.ages, "stream_state": self.stream.state_dict()}
@@ -200,6 +201,16 @@ def _as_stored(leaf: Leaf, given: Tensor) -> Tensor:
         torch.tensor(each).view(leaf.space.shape) for each in discrete_ranges(leaf.space)
     )
     return stored.maximum(first).minimum(first + counts - 1)
+
+
+def _require_tensors(observations: Any) -> None:
+    if isinstance(observations, Mapping | tuple | list):
+        for part in observations.values() if isinstance(observations, Mapping) else observations:
+            _require_tensors(part)
+    elif not isinstance(observations, Tensor):
+        raise RunError(
+            f"the env's observe must give tensors, and it gave {_outline({'': observations})}"
+        )
 
 
 def _copied(observations: Any) -> Any:

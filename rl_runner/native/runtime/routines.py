@@ -13,6 +13,9 @@ from rl_runner.native.trace.nesting import UntraceableError
 
 _FREE_CHANGES, _CALLS_FOR_A_CHANGE = 2, 1000
 _MOST_TURNS_BETWEEN_CHECKS = 2**17  # a comparison takes as long as a thousand of them
+_MOST_BYTES_AHEAD = 2**19  # which stay in the cache
+FEWEST_CALLS_AT_ONCE = 4
+"""Fewer do not repay `for_each`."""
 
 
 class Routine:
@@ -52,8 +55,7 @@ class Routine:
         The function's first tensors are the next call's arguments. A lone number counts as a row.
         If a call fails, `explain` gets the result of those before it, and may raise the cause.
         """
-        kernel, is_whole = self._kernel, self.owner.backend is not None and not self.is_apart
-        if not (is_whole and kernel and self._feeds_itself and kernel.guard.holds()):
+        if not (self._feeds_itself and (kernel := self._ready_kernel())):
             return self(*arrays)
         kernel.most_between_checks = _MOST_TURNS_BETWEEN_CHECKS
         if not (turns := kernel.take_turns(most)):
@@ -76,6 +78,22 @@ class Routine:
             raise
         return result_of(turns)
 
+    def for_each(self, most: int, arguments: Callable[[], Any]) -> tuple[int, Any]:
+        """Some calls, and at least one, each on new `arguments`. Gives how many, and the last."""
+        if kernel := self._ready_kernel():
+            most = min(most, _MOST_BYTES_AHEAD // sum(each.nbytes for each in self._inputs))
+        if not (kernel and most >= FEWEST_CALLS_AT_ONCE and (turns := kernel.take_turns(most))):
+            return 1, self(*arguments())
+        inputs = [each.new_empty(turns, *each.shape) for each in self._inputs]
+        places = list(zip(map(Tensor.numpy, inputs), self._fillings, strict=True))
+        for turn in range(turns):
+            arrays = arguments()
+            for rows, (_, index, field) in places:
+                rows[turn] = arrays[index][field] if field else arrays[index]
+        outputs = kernel.outputs_for(turns)
+        kernel.program.repeat(turns, [*inputs, *outputs])
+        return turns, kernel.build(rows[-1].numpy() for rows in outputs)
+
     def state_dict(self) -> dict[str, Any]:
         """Whole and apart it rounds differently, so a resume must come apart when this would."""
         kernel = self._kernel
@@ -88,6 +106,10 @@ class Routine:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
+
+    def _ready_kernel(self) -> Kernel | None:
+        kernel, is_whole = self._kernel, self.owner.backend is not None and not self.is_apart
+        return kernel if is_whole and kernel and kernel.guard.holds() else None
 
     def _natively(self, backend: NativeBackend, arrays: tuple[Any, ...]) -> Any:
         kernel = self._kernel
