@@ -1,0 +1,1 @@
+"""Long CSV files, a block of rows at a time."""
