@@ -156,7 +156,7 @@ def number_in(text: str, mark: str) -> float | None:
     grouping = "," if mark == "." else "."
     if re.fullmatch(rf"[-+]?[1-9]\d{{0,2}}([{grouping}]\d{{3}})+([{mark}]\d*)?", text):
         text = text.replace(grouping, "")
-    if grouping in text:
+    if grouping in text or "_" in text:
         return None
     try:
         number = float(text.replace(mark, ".").removesuffix("%")) / (100 if "%" in text else 1)

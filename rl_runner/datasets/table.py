@@ -5,7 +5,7 @@ from bisect import bisect_right
 
 import numpy as np
 
-from rl_runner.datasets.source import Place
+from rl_runner.datasets.source import Place, spans
 from rl_runner.errors import InputError
 from rl_runner.system.machine import memory_limit
 
@@ -27,7 +27,9 @@ class Table:
             self._resize(end + end // 16)
         for name, values in columns.items():
             if name not in self.columns:
-                self.columns[name] = np.zeros((self._room, *values.shape[1:]), values.dtype)
+                # NumPy asks for huge pages for a new array, and Linux must copy that to resize it.
+                self.columns[name] = np.zeros((0, *values.shape[1:]), values.dtype)
+                self._resize(self._room)
             self.columns[name][start:end] = values
         self._starts.append(start)
         self._places.append(place)
@@ -72,4 +74,8 @@ def _take_in_place(column: np.ndarray, rows: np.ndarray) -> None:
     for start in range(0, octets.shape[1], width):
         slab = octets[:, start : start + width]
         items = slab.view(f"V{slab.shape[1]}")[:, 0]
-        items[: len(rows)] = items[rows]
+        taken = np.empty(len(rows), items.dtype)
+        for span in spans(len(rows), width):  # an index is widened to 8 bytes as it is used
+            taken[span] = items[rows[span]]
+        items[: len(rows)] = taken
+        del taken

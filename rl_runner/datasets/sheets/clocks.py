@@ -21,13 +21,15 @@ _MOMENT = re.compile(
     r"(?:(\d{1,4})[-./ ]+(\d\d?)[-./, ]+(\d{1,4}))?[t, ]*"
     r"(?:(\d\d?):(\d\d)(?::(\d\d(?:[.,]\d+)?))?\s*([ap]m)?[-+:\d a-z]*)?"
 )
+_COUNTDOWN = re.compile("left|remain|until|countdown")
 _NEARLY_ALL = 0.8
+_STEPS_OF_A_GAP = 5
 
 
 class _Clock(NamedTuple):
     name: str
     moves: np.ndarray
-    """From each row to the next one of its episode: 1 forward, -1 back, or 0."""
+    """From each row to the next one of its episode."""
 
     @property
     def forward_share(self) -> float:
@@ -51,16 +53,22 @@ def is_newest_first(
     # One clock that runs forward is enough: another may count down.
     clock = max(clocks, key=lambda clock: clock.forward_share)
     is_reversed = clock.forward_share < 0.5
-    against = clock.moves == (1 if is_reversed else -1)
+    moves = -clock.moves if is_reversed else clock.moves
+    against, gaps = moves < 0, moves > _STEPS_OF_A_GAP * np.median(moves[moves > 0])
     if against.any():
         turn = f"{clock.name} turns back at line {block.lines[pairs[against.argmax(), 1]]}"
         is_mixed = 1 - _NEARLY_ALL < clock.forward_share < _NEARLY_ALL
         if is_mixed or _COUNTER.fullmatch(plain_names([clock.name])[0]):
             raise InputError(
                 f"{sheet.name}: {turn}, within an episode. Sort the rows by time, name the "
-                "episodes' column in data.episode, or rename this column if it is no clock."
+                "episodes' column in data.episode, or delete this column if it is no clock."
             )
         sheet.notes.append(f"The column {turn}. If an episode begins there, set data.episode.")
+    if gaps.any():
+        sheet.notes.append(
+            f"The column {clock.name} jumps at line {block.lines[pairs[gaps.argmax(), 1]]}. If "
+            "rows are missing there, begin a new episode."
+        )
     if is_reversed:
         sheet.notes.append(f"By {clock.name} the newest row is first, so the rows were reversed.")
     return is_reversed
@@ -70,17 +78,18 @@ def _clocks(sheet: Sheet, block: Block, pairs: np.ndarray) -> Iterator[_Clock]:
     used = set(sheet.places.values())
     for place, (name, cells) in enumerate(zip(sheet.header, block.columns, strict=True)):
         plain = plain_names([name])[0]
+        if _COUNTDOWN.search(plain):
+            continue
+        readings = _moments(cells)
         # T is often a temperature, and a time that the policy sees may be the time that is left.
-        is_named = _CLOCK.fullmatch(plain) and name.strip()[:2].strip("_([ ") != "T"
-        is_clock = is_named and (place not in used or _COUNTER.fullmatch(plain))
-        readings = _moments(cells) or ([numbers_in(cells, mark) for mark in ".,"] * bool(is_clock))
-        moves = [
-            np.sign(times[pairs[:, 1]] - times[pairs[:, 0]])
-            for times in readings
-            if np.isfinite(times).all()
-        ]
-        if moves:  # of day first and month first, the reading that turns least often
-            yield _Clock(name.strip(), max(moves, key=lambda each: abs(each.sum())))
+        is_named = _CLOCK.fullmatch(plain) and not re.match(r"T(?![A-Za-z])", name.strip())
+        if not readings and is_named and (place not in used or re.search("step|stamp", plain)):
+            readings = [numbers_in(cells, mark) for mark in ".,"]
+        moves = [np.diff(times[pairs])[:, 0] for times in readings if np.isfinite(times).all()]
+        if moves:
+            # Of day first and month first, the reading that turns least, and then moves least.
+            best = max(moves, key=lambda each: (abs(np.sign(each).sum()), -abs(each).sum()))
+            yield _Clock(name.strip(), best)
 
 
 def _moments(cells: Sequence[str]) -> list[np.ndarray]:
@@ -97,7 +106,12 @@ def _moments(cells: Sequence[str]) -> list[np.ndarray]:
     first, middle, last, seconds = np.array(fields).T
     orders = (first, middle, last), (last, middle, first), (last, first, middle)
     return [
-        ((year * 12 + month) * 31 + day) * 86_400 + seconds
+        (_first_day(year, month) + day) * 86_400 + seconds
         for year, month, day in orders
         if month.max() <= 12 and day.max() <= 31
     ]
+
+
+def _first_day(year: np.ndarray, month: np.ndarray) -> np.ndarray:
+    months = (12 * (year - 1970) + month - 1).astype(int)
+    return months.astype("datetime64[M]").astype("datetime64[D]").astype(int)

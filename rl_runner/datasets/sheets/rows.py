@@ -4,7 +4,9 @@ import csv
 import re
 from collections.abc import Generator, Sequence
 from contextlib import suppress
+from functools import reduce
 from itertools import accumulate, chain, islice
+from operator import iadd
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,7 +25,7 @@ _SUMMARY = re.compile(r"(grand )?total|sum|average|mean", re.IGNORECASE)
 class Block(NamedTuple):
     lines: Sequence[int]
     """Where each row begins in the file."""
-    columns: list[tuple[str, ...]]
+    columns: list[list[str]]
     """All of the header's."""
 
 
@@ -75,7 +77,8 @@ class Sheet:
                 lines, rows = self._data_in(lines, rows, is_first=last is None)
                 if rows:
                     last = lines[-1], rows[-1]
-                    columns = list(islice(zip(*rows, strict=False), len(self.header)))
+                    cells, width = reduce(iadd, rows, list[str]()), len(self.header)
+                    columns = [cells[place::width] for place in range(width)]
                     yield Block(lines if type(lines) is range else _compact(lines), columns)
         if last is None:
             raise InputError(f"{self.name} has no rows below its header.")
@@ -100,7 +103,7 @@ class Sheet:
                 raise InputError(
                     f"{self.name}, line {lines[n]}: it has more cells than the header."
                 )
-            row += [""] * (width - len(row))
+            row[width:] = [""] * (width - len(row))
             cells = [row[place] for place in self._numeric]
             if row[column] != heading and is_value(cells[0]):
                 continue

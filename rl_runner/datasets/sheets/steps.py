@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Generator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -18,6 +19,7 @@ from rl_runner.errors import InputError
 
 _NO_NAME = re.compile(r"|#[A-Z/0]+[!?]?|nan|NaN|NULL|N/A")
 _ROWS_IN_A_BLOCK = 2000  # more would not stay in the cache
+_ROWS_FOR_CLOCKS = 2000
 _Values = tuple[np.ndarray, np.ndarray]
 """A column for each of the numeric ones, and whether each row has an action."""
 
@@ -45,15 +47,14 @@ class StepReader:
         self._rows_at_once = min(rows_at_once(width), _ROWS_IN_A_BLOCK)
         self._marks = ""
         self.episode_numbers: dict[str, int] = {}
-        with_first = self.chunks()
-        block, first = next(with_first)
-        with_first.close()
+        with closing(self.chunks(_ROWS_FOR_CLOCKS if width < 1000 else 100)) as sample:
+            block, first = next(sample)
         ends = first.terminated | first.truncated | ~first.acts
         self.is_newest_first = is_newest_first(self.sheet, block, first.episodes, ends)
 
-    def chunks(self) -> Generator[tuple[Block, Chunk], None, None]:
+    def chunks(self, rows: int = 0) -> Generator[tuple[Block, Chunk], None, None]:
         columns, observed = self.columns, len(self.columns.observation)
-        for block in self.sheet.blocks(self._rows_at_once):
+        for block in self.sheet.blocks(rows or self._rows_at_once):
             values, acts = self._values(block)
             reward, terminated, truncated = (
                 values[:, self._numeric.index(name)] if name else np.zeros(len(acts))
@@ -71,7 +72,7 @@ class StepReader:
             )
             yield block, chunk
 
-    def cells(self, block: Block, name: str) -> tuple[str, ...]:
+    def cells(self, block: Block, name: str) -> list[str]:
         return block.columns[self.sheet.places[name]]
 
     def _values(self, block: Block) -> _Values:
@@ -84,7 +85,7 @@ class StepReader:
             self._marks = left
         return values
 
-    def _read(self, lines: Sequence[int], cells: list[tuple[str, ...]], mark: str) -> _Values:
+    def _read(self, lines: Sequence[int], cells: list[list[str]], mark: str) -> _Values:
         values = np.column_stack([numbers_in(each, mark) for each in cells])
         faults, acts = ~np.isfinite(values), np.ones(len(values), bool)
         first, flags = len(self.columns.observation), len(cells) - len(self._flags)

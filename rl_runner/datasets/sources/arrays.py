@@ -151,7 +151,13 @@ def _chunks(
     width: int,
     notes: list[str],
 ) -> Generator[Chunk, None, None]:
-    unmarked = 0
+    unmarked, has_nexts = 0, "next_observations" in observed
+    are_resets = has_nexts and _limits_lead_to_resets(observed, rest, width)
+    if are_resets:
+        notes.append(
+            "At every time limit the next observation is the next episode's first, so it is not "
+            "used there."
+        )
     for rows in spans(len(actions[0]), width):
         count = rows.stop - rows.start
         chunk = Chunk(
@@ -163,12 +169,12 @@ def _chunks(
             _flags(rest, "truncated", rows),
             np.ones(count, bool),
         )
-        if "next_observations" in observed:
-            jumps = _jumps(observed["observations"], observed["next_observations"], rows)
+        if has_nexts:
+            jumps = _jumps(observed, rows)
             is_marked = chunk.terminated | chunk.truncated
             unmarked += int(np.count_nonzero(jumps & ~is_marked))
             is_marked[-1] |= rows.stop == len(actions[0])
-            ends = np.flatnonzero(jumps | is_marked)
+            ends = np.flatnonzero((jumps | is_marked) & ~(chunk.truncated & are_resets))
             finals = [part[rows][ends] for part in observed["next_observations"]]
             chunk = _with_finals(chunk, rows.start, ends, finals)
         yield chunk
@@ -187,10 +193,25 @@ def _flags(rest: dict[str, np.ndarray], key: str, rows: slice) -> np.ndarray:
     return values.astype(bool)
 
 
-def _jumps(observations: list[np.ndarray], nexts: list[np.ndarray], rows: slice) -> np.ndarray:
+def _limits_lead_to_resets(
+    observed: dict[str, list[np.ndarray]], rest: dict[str, np.ndarray], width: int
+) -> bool:
+    """As they do where the next observations are only the observations, moved up by a row."""
+    limits = 0
+    for rows in spans(len(rest["terminated"]) - 1, width):
+        is_limit = _flags(rest, "truncated", rows) & ~_flags(rest, "terminated", rows)
+        if (is_limit & _jumps(observed, rows)).any():
+            return False
+        limits += int(np.count_nonzero(is_limit))
+    return limits > 0
+
+
+def _jumps(observed: dict[str, list[np.ndarray]], rows: slice) -> np.ndarray:
     """Where the following row does not begin with this row's next observation."""
     jumps = np.zeros(rows.stop - rows.start, bool)
-    for part, next_part in zip(observations, nexts, strict=True):
+    for part, next_part in zip(
+        observed["observations"], observed["next_observations"], strict=True
+    ):
         following, claimed = part[rows.start + 1 : rows.stop + 1], next_part[rows]
         if following.dtype != claimed.dtype:
             following, claimed = following.astype(np.float32), claimed.astype(np.float32)

@@ -93,7 +93,7 @@ def _chunks(
             archive: Any = np.load(files.enter_context(arrays.open("rb"))) if large else {}
         member = lru_cache(large)(archive.__getitem__)
 
-        def rows_of(part: Part, episodes: tuple[str, ...], steps: np.ndarray) -> np.ndarray:
+        def rows_of(part: Part, episodes: list[str], steps: np.ndarray) -> np.ndarray:
             pieces, end = [], 0
             for episode, rows in groupby(episodes):
                 own = steps[end : (end := end + len(list(rows)))]
@@ -103,7 +103,7 @@ def _chunks(
             return np.concatenate(pieces).reshape(len(steps), -1)
 
         def batches(
-            parts: list[Part], cells: np.ndarray, episodes: tuple[str, ...], steps: np.ndarray
+            parts: list[Part], cells: np.ndarray, episodes: list[str], steps: np.ndarray
         ) -> list[np.ndarray]:
             ends = np.cumsum([len(part.get("columns", ())) for part in parts])
             each = zip(parts, np.split(cells, ends[:-1], axis=1), strict=True)
