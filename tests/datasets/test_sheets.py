@@ -51,10 +51,10 @@ def saved(rows, draw):
     return text.getvalue().replace("\r\n", ending).encode(draw.choice(["utf-8", "utf-8-sig"]))
 
 
-@pytest.mark.parametrize("seed", named(range(20), [0]))
+@pytest.mark.parametrize("seed", named(range(40), [0]))
 def test_every_dialect_reads_as_the_clean_file_does(seed):
     draw = random.Random(seed)
-    for _ in range(40):
+    for _ in range(20):
         numbers = [[draw.randrange(-9000, 9000) / 4 for _ in range(3)] for _ in range(12)]
         rows = [(n // 4, *each, int(n == 7)) for n, each in enumerate(numbers)]
         data = read_text(text := saved(rows, draw))
