@@ -66,7 +66,7 @@ class Panel(Reporter, Callback):
         self._handle: Any = None
 
     def note(self, text: str) -> None:
-        if text.startswith("step ") and ": evaluation return " in text:
+        if text.startswith("step ") and (": evaluation return " in text or ": held-out " in text):
             self.last_evaluation = text
         else:
             self.notes.append(text)
@@ -92,7 +92,8 @@ class Panel(Reporter, Callback):
         self.evaluations = read_runs(progress.run_dir)[0].curve  # of earlier sittings
 
     def on_eval_end(self, progress: Progress, result: dict[str, float]) -> None:
-        self.evaluations[progress.global_step] = result[RETURN]
+        if RETURN in result:
+            self.evaluations[progress.global_step] = result[RETURN]
 
     def finish(self, result: TrainResult) -> None:
         step, seconds = result.metrics["global_step"], time.monotonic() - self._started
@@ -134,11 +135,11 @@ class Panel(Reporter, Callback):
             state = f"Stopped at step {step:,}, and saved."
         else:
             state += f" The checkpoint of step {saved:,} stays."
-        envs = zip(("env", "eval_env"), self.given, strict=True)
+        given = zip(("env", "eval_env", "data"), self.given, strict=True)
         arguments = [
             repr(str(self.run_dir)),
             *[f"device={self.config.device!r}"] * (self.config.device != "cpu"),
-            *(f"{name}={name}" for name, env in envs if env is not None),
+            *(f"{name}={name}" for name, each in given if each is not None),
         ]
         return state, (
             "To go on, call learn() again on the same agent, or run:\n"

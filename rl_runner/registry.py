@@ -8,13 +8,17 @@ from gymnasium import Space
 
 from rl_runner.algorithms import (
     A2C,
+    BC,
+    CQL,
     DDPG,
     DQN,
+    IQL,
     PPO,
     PPORND,
     PQN,
     SAC,
     TD3,
+    TD3BC,
     TQC,
     XQC,
     CrossQ,
@@ -120,6 +124,10 @@ _SPECS = {
         AlgorithmSpec("pqn", PQN),
         AlgorithmSpec("ppo_rnd", PPORND),
         AlgorithmSpec("ppo_lagrangian", PPOLagrangian),
+        AlgorithmSpec("bc", BC),
+        AlgorithmSpec("iql", IQL),
+        AlgorithmSpec("td3_bc", TD3BC),
+        AlgorithmSpec("cql", CQL),
     )
 }
 _SHIPPED: dict[type, str] = {spec.algorithm: name for name, spec in _SPECS.items()}

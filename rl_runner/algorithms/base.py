@@ -62,6 +62,8 @@ class Algorithm(Generic[SettingsT]):
     settings_class: type[SettingsT]
     action_kinds: ClassVar[tuple[ActionKind, ...]]
     learns: ClassVar[bool] = True
+    needs_data: ClassVar[bool] = False
+    """It is made to learn from recorded steps, and a run without them is refused."""
     reads_info: ClassVar[tuple[str, ...]] = ()
     """The keys of `info` that are kept for every step, and reach a batch's `extras`."""
     left_to_the_update: ClassVar[tuple[str, ...]] = ()

@@ -3,13 +3,15 @@
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from torch import nn
+from torch import Tensor, nn
+from torch.nn import functional
 
 from rl_runner.algorithms.defaults import Task, Values
 from rl_runner.algorithms.off_policy import OffPolicySettings, OneStepAlgorithm
 from rl_runner.algorithms.settings import ActorCriticSettings, NetworkSize, Reasons
 from rl_runner.config.search_space import Range, SearchSpace
 from rl_runner.config.settings import setting
+from rl_runner.core.batches import ReplayBatch
 from rl_runner.errors import InputError
 from rl_runner.models.critics import StackedCritics
 from rl_runner.models.custom import custom_actor, custom_critics
@@ -48,6 +50,8 @@ class ContinuousSettings(OffPolicySettings, ActorCriticSettings):
         if task.is_small and "gradient_steps" not in chosen:
             # It is learned in some 25,000 updates, so further steps only bring data.
             defaults["train_frequency"] = min(task.total_timesteps // 25_000 or 1, 4)
+        if task.has_data and "layer_norm" not in cls.refused and not chosen.get("critic_arch"):
+            defaults["layer_norm"] = True  # which bounds the values of actions that the data lacks
         width = 64 if task.is_small else 128
         return defaults | {
             "hidden_sizes": (width, width),
@@ -97,6 +101,15 @@ class ContinuousAlgorithm(OneStepAlgorithm[SettingsT]):
     """An actor and an ensemble of critics. Each of the two has an encoder of its own, if any."""
 
     action_kinds = ("bounded",)
+    can_imitate = True
+    actor: Any
+
+    def with_imitation(self, loss: Tensor, batch: ReplayBatch) -> Tensor:
+        """The actor's loss. Nothing else stops it from trusting values that no step has tested."""
+        if self.imitation is None:
+            return loss
+        actions = self.actor.act(batch.observations)
+        return loss + self.imitation * functional.mse_loss(actions, batch.actions)
 
     def build_actor_network(self, outputs: int) -> nn.Module:
         encoder, size = self.build_sight(for_critic=False)

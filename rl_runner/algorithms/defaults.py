@@ -23,6 +23,8 @@ class Task(NamedTuple):
     num_envs: int
     needs_single_steps: bool = False
     """The method's own code may take a transition for one step."""
+    has_data: bool = False
+    """Recorded steps come first. If they are all, `total_timesteps` is 0."""
 
     @property
     def has_images(self) -> bool:

@@ -24,6 +24,13 @@ LossKind = Literal["mse", "huber"]
 
 @dataclass(frozen=True, kw_only=True)
 class OffPolicySettings(AlgorithmSettings):
+    for_env_steps: ClassVar[tuple[str, ...]] = (
+        *("buffer_capacity", "learning_starts", "train_frequency", "gradient_steps"),
+        *("her", "her_goals", "epsilon_start", "epsilon_end", "exploration_fraction"),
+        *("exploration_noise", "noise_type", "noise_color", "ou_theta", "ou_dt"),
+    )
+    """Those of any subclass that do nothing in a run on data alone."""
+
     hidden_sizes: tuple[int, ...] = (256, 256)
     batch_size: int = setting(256, "transitions in a gradient step", at_least=1)
     buffer_capacity: int = setting(1_000_000, "transitions kept for replay", at_least=1)
@@ -97,6 +104,10 @@ class OffPolicyAlgorithm(Algorithm[SettingsT]):
 
     settings_class: type = OffPolicySettings
     left_to_the_update: ClassVar[tuple[str, ...]] = ("tau", "loss")
+    can_imitate: ClassVar[bool] = False
+    """Its update reads `imitation`."""
+    imitation: Tensor | None = None
+    """With `data.path`: the weight of a loss that holds the policy to the batch's actions."""
 
     @property
     def updates_by_one_step(self) -> bool:

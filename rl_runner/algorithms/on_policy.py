@@ -3,30 +3,29 @@
 import math
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, TypeVar, get_args
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from rl_runner.algorithms.action_noise import ColoredNoise
-from rl_runner.algorithms.base import Algorithm
 from rl_runner.algorithms.kernels import kernel
 from rl_runner.algorithms.loss_terms import Metrics, require_shape
 from rl_runner.algorithms.settings import MASK_MEANING, ActorCriticSettings, NetworkSize, Reasons
+from rl_runner.algorithms.stochastic import StochasticPolicy
 from rl_runner.config.search_space import Range, SearchSpace
 from rl_runner.config.settings import setting
 from rl_runner.core.batches import RolloutBatch
 from rl_runner.core.rollouts import Rollout
 from rl_runner.core.tensors import Observations, batch_size_of
 from rl_runner.errors import InputError
-from rl_runner.models.actor_critic import ActorCritic
-from rl_runner.models.distributions import Distribution, Gaussian, distribution_for
+from rl_runner.models.distributions import Gaussian
 from rl_runner.models.encoders import SHIPPED_ENCODERS
-from rl_runner.models.layers.mlp import MLP, Activation
+from rl_runner.models.layers.mlp import Activation
 from rl_runner.models.layers.recurrent import GATES, STATES, Cell
 from rl_runner.models.modules import evaluating, is_shipped
-from rl_runner.spaces import ActionKind, ActionLayout, ObservationLayout
+from rl_runner.spaces import ActionLayout, ObservationLayout
 
 _ROWS_IN_A_PASS = 256
 
@@ -99,32 +98,20 @@ class Decision(NamedTuple):
 SettingsT = TypeVar("SettingsT", bound=OnPolicySettings)
 
 
-class OnPolicyAlgorithm(Algorithm[SettingsT]):
+class OnPolicyAlgorithm(StochasticPolicy[SettingsT]):
     """Learns from rollouts, with an actor and a critic. A subclass needs only `update`."""
 
     settings_class: type = OnPolicySettings
-    action_kinds = get_args(ActionKind)
     left_to_the_update: ClassVar[tuple[str, ...]] = ("ent_coef", "vf_coef")
     colored_noise: ColoredNoise | None = None
 
     def build(self) -> Any:
         settings, distribution = self.settings, self.build_distribution()
-        (encoder, size), trunk = self.build_encoder(), None
-        self._own_sizes = settings.hidden_sizes
-        if encoder is not None and settings.hidden_sizes:  # the two share all but a last layer
-            trunk = self._layers(size, *settings.hidden_sizes, activate_last=True)
-            size, self._own_sizes = settings.hidden_sizes[-1], ()
-        self.model = ActorCritic(
-            encoder,
-            trunk,
-            size,
+        self.model = self.build_model(
             distribution,
-            self.build_actor_layers,
             self.build_critic_layers,
-            settings.action_mask,
-            settings.recurrent,
-            settings.recurrent_size,
-            self.preprocessor.critic_only_size,
+            cell=settings.recurrent,
+            cell_size=settings.recurrent_size,
         )
         if settings.orthogonal_init:
             self.model.initialize_orthogonally()
@@ -136,20 +123,10 @@ class OnPolicyAlgorithm(Algorithm[SettingsT]):
             self.colored_noise = ColoredNoise(self.acting_noise, size, settings.noise_color)
         return self.model
 
-    def build_distribution(self) -> Distribution:
-        return distribution_for(self.action_layout, self.settings.log_std_init)
-
-    def build_actor_layers(self, inputs: int, outputs: int) -> nn.Module:
-        return self._layers(inputs, *self._own_sizes, outputs)
-
     def build_critic_layers(self, inputs: int, outputs: int) -> nn.Module:
         """What only the critic sees has met no hidden layer yet."""
         sizes = self.settings.hidden_sizes if self.settings.critic_only else self._own_sizes
         return self._layers(inputs, *sizes, outputs)
-
-    def _layers(self, *sizes: int, activate_last: bool = False) -> MLP:
-        activation, norm = self.settings.activation, self.settings.layer_norm
-        return MLP(sizes, activation, layer_norm=norm, activate_last=activate_last)
 
     def build_optimizer(self, network: nn.Module) -> Any:
         return self.build_adam(network, eps=1e-5)

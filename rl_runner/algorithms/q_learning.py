@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+import torch
 from torch import Tensor, nn
 
 from rl_runner.algorithms.base import crossings
@@ -97,6 +98,7 @@ class QLearning(OneStepAlgorithm[SettingsT]):
     """A member adds its network, its way to explore, and its loss."""
 
     action_kinds = ("discrete",)
+    can_imitate = True
     adam_eps = 1e-8
 
     def build(self) -> MLPQNetwork:
@@ -137,6 +139,12 @@ class QLearning(OneStepAlgorithm[SettingsT]):
         mask = self.mask_in(batch.next_observations)
         return None if mask is None else best_allowed(next_values, mask)
 
+    def gap_to_the_data(self, batch: ReplayBatch) -> Tensor:
+        """[batch]: how far the soft maximum of the allowed actions' values is above the batch's."""
+        values, mask = self.network(batch.observations), self.mask_in(batch.observations)
+        allowed = values if mask is None else values.masked_fill(~mask, -torch.inf)
+        return allowed.logsumexp(dim=1) - values.gather(1, batch.actions[:, None]).squeeze(1)
+
     def advance(self, env_steps: int, progress: float) -> None:
         due = crossings(self.settings.target_update_interval, self.env_steps, env_steps)
         for _ in range(min(due, 1) if self.settings.tau == 1 else due):
@@ -157,7 +165,10 @@ class QLearning(OneStepAlgorithm[SettingsT]):
     @kernel
     def update_network(self, batch: ReplayBatch, noise: Any) -> tuple[Metrics, Tensor | None]:
         results = self.compute_loss(batch, noise)
-        self.optimizer.minimize(loss_in(results, "loss"))
+        loss = loss_in(results, "loss")
+        if self.imitation is not None:
+            loss = loss + self.imitation * self.gap_to_the_data(batch).mean()
+        self.optimizer.minimize(loss)
         return without_priorities(detached(results))
 
     @kernel

@@ -179,7 +179,9 @@ class SAC(ContinuousAlgorithm[SettingsT]):
         if noise is not None:
             with self.learning(self.actor):
                 of_actor = self.compute_actor_loss(batch, noise, alpha)
-            self.actor_optimizer.minimize(loss_in(of_actor, "actor_loss"))
+            self.actor_optimizer.minimize(
+                self.with_imitation(loss_in(of_actor, "actor_loss"), batch)
+            )
             metrics = merged(metrics, of_actor)
 
             if learns_alpha:

@@ -101,7 +101,7 @@ class TD3(ContinuousAlgorithm[TD3Settings]):
     @kernel
     def update_actor_and_targets(self, batch: ReplayBatch) -> Metrics:
         metrics = self.compute_actor_loss(batch)
-        self.actor_optimizer.minimize(loss_in(metrics, "actor_loss"))
+        self.actor_optimizer.minimize(self.with_imitation(loss_in(metrics, "actor_loss"), batch))
         self.actor.update_target(self.settings.tau)
         self.critic.update_target(self.settings.tau)
         return detached(metrics)

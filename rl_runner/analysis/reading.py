@@ -15,6 +15,7 @@ import numpy as np
 
 from rl_runner.config.keys import flatten
 from rl_runner.config.report_settings import RETURN, UPDATES, ReportSettings
+from rl_runner.config.train_config import NO_ENV
 from rl_runner.errors import InputError
 from rl_runner.storage.folder import RunFolder, findings_in
 from rl_runner.storage.manifest import MANIFEST_NAME, read_manifest
@@ -53,6 +54,15 @@ class RunRecord:
         return self.record.get("learns") is not False
 
     @property
+    def is_offline(self) -> bool:
+        """Its steps are gradient steps."""
+        return self.settings.get("total_timesteps") == 0
+
+    @property
+    def has_no_env(self) -> bool:
+        return self.settings.get("env.id") == NO_ENV
+
+    @property
     def limits(self) -> dict[str, float]:
         """On an episode's sum of a number in `info`, by its key."""
         return self.record.get("limits") or {}
@@ -68,7 +78,7 @@ class RunRecord:
     @property
     def stopped_early(self) -> bool:
         """A finished run has a reason only if something ended it, as a callback may."""
-        budget = self.settings.get("total_timesteps")
+        budget = self.settings.get("total_timesteps") or self.settings.get("data.updates")
         is_short = not isinstance(budget, int) or self.step < budget
         return self.learns and bool(self.reason) and is_short
 
@@ -145,7 +155,7 @@ def _read_run(path: Path, name: str, settings: ReportSettings) -> RunRecord:
         )
         _read_curve(run, settings)
         if run.status == "finished":
-            if not _is_number(record["metrics"].get(RETURN)):
+            if not (run.has_no_env or _is_number(record["metrics"].get(RETURN))):
                 raise InputError("run.json has no last evaluation.")
             if not _is_number(score := record["metrics"].get(settings.score)):
                 return replace(run, status="not measured", reason=f"It has no {settings.score}.")

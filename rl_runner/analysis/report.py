@@ -1,6 +1,7 @@
 """A report's files, from the runs in some folders."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ from rl_runner.analysis.other_tools import read_extra
 from rl_runner.analysis.reading import RunRecord, read_folders, rows_of
 from rl_runner.analysis.tables import Table, build_tables
 from rl_runner.config.keys import flatten
-from rl_runner.config.report_settings import RETURN, ReportSettings
+from rl_runner.config.report_settings import ACTION_ERROR, RETURN, ReportSettings
 from rl_runner.errors import InputError, did_you_mean
 from rl_runner.storage.atomic import atomic_writer
 from rl_runner.storage.paths import make_folder
@@ -54,6 +55,9 @@ def write_report(
         raise InputError("report.* is for a study's runs on fresh seeds, and this one has none.")
     if places or not tables:
         runs = read_folders(places or roots, settings)
+        if settings.y == RETURN and {run.has_no_env for run in runs if run.settings} == {True}:
+            settings = replace(settings, y=ACTION_ERROR)
+            runs = read_folders(places or roots, settings)
         _require_logged(runs, settings)
         extra = read_extra(settings, {run.settings["env.id"] for run in runs if run.settings})
         grouped = group_runs([*runs, *extra], settings.new_names, settings.pool_code)

@@ -20,7 +20,7 @@ from rl_runner.analysis.statistics import (
     probability_of_improvement,
 )
 from rl_runner.config.costs import cost_in
-from rl_runner.config.report_settings import RETURN, UPDATES
+from rl_runner.config.report_settings import RETURN, UPDATES, is_a_loss
 from rl_runner.core.digits import score_text
 
 _MOST_VARIANTS_IN_PAIRS = 10
@@ -111,7 +111,7 @@ def _summary_table(study: Study, metric: str) -> Table:
     is_named = any(group.is_named for group in groups)
     keys = ["env", *study.varying_keys]
     costs = _differing_costs(groups)
-    rows, records, estimates = [], [], []
+    rows, records, estimates, sign = [], [], [], -1 if is_a_loss(metric) else 1
     for group in groups:
         scores = group.scores
         mean, iqm = mean_with_interval(scores), iqm_with_interval(scores)
@@ -126,13 +126,13 @@ def _summary_table(study: Study, metric: str) -> Table:
         records.append(
             [group.algo, *texts, len(scores), *figures, *spent, *[group.label] * is_named]
         )
-        estimates.append((mean.value, iqm.value))
+        estimates.append((sign * mean.value, sign * iqm.value))
     bold = _best_cells(list(map(_contest_of, groups)), estimates, len(keys) + len(costs) + 3)
     figure_names = ["mean", "std", *_bounds("mean"), "median", "iqm", *_bounds("iqm")]
     return Table(
         "summary",
         f"{'Return' if metric == RETURN else metric} in the last evaluation",
-        " ".join([_summary_note(groups, costs, bool(bold)), *study.notes_on_code()]),
+        " ".join([_summary_note(groups, costs, bool(bold), sign), *study.notes_on_code()]),
         ["variant" if is_named else "algo", *keys, "steps", *costs, "seeds", "mean", "IQM"],
         rows,
         1 + len(keys),
@@ -157,7 +157,7 @@ def _best_cells(
     }
 
 
-def _summary_note(groups: list[Group], costs: list[str], has_bold: bool) -> str:
+def _summary_note(groups: list[Group], costs: list[str], has_bold: bool, sign: int) -> str:
     seeds = [len(group.runs) for group in groups]
     intervals = "Student's t for the mean, and a bootstrap for the interquartile mean (IQM)"
     applies = {
@@ -165,8 +165,11 @@ def _summary_note(groups: list[Group], costs: list[str], has_bold: bool) -> str:
         f"In brackets are 95% intervals over seeds: {intervals}.": any(n > 1 for n in seeds),
         "The latter is too narrow with so few seeds.": any(1 < n < 10 for n in seeds),
         _NO_INTERVAL: 1 in seeds,
+        "A run on data alone counts its updates as steps.": any(
+            g.runs[0].is_offline for g in groups
+        ),
         "An agent with 0 steps does not learn.": not all(group.learns for group in groups),
-        "The highest on each env is bold.": has_bold,
+        f"The {'highest' if sign > 0 else 'lowest'} on each env is bold.": has_bold,
         f"The variants differ in {' and '.join(costs)}, shown as medians.": costs,
     }
     return " ".join(sentence for sentence, holds in applies.items() if holds)

@@ -9,10 +9,11 @@ from typing import Any, ClassVar, TypeVar
 
 from rl_runner.algorithms.base import Algorithm
 from rl_runner.analysis.recordings.recorder import recording
+from rl_runner.config.keys import nest
 from rl_runner.config.train_config import AUTO, TrainConfig
 from rl_runner.core.devices import torch_threads
 from rl_runner.core.randomness import Stream
-from rl_runner.envs.making.factory import GivenEnv, GivenEnvs
+from rl_runner.envs.making.factory import GivenData, GivenEnv, GivenEnvs
 from rl_runner.errors import InputError
 from rl_runner.experiment.checks.glancing import Glances
 from rl_runner.experiment.checks.probing import require_evaluation_fits
@@ -50,16 +51,24 @@ class Agent:
 
     @brief_tracebacks()
     def __init__(
-        self, config: TrainConfig, *, env: GivenEnv = None, eval_env: GivenEnv = None
+        self,
+        config: TrainConfig,
+        *,
+        env: GivenEnv = None,
+        eval_env: GivenEnv = None,
+        data: GivenData = None,
     ) -> None:
-        """Either env is a function that makes one, or an instance. It takes the place of the id."""
+        """Either env is a function that makes one, or an instance. It takes the place of the id.
+
+        `data` is a path or a mapping of arrays, and takes the place of `data.path`.
+        """
         if (config := config.reopened()).algo == AUTO:
             config = replace(config, algo=self._algo or AUTO)
         if given_class := config.origin.classes.get(config.algo):
             keep_in_reach(config.algo, given_class)
             require_class_as_defined(config.algo, given_class, "config")
         self._require_own_algorithm(config.algo)
-        given = GivenEnvs(env, eval_env)
+        given = GivenEnvs(env, eval_env, data)
         config = config_to_repeat(worked_out(given.named_in(config), Glances(given)))
         Survey(config, given)  # which notes the first values of counters, before any env is made
         plan = make_plan(config, given=given)
@@ -98,7 +107,9 @@ class Agent:
         plan, algorithm = self._plan, self.algorithm
         keep_in_reach(self.config.algo, plan.spec.source)
         if (folder := self._folder_of_its_run()) is not None:
-            budget = {} if total_timesteps is None else {"total_timesteps": total_timesteps}
+            budget = (
+                {} if total_timesteps is None else nest(self.config.budget_key, total_timesteps)
+            )
             resumed = config_to_resume(folder, {"device": self.config.device, **budget})
             origin = resumed.origin._replace(classes=self.config.origin.classes)
             resumed = replace(resumed.with_secrets_of(self.config), origin=origin)
@@ -186,13 +197,14 @@ class Agent:
         *,
         env: GivenEnv = None,
         eval_env: GivenEnv = None,
+        data: GivenData = None,
     ) -> A:
         """The agent in a checkpoint, or in a run folder's last checkpoint."""
         path = user_path(path).absolute()
         file = find_checkpoint(path) if path.is_dir() else find_checkpoint(None, str(path))
         checkpoint = read_checkpoint(file)
         plan = plan_from_checkpoint(checkpoint, config_of(checkpoint, device=device))
-        plan = replace(plan, given=GivenEnvs(env, eval_env))
+        plan = replace(plan, given=GivenEnvs(env, eval_env, data))
         cls._require_own_algorithm(plan.config.algo)
         agent_class: Any = _managed_class(plan.config.algo) if cls is Agent else cls
         agent = agent_class.__new__(agent_class)

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from rl_runner.api.agent import Agent
 from rl_runner.config.train_config import TrainConfig
-from rl_runner.envs.making.factory import GivenEnv
+from rl_runner.envs.making.factory import GivenData, GivenEnv
 from rl_runner.training.callbacks import Callback, TrainResult
 
 
@@ -69,11 +70,32 @@ class PPOLagrangian(Agent):
     _algo = "ppo_lagrangian"
 
 
+class BC(Agent):
+    _algo = "bc"
+
+
+class IQL(Agent):
+    _algo = "iql"
+
+
+class TD3BC(Agent):
+    _algo = "td3_bc"
+
+
+class CQL(Agent):
+    _algo = "cql"
+
+
 def load(
-    path: str | Path, device: str = "cpu", *, env: GivenEnv = None, eval_env: GivenEnv = None
+    path: str | Path,
+    device: str = "cpu",
+    *,
+    env: GivenEnv = None,
+    eval_env: GivenEnv = None,
+    data: GivenData = None,
 ) -> Agent:
     """The agent in a run folder or a checkpoint, whatever its algorithm."""
-    return Agent.load(path, device, env=env, eval_env=eval_env)
+    return Agent.load(path, device, env=env, eval_env=eval_env, data=data)
 
 
 def train(
@@ -82,54 +104,45 @@ def train(
     *,
     env: GivenEnv = None,
     eval_env: GivenEnv = None,
+    data: GivenData = None,
 ) -> TrainResult:
     """Train whichever algorithm the config names."""
-    return Agent(config, env=env, eval_env=eval_env).learn(callbacks)
+    return Agent(config, env=env, eval_env=eval_env, data=data).learn(callbacks)
 
 
-def train_ppo(
-    config: TrainConfig, callbacks: Sequence[Callback] = (), **envs: GivenEnv
-) -> TrainResult:
-    return PPO(config, **envs).learn(callbacks)
+def train_ppo(config: TrainConfig, callbacks: Sequence[Callback] = (), **given: Any) -> TrainResult:
+    return PPO(config, **given).learn(callbacks)
 
 
-def train_a2c(
-    config: TrainConfig, callbacks: Sequence[Callback] = (), **envs: GivenEnv
-) -> TrainResult:
-    return A2C(config, **envs).learn(callbacks)
+def train_a2c(config: TrainConfig, callbacks: Sequence[Callback] = (), **given: Any) -> TrainResult:
+    return A2C(config, **given).learn(callbacks)
 
 
-def train_dqn(
-    config: TrainConfig, callbacks: Sequence[Callback] = (), **envs: GivenEnv
-) -> TrainResult:
-    return DQN(config, **envs).learn(callbacks)
+def train_dqn(config: TrainConfig, callbacks: Sequence[Callback] = (), **given: Any) -> TrainResult:
+    return DQN(config, **given).learn(callbacks)
 
 
 def train_noisy_dqn(
-    config: TrainConfig, callbacks: Sequence[Callback] = (), **envs: GivenEnv
+    config: TrainConfig, callbacks: Sequence[Callback] = (), **given: Any
 ) -> TrainResult:
-    return NoisyDQN(config, **envs).learn(callbacks)
+    return NoisyDQN(config, **given).learn(callbacks)
 
 
 def train_rainbow(
-    config: TrainConfig, callbacks: Sequence[Callback] = (), **envs: GivenEnv
+    config: TrainConfig, callbacks: Sequence[Callback] = (), **given: Any
 ) -> TrainResult:
-    return Rainbow(config, **envs).learn(callbacks)
+    return Rainbow(config, **given).learn(callbacks)
 
 
-def train_sac(
-    config: TrainConfig, callbacks: Sequence[Callback] = (), **envs: GivenEnv
-) -> TrainResult:
-    return SAC(config, **envs).learn(callbacks)
+def train_sac(config: TrainConfig, callbacks: Sequence[Callback] = (), **given: Any) -> TrainResult:
+    return SAC(config, **given).learn(callbacks)
 
 
-def train_td3(
-    config: TrainConfig, callbacks: Sequence[Callback] = (), **envs: GivenEnv
-) -> TrainResult:
-    return TD3(config, **envs).learn(callbacks)
+def train_td3(config: TrainConfig, callbacks: Sequence[Callback] = (), **given: Any) -> TrainResult:
+    return TD3(config, **given).learn(callbacks)
 
 
 def train_ddpg(
-    config: TrainConfig, callbacks: Sequence[Callback] = (), **envs: GivenEnv
+    config: TrainConfig, callbacks: Sequence[Callback] = (), **given: Any
 ) -> TrainResult:
-    return DDPG(config, **envs).learn(callbacks)
+    return DDPG(config, **given).learn(callbacks)

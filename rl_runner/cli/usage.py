@@ -6,6 +6,7 @@ from dataclasses import MISSING
 from typing import Any
 
 from rl_runner.cli.hydra.config_groups import group_options
+from rl_runner.config.data_settings import DataSettings
 from rl_runner.config.report_settings import ReportSettings
 from rl_runner.config.search_space import TuneSettings
 from rl_runner.config.settings import Settings
@@ -20,6 +21,7 @@ usage: python -m rl_runner [MODE] [algo=NAME] env=NAME [KEY=VALUE ...] [-m] [--c
   python -m rl_runner -m algo=td3,sac env=pendulum seed=1,2,3
   python -m rl_runner -m algo=sac,my_method:MySAC env=pendulum seed=1,2,3
   python -m rl_runner -m algo=sac,random,my_rules:Thermostat env.id=my_envs:Room seed=1,2,3
+  python -m rl_runner algo=bc data.path=logs.csv 'data.observation=[temp]' 'data.action=[power]'
   python -m rl_runner watch run_dir=outputs    from another terminal
   python -m rl_runner stop run_dir=outputs/RUN
   python -m rl_runner eval run_dir=outputs/RUN checkpoint=best eval_episodes=100
@@ -60,7 +62,8 @@ def usage(config_dir: str | None = None) -> str:
     ]
     defaults = TrainConfig().to_mapping()
     keys = settings_table(TrainConfig, {name: defaults[name] for name in top_level_keys()})
-    others = [settings_table(each, each().to_mapping()) for each in (TuneSettings, ReportSettings)]
+    sections = (DataSettings, TuneSettings, ReportSettings)
+    others = [settings_table(each, each().to_mapping()) for each in sections]
     return "\n".join(
         [_INTRODUCTION, *groups, "", "keys:", keys, _KEYS_OF_MODES.rstrip(), *others, "", _FLAGS]
     )

@@ -8,6 +8,7 @@ from rl_runner.config.settings import Settings, setting
 from rl_runner.errors import InputError
 
 RETURN = "eval_return_mean"
+ACTION_ERROR = "eval_action_error"
 UPDATES = "total_gradient_steps"
 
 Band = Literal["ci", "stderr", "std", "range", "seeds"]
@@ -38,3 +39,8 @@ class ReportSettings(Settings):
         if None in flatten(self.labels).values():
             raise InputError("report.labels takes names, and null is none.")
         return {old: str(new) for old, new in flatten(self.labels).items()}
+
+
+def is_a_loss(metric: str) -> bool:
+    """Of held-out steps, where less is better."""
+    return metric == ACTION_ERROR or (metric.startswith("eval_") and metric.endswith("_loss"))

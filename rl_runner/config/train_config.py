@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import MISSING, InitVar, dataclass, fields, replace
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, cast
 
+from rl_runner.config.data_settings import UPDATES_BEFORE_AN_ENV, UPDATES_OFFLINE, DataSettings
 from rl_runner.config.env_variations import checked_ranges, checked_scenarios
 from rl_runner.config.hidden_settings import (
     handed_on,
@@ -14,6 +15,7 @@ from rl_runner.config.hidden_settings import (
     with_secrets_of,
 )
 from rl_runner.config.keys import flatten, merge
+from rl_runner.config.report_settings import is_a_loss
 from rl_runner.config.sb3_names import advice_from_sb3
 from rl_runner.config.settings import Settings, setting
 from rl_runner.config.values import Rule, convert
@@ -23,6 +25,7 @@ from rl_runner.system.given_classes import name_for
 AUTO = "auto"
 GIVEN_IN_PYTHON = "<env>"
 """An id in these brackets stands for an env that is passed as an object."""
+NO_ENV = "<no env>"
 LOCATION_KEYS = ("output_dir", "run_dir")
 _NOT_STORED = (*LOCATION_KEYS, "preset")
 _EVALUATION_METRICS = ("return_mean", "return_std", "length_mean", "success_rate")
@@ -63,7 +66,10 @@ class TrainConfig(Settings):
     algo_kwargs: dict[str, Any] = setting({}, "the algo.* keys")
     env_kwargs: dict[str, Any] = setting({}, "the env.* keys, other than id")
     seed: int = setting(0, "the only source of randomness", at_least=0)
-    total_timesteps: int = setting(100_000, "env steps, over all envs", at_least=1)
+    total_timesteps: int = setting(
+        100_000, "env steps, over all envs; 0 learns from data.path alone", at_least=0
+    )
+    data: dict[str, Any] = setting({}, "recorded steps to learn from, as the data.* keys")
     num_envs: int = setting(1, "copies of the training env", at_least=1, at_most=65_536)
     env_workers: int = setting(0, "processes that step the training envs; 0: this one", at_least=0)
     vectorized: bool = setting(False, "take the id's vector entry point where it has both")
@@ -127,12 +133,15 @@ class TrainConfig(Settings):
                 f"algo takes the class, as in algo={type(given).__name__}, and not an instance. "
                 "Give its arguments as algo_kwargs."
             )
-        for key in ("scenarios", "randomize"):
+        if isinstance(self.data, Mapping) and "observations" in self.data:
+            raise InputError("data holds the data.* keys. Pass arrays as train(config, data=...).")
+        for key in ("scenarios", "randomize", "data"):
             if getattr(self, key) is None:  # {} would merge with a file's, and so take none out
                 object.__setattr__(self, key, {})
         super().__post_init__()
         object.__setattr__(self, "scenarios", checked_scenarios(self.scenarios))
         object.__setattr__(self, "randomize", checked_ranges(self.randomize))
+        DataSettings.checked_values(self.data)
         if self.preset not in (None, "paper"):
             raise InputError(
                 f'TrainConfig takes only preset="paper", and not {self.preset!r}. For the others, '
@@ -160,6 +169,7 @@ class TrainConfig(Settings):
     def _require_metric(self, key: str, name: str) -> None:
         infos = [f"info_{n}{kind}_mean" for n in self.log_info for kind in ("", "_sum", "_max")]
         known = [f"eval_{metric}" for metric in (*_EVALUATION_METRICS, *infos)]
+        known += [name] * (is_a_loss(name) and bool(self.data))
         metric, _, scenario = name.rpartition("/")
         if metric in known and name not in known:
             if scenario in self.scenarios:
@@ -199,6 +209,9 @@ class TrainConfig(Settings):
                 raise InputError(f"{key} is not a setting. {advice}")
         if "name" not in algo and origin is None:
             raise InputError("It names no algorithm.")
+        if "id" not in env and isinstance(data := rest.get("data"), Mapping) and data:
+            env["id"] = NO_ENV
+            rest.setdefault("total_timesteps", 0)
         if "id" not in env:
             raise InputError("No env was chosen. Add env=NAME or env.id=ID; --help lists them.")
         name, env_id = algo.pop("name", AUTO), env.pop("id")
@@ -211,6 +224,42 @@ class TrainConfig(Settings):
         """`overrides` are in the command line's shape. Where the run is written is not kept."""
         keys = with_secrets_of(values_by_place(overrides), self._keys())
         return self.from_keys(merge(keys, overrides))
+
+    @property
+    def has_no_env(self) -> bool:
+        return self.env_id == NO_ENV
+
+    @property
+    def is_offline(self) -> bool:
+        """It takes no env step, and its clock counts gradient steps."""
+        return self.total_timesteps == 0
+
+    @property
+    def data_settings(self) -> DataSettings:
+        settings = DataSettings.from_mapping(self.data)
+        if settings.updates is not None:
+            return settings
+        usual = UPDATES_OFFLINE if self.is_offline else UPDATES_BEFORE_AN_ENV
+        return replace(settings, updates=usual if settings.path else 0)
+
+    @property
+    def data_updates(self) -> int:
+        return self.data_settings.updates or 0
+
+    @property
+    def starts_trained(self) -> bool:
+        """Its policy has learned before its first env step."""
+        return self.init_from is not None or bool(self.total_timesteps and self.data_updates)
+
+    @property
+    def budget_key(self) -> str:
+        """The one that sets its `length`."""
+        return "data.updates" if self.is_offline else "total_timesteps"
+
+    @property
+    def length(self) -> int:
+        """The steps that its clock will count."""
+        return self.total_timesteps or self.data_updates
 
     @property
     def preset_in_force(self) -> str | None:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from rl_runner.core.batches import ReplayBatch, Transitions, named_extras
 from rl_runner.core.tensors import leaves_of, mapped, to_tensors
-from rl_runner.data.replay import SingleSteps, steps_ahead
+from rl_runner.data.replay import SingleSteps, joined_batches, steps_ahead
 from rl_runner.data.samplers import PrioritizedSampler, UniformSampler
 from rl_runner.data.store import Block, Picker, Store
 from rl_runner.errors import RunError
@@ -40,7 +40,7 @@ class Replay(Picker):
         self._has_priorities = self.has_given_transitions = self.has_taken_priorities = False
 
     def __len__(self) -> int:
-        return len(self._store) + len(self._added.store)
+        return len(self._picker) + len(self._added)
 
     def transitions(
         self, count: int | None = None, added_share: float | None = None
@@ -51,21 +51,20 @@ class Replay(Picker):
         if added_share is not None and not 0 <= added_share <= 1:
             raise RunError(f"added_share must be from 0 to 1, not {added_share!r}")
         if not added:
-            slots, weights = self._sampler.draw(self._progress, count)
-            return self._finished(self._picker.take(slots, weights), slots)
+            return self._finished(*self._picker.draw(self._progress, count))
         if added_share is None:
             own = int(self._sampler.stream.generator.binomial(count, added / len(self)))
         else:
             own = round(added_share * count)
         shares = ((self._picker, count - own), (self._added, own))
-        parts = [each.take(*each.sampler.draw(0, size)) for each, size in shares if size]
-        fields = (None if f[0] is None else np.concatenate(f) for f in zip(*parts, strict=True))
-        return self._prepare(self._picker.scaled(ReplayBatch._make(fields)))
+        parts = [each.draw(0, size)[0] for each, size in shares if size]
+        return self._prepare(self._picker.scaled(joined_batches(parts)))
 
     def sequences(self, length: int, count: int | None = None) -> ReplayBatch:
         """[length, batch] of single steps. One that ends early repeats its last, as not `valid`."""
         if not isinstance(length, int) or length < 1:
             raise RunError(f"a sequence's length must be a whole number from 1, not {length!r}")
+        self._require_only_the_envs("sequences")
         firsts, weights = self._sampler.draw(self._progress, self._count(count))
         ahead, last = steps_ahead(self._store, firsts, length)
         places = np.arange(length)[:, None]
@@ -77,6 +76,7 @@ class Replay(Picker):
 
     def raw(self, count: int | None = None) -> Transitions:
         """Steps of the env's, each as likely, and neither normalised nor scaled."""
+        self._require_only_the_envs("raw")
         slots, _ = UniformSampler.draw(self._sampler, 0, self._count(count))
         found, tensors = (
             self._steps.take(slots),
@@ -124,7 +124,7 @@ class Replay(Picker):
         (_, slots), numbers = self._drawn.pop(places[0]), np.asarray(as_arrays(priorities))
         if numbers.shape != slots.shape or (numbers < 0).any():
             raise RunError(f"priorities must be {len(slots)} numbers, none of them below 0")
-        self._sampler.reprioritize(numbers, slots)
+        self._picker.reprioritize(numbers, slots)
         self._has_priorities = self.has_taken_priorities = True
 
     # The trainer's side.
@@ -161,6 +161,10 @@ class Replay(Picker):
         if "added" in state:
             self._make_room()
             self._added.store.load_state_dict(state["added"])
+
+    def _require_only_the_envs(self, method: str) -> None:
+        if len(self._picker) > len(self._store):
+            raise RunError(f"replay.{method} does not draw from data.path. Use replay.transitions")
 
     def _make_room(self) -> None:
         kind = self._layout.empty(0)

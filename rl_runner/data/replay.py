@@ -1,5 +1,6 @@
 """Batches of single steps, or of n steps, drawn from a store of raw observations."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,9 @@ class SingleSteps(ScalingPicker):
         self._discounts = np.array([gamma, 0], np.float32)
         """Of a step that goes on, and of one that terminates."""
 
+    def __len__(self) -> int:
+        return len(self.store)
+
     def notice(self, block: Block, slots: slice) -> None:
         self.sampler.add(slots, block.get("valid", True))
         if self.scale is not None:
@@ -34,6 +38,11 @@ class SingleSteps(ScalingPicker):
 
     def pick(self, progress: float = 0.0) -> ReplayBatch:
         return self.scaled(self.take(*self.sampler.draw(progress)))
+
+    def draw(self, progress: float, count: int = 0) -> tuple[Any, np.ndarray]:
+        """A batch before it is scaled, and the slots under which it takes priorities."""
+        slots, weights = self.sampler.draw(progress, count)
+        return self.take(slots, weights), slots
 
     def scaled(self, batch: Any) -> ReplayBatch:
         if self.scale is not None:
@@ -48,8 +57,8 @@ class SingleSteps(ScalingPicker):
         extras = self._extras(slots, last_slots) if "extras" in self.store.columns else None
         return ReplayBatch(before, actions, rewards, after, discounts, weights, extras)  # type: ignore[arg-type]
 
-    def reprioritize(self, priorities: np.ndarray) -> None:
-        self.sampler.reprioritize(priorities)
+    def reprioritize(self, priorities: np.ndarray, slots: np.ndarray | None = None) -> None:
+        self.sampler.reprioritize(priorities, slots)
 
     def _returns(self, slots: np.ndarray) -> Any:
         """Each return's last slot, sum of rewards and discount."""
@@ -108,6 +117,11 @@ class NSteps(SingleSteps):
         last_slots = (slots + last * store.num_envs) % store.capacity
         _, _, discounts = super()._returns(last_slots)
         return last_slots, rewards, self._powers_of_gamma[last] * discounts
+
+
+def joined_batches(parts: Sequence[ReplayBatch]) -> Any:
+    fields = zip(*parts, strict=True)
+    return ReplayBatch._make(None if each[0] is None else np.concatenate(each) for each in fields)
 
 
 def steps_ahead(store: Store, slots: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray]:

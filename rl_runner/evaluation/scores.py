@@ -6,6 +6,7 @@ from statistics import fmean
 import numpy as np
 
 from rl_runner.config.costs import Limits, cost_in, excess
+from rl_runner.config.report_settings import ACTION_ERROR
 from rl_runner.config.train_config import TrainConfig
 from rl_runner.core.digits import score_text
 from rl_runner.envs.episodes import Episode, success_rate
@@ -29,6 +30,8 @@ def summarize(episodes: list[Episode]) -> dict[str, float]:
 
 
 def describe_evaluation(metrics: dict[str, float], limits: Limits | None = None) -> str:
+    if ACTION_ERROR in metrics:
+        return _describe_held_out(metrics)
     count, scenarios = metrics["eval_episodes"], metrics_by_scenario(metrics)
     main = {name: n for name, n in metrics.items() if name.rpartition("/")[2] not in scenarios}
     text = f"evaluation return {_returns(main)} over {count} episode{'s' * (count != 1)}"
@@ -36,6 +39,15 @@ def describe_evaluation(metrics: dict[str, float], limits: Limits | None = None)
         text += f", {key} {cost_in(metrics, key):.4g} (limit {limit:g})"
     others = [f"{name}: {_returns(own)}{_remarks(own)}" for name, own in scenarios.items()]
     return text + _remarks(main) + f" ({'; '.join(others)})" * bool(others)
+
+
+def _describe_held_out(metrics: dict[str, float]) -> str:
+    losses = [name for name in metrics if name.startswith("eval_") and name.endswith("loss")]
+    own = "".join(f", {name.removeprefix('eval_')} {metrics[name]:.3g}" for name in losses)
+    return (
+        f"held-out action error {metrics[ACTION_ERROR]:.3g} (a constant action has 1){own}, over "
+        f"{metrics['eval_steps']:,} steps"
+    )
 
 
 def metrics_by_scenario(metrics: dict[str, float]) -> dict[str, dict[str, float]]:
@@ -69,7 +81,7 @@ def merit(metrics: dict[str, float], config: TrainConfig, limits: Limits) -> tup
     """What best.pt has most of: keeping the limits, then `best_by`, and then the return."""
     name, sign = config.best_by.removeprefix("-"), -1 if config.best_by[0] == "-" else 1
     chosen = sign * metrics[name] if name in metrics else -math.inf
-    return -excess(metrics, limits), chosen, metrics["eval_return_mean"]
+    return -excess(metrics, limits), chosen, metrics.get("eval_return_mean", 0)
 
 
 def goal_reached(metrics: dict[str, float], config: TrainConfig, limits: Limits) -> str:
@@ -83,4 +95,5 @@ def goal_reached(metrics: dict[str, float], config: TrainConfig, limits: Limits)
 
 def metrics_relied_on(config: TrainConfig) -> set[str]:
     of_success = ["eval_success_rate"] * (config.success_key != TrainConfig.success_key)
-    return {*config.stop_at, config.best_by.removeprefix("-"), *of_success}
+    names = {*config.stop_at, config.best_by.removeprefix("-"), *of_success}
+    return names - {"eval_return_mean"}

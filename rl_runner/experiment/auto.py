@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from rl_runner.config.train_config import TrainConfig
 from rl_runner.errors import InputError
 from rl_runner.experiment.checks.glancing import Glance
+from rl_runner.experiment.parents import is_a_clone
 from rl_runner.registry import get_algorithm_spec, list_algorithm_specs
 
 _MANY_ENVS = 32
@@ -36,6 +37,8 @@ _FEATURES = {
 def _table(config: TrainConfig, env: Glance, features: Collection[str]) -> list[tuple[str, str]]:
     """The algorithms that suit, the best first, each with its reason."""
     kind, images = env.actions.kind, env.plain_observations(env.offers_a_mask).images
+    if config.data:
+        return _table_with_data(config, kind)
     rows = [
         ("her" in features and kind == "discrete", "dqn", _FEATURES["her"].cause),
         ("her" in features and kind == "bounded", "sac", _FEATURES["her"].cause),
@@ -47,6 +50,18 @@ def _table(config: TrainConfig, env: Glance, features: Collection[str]) -> list[
         (True, "ppo", f"the actions are {_ACTIONS[kind]}"),
     ]
     return [(name, reason) for applies, name, reason in rows if applies]
+
+
+def _table_with_data(config: TrainConfig, kind: str) -> list[tuple[str, str]]:
+    data, actions = config.data_settings, f"the actions are {_ACTIONS[kind]}"
+    if data.action and data.reward is None:
+        return [("bc", "the data has no rewards")]
+    if config.is_offline:
+        name = {"bounded": "iql", "discrete": "cql"}.get(kind, "bc")
+        return [(name, f"it learns from data alone, and {actions}")]
+    return [
+        ({"bounded": "sac", "discrete": "dqn"}.get(kind, "bc"), f"there is data, and {actions}")
+    ]
 
 
 class Choice(NamedTuple):
@@ -84,7 +99,9 @@ def _named_elsewhere(config: TrainConfig, parent: Mapping[str, Any]) -> Iterator
     for spec in list_algorithm_specs():
         if preset.startswith(f"{spec.name}_"):
             yield spec.name, f"preset={preset} is for it"
-    if parent:
+    if is_a_clone(parent) and not config.data:
+        yield "ppo", "the run in init_from is a clone"
+    elif parent:
         yield parent["name"], "the run in init_from is of that algorithm"
 
 
@@ -94,6 +111,7 @@ def _first_with(keys: list[str], suited: list[tuple[str, str]], env: Glance) -> 
         return first, reason
     for name in [*(name for name, _ in suited), *(spec.name for spec in list_algorithm_specs())]:
         fits = env.actions.kind in get_algorithm_spec(name).action_kinds
+        fits &= name in dict(suited) or not get_algorithm_spec(name).algorithm.needs_data
         if fits and _settings_of(name).issuperset(keys):
             return name, f"algo.{lacking[0]} is set, which {first} lacks"
     raise InputError(

@@ -31,6 +31,7 @@ from rl_runner.native.runtime.support import support
 from rl_runner.system.machine import available_cores, cpu_name, return_freed_memory
 from rl_runner.training.rehearsal import BlankCollector, rehearse
 from rl_runner.training.reporter import Reporter
+from rl_runner.training.trainers import updates_in
 
 # Typical seconds, fixed so that the decision depends on the config alone.
 _COMPILING_COSTS = 4.0
@@ -60,7 +61,7 @@ def is_wanted(config: TrainConfig, settings: AlgorithmSettings, env: Probe, devi
         return config.compile
     if device != "cpu":
         return False
-    updates = settings.count_gradient_steps(config.total_timesteps, config.num_envs)
+    updates = updates_in(config, settings)
     actions = config.total_timesteps / config.num_envs
     saved = updates * _AN_UPDATE_SAVES + actions * _AN_ACTION_SAVES
     return saved * (_TIMES_AS_MUCH_ON_IMAGES if env.observations.images else 1) >= _COMPILING_COSTS
@@ -118,10 +119,12 @@ def _rehearse(
             if obstacle := getattr(optimizer, "obstacle", ""):
                 return obstacle
         try:
-            with _stand_in_envs(recipes[0]) as envs:
+            with _stand_in_envs(None if config.is_offline else recipes[0]) as envs:
                 for _ in rehearse(stand_in, config, envs):
                     if rehearsal.obstacle:
                         return rehearsal.obstacle
+            if config.has_no_env:
+                return rehearsal.obstacle or ""
             actor, count = PolicyActor(stand_in, config, rehearsal), recipes[1].count
             with _stand_in_envs(recipes[1]) as envs, actor.playing(beginning_of(envs)) as act:
                 actor.start(count)
@@ -132,9 +135,9 @@ def _rehearse(
 
 
 @contextmanager
-def _stand_in_envs(recipe: Recipe) -> Iterator[EnvGroup]:
+def _stand_in_envs(recipe: Recipe | None) -> Iterator[EnvGroup]:
     """Only a tensor env takes part in native code."""
-    if recipe.kind is not TensorEnv:
+    if recipe is None or recipe.kind is not TensorEnv:
         yield EnvGroup()
         return
     with opened_batch(recipe) as envs:

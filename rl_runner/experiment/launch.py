@@ -5,7 +5,7 @@ import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -15,14 +15,16 @@ from rl_runner.config.yaml_files import require_recordable
 from rl_runner.core.devices import keep_freed_memory, working_on
 from rl_runner.core.randomness import seeded_globals, stream_seed
 from rl_runner.envs.groups.choosing import batched_envs, info_reader
-from rl_runner.envs.groups.stepping import EnvGroup, PlainEnvs
+from rl_runner.envs.groups.stepping import EnvGroup, NoEnvs, PlainEnvs
 from rl_runner.envs.making.factory import NONE_GIVEN, GivenEnvs
 from rl_runner.errors import InputError, RunError, cause_of, lack_of_room
+from rl_runner.experiment.announcing import announce
 from rl_runner.experiment.checks.goal_probing import spare_judge
 from rl_runner.experiment.checks.probing import (
     require_room_for_evaluation,
     require_spaces_unchanged,
 )
+from rl_runner.experiment.checks.recorded import forget_data, require_data_unchanged
 from rl_runner.experiment.compilation import build_kernels, evaluator_for, running_natively
 from rl_runner.experiment.exactness import doubts_about
 from rl_runner.experiment.planning import Plan
@@ -34,22 +36,24 @@ from rl_runner.experiment.staleness import (
     require_same_run,
 )
 from rl_runner.experiment.watched_workers import WatchedShare, WatchedWorkers
-from rl_runner.models.encoders import describe_encoder
 from rl_runner.native.runtime.threads import working_threads
 from rl_runner.storage.checkpoints import read_checkpoint
 from rl_runner.storage.folder import RunFolder, findings_in
 from rl_runner.storage.metrics import MetricWriter
 from rl_runner.storage.pulse import Pulse
 from rl_runner.storage.sources.reads import forget_traffic
-from rl_runner.storage.sources.source_record import latest_sitting, sources_of
+from rl_runner.storage.sources.source_record import DATA_LABEL, latest_sitting, sources_of
 from rl_runner.system.imports import staying_in_this_folder
 from rl_runner.system.signals import Hung, SignalWatch, stopped_by
 from rl_runner.training.callbacks import Callback, Hooks, TrainResult
 from rl_runner.training.collector import Collector
+from rl_runner.training.findings.review import Review
+from rl_runner.training.held_out import HeldOut
+from rl_runner.training.loop import DataFirst, Trainer
 from rl_runner.training.reporter import Pace, Reporter
 from rl_runner.training.snapshots import load_algorithm
 from rl_runner.training.supervisor import Supervisor
-from rl_runner.training.trainers import Trainer, trainer_for
+from rl_runner.training.trainers import trainer_for
 
 
 def finished_result(
@@ -67,7 +71,7 @@ def stored_result(config: TrainConfig) -> TrainResult | None:
         return None
     folder = RunFolder(config.run_dir)
     record = folder.read_record()
-    if record.get("status") != "finished" or config.total_timesteps > record["total_timesteps"]:
+    if record.get("status") != "finished" or config.length > record["total_timesteps"]:
         return None
     return TrainResult(
         folder.path, folder.checkpoint("last"), record["metrics"], findings_in(record)
@@ -86,11 +90,13 @@ def launch(
     # The watch ends last: a launcher's handler may requeue the job, and the folder must be free.
     with SignalWatch() as watch, ExitStack() as stack:
         stack.callback(forget_traffic)
+        stack.callback(forget_data)
         backend = stack.enter_context(running_natively(algorithm, plan.compilation))
         stack.enter_context(working_threads(config, plan.compilation.compiler))
         stack.enter_context(working_on(config.device))
         stack.enter_context(seeded_globals(config.seed, "training globals"))
-        home, evaluation, hooks = os.getcwd(), plan.recipe("evaluation"), Hooks(config, callbacks)
+        home, hooks = os.getcwd(), Hooks(config, callbacks)
+        evaluation = None if config.has_no_env else plan.recipe("evaluation")
         survey = Survey(config, plan.given, callbacks)
         unloaded = require_loaded_as_on_disk(survey)
         envs = _training_envs(plan)
@@ -100,10 +106,11 @@ def launch(
         if plan.env.needs_a_spare_judge:
             spare = spare_judge(plan.recipe("training"), plan.env.observations)
             envs.judge = stack.enter_context(spare)  # type: ignore[method-assign,assignment]
-        if config.eval_interval and not evaluation.is_gymnasiums:
+        if evaluation and config.eval_interval and not evaluation.is_gymnasiums:
             require_room_for_evaluation(evaluation)
         collector = Collector(envs, config.num_envs, algorithm.observation_layout, config.seed)
-        trainer = trainer_for(algorithm, collector, config, plan.env.frame_stack)
+        dataset, held_out = _split(plan)
+        trainer = trainer_for(algorithm, collector, config, plan.env.frame_stack, dataset=dataset)
 
         with staying_in_this_folder():  # which may be one that an env has chosen
             os.chdir(home)
@@ -113,13 +120,20 @@ def launch(
             pulse = stack.enter_context(Pulse(watch.ask_to_stop).beating(folder.path))
             edited = _start(folder, plan, trainer, changes, survey, checkpoint is not None)
             writer = stack.enter_context(closing(MetricWriter(folder, config)))
-        evaluator = evaluator_for(algorithm, config, evaluation)
+        review: Review | HeldOut
+        if evaluation is None:
+            review = HeldOut(algorithm, held_out, cast(DataFirst, trainer).scale)
+        else:
+            evaluator = evaluator_for(algorithm, config, evaluation)
+            review = Review(config, algorithm, evaluator, lambda: not watch.received)
+            if evaluator.backend is not None:
+                evaluator.backend.note = folder.log
         run = Supervisor(
-            config, trainer, collector, evaluator, folder, writer, hooks, reporter, watch, backend
+            config, trainer, collector, review, folder, writer, hooks, reporter, watch, backend
         )
         stack.callback(run.end_tracking)
         with _recording_failure(run):
-            _announce(run, plan, checkpoint, changes)
+            announce(run, plan, checkpoint, changes)
             if unloaded and checkpoint is None:
                 run.warn(unloaded)
             _take_up(run, checkpoint, changes, edited)
@@ -143,6 +157,12 @@ def launch(
     return result
 
 
+def _split(plan: Plan) -> tuple[Any, Any]:
+    """The data to learn from, and without an env the data to be judged by."""
+    data = plan.dataset
+    return data.split() if data is not None and plan.config.has_no_env else (data, None)
+
+
 def _news_of(run: Supervisor, pace: Pace) -> dict[str, Any]:
     """For those who watch. The pulse's thread calls it, so it changes nothing of the run."""
     return {
@@ -154,6 +174,8 @@ def _news_of(run: Supervisor, pace: Pace) -> dict[str, Any]:
 
 
 def _training_envs(plan: Plan) -> EnvGroup:
+    if plan.config.is_offline:
+        return NoEnvs()
     config, recipe = plan.config, plan.recipe("training")
     read_info = info_reader(config)._replace(kept=plan.spec.algorithm.reads_info)
     if recipe.is_batched:
@@ -184,7 +206,8 @@ def _start(
         facts["parent"] = plan.parent.record()
     folder.start(plan.config, changes, facts, survey.files_to_copy())
     folder.keeper = keeper
-    return keeper.edited
+    # The data's files may have been saved again. Its steps are known to be the same.
+    return [name for name in keeper.edited if name != DATA_LABEL]
 
 
 def _inspect(
@@ -206,65 +229,10 @@ def _inspect(
     if "trainer" not in checkpoint:
         raise InputError(f"{path} holds only a policy, as best.pt does. Resuming needs a last.pt.")
     changes = changes_since(checkpoint, path, plan.config)
+    require_data_unchanged(plan.dataset, checkpoint)
     require_spaces_unchanged(plan.env, checkpoint)
     load_algorithm(algorithm, checkpoint)  # now, while weights that do not fit are only refused
     return checkpoint, changes
-
-
-def _announce(run: Supervisor, plan: Plan, checkpoint: Any, changes: dict[str, str]) -> None:
-    config = plan.config
-    if checkpoint is None and config.origin.choice:
-        run.note(config.origin.choice)
-    if run.algorithm.learns:
-        run.note(_opening(run, plan, checkpoint))
-    else:
-        run.note(
-            f"Evaluating {config.algo} on {config.env_id} (seed {config.seed}) in {run.folder.path}"
-        )
-    if checkpoint is None and run.algorithm.learns:
-        run.note(_describe_networks(run, plan))
-    if hidden := config.hidden_keys():
-        run.note(f"Not stored, as secret, so give it again to resume: {', '.join(hidden)}")
-    for key, change in changes.items():
-        run.note(f"Changed from here on: {key}: {change}")
-    if config.device != "cpu":
-        run.note(
-            "A GPU does not repeat its sums bit for bit, so a seed fixes this run only roughly."
-        )
-    for note in plan.env.notes:
-        run.note(note)
-    for warning in plan.env.warnings:
-        run.warn(warning)
-    if left := plan.compilation.left_to_torch:
-        run.note(
-            f"Native code hands these operations back to torch, which is slower: {', '.join(left)}."
-        )
-    if plan.compilation.obstacle:
-        run.warn(f"Running eagerly, which is slower: {plan.compilation.obstacle}.")
-
-
-def _opening(run: Supervisor, plan: Plan, checkpoint: Any) -> str:
-    config = plan.config
-    facts = [f"seed {config.seed}", config.device, "native" if config.compile else "eager"]
-    if checkpoint is None:
-        origin = config.origin
-        unnamed = "settings that follow from the env" if origin.derived else "no preset"
-        facts.insert(1, f"preset {config.preset_in_force}" if config.preset_in_force else unnamed)
-    verb, span = ("Training", "for")
-    if checkpoint is not None:
-        verb, span = "Resuming", f"from step {checkpoint['global_step']:,} of"
-    return (
-        f"{verb} {config.algo} on {config.env_id} {span} {run.trainer.total_steps:,} steps "
-        f"({', '.join(facts)}) in {run.folder.path}"
-    )
-
-
-def _describe_networks(run: Supervisor, plan: Plan) -> str:
-    encoder = describe_encoder(plan.env.observations.plain, plan.settings.encoder)
-    start = f", from the weights in {plan.parent.path}" if plan.parent else ""
-    weights = {id(weight): weight for weight in run.weights.trained.values()}.values()
-    count = sum(weight.numel() for weight in weights if weight.requires_grad)
-    return f"Encoder: {encoder}. {count:,} parameters learn{start}."
 
 
 def _take_up(
@@ -273,10 +241,10 @@ def _take_up(
     if checkpoint is None:  # an earlier attempt may have left rows, and a best.pt
         run.writer.load_state_dict({})
         run.put_policies_back()
-        run.collector.start_episodes(np.ones(run.config.num_envs, bool))
+        run.trainer.begin()
         return
     run.load_state_dict(checkpoint)
-    if "total_timesteps" in changes:
+    if run.config.budget_key in changes:
         run.stop_reason = None
     astray = np.flatnonzero(run.collector.astray).tolist()
     doubts = doubts_about(run, checkpoint, changes, edited)

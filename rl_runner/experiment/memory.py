@@ -1,11 +1,13 @@
 """How much memory a run needs."""
 
 import math
+from typing import Any
 
 from rl_runner.algorithms.off_policy import OffPolicySettings
 from rl_runner.algorithms.on_policy import OnPolicySettings
 from rl_runner.algorithms.settings import AlgorithmSettings, NetworkSize
 from rl_runner.config.train_config import TrainConfig
+from rl_runner.data.dataset import Dataset
 from rl_runner.errors import InputError
 from rl_runner.experiment.checks.probing import Probe
 from rl_runner.models.encoders import encoded_size
@@ -42,6 +44,12 @@ def estimate_memory(config: TrainConfig, settings: AlgorithmSettings, env: Probe
     activations = settings.rows_in_a_gradient_step(config.num_envs) * (row + units)
     needs["a batch (its size, algo.hidden_sizes)"] = 4 * _COPIES_OF_AN_ACTIVATION * activations
     return needs | memory_of_networks(settings, env)
+
+
+def memory_of_data(dataset: Dataset, settings: Any) -> dict[str, int]:
+    beside = _BYTES_OF_A_PRIORITY * bool(settings.prioritization())
+    beside += _BYTES_OF_A_RETURN * (settings.n_step > 1)
+    return {"the recorded steps (data.path)": dataset.size + beside * len(dataset.valid)}
 
 
 def memory_of_networks(settings: AlgorithmSettings, env: Probe) -> dict[str, int]:

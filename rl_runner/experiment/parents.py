@@ -9,11 +9,13 @@ from typing import Any
 from torch import Tensor, nn
 
 from rl_runner.algorithms.base import Algorithm
+from rl_runner.algorithms.bc import BCSettings
 from rl_runner.algorithms.settings import AlgorithmSettings
 from rl_runner.config.keys import differences
 from rl_runner.config.train_config import TrainConfig
 from rl_runner.errors import InputError
 from rl_runner.experiment.checks.probing import Probe, shapes_of
+from rl_runner.spaces import space_to_data
 from rl_runner.storage.checkpoints import find_checkpoint, read_checkpoint
 from rl_runner.storage.folder import RunFolder, has_a_checkpoint
 from rl_runner.storage.paths import user_path
@@ -34,6 +36,7 @@ _SHAPING = (
     "recurrent",
     "recurrent_size",
 )
+_CRITIC = "network.critic."
 _SCALING = ("gamma", "normalize_rewards", "robust_scaling")
 
 
@@ -60,7 +63,10 @@ class Parent:
         within = list(acting.modules())
         others = [part for part, _ in parts.values() if not any(part is own for own in within)]
         twins = [(part, own) for part in others for own in within if _is_copy_of(part, own)]
-        self._load("policy", policy, self.policy, algorithm)
+        saved = self.policy
+        if not any(key.startswith(_CRITIC) for key in saved):  # as a clone has none
+            saved = {k: v for k, v in policy.state_dict().items() if k.startswith(_CRITIC)} | saved
+        self._load("policy", policy, saved, algorithm)
         for twin, original in twins:  # a target network, for which the checkpoint may have nothing
             twin.load_state_dict(original.state_dict())
         for name, (part, saved) in parts.items():
@@ -78,6 +84,13 @@ class Parent:
                     f"init_from: {self.path} was trained with the {name} space {theirs}, and this "
                     f"env has {ours}. Their bounds may differ, but not their shapes."
                 )
+        theirs, ours = (space_to_data(each.actions.space) for each in (self.env, env))
+        if (self.env.is_of_data or env.is_of_data) and theirs != ours:
+            raise InputError(
+                f"init_from: the actions of {self.path} span {self.env.actions.space}, and this "
+                f"run's {env.actions.space}, so the same weights would act otherwise. Give both "
+                "runs the same env.id, from which they then take their bounds."
+            )
         if changes := self._changes(algorithm, algorithm.settings.meaning_of_weights):
             raise InputError(
                 f"init_from: the weights in {self.path} would mean something else under {changes}. "
@@ -147,7 +160,14 @@ def settings_to_keep(
 ) -> dict[str, Any]:
     """The parent's values without which its weights would not fit, or mean something else."""
     names = {*_SHAPING, *_SCALING, *settings.meaning_of_weights} & parent.keys()
+    if is_a_clone(parent):
+        names -= BCSettings.refused.keys()
     return {item.name: parent[item.name] for item in fields(settings) if item.name in names}
+
+
+def is_a_clone(settings: Mapping[str, Any]) -> bool:
+    """By its keys, since a user's subclass may no longer be there to import."""
+    return "log_std_init" in settings and "n_step" in settings
 
 
 def _learning_parts(holder: Any, saved: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -7,10 +7,12 @@ from functools import partial
 from typing import Any
 
 from rl_runner.algorithms.base import Algorithm
+from rl_runner.algorithms.off_policy import OffPolicyAlgorithm
 from rl_runner.algorithms.settings import AlgorithmSettings
 from rl_runner.config.hidden_settings import require_secrets
 from rl_runner.config.train_config import AUTO, TrainConfig
 from rl_runner.core.devices import choose_device, torch_threads
+from rl_runner.data.dataset import Dataset
 from rl_runner.envs.making.factory import NONE_GIVEN, GivenEnvs, Recipe, recipe_for
 from rl_runner.envs.making.scenario import PHASES, Phase, scenario_for
 from rl_runner.envs.making.wrappers import with_wrapper_defaults
@@ -18,9 +20,19 @@ from rl_runner.envs.tensor_env import TensorEnv
 from rl_runner.errors import InputError
 from rl_runner.experiment.checks.glancing import Glances, GlancesIfPossible
 from rl_runner.experiment.checks.probing import Probe, probe_both_envs, probe_training_env
+from rl_runner.experiment.checks.recorded import (
+    dataset_for,
+    require_a_use_for_data,
+    require_rewards,
+)
 from rl_runner.experiment.checks.vetting import require_settings_that_work, require_sound_code
 from rl_runner.experiment.compilation import Compilation, is_wanted, prepare
-from rl_runner.experiment.memory import estimate_memory, memory_of_networks, require_memory
+from rl_runner.experiment.memory import (
+    estimate_memory,
+    memory_of_data,
+    memory_of_networks,
+    require_memory,
+)
 from rl_runner.experiment.parents import Parent, read_parent
 from rl_runner.experiment.working_defaults import naming_the_way_out, worked_out
 from rl_runner.registry import AlgorithmSpec, get_algorithm_spec, list_algorithm_specs
@@ -46,10 +58,11 @@ class Plan:
     compilation: Compilation = field(default_factory=Compilation)
     parent: Parent | None = None
     given: GivenEnvs = field(default_factory=GivenEnvs)
+    dataset: Dataset | None = None
 
     def recipe(self, phase: Phase) -> Recipe:
         scenario = scenario_for(self.config, phase)
-        if not any(env is not None for env in self.given):
+        if not self.given.envs:
             require_secrets({"env": {**scenario.kwargs, "wrappers": scenario.wrappers}})
         return self.env.informed(recipe_for(scenario, self.given))
 
@@ -96,23 +109,28 @@ def _checked_plan(config: TrainConfig, runs_here: bool, given: GivenEnvs) -> Pla
     configured_callbacks(config)
     if config.logger is not None:
         require_extra(config.logger, f"logger={config.logger}", config.logger)
-    recipes = [recipe_for(scenario_for(config, phase), given) for phase in PHASES]
-    _require_enough_envs(config, recipes[0])
-    if spec.algorithm.reads_info and recipes[0].kind is TensorEnv:
-        raise InputError(
-            f"{spec.name} reads {', '.join(spec.algorithm.reads_info)} from info, and a tensor env "
-            "has no info. Use a plain env or a vector env."
-        )
+    require_a_use_for_data(config, spec)
     parent = read_parent(config)
-    env = probe_training_env(recipes[0])
-    _require_fit(spec, env.actions, config.env_id)
+    dataset: Dataset | None
+    if config.has_no_env:
+        recipes, dataset = [], dataset_for(config, given, spec.action_kinds)
+        env = Probe(dataset.observation_layout, dataset.action_layout, is_of_data=True)
+        _require_fit(config, spec, env.actions)
+    else:
+        recipes = [recipe_for(scenario_for(config, phase), given) for phase in PHASES]
+        env = _probed(config, spec, recipes[0])
+        layouts = env.observations, env.actions
+        dataset = dataset_for(config, given, spec.action_kinds, layouts) if config.data else None
     require_settings_that_work(config, spec, settings, env)
     needs = estimate_memory(config, settings, env)
+    if dataset is not None:
+        require_rewards(dataset, spec)
+        needs |= memory_of_data(dataset, settings)
     if runs_here:
         require_memory(needs)
     is_for_another_gpu = not runs_here and re.fullmatch(r"cuda(:\d+)?", config.device)
     device = _device_for(env, "cpu" if is_for_another_gpu else config.device)
-    env = probe_both_envs(config, recipes, env)
+    env = probe_both_envs(config, recipes, env) if recipes else env
     if runs_here and spec.algorithm.learns:
         require_sound_code(config, spec, settings, env, device)
     compilation = Compilation()
@@ -122,7 +140,20 @@ def _checked_plan(config: TrainConfig, runs_here: bool, given: GivenEnvs) -> Pla
     is_native = compilation.compiler is not None
     threads = config.threads if is_native else config.least_threads
     config = replace(config, device=device, threads=threads, compile=is_native)
-    return Plan(config, spec, settings, env, sum(needs.values()), compilation, parent, given)
+    memory = sum(needs.values())
+    return Plan(config, spec, settings, env, memory, compilation, parent, given, dataset)
+
+
+def _probed(config: TrainConfig, spec: AlgorithmSpec, recipe: Recipe) -> Probe:
+    _require_enough_envs(config, recipe)
+    if spec.algorithm.reads_info and recipe.kind is TensorEnv:
+        raise InputError(
+            f"{spec.name} reads {', '.join(spec.algorithm.reads_info)} from info, and a tensor env "
+            "has no info. Use a plain env or a vector env."
+        )
+    env = probe_training_env(recipe)
+    _require_fit(config, spec, env.actions)
+    return env
 
 
 def plan_from_checkpoint(checkpoint: Mapping[str, Any], config: TrainConfig) -> Plan:
@@ -135,7 +166,7 @@ def plan_from_checkpoint(checkpoint: Mapping[str, Any], config: TrainConfig) -> 
 
 def _settings_of(config: TrainConfig) -> AlgorithmSettings:
     settings = get_algorithm_spec(config.algo).settings.from_mapping(config.algo_kwargs)
-    if config.init_from is None:
+    if not config.starts_trained:
         return settings
     return settings.from_mapping(settings.defaults_from_a_parent() | config.algo_kwargs)
 
@@ -145,9 +176,10 @@ def _resolved(config: TrainConfig, settings: AlgorithmSettings, **decisions: Any
     return replace(
         config,
         algo_kwargs=settings.to_mapping(),
+        data=config.data_settings.to_mapping() if config.data.get("path") else config.data,
         log_info=tuple(dict.fromkeys([*config.log_info, *read, *settings.limits()])),
         env_kwargs=with_wrapper_defaults(config),
-        eval_interval=max(config.total_timesteps // 10, 1) if interval is None else interval,
+        eval_interval=max(config.length // 10, 1) if interval is None else interval,
         origin=config.origin._replace(is_stored=False),  # for a caller who takes values out
         **decisions,
     )
@@ -185,12 +217,22 @@ def _require_enough_envs(config: TrainConfig, recipe: Recipe) -> None:
         )
 
 
-def _require_fit(spec: AlgorithmSpec, actions: ActionLayout, env_id: str) -> None:
+def _require_fit(config: TrainConfig, spec: AlgorithmSpec, actions: ActionLayout) -> None:
     if actions.kind in spec.action_kinds:
         return
-    fitting = [other.name for other in list_algorithm_specs() if actions.kind in other.action_kinds]
+    fitting = [
+        other.name
+        for other in list_algorithm_specs()
+        if actions.kind in other.action_kinds
+        and (
+            issubclass(other.algorithm, OffPolicyAlgorithm)
+            if config.data
+            else not other.algorithm.needs_data
+        )
+    ]
+    place = config.data["path"] if config.has_no_env else config.env_id
     message = (
-        f"{spec.name} cannot act in {env_id}, whose action space is {actions.space}. "
+        f"{spec.name} cannot act in {place}, whose action space is {actions.space}. "
         f"These algorithms fit: {', '.join(fitting)}."
     )
     if actions.kind == "unbounded" and "bounded" in spec.action_kinds:

@@ -15,7 +15,6 @@ from rl_runner.training.snapshots import config_of
 
 _MACHINE_KEYS = ("device", "threads", "compile", "env_workers")
 _CHANGEABLE_KEYS = (
-    "total_timesteps",
     *_MACHINE_KEYS,
     "eval_interval",
     "eval_random",
@@ -67,15 +66,15 @@ def stored_config(folder: RunFolder) -> TrainConfig:
 def allowed_changes(before: TrainConfig, after: TrainConfig) -> dict[str, str]:
     """The differences of two resolved configs, if a run can take them all in its course."""
     changes = differences(before.to_keys(), after.to_keys())
-    refused = {key: change for key, change in changes.items() if not _may_change(key)}
+    refused = {key: change for key, change in changes.items() if not _may_change(key, before)}
     if refused:
         raise InputError(
             f"A run cannot go on with these changes:\n{_listed(refused)}\n"
-            f"Only {', '.join(_CHANGEABLE_KEYS)} may change. "
+            f"Only {', '.join(_changeable_keys(before))} may change. "
             "For anything else, start a new run with --config RUN/config.yaml."
         )
-    if after.total_timesteps < before.total_timesteps:
-        raise InputError(f"total_timesteps ({changes['total_timesteps']}) can only be raised.")
+    if after.length < before.length:
+        raise InputError(f"{before.budget_key} ({changes[before.budget_key]}) can only be raised.")
     return changes
 
 
@@ -83,7 +82,7 @@ def changes_since(checkpoint: Mapping[str, Any], path: Path, config: TrainConfig
     """How `config` departs from the checkpoint's, which must be one of the same run."""
     saved = with_defaults(config_of(checkpoint))
     changes = differences(saved.to_keys(), config.to_keys())
-    if foreign := {key: change for key, change in changes.items() if not _may_change(key)}:
+    if foreign := {key: change for key, change in changes.items() if not _may_change(key, saved)}:
         raise InputError(
             f"{path} was saved under another config than the run's config.yaml:\n"
             f"{_listed(foreign)}\nPut the run's own checkpoint, or its own config.yaml, back."
@@ -91,8 +90,13 @@ def changes_since(checkpoint: Mapping[str, Any], path: Path, config: TrainConfig
     return allowed_changes(saved, config)
 
 
-def _may_change(key: str) -> bool:
-    return key.partition(".")[0] in _CHANGEABLE_KEYS
+def _changeable_keys(config: TrainConfig) -> list[str]:
+    """The data may move, since its steps are compared."""
+    return [config.budget_key, *["data.path"] * bool(config.data), *_CHANGEABLE_KEYS]
+
+
+def _may_change(key: str, config: TrainConfig) -> bool:
+    return not {key, key.partition(".")[0]}.isdisjoint(_changeable_keys(config))
 
 
 def _moves_to_a_gpu(stored: TrainConfig, config: TrainConfig) -> bool:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from rl_runner.config.train_config import AUTO, TrainConfig
+from rl_runner.datasets.digests import digest_of_data
 from rl_runner.envs.making.factory import NONE_GIVEN, GivenEnvs, recipe_for
 from rl_runner.envs.making.scenario import PHASES, named_scenario, scenario_for
 from rl_runner.errors import InputError
@@ -58,7 +59,7 @@ class Survey:
     def __init__(
         self, config: TrainConfig, given: GivenEnvs = NONE_GIVEN, callbacks: Sequence[Any] = ()
     ) -> None:
-        self.config, self.home = config, os.getcwd()
+        self.config, self.given, self.home = config, given, os.getcwd()
         keys = config.to_keys()
         self._settings = list(_texts_in([keys["env"], keys["algo"], keys["scenarios"]]))
         self.callbacks = {
@@ -66,9 +67,8 @@ class Survey:
             for each in callbacks
             if is_users_class(type(each))
         }
-        envs = zip(("env", "eval_env"), given, strict=True)
         self._roots = [
-            *((name, env) for name, env in envs if env is not None),
+            *given.envs.items(),
             ("", [keys["env"], keys["algo"], keys["callbacks"], keys["scenarios"]]),
             *self.callbacks.items(),
         ]
@@ -134,9 +134,14 @@ class Survey:
                 if not (_OF_THE_MACHINE.search(name.upper()) or is_secret(name, os.getenv(name)))
             },
             "weights": {name: digest for name, digest in weights.items() if digest != ABSENT},
+            **({"data": self._data()} if self.config.data.get("path") else {}),
             "python": {sys.implementation.cache_tag: ""},
             "folder": {self.home: ""},
         }
+
+    def _data(self) -> dict[str, str]:
+        digest = digest_of_data(self.config, self.given.data)
+        return {"data.path": digest} if digest else {}
 
     def name_of(self, path: str | Path) -> str:
         with suppress(ValueError):  # on another drive

@@ -21,6 +21,7 @@ from rl_runner.storage.upgrade import upgraded_config
 # In a sweep, a controller is given whatever the learners are.
 _WITHOUT_TRAINING: dict[str, Any] = {
     "init_from": None,
+    "data": {},
     "randomize": {},
     "env_workers": 0,
     "compile": False,
@@ -58,7 +59,7 @@ def worked_out(
             values |= _working_defaults(spec, config, env, values, parent)
         settings = spec.settings.from_mapping(values)
     values = settings.to_mapping()
-    if config.init_from is not None:
+    if config.starts_trained:
         values |= settings.defaults_from_a_parent()
     derived = {key: value for key, value in values.items() if key not in config.algo_kwargs}
     origin = origin._replace(
@@ -82,6 +83,7 @@ def _for_a_controller(config: TrainConfig, spec: ControllerSpec, glances: Glance
         origin = origin._replace(
             choice=f"{spec.name} learns nothing, so it does without {', '.join(unused)}."
         )
+    config = replace(config, total_timesteps=config.length)
     return replace(config, algo_kwargs=values, origin=origin, **_WITHOUT_TRAINING)
 
 
@@ -132,10 +134,13 @@ def _working_defaults(
     budget = config.total_timesteps, config.num_envs
     draws = getattr(spec.algorithm, "draw_batch", None) is not OffPolicyAlgorithm.draw_batch
     is_stepwise = draws or bool(spec.algorithm.reads_info)
-    task = Task(observations, env.actions, env.episode_length, *budget, is_stepwise)
+    task = Task(
+        observations, env.actions, env.episode_length, *budget, is_stepwise, bool(config.data)
+    )
     proposed = spec.settings.defaults_for(task, chosen)
     idle = spec.settings.from_mapping(proposed | chosen).idle_settings(observations, env.actions)
     unused = {*idle, *spec.algorithm.left_to_the_update}
+    unused.update(getattr(spec.settings, "for_env_steps", ()) if config.is_offline else ())
     return {key: value for key, value in proposed.items() if key not in unused} | chosen
 
 

@@ -82,9 +82,13 @@ class ActorCritic(ActingNetwork):
         outputs = self._outputs(found.for_actor, found.mask)
         return outputs, self.critic(found.for_critic).squeeze(-1), found.carry
 
-    def act(self, observations: Observations, noise: Tensor | None = None) -> Tensor:
+    def outputs(self, observations: Observations) -> Tensor:
+        """The distribution's inputs alone."""
         found = self._features(observations, 1)
-        return self.distribution.choose(self._outputs(found.for_actor, found.mask), noise)
+        return self._outputs(found.for_actor, found.mask)
+
+    def act(self, observations: Observations, noise: Tensor | None = None) -> Tensor:
+        return self.distribution.choose(self.outputs(observations), noise)
 
     def act_and_remember(
         self, observations: Observations, state: Tensor, noise: Tensor | None

@@ -110,6 +110,9 @@ class Preprocessor(nn.Module):
             if isinstance(part, RobustMoments):
                 part.meet_new_envs()
 
+    def has_statistics(self) -> bool:
+        return any(isinstance(part, RunningMoments) for part in self.modules())
+
     def has_seen_nothing(self) -> bool:
         return any(isinstance(part, RunningMoments) and part.count < 1 for part in self.modules())
 

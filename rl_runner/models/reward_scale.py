@@ -1,6 +1,7 @@
 """A running scale that takes the unit out of rewards. It has no prior and no epsilon."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -38,6 +39,16 @@ class RewardScale:
         self.ages += len(returns)
         rows = returns.ravel()
         self.waiting.append(rows[block["valid"]] if "valid" in block else rows)
+
+    def take_in(self, steps: Iterable[dict[str, np.ndarray]]) -> None:
+        """Those of other envs than its own, which may be many more."""
+        own = self.returns, self.ages
+        for number, block in enumerate(steps):
+            if not number:
+                self.returns, self.ages = np.zeros((2, len(block["rewards"])))
+            self.notice(block)
+            self._add(self.waiting.pop())
+        self.returns, self.ages = own
 
     def allow_for(self, sums: np.ndarray, discounts: np.ndarray) -> None:
         """For the values that these sums of rewards would have, if each came again and again."""

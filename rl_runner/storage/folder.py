@@ -183,7 +183,7 @@ class RunFolder:
         self.record = {**first, **origin, "exact": True, "resumes": [], **self.record}
         for of_its_end in ("findings", "random_play"):  # of a run that is now extended
             self.record.pop(of_its_end, None)
-        self.record["total_timesteps"] = config.total_timesteps
+        self.record["total_timesteps"] = config.length
         # The system knows where an open file is, wherever its folder has gone.
         anchor = self._held.enter_context(self.log_path.open("ab"))
         self._anchor = anchor.fileno(), self.path.stat()

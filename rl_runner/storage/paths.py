@@ -17,7 +17,8 @@ def user_path(path: str | Path) -> Path:
 
 
 def run_name(config: TrainConfig, *details: str) -> str:
-    return "-".join([slug(config.algo), env_name(config.env_id), *details, f"seed{config.seed}"])
+    task = Path(str(config.data.get("path"))).stem if config.has_no_env else config.env_id
+    return "-".join([slug(config.algo), env_name(task), *details, f"seed{config.seed}"])
 
 
 def env_name(env_id: str) -> str:

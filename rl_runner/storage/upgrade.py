@@ -74,6 +74,7 @@ ADDED_KEYS: list[AddedKey] = [
         for beside in ("algo.gae_lambda", "algo.critic_arch")
     ),
     AddedKey("keep_checkpoints", False, beside="seed"),
+    AddedKey("data", {}, beside="seed"),
 ]
 
 

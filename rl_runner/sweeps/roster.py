@@ -61,7 +61,8 @@ class Roster:
 
 def quick_plan(config: TrainConfig, runs_here: bool) -> Plan:
     """Rehearsing is most of planning, and under `auto` it refuses nothing."""
-    return make_plan(replace(config, compile=config.compile is True), runs_here)
+    plan = make_plan(replace(config, compile=config.compile is True), runs_here)
+    return replace(plan, dataset=None)  # or the command would hold every job's
 
 
 def placed_jobs(jobs: list[Job], folder: Path | None, manifest: Manifest) -> list[Job]:

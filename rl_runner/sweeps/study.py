@@ -153,9 +153,7 @@ class Study:
             if status == "failed":
                 self.failures[re.sub(r"^at step \d+: ", "", reason)] += 1
             if status in ("finished", "pruned"):
-                budget = (
-                    len(self.file.seeds) * config_with(self.file, values_of(trial)).total_timesteps
-                )
+                budget = len(self.file.seeds) * config_with(self.file, values_of(trial)).length
                 budgets, saved = budgets + budget, saved + (budget - steps) * (status == "pruned")
         self.saved_share = saved / max(budgets, 1)
         header = [*TRIAL_COLUMNS[:3], *self.file.space, *TRIAL_COLUMNS[3:]]

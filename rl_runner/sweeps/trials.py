@@ -67,8 +67,8 @@ class _Pruning:
 
     def on_eval_end(self, progress: Any, result: dict[str, float]) -> None:
         config, step = progress.config, progress.global_step
-        since = step - config.total_timesteps // 2
-        is_half_way = 0 <= since < config.eval_interval and step < config.total_timesteps
+        since = step - config.length // 2
+        is_half_way = 0 <= since < config.eval_interval and step < config.length
         if is_half_way and result["eval_return_mean"] < self.least:
             progress.request_stop("pruned")
 
@@ -147,7 +147,7 @@ class NextTrial:
     ) -> tuple[str, str]:
         """Gives the trial's status, and why."""
         config, seeds, finals = config_with(self.study, values_of(trial)), self.study.seeds, []
-        half = config.total_timesteps // 2
+        half = config.length // 2
         if config.eval_interval is None:
             config = replace(config, eval_interval=half)
         for count, seed in enumerate(seeds, start=1):

@@ -9,6 +9,7 @@ import numpy as np
 
 from rl_runner.algorithms.base import Algorithm, UpdateResult
 from rl_runner.config.train_config import TrainConfig
+from rl_runner.data.dataset import Dataset
 from rl_runner.data.store import Block, joined
 from rl_runner.envs.groups.stepping import EnvGroup, Step
 from rl_runner.spaces import ObservationLayout
@@ -51,12 +52,32 @@ class BlankSource(EnvSource):
         return joined([super().collect(1, should_pause)] * steps)
 
 
+def _on_blank_data(
+    algorithm: Algorithm, config: TrainConfig, collector: Collector, start: int
+) -> Iterator[UpdateResult]:
+    layouts = algorithm.observation_layout, algorithm.action_layout
+    actions = np.zeros((2, *layouts[1].shape), layouts[1].dtype)
+    first, rewards = np.array([True, False]), np.zeros(2, np.float32)
+    rows = collector.observations[[0, 0]], actions, rewards, np.zeros(2, bool), first, first
+    trainer: Any = trainer_for(algorithm, collector, config, 1, 1, Dataset(*layouts, *rows))
+    if not algorithm.backend:  # an eager update refuses statistics that have never moved
+        trainer.take_in_the_data()
+    trainer.made = start if config.is_offline else 0
+    for _ in range(min(_GRADIENT_STEPS, trainer.data_updates - trainer.made)):
+        trainer.collect(until=trainer.made + 1)
+        yield from islice(trainer.updates(), 1)
+
+
 def rehearse(
     algorithm: Algorithm, config: TrainConfig, envs: EnvGroup, start: int = 0
 ) -> Iterator[UpdateResult]:
     """Some updates from the step `start` on. It leaps over the steps between them."""
     count = config.num_envs
     collector = BlankCollector(envs, count, algorithm.observation_layout, len(algorithm.reads_info))
+    if config.data:
+        yield from _on_blank_data(algorithm, config, collector, start)
+        if config.is_offline:
+            return
     trainer = trainer_for(algorithm, collector, config, most_replayed=count)
     interval, first = trainer.learner.interval, max(start, trainer.learner.first_step)
     first_due = first - first % interval + interval

@@ -11,6 +11,9 @@ from rl_runner.training.collector import Collector
 
 
 class Source:
+    def begin(self) -> None:
+        """A new run's start."""
+
     def collect(self, steps: int, should_pause: Callable[[], object]) -> Block:
         """That many steps of all envs, or fewer if it `should_pause`, but at least one."""
         raise NotImplementedError
@@ -27,7 +30,7 @@ class Source:
 
 
 class NoSteps(Source):
-    """For a run that is only evaluated."""
+    """For a run that takes none in an env."""
 
     def state_dict(self) -> dict[str, Any]:
         return {}
@@ -41,6 +44,9 @@ class EnvSource(Source):
 
     def __init__(self, collector: Collector, behaviour: Behaviour) -> None:
         self.collector, self.behaviour = collector, behaviour
+
+    def begin(self) -> None:
+        self.collector.start_episodes(np.ones(self.collector.num_envs, bool))
 
     def collect(self, steps: int, should_pause: Callable[[], object]) -> Block:
         blocks: list[Block] = []

@@ -16,7 +16,7 @@ from rl_runner.core.devices import denormals_flushed
 from rl_runner.core.randomness import GlobalGenerators
 from rl_runner.envs.episodes import Episode
 from rl_runner.errors import RunError
-from rl_runner.evaluation.evaluator import AbandonedError, Evaluator
+from rl_runner.evaluation.evaluator import AbandonedError
 from rl_runner.evaluation.scores import describe_evaluation, goal_reached, merit
 from rl_runner.native.runtime.backends import NativeBackend
 from rl_runner.storage.checkpoints import write_checkpoint
@@ -24,16 +24,17 @@ from rl_runner.storage.folder import RunFolder
 from rl_runner.storage.metrics import MetricWriter
 from rl_runner.system.credentials import with_settings_filled
 from rl_runner.system.signals import SignalWatch
-from rl_runner.training.absences import Absences
 from rl_runner.training.callbacks import CollectResult, Hooks, Progress, TrainResult
 from rl_runner.training.collector import Collector
-from rl_runner.training.episode_log import EpisodeLog
 from rl_runner.training.findings.review import Review
-from rl_runner.training.journal import Journal, speed_since
+from rl_runner.training.held_out import HeldOut
+from rl_runner.training.logs.absences import Absences
+from rl_runner.training.logs.episode_log import EpisodeLog
+from rl_runner.training.logs.journal import Journal, speed_since
+from rl_runner.training.logs.stopwatch import Stopwatch
+from rl_runner.training.loop import Trainer
 from rl_runner.training.reporter import Reporter
 from rl_runner.training.snapshots import algorithm_fingerprint, policy_snapshot
-from rl_runner.training.stopwatch import Stopwatch
-from rl_runner.training.trainers import Trainer
 from rl_runner.training.weights import WeightWatch
 
 _SECONDS_BETWEEN_TICKS = 0.2
@@ -50,7 +51,7 @@ class Supervisor:
         config: TrainConfig,
         trainer: Trainer,
         collector: Collector,
-        evaluator: Evaluator,
+        review: Review | HeldOut,
         folder: RunFolder,
         writer: MetricWriter,
         hooks: Hooks,
@@ -60,13 +61,12 @@ class Supervisor:
     ) -> None:
         self.trainer, self.folder, self.writer = trainer, folder, writer
         self.hooks, self.reporter, self.signals = hooks, reporter, watch.received
-        self.watch, self.evaluator = watch, evaluator
+        self.watch, self.review = watch, review
         self.config, self.algorithm = config, trainer.algorithm
         self.collector, self.weights = collector, WeightWatch(trainer.algorithm)
         episodes = EpisodeLog(self._write_row, collector.envs)
         self.journal, self.stopwatch = Journal(self._write_row, episodes), Stopwatch(collector)
         self._log_interval = config.log_interval and max(config.log_interval, trainer.stride)
-        self.review = Review(config, self.algorithm, evaluator, lambda: not self.signals)
         self.best: dict[str, Any] | None = None
         self.evaluated_at = self.saved_at = 0
         self.stop_reason: str | None = None
@@ -78,8 +78,6 @@ class Supervisor:
         self._last_comparison_at = 0.95 * trainer.total_steps if backend else math.inf
         if backend is not None:
             backend.warn, backend.note = self._on_native_change, folder.log
-        if evaluator.backend is not None:
-            evaluator.backend.note = folder.log
 
     @property
     def step(self) -> int:
@@ -295,7 +293,7 @@ class Supervisor:
         except Exception:
             self.save()  # training is unharmed, and may be hours past the last checkpoint
             raise
-        if (harm := self.evaluator.watch.harm) is not None:
+        if (harm := self.review.harm) is not None:
             raise RunError(harm)
         self.evaluated_at = self.step
         self.journal.add_evaluation(self.step, row)

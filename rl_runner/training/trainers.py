@@ -1,20 +1,20 @@
-"""The training loop, and the parts that it is made of for each kind of algorithm."""
+"""The parts that the training loop is made of, for each kind of algorithm."""
 
 import sys
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from rl_runner.algorithms.base import Algorithm, UpdateResult
-from rl_runner.algorithms.off_policy import OffPolicyAlgorithm
+from rl_runner.algorithms.base import Algorithm
+from rl_runner.algorithms.off_policy import OffPolicyAlgorithm, OffPolicySettings
 from rl_runner.algorithms.on_policy import OnPolicyAlgorithm
+from rl_runner.algorithms.settings import AlgorithmSettings
 from rl_runner.config.train_config import TrainConfig
 from rl_runner.core.randomness import Stream
 from rl_runner.core.rollouts import accumulate
 from rl_runner.core.tensors import mapped, to_array, to_tensors
+from rl_runner.data.dataset import Dataset
 from rl_runner.data.goal_rules import GoalRules
 from rl_runner.data.hindsight import Hindsight
 from rl_runner.data.own_batches import Replay
@@ -22,6 +22,7 @@ from rl_runner.data.replay import NSteps, SingleSteps, replay_store
 from rl_runner.data.rollout import RolloutAsItIs, WholeRollout
 from rl_runner.data.samplers import PrioritizedSampler, UniformSampler
 from rl_runner.data.store import Picker, Store
+from rl_runner.data.with_data import WithData
 from rl_runner.models.reward_scale import RewardScale
 from rl_runner.native.runtime.support import accumulate_natively
 from rl_runner.training.behaviours import Exploring, Sampling, SamplingAhead
@@ -33,59 +34,8 @@ from rl_runner.training.learners import (
     Learner,
     for_an_update,
 )
-from rl_runner.training.sources import EnvSource, NoSteps, Source
-
-_PARTS = ("source", "store", "picker", "learner")
-
-
-@dataclass
-class Trainer:
-    """Steps come from a source and are kept in a store, where a picker gets a learner's batches.
-
-    Between a turn's updates and the next `collect`, `state_dict` holds all that it needs to go on.
-    """
-
-    algorithm: Algorithm
-    source: Source
-    store: Store
-    picker: Picker
-    learner: Learner
-    total_steps: int
-    """The step that the run ends at: `total_timesteps`, rounded up to what the parts can do."""
-    stride: int = 0
-    """The steps that its source would give in one call, which the log does not break up."""
-    step: int = field(default=0, init=False)
-
-    def collect(self, until: int, should_pause: Callable[[], object] = bool) -> bool:
-        """Go on to the step `until` at the most, and say whether updates have fallen due."""
-        store, interval, before = self.store, self.learner.interval, self.step
-        steps, due = 1, before - before % interval + interval
-        if due - before > store.num_envs:
-            steps = min(-((before - min(until, due)) // store.num_envs), store.room)
-        block = self.source.collect(steps, should_pause)
-        slots = store.add(block)
-        self.picker.notice(block, slots)
-        self.step += slots.stop - slots.start
-        return self.step >= due
-
-    def updates(self) -> Iterator[UpdateResult]:
-        return self.learner.learn(self.picker, self.step - self.store.num_envs, self.step)
-
-    def restart_episodes(self, envs: np.ndarray) -> None:
-        """Leave the masked envs' episodes as a time limit would, and start fresh ones."""
-        self.store.truncate(envs, self.source.restart_episodes(envs))
-        self.picker.truncate(envs)
-        self.algorithm.preprocessor.meet_new_envs()
-
-    def state_dict(self) -> dict[str, Any]:
-        parts = {name: getattr(self, name).state_dict() for name in ("algorithm", *_PARTS)}
-        return {"step": self.step, **parts}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        """All but the algorithm's, which `load_algorithm` loads before anything is written."""
-        self.step = state["step"]
-        for name in _PARTS:
-            getattr(self, name).load_state_dict(state[name])
+from rl_runner.training.loop import DataFirst, DataOnly, Trainer
+from rl_runner.training.sources import EnvSource, NoSteps
 
 
 def trainer_for(
@@ -94,13 +44,20 @@ def trainer_for(
     config: TrainConfig,
     frame_stack: int = 1,
     most_replayed: int = sys.maxsize,
+    dataset: Dataset | None = None,
 ) -> Trainer:
     if not algorithm.learns:
         return Trainer(algorithm, NoSteps(), Store(1, 1), Picker(), Learner(), total_steps=0)
     algorithm.meet_envs(config.num_envs)
     if isinstance(algorithm, OnPolicyAlgorithm):
         return _on_policy(algorithm, collector, config)
-    return _off_policy(algorithm, collector, config, frame_stack, most_replayed)
+    return _off_policy(algorithm, collector, config, frame_stack, most_replayed, dataset)
+
+
+def updates_in(config: TrainConfig, settings: AlgorithmSettings) -> float:
+    """About how many gradient steps a run takes."""
+    online = settings.count_gradient_steps(config.total_timesteps, config.num_envs)
+    return config.data_updates + online
 
 
 def _on_policy(algorithm: OnPolicyAlgorithm, collector: Collector, config: TrainConfig) -> Trainer:
@@ -134,35 +91,56 @@ def _off_policy(
     config: TrainConfig,
     frame_stack: int,
     most: int,
+    dataset: Dataset | None,
 ) -> Trainer:
-    settings, layout = algorithm.settings, algorithm.observation_layout
+    settings, layout, data = algorithm.settings, algorithm.observation_layout, config.data_settings
     total_steps = _rounded_up(config.total_timesteps, config.num_envs)
-    random_steps = settings.learning_starts if config.init_from is None else 0
+    random_steps = 0 if config.starts_trained else settings.learning_starts
     source = EnvSource(collector, Exploring(algorithm, collector.envs, random_steps, total_steps))
-    capacity = min(settings.buffer_capacity, total_steps, most)
+    capacity = min(settings.buffer_capacity, total_steps or 1, most)
     store = replay_store(capacity, config.num_envs, layout, frame_stack)
-    stream = Stream(config.seed, "replay", algorithm.device)
+    steps = _steps_from(store, settings, Stream(config.seed, "replay", algorithm.device))
+    if settings.her:
+        rules = GoalRules(collector.judge, layout)
+        own = settings.gamma, settings.her, settings.her_goals, rules
+        steps = Hindsight(store, steps.sampler, *own)
+    steps.scale = _reward_scale(algorithm, config)
+    if dataset is None:
+        return Trainer(algorithm, source, store, *_learning_from(steps, algorithm), total_steps)
+
+    recorded = _steps_from(dataset.store(), settings, Stream(config.seed, "data"))
+    recorded.sampler.add(slice(0, len(recorded)), dataset.valid[:-1])
+    if algorithm.can_imitate and data.imitation:
+        algorithm.imitation = algorithm.scalar(data.imitation)
+    parts = store, *_learning_from(WithData(steps, recorded, data.share), algorithm)
+    of_data: dict[str, Any] = {"dataset": dataset, "scale": steps.scale}
+    of_data |= {"data_updates": data.updates, "imitation": data.imitation}
+    if config.is_offline:
+        return DataOnly(algorithm, NoSteps(), *parts, config.length, clock=collector, **of_data)
+    return DataFirst(algorithm, source, *parts, total_steps, **of_data)
+
+
+def _steps_from(store: Store, settings: OffPolicySettings, stream: Stream) -> SingleSteps:
     sampler = UniformSampler(store, stream, settings.batch_size)
     if exponents := settings.prioritization():
         sampler = PrioritizedSampler(store, stream, settings.batch_size, exponents)
-    picker = SingleSteps(store, sampler, settings.gamma)
-    if settings.her:
-        rules = GoalRules(collector.judge, layout)
-        picker = Hindsight(store, sampler, settings.gamma, settings.her, settings.her_goals, rules)
-    elif settings.n_step > 1:
-        picker = NSteps(store, sampler, settings.gamma, settings.n_step)
-    picker.scale = _reward_scale(algorithm, config)
+    if settings.n_step > 1:
+        return NSteps(store, sampler, settings.gamma, settings.n_step)
+    return SingleSteps(store, sampler, settings.gamma)
+
+
+def _learning_from(steps: SingleSteps, algorithm: OffPolicyAlgorithm) -> tuple[Picker, Learner]:
     if not algorithm.draws_batches:
-        return Trainer(algorithm, source, store, picker, FromReplay(algorithm), total_steps)
+        return steps, FromReplay(algorithm)
     replay = Replay(
-        picker,
-        (layout, algorithm.action_layout),
+        steps,
+        (algorithm.observation_layout, algorithm.action_layout),
         algorithm.reads_info,
-        settings.buffer_capacity,
+        algorithm.settings.buffer_capacity,
         partial(for_an_update, algorithm),
         algorithm.draw_batch,
     )
-    return Trainer(algorithm, source, store, replay, FromOwnBatches(algorithm), total_steps)
+    return replay, FromOwnBatches(algorithm)
 
 
 def _accumulate(algorithm: Any, sums: np.ndarray, factors: np.ndarray) -> None:

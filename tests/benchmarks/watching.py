@@ -75,7 +75,7 @@ def cost_to_a_run(root):
     """Prints the timers' share of each loop, and gives the largest, with the pulse's added."""
     from rl_runner import TrainConfig, train
     from rl_runner.storage.pulse import Pulse
-    from rl_runner.training.stopwatch import Stopwatch
+    from rl_runner.training.logs.stopwatch import Stopwatch
 
     own = SimpleNamespace(seconds_in_envs=0.0)
     code = "started = perf_counter(); own.seconds_in_envs += perf_counter() - started"

@@ -18,7 +18,7 @@ from rl_runner.native.runtime.program import Program
 from rl_runner.native.runtime.support import accumulate_natively
 from rl_runner.training import supervisor, trainers
 from rl_runner.training.behaviours import Sampling
-from rl_runner.training.episode_log import EpisodeLog
+from rl_runner.training.logs.episode_log import EpisodeLog
 from tests.conftest import RunFiles
 from tests.experiment.interruptions import outcome_of, train_through, train_until, walk_config
 from tests.quick import named

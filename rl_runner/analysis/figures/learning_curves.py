@@ -23,6 +23,7 @@ from rl_runner.analysis.figures.panels import (
     draw_panels,
     draw_seeds,
     follow_the_data,
+    name_of_x,
     saved,
 )
 from rl_runner.analysis.grouping import Group, Study
@@ -76,7 +77,7 @@ def figure_of_curves(
         if any(run.curve for group in groups for run in group.unfinished):
             key = Line2D([], [], color="0.3", **_UNFINISHED)
             entries.append(Entry(key, "unfinished run, in no mean"))
-        axes.set(xlabel=axis_name(settings.x), ylabel=axis_name(settings.y))
+        axes.set(xlabel=name_of_x(settings.x, runs), ylabel=axis_name(settings.y))
         count_from_zero(axes, end)
         if not groups[0].learns:
             axes.set(xticks=[], xlabel="")

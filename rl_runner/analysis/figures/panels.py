@@ -5,7 +5,7 @@ import logging
 import math
 import textwrap
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -21,7 +21,7 @@ from rich.cells import cell_len
 
 from rl_runner.analysis.letters import advice_for_figure, drawable, families_for
 from rl_runner.analysis.statistics import Curve, t_margin
-from rl_runner.config.report_settings import RETURN, UPDATES, Band
+from rl_runner.config.report_settings import ACTION_ERROR, RETURN, UPDATES, Band
 
 # Okabe and Ito's palette for colour-blind readers, with grey in place of its faint yellow.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
@@ -59,6 +59,7 @@ _AXIS_NAMES = {
     UPDATES: "Updates",
     RETURN: "Evaluation return",
     "eval_success_rate": "Evaluation success rate",
+    ACTION_ERROR: "Held-out action error",
     "episode_return": "Training return",
 }
 
@@ -100,6 +101,14 @@ class Styles(dict[str, int]):
             "linestyle": _DASHES[(round_ + (0 if learns else 2)) % len(_DASHES)],
             "linewidth": 1.5 if learns else 1.2,
         }
+
+
+def name_of_x(metric: str, runs: Iterable[Any]) -> str:
+    """A run on data alone counts its updates as steps."""
+    kinds = {run.is_offline for run in runs if run.learns} if metric == "global_step" else set()
+    if True not in kinds:
+        return axis_name(metric)
+    return "Updates" if len(kinds) == 1 else "Environment steps (updates, for runs on data alone)"
 
 
 def axis_name(metric: str) -> str:

@@ -90,7 +90,8 @@ def _train_to_the_end(config: TrainConfig, advice: str = "") -> None:
     for line in closing_lines(record):
         say(line)
     _say_how_to_try(findings, result.run_dir)
-    say(f"Evaluate it with:\n  {command_for('eval', result.run_dir)}")
+    env = " env.id=YOUR_ENV" * config.has_no_env
+    say(f"Evaluate it with:\n  {command_for('eval', result.run_dir)}{env}")
     print_result(
         result.run_dir,
         result.checkpoint_path,

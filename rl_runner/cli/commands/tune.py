@@ -145,6 +145,8 @@ def _new_file(
     if not request.is_literal:
         raise InputError("In a study, no value can follow another with ${...}. Write it out.")
     config = training_config(request)
+    if config.has_no_env:
+        raise InputError("mode=tune ranks trials by their return, so it needs an env. Add env.id.")
     seeds = seeds or ([config.seed] if "seed" in request.keys else _DEFAULT_SEEDS)
     seeds = list(dict.fromkeys(replace(config, seed=seed).seed for seed in seeds))
     searched = [key.split(".")[1] for key in space if key.startswith("algo.")]

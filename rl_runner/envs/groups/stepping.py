@@ -98,6 +98,24 @@ class EnvGroup:
         raise NotImplementedError
 
 
+class NoEnvs(EnvGroup):
+    """For a run that learns from recorded steps alone."""
+
+    count = 1
+
+    def open(self) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
+
+    def set_attribute(self, name: str, value: Any) -> None:
+        raise RunError("set_env_attr: with total_timesteps=0 there is no training env")
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"envs": [], "globals": []}
+
+
 class PlainEnvs(EnvGroup):
     def __init__(
         self, recipe: Recipe, layout: ObservationLayout, read_info: InfoReader, numbers: range

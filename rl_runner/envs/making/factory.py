@@ -1,7 +1,7 @@
 """From a scenario to an env, or to an error that names the key at fault."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from copy import copy
 from dataclasses import dataclass, replace
@@ -12,9 +12,10 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.vector import VectorEnv, VectorWrapper
 
+from rl_runner.config.data_settings import GIVEN_ARRAYS
 from rl_runner.config.hidden_settings import require_secrets
 from rl_runner.config.keys import merge
-from rl_runner.config.train_config import GIVEN_IN_PYTHON, TrainConfig
+from rl_runner.config.train_config import GIVEN_IN_PYTHON, NO_ENV, TrainConfig
 from rl_runner.envs.episodes import RewardKeeper, ScoreKeeper
 from rl_runner.envs.layers import time_limit_of
 from rl_runner.envs.making.adapters import adapted, space_of
@@ -37,18 +38,31 @@ from rl_runner.system.imports import (
 _OPEN_ENVS: set[int] = set()
 
 GivenEnv = gym.Env | VectorEnv | TensorEnv | Callable[..., Any] | None
+GivenData = Mapping[str, Any] | str | os.PathLike | None
 
 
 class GivenEnvs(NamedTuple):
-    """What was passed in Python, as `env` and `eval_env`."""
+    """What was passed in Python, as `env`, `eval_env` and `data`."""
 
     training: GivenEnv = None
     evaluation: GivenEnv = None
+    data: GivenData = None
+
+    @property
+    def envs(self) -> dict[str, GivenEnv]:
+        """Those that were passed, by their argument."""
+        both = {"env": self.training, "eval_env": self.evaluation}
+        return {name: env for name, env in both.items() if env is not None}
 
     def named_in(self, config: TrainConfig) -> TrainConfig:
         """The config as it is recorded: its ids say that the envs cannot be made from it."""
+        if self.data is not None:
+            path = self.data if isinstance(self.data, str | os.PathLike) else GIVEN_ARRAYS
+            config = replace(config, data=config.data | {"path": os.fspath(path)})
+        if config.data and config.env_id == GIVEN_IN_PYTHON and not self.envs:
+            return replace(config, env_id=NO_ENV)
         is_shared = self.evaluation in (None, self.training)
-        if is_shared and isinstance(self.training, gym.Env | VectorEnv):
+        if is_shared and isinstance(self.training, gym.Env | VectorEnv) and not config.is_offline:
             config = replace(config, eval_interval=config.eval_interval or 0)  # they take turns
         if self.training is not None:
             name = _name_of(self.training) if config.env_id == GIVEN_IN_PYTHON else config.env_id
@@ -255,6 +269,11 @@ def recipe_for(scenario: Scenario, given: GivenEnvs = NONE_GIVEN) -> Recipe:
     source: Any = given.evaluation if scenario.phase == "evaluation" else None
     if source is None and "id" not in scenario.own_keys:
         source = given.training
+    if source is None and scenario.id == NO_ENV:
+        raise InputError(
+            "This run learned from data and had no env. To play its policy, name one: env.id=ID, "
+            "or evaluate(env=...) in Python."
+        )
     if source is None and scenario.id.startswith("<"):
         name = "eval_env" if "id" in scenario.own_keys else "env"
         raise InputError(

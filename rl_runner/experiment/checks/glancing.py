@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rl_runner.config.train_config import TrainConfig
+from rl_runner.config.train_config import AUTO, TrainConfig
 from rl_runner.core.randomness import seeded_globals
 from rl_runner.envs.checks.playing import (
     GroupPlayer,
@@ -26,7 +26,9 @@ from rl_runner.envs.making.factory import NONE_GIVEN, GivenEnvs, Recipe, recipe_
 from rl_runner.envs.making.scenario import scenario_for
 from rl_runner.envs.restoring.outside import Outside
 from rl_runner.experiment.checks.goal_probing import try_goals
+from rl_runner.experiment.checks.recorded import dataset_for
 from rl_runner.experiment.sources import Survey
+from rl_runner.registry import get_algorithm_spec
 from rl_runner.spaces import ActionLayout, ObservationLayout, layout_for
 
 MOST_STEPS = 200
@@ -58,6 +60,8 @@ class Glances:
         self._seen: dict[str, Glance] = {}
 
     def at(self, config: TrainConfig, may_play: bool, asks_for_goals: bool) -> Glance | None:
+        if config.has_no_env:
+            return _glance_at_data(config, self.given)
         scenario = replace(scenario_for(config, "training"), is_masked=False, has_goals=False)
         if (key := repr((scenario, may_play, asks_for_goals))) not in self._seen:
             config.require_secrets()
@@ -73,6 +77,16 @@ class GlancesIfPossible(Glances):
         with suppress(Exception):  # if it stays as it is, the run will say why
             return super().at(config, may_play, asks_for_goals)
         return None
+
+
+def _glance_at_data(config: TrainConfig, given: GivenEnvs) -> Glance | None:
+    if not config.data.get("path"):  # which planning refuses
+        return None
+    spec = get_algorithm_spec("bc" if config.algo == AUTO else config.algo)
+    data = dataset_for(config, given, spec.action_kinds)
+    lengths = np.diff(np.flatnonzero(~data.valid), prepend=-1) - 1
+    limit = int(lengths.max()) if np.count_nonzero(data.truncated) > 1 else None
+    return Glance(data.observation_layout, data.action_layout, episode_length=limit)
 
 
 def _glance(recipe: Recipe, may_play: bool, asks_for_goals: bool) -> Glance:

@@ -8,7 +8,7 @@ from typing import Any
 from gymnasium import Space
 from gymnasium.vector import SyncVectorEnv
 
-from rl_runner.config.train_config import TrainConfig
+from rl_runner.config.train_config import NO_ENV, TrainConfig
 from rl_runner.core.randomness import seeded_globals
 from rl_runner.envs.checks.contract import UNREPEATABLE, Objection
 from rl_runner.envs.checks.learning_wrappers import (
@@ -56,6 +56,8 @@ class Probe:
     class_name: str = ""
     notes: tuple[str, ...] = ()
     """What a run says as it starts."""
+    is_of_data: bool = False
+    """There was no env, so its actions may span only what the data has."""
 
     def informed(self, recipe: Recipe) -> Recipe:
         if recipe.scenario.phase == "training":
@@ -67,7 +69,8 @@ class Probe:
         actions = ActionLayout(space_from_data(checkpoint["action_space"]))
         is_masked = checkpoint["config"]["algo"].get("action_mask") is True
         space = space_from_data(checkpoint["observation_space"])
-        return cls(layout_for(space, actions, is_masked), actions)
+        is_of_data = checkpoint["config"]["env"]["id"] == NO_ENV
+        return cls(layout_for(space, actions, is_masked), actions, is_of_data=is_of_data)
 
 
 def probe_training_env(recipe: Recipe) -> Probe:
@@ -144,6 +147,8 @@ def _require_like_spaces(trained: Probe, found: Probe, recipe: Recipe) -> None:
         "observation": (trained.observations.space, found.observations.space, shapes_of),
         "action": (trained.actions.space, found.actions.space, space_to_data),
     }
+    if trained.is_of_data and _lies_within(trained.actions, found.actions):
+        del pairs["action"]
     for name, (expected, space, essence) in pairs.items():
         if essence(expected) != essence(space):
             keys = "its keys" if recipe.scenario.name else "env.evaluation or env.training"
@@ -151,6 +156,11 @@ def _require_like_spaces(trained: Probe, found: Probe, recipe: Recipe) -> None:
                 f"The evaluation env's {name} space is {space}, but the agent is trained for "
                 f"{expected}. Change {keys} so that they agree."
             )
+
+
+def _lies_within(inner: ActionLayout, outer: ActionLayout) -> bool:
+    is_alike = (bool(inner.counts), inner.env_shape) == (bool(outer.counts), outer.env_shape)
+    return is_alike and bool((outer.low <= inner.low).all() and (inner.high <= outer.high).all())
 
 
 def _probe(recipe: Recipe, checks: bool, may_raise: bool = False) -> Probe:

@@ -24,8 +24,9 @@ from rl_runner.models.modules import is_shipped
 from rl_runner.native.guards.python_reads import leaving_no_trace
 from rl_runner.registry import AlgorithmSpec
 from rl_runner.storage.folder import RunFolder
-from rl_runner.training.journal import is_ours
+from rl_runner.training.logs.journal import is_ours
 from rl_runner.training.rehearsal import rehearse
+from rl_runner.training.trainers import updates_in
 from rl_runner.training.weights import WeightWatch
 
 # Under these a rehearsal is over sooner, and reaches the same code.
@@ -40,6 +41,8 @@ def require_settings_that_work(
     if _has_begun(config):
         return
     idle = settings.idle_settings(env.observations.plain, env.actions)
+    for name in getattr(settings, "for_env_steps", ()) if config.is_offline else ():
+        idle |= {name: "total_timesteps is 0"} if hasattr(settings, name) else {}
     for name in spec.algorithm.left_to_the_update:
         idle[name] = (
             f"your update never reads self.settings.{name} in a rehearsal, nor does `build`"
@@ -119,8 +122,8 @@ def _find_fault(
 
 def _turns(config: TrainConfig, audit: WeightAudit, doubts: Reasons) -> Iterator[UpdateResult]:
     """A few from the run's start, and a few from its end, for what is switched on late."""
-    algorithm, last = audit.algorithm, config.total_timesteps
-    updates = int(algorithm.settings.count_gradient_steps(last, config.num_envs))
+    algorithm, last = audit.algorithm, config.length
+    updates = int(updates_in(config, algorithm.settings))
     for start in (0, last - last // 10):
         if start:
             algorithm.env_steps = start

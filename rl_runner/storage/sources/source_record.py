@@ -12,12 +12,18 @@ Sources = dict[str, dict[str, str]]
 - definitions: functions, classes and values as the process holds them.
 - state: what running changes. A number that a script sets has its first value's digest.
 - packages, variables: the installed packages and the environment variables that it uses.
+- data: the files or arrays of `data.path`.
 - weights: the checkpoint of `init_from`.
 - python, folder: the interpreter and the working folder, as names without a digest.
 """
 
 DIGEST_LENGTH = 16
-_LABELS = {"packages": "the package {}", "variables": "the environment variable {}"}
+DATA_LABEL = "the data in data.path"
+_LABELS = {
+    "data": DATA_LABEL,
+    "packages": "the package {}",
+    "variables": "the environment variable {}",
+}
 _OWN_TO_A_RUN = re.compile(
     r"(seed|(run|out|output|log|save|result|exp|job)s?_?(dir|folder|path|file|name))s?\W*$",
     re.IGNORECASE,

@@ -78,13 +78,13 @@ def sampling(run: Evidence) -> Overrides:
 
 def longer(run: Evidence) -> Overrides:
     """Also well past the first update."""
-    return {"total_timesteps": max(_LONGER * max(run.steps, run.steps_to_an_update), _FEWEST_STEPS)}
+    return {run.budget: max(_LONGER * max(run.steps, run.steps_to_an_update), _FEWEST_STEPS)}
 
 
 def going_on(run: Evidence) -> Overrides:
     """A schedule that has run out stays there, so then only a new run makes use of more steps."""
     has_run_out = any(k.endswith("_schedule") and v != "constant" for k, v in run.settings.items())
-    return ({} if has_run_out else {"mode": "resume"}) | {"total_timesteps": 2 * run.steps}
+    return ({} if has_run_out else {"mode": "resume"}) | {run.budget: 2 * run.steps}
 
 
 def ending(run: Evidence) -> Overrides:

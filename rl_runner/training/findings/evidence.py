@@ -95,6 +95,8 @@ class Evidence:
     is_solved: bool = False
     """The return meets the env's own `reward_threshold`, or every episode was a success."""
     has_a_parent: bool = False
+    budget: str = "total_timesteps"
+    """The key that makes the run longer."""
     is_greedy: bool = True
     can_sample: bool = True
     trains_as_evaluated: bool = True

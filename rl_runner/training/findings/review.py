@@ -43,6 +43,11 @@ class Review:
         self.seen: Play | None = None
         """The latest evaluation's steps, if it might have been the last."""
 
+    @property
+    def harm(self) -> str | None:
+        """What evaluation has done to the training envs."""
+        return self.evaluator.watch.harm
+
     def evaluate(self, may_be_last: bool) -> dict[str, float]:
         """Looking at the steps takes time, so the other evaluations go without."""
         tally = self._tally() if may_be_last else None
@@ -78,6 +83,7 @@ class Review:
             stopped_early=record["reason"] is not None,
             is_solved=_is_solved(record["metrics"], recipe),
             has_a_parent=config.init_from is not None,
+            budget=config.budget_key,
             is_greedy=config.eval_deterministic and not config.eval_epsilon,
             trains_as_evaluated=scenarios_are_alike(config) and not differs,
             time_limit=recipe.value_of("max_episode_steps"),
@@ -153,11 +159,13 @@ def _of_a_learner(algorithm: Algorithm, config: TrainConfig) -> dict[str, Any]:
     settings, values = algorithm.settings, algorithm.settings.to_mapping()
     spaces = algorithm.observation_layout.plain, algorithm.action_layout
     idle = {*settings.idle_settings(*spaces), *algorithm.left_to_the_update}
+    idle.update(getattr(settings, "for_env_steps", ()) if config.is_offline else ())
+    idle.update(settings.refused)
     task = Task(*spaces, None, config.total_timesteps, config.num_envs)
     rollout = values.get("num_steps", 0) * config.num_envs
     noise, *_ = algorithm.policy.draws(1, Stream(0, "", algorithm.device), deterministic=False)
     return {
-        "steps_to_an_update": max(values.get("learning_starts", 0), rollout),
+        "steps_to_an_update": max(values.get("learning_starts", 0) * (not config.data), rollout),
         "muted": list(_muted_inputs(algorithm)),
         "can_sample": noise is not None,
         "settings": {name: value for name, value in values.items() if name not in idle},

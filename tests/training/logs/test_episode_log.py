@@ -13,8 +13,8 @@ from rl_runner import TensorEnv, TrainConfig
 from rl_runner.analysis.reading import read_folders
 from rl_runner.config.report_settings import ReportSettings
 from rl_runner.envs.episodes import Scores
-from rl_runner.training.episode_log import EpisodeLog
 from rl_runner.training.findings.history import history_of
+from rl_runner.training.logs.episode_log import EpisodeLog
 from tests.experiment.interruptions import outcome_of, train_through, train_until
 
 

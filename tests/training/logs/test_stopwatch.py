@@ -6,8 +6,9 @@ import pytest
 
 from rl_runner.envs.groups.stepping import PlainEnvs
 from rl_runner.evaluation.evaluator import Evaluator
-from rl_runner.training import collector, stopwatch
+from rl_runner.training import collector
 from rl_runner.training.behaviours import Exploring
+from rl_runner.training.logs import stopwatch
 from rl_runner.training.trainers import Trainer
 from tests.experiment.interruptions import train_through, walk_config
 

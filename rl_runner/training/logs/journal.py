@@ -10,7 +10,7 @@ from typing import Any
 from rl_runner.algorithms.loss_terms import CLASHING
 from rl_runner.envs.episodes import success_rate
 from rl_runner.errors import RunError
-from rl_runner.training.episode_log import EpisodeLog
+from rl_runner.training.logs.episode_log import EpisodeLog
 
 _MINIMIZED = ("loss", "critic_loss", "actor_loss")
 _OF_EVERY_RUN = (

@@ -1,0 +1,4 @@
+# @package _global_
+algo:
+  name: cql
+total_timesteps: 0

@@ -1,0 +1,4 @@
+# @package _global_
+algo:
+  name: td3_bc
+total_timesteps: 0
