@@ -18,7 +18,7 @@ def announce(run: Supervisor, plan: Plan, checkpoint: Any, changes: dict[str, st
             f"Evaluating {config.algo} on {config.env_id} (seed {config.seed}) in {run.folder.path}"
         )
     if checkpoint is None and plan.dataset is not None:
-        run.note(" ".join([*plan.dataset.account, _use_of_data(plan)]))
+        run.note("\n".join([*plan.dataset.account, _use_of_data(plan)]))
     if checkpoint is None and run.algorithm.learns:
         run.note(_describe_networks(run, plan))
     if hidden := config.hidden_keys():

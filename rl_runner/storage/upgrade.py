@@ -28,6 +28,8 @@ class AddedKey(NamedTuple):
     """An older key of the same settings class. It finds the users' subclasses too."""
     unless: str = ""
     """An older key of another settings class that has `beside` too."""
+    only_with: str = ""
+    """A second older key, where a newer settings class has `beside` alone."""
 
 
 ADDED_KEYS: list[AddedKey] = [
@@ -36,7 +38,7 @@ ADDED_KEYS: list[AddedKey] = [
     AddedKey("algo.weight_decay", 0.0, beside="algo.gamma"),
     AddedKey("algo.critic_hidden_sizes", None, beside="algo.critic_arch"),
     AddedKey("algo.critic_dropout", 0.0, beside="algo.critic_arch"),
-    AddedKey("algo.policy_delay", 1, beside="algo.critic_arch"),
+    AddedKey("algo.policy_delay", 1, beside="algo.critic_arch", only_with="algo.alpha"),
     AddedKey("init_from", None, beside="seed"),
     AddedKey("callbacks", [], beside="seed"),
     AddedKey("logger", None, beside="seed"),
@@ -59,8 +61,8 @@ ADDED_KEYS: list[AddedKey] = [
     AddedKey("algo.normalize_pixels", False, beside="algo.gamma"),
     AddedKey("algo.normalize_rewards", False, beside="algo.gamma"),
     AddedKey("algo.robust_scaling", False, beside="algo.gamma"),
-    AddedKey("algo.alpha_init", 1.0, beside="algo.critic_arch", unless="algo.actor_type"),
-    AddedKey("algo.entropy_per_action", -1.0, beside="algo.critic_arch", unless="algo.actor_type"),
+    AddedKey("algo.alpha_init", 1.0, "algo.critic_arch", "algo.actor_type", "algo.alpha"),
+    AddedKey("algo.entropy_per_action", -1.0, "algo.critic_arch", "algo.actor_type", "algo.alpha"),
     AddedKey("algo.prioritized", False, beside="algo.n_step"),
     AddedKey("algo.priority_exponent", 0.6, beside="algo.n_step"),
     AddedKey("algo.importance_exponent", 0.4, beside="algo.n_step"),
@@ -83,9 +85,9 @@ def upgraded_config(keys: Mapping[str, Any], source: str | Path = "The config") 
     require_small_data(keys, source)
     upgraded_keys = plain_data(keys, str(source))
     present = set(flatten(upgraded_keys))
-    for key, old_value, beside, unless in ADDED_KEYS:
+    for key, old_value, beside, unless, only_with in ADDED_KEYS:
         is_there = any(f"{name}.".startswith(f"{key}.") for name in present)
-        if beside in present and unless not in present and not is_there:
+        if {beside, only_with or beside} <= present and unless not in present and not is_there:
             upgraded_keys = merge(upgraded_keys, nest(key, old_value))
             present.add(key)
     return upgraded_keys

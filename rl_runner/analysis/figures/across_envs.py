@@ -18,6 +18,7 @@ from rl_runner.analysis.figures.panels import (
     count_from_zero,
     draw_curve,
     draw_panels,
+    name_of_x,
     saved,
 )
 from rl_runner.analysis.statistics import CURVE_RESAMPLES, Curve
@@ -55,9 +56,11 @@ def _draw_iqm_curve(aggregate: Aggregate, labels: list[str], styles: Styles) -> 
             entries += _entries(aggregate, label, line)
             if not len(curve.places):
                 entries.append(Entry(line, label, remark="nothing in common"))
-        axes.set(xlabel=axis_name(settings.x), ylabel=f"IQM of normalised {_score(aggregate)}")
+        axes.set(
+            xlabel=name_of_x(settings.x, runs), ylabel=f"IQM of normalised {_score(aggregate)}"
+        )
         if aggregate.spans:
-            axes.set_xlabel(f"{axis_name(settings.x)}, as a share of each env's longest run")
+            axes.set_xlabel(f"{axes.get_xlabel()}, as a share of each env's longest run")
             axes.set_xlim(0, end)
             axes.xaxis.set_major_formatter(PercentFormatter(1))
         else:
