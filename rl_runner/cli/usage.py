@@ -35,7 +35,7 @@ _KEYS_OF_MODES = """\
   checkpoint=last    for the modes that read a run: last, best, a kept step or a file
   video=false        for mode=eval: true films the episodes
   record=false       for mode=eval: true writes every step to a CSV file, with a figure
-  export_format=onnx for mode=export: onnx, or pt2 for torch.export
+  export_format=onnx for mode=export: onnx, pt2 for torch.export, or c for a C header
 """
 
 _FLAGS = """\

@@ -28,6 +28,9 @@ from rl_runner.core.tensors import (
     to_tensors,
     torch_dtype,
 )
+from rl_runner.deploy.c.function import Arguments, Part, function_in_c
+from rl_runner.deploy.c.header import Names, header_text, require_fitting_names
+from rl_runner.deploy.c.trial import find_c_compiler, run_header
 from rl_runner.errors import InputError, RunError
 from rl_runner.models.q_networks import MLPQNetwork
 from rl_runner.spaces import ActionLayout, Leaf
@@ -88,16 +91,46 @@ class _Exported(nn.Module):
         return from_leaves(outputs if state is None else [*outputs, state])
 
 
-def export_policy(algorithm: Algorithm, folder: Path, export_format: object) -> Path:
-    """Write folder/policy.onnx or policy.pt2, once the file has given the agent's own actions."""
+class _Trial(NamedTuple):
+    """Random observations and the agent's answers: a batch for each input and each output."""
+
+    inputs: list[np.ndarray]
+    expected: list[np.ndarray]
+    tied: np.ndarray
+
+    def require(self, outputs: list[np.ndarray]) -> None:
+        for found, wanted in zip(outputs, self.expected, strict=True):
+            _require_agreement(found, wanted, self.tied)
+
+
+def export_policy(
+    algorithm: Algorithm, folder: Path, export_format: object, names: Names = ((), ())
+) -> Path:
+    """Write folder/policy.onnx, .pt2 or .h, once the file has given the agent's own actions.
+
+    A header cannot be tried if `find_c_compiler` finds none. Only a header has a place for `names`:
+    one for each number of the flat observation and of the flat action, or for either none.
+    """
     if not algorithm.learns:
         raise InputError("This run is of a controller or of random play, and has no network.")
-    if export_format not in ("onnx", "pt2"):
-        raise InputError(f"export_format must be onnx or pt2, not {export_format!r}.")
+    if export_format not in ("onnx", "pt2", "c"):
+        raise InputError(f"export_format must be onnx, pt2 or c, not {export_format!r}.")
     if export_format == "onnx":
         require_extra("onnx", "Export to ONNX", "onnx", "onnxscript", "onnxruntime")
+    if export_format == "c":
+        name, contents = "policy.h", _as_header(algorithm, names).encode("ascii")
+    else:
+        name, contents = f"policy.{export_format}", _as_program(algorithm, str(export_format))
+    path = make_folder(folder, "run_dir") / name
+    with atomic_writer(path) as file:
+        file.write(contents)
+    return path
+
+
+def _trial_of(algorithm: Algorithm) -> _Trial:
     layout = algorithm.observation_layout
     inputs = [_samples(leaf, seed) for seed, leaf in enumerate(layout.leaves)]
+    _make_half_familiar(inputs, algorithm)
     if layout.is_masked:  # each part must allow something
         chosen = ActionLayout(MultiDiscrete(counts := list(algorithm.action_layout.counts)))
         allowed = chosen.random(np.random.default_rng(0), CHECKED_OBSERVATIONS)
@@ -111,11 +144,15 @@ def export_policy(algorithm: Algorithm, folder: Path, export_format: object) -> 
     with algorithm.policy.frozen():
         chosen_actions, state = algorithm.policy.choose(rows, state, Stream(0, "export"))
         expected = algorithm.action_layout.split(chosen_actions) + [state] * (state is not None)
-        tied = _tied_rows(algorithm, rows)
+        return _Trial(inputs, expected, _tied_rows(algorithm, rows))
+
+
+def _as_program(algorithm: Algorithm, export_format: str) -> bytes:
+    trial = _trial_of(algorithm)
     with tempfile.TemporaryDirectory() as scratch, _quietly():
-        trial = Path(scratch, f"policy.{export_format}")
+        file, inputs = Path(scratch, f"policy.{export_format}"), trial.inputs
         try:
-            run = _write(algorithm, [torch.tensor(leaf[:2]) for leaf in inputs], trial)
+            run = _write(algorithm, [torch.tensor(leaf[:2]) for leaf in inputs], file)
             # Neither batch has the traced size.
             actions = [run([leaf[part] for leaf in inputs]) for part in (slice(1), slice(1, None))]
         except Exception as error:  # the exporters share no class, and each error runs to pages
@@ -124,12 +161,54 @@ def export_policy(algorithm: Algorithm, folder: Path, export_format: object) -> 
                 "take any batch size, and not branch on its tensors' values. The exporter says:\n"
                 f"{_gist(error)}"
             ) from error
-        for *batches, wanted in zip(*actions, expected, strict=True):
-            _require_agreement(np.concatenate(batches), wanted, tied)
-        path = make_folder(folder, "run_dir") / trial.name
-        with atomic_writer(path) as file:
-            file.write(trial.read_bytes())
-    return path
+        trial.require([np.concatenate(batches) for batches in zip(*actions, strict=True)])
+        return file.read_bytes()
+
+
+def _arguments_in_c(algorithm: Algorithm) -> Arguments:
+    layout, actions = algorithm.observation_layout, algorithm.action_layout
+    seen = [Part(leaf.name, leaf.space) for leaf in compress(layout.leaves, _are_inputs(algorithm))]
+    mask_size = seen.pop().size if layout.is_masked else 0
+    state = algorithm.policy.first_state(1)
+    parts = [Part(part.name, part.space) for part in actions.parts or [actions]]
+    return Arguments(seen, parts, mask_size, 0 if state is None else state.size)
+
+
+def _as_header(algorithm: Algorithm, names: Names) -> str:
+    require_fitting_names(names, arguments := _arguments_in_c(algorithm))
+    for name, weight in algorithm.policy.named_parameters():
+        if not weight.isfinite().all():
+            raise RunError(f"the policy cannot be exported, since its {name} is not finite.")
+    trial = _trial_of(algorithm)
+    if not all(np.isfinite(rows).all() for rows in trial.expected):
+        raise RunError("the policy cannot be exported, since its actions are not all finite.")
+    inputs, outputs = arguments.rows_of(trial.inputs, trial.expected)
+    code = function_in_c(_Exported(algorithm).cpu().eval(), arguments, inputs)
+    compiler = find_c_compiler()
+    text = header_text(code, arguments, names, (inputs, outputs), trial.tied, bool(compiler))
+    if compiler:
+        (action, *state), passes_its_test = run_header(compiler, text, arguments, inputs)
+        ends = np.cumsum([part.size for part in arguments.action[:-1]], dtype=int)
+        pairs = zip([*np.hsplit(action, ends), *state], trial.expected, strict=True)
+        trial.require([found.reshape(rows.shape).astype(rows.dtype) for found, rows in pairs])
+        if not passes_its_test:
+            raise RunError("the exported policy fails its self-test, so it was not kept.")
+    return text
+
+
+def _make_half_familiar(inputs: list[np.ndarray], algorithm: Algorithm) -> None:
+    """Every other row gets values like those of training, which normalisation does not clip."""
+    preprocessor, start = algorithm.preprocessor, 0
+    if (moments := preprocessor.moments) is None:
+        return
+    noise = np.random.default_rng(0).standard_normal((len(inputs[0][::2]), len(moments.mean)))
+    familiar = to_array(moments.mean) + noise * to_array(moments.spread())
+    for place in preprocessor.vector_positions:
+        leaf, rows = algorithm.observation_layout.leaves[place], inputs[place][::2]
+        if leaf.has_units:
+            own = familiar[:, start : start + leaf.vector_size].reshape(rows.shape)
+            rows[:] = own.clip(leaf.space.low, leaf.space.high)
+        start += leaf.vector_size
 
 
 def _samples(leaf: Leaf, seed: int) -> np.ndarray:

@@ -195,7 +195,7 @@ def test_a_program_runs_where_this_package_cannot_be_imported(cli, process):
 def test_the_command_writes_onnx_and_nothing_else(cli):
     run = cli.train("algo=dqn env=cartpole")
     for format_ in ("torchscript", "null"):
-        assert "onnx or pt2" in cli.refusal(
+        assert "onnx, pt2 or c" in cli.refusal(
             f"mode=export run_dir={run.path} export_format={format_}"
         )
     assert "seed" in cli.refusal(f"mode=export run_dir={run.path} seed=3")

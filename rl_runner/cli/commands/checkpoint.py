@@ -8,6 +8,8 @@ from typing import Any
 from rl_runner.analysis.recordings.recorder import recording
 from rl_runner.cli.display.terminal import print_result, say
 from rl_runner.cli.hydra.compose import Request
+from rl_runner.deploy.c.header import summary_of
+from rl_runner.deploy.c.trial import find_c_compiler
 from rl_runner.deploy.export import CHECKED_OBSERVATIONS, export_policy, ports_of
 from rl_runner.deploy.video import Studio, prepare_rendering
 from rl_runner.errors import InputError
@@ -89,12 +91,21 @@ def export_checkpoint(request: Request) -> None:
     algorithm = with_its_policy(plan, checkpoint)
     folder = (run_dir or path.parent) / "export"
     file = export_policy(algorithm, folder, request.keys.get("export_format", "onnx"))
-    say(
-        f"Wrote {file}\nIt gave the agent's actions for {CHECKED_OBSERVATIONS} random observations."
-    )
-    for side, ports in zip(("in: ", "out:"), ports_of(algorithm), strict=True):
-        for name, dtype, shape in ports:
-            say(f"  {side} {name}, {dtype} [{', '.join(map(str, ['batch', *shape]))}]")
+    say(f"Wrote {file}")
+    is_header = file.suffix == ".h"
+    if is_header and find_c_compiler() is None:
+        _warn(
+            "it was not compared with the agent, for want of a C compiler whose programs run here "
+            "(the one that CC names, or else cc, gcc or clang). Call its policy_self_test()."
+        )
+    else:
+        say(f"It gave the agent's actions for {CHECKED_OBSERVATIONS} random observations.")
+    if is_header:
+        say(summary_of(file.read_text(encoding="ascii")))
+    else:
+        for side, ports in zip(("in: ", "out:"), ports_of(algorithm), strict=True):
+            for name, dtype, shape in ports:
+                say(f"  {side} {name}, {dtype} [{', '.join(map(str, ['batch', *shape]))}]")
     print_result(run_dir, path, {}, export_path=str(file))
 
 

@@ -1,1 +1,1 @@
-"""From statements to a schedule, and from that to C++."""
+"""From statements to a schedule, and from that to C++ or to C."""

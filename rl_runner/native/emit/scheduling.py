@@ -3,6 +3,7 @@
 It writes no source, so every target can start from it.
 """
 
+from collections.abc import Container
 from itertools import groupby
 from typing import Any, cast
 
@@ -35,12 +36,12 @@ class Schedule:
         pairs = zip(self.outputs, graph.outputs, strict=True)
         copies = [assign(out, "{0}", view) for out, view in pairs]
         statements = _without_unused([*lower(graph), *copies])
-        homes = _house_pieces(statements)
-        statements = fuse(statements)
+        self._homes = _house_pieces(statements)
+        self._statements = statements = fuse(statements)
 
         memories = dict.fromkeys(memory for item in statements for memory in item.memories())
         self.state = [memory for memory in memories if memory.kind == "state"]
-        self.offsets = _place_temporaries(statements, homes)
+        self.offsets = self.place(memories, _CACHE_LINE)
         """Where each temporary starts in the arena."""
         self.arena_size = max((at + m.nbytes for m, at in self.offsets.items()), default=0)
         self.steps: list[list[Statement] | TorchStatement] = []
@@ -49,6 +50,12 @@ class Schedule:
             items: list[Any] = list(group)
             self.steps += [items] if is_native else items
         self.left_to_torch = [s.call.name for s in self.steps if isinstance(s, TorchStatement)]
+
+    def place(self, memories: Container[Memory], alignment: int) -> dict[Memory, int]:
+        """The byte at which each temporary among these starts, in an arena that they share."""
+        used = [[m for m in item.memories() if m in memories] for item in self._statements]
+        homes = {memory: home for memory, home in self._homes.items() if memory in memories}
+        return _place_temporaries(used, homes, alignment)
 
 
 def _without_unused(statements: Group) -> Group:
@@ -83,7 +90,7 @@ def _house_pieces(statements: Group) -> Homes:
     return homes
 
 
-def _place_temporaries(statements: Group, homes: Homes) -> dict[Memory, int]:
+def _place_temporaries(used: list[list[Memory]], homes: Homes, alignment: int) -> dict[Memory, int]:
     """First fit, reusing what is no longer needed: a small arena stays in the CPU's cache."""
 
     def outermost(memory: Memory) -> tuple[Memory, int]:
@@ -92,7 +99,7 @@ def _place_temporaries(statements: Group, homes: Homes) -> dict[Memory, int]:
         home, start = outermost(homes[memory][0])
         return home, start + homes[memory][1]
 
-    used = [[outermost(memory)[0] for memory in item.memories()] for item in statements]
+    used = [[outermost(memory)[0] for memory in memories] for memories in used]
     last_use = {memory: n for n, memories in enumerate(used) for memory in memories}
     offsets: dict[Memory, int] = {}
     live: list[Memory] = []
@@ -104,7 +111,7 @@ def _place_temporaries(statements: Group, homes: Homes) -> dict[Memory, int]:
             for other in sorted(live, key=offsets.__getitem__):
                 if start + memory.nbytes <= offsets[other]:
                     break
-                end = offsets[other] + -(-other.nbytes // _CACHE_LINE) * _CACHE_LINE
+                end = offsets[other] + -(-other.nbytes // alignment) * alignment
                 start = max(start, end)  # an empty tensor may lie inside another
             offsets[memory] = start
             live.append(memory)

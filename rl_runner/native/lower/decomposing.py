@@ -3,7 +3,6 @@
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from rl_runner.core.torch_internals import decomposition_of, meaning_of_primitive, schema_of
 from rl_runner.native.trace.graph import Call, Graph, Memory, View
@@ -49,8 +48,7 @@ class _StandInRecorder(Recorder):
         if (memory := value.memory) not in self.storages:
             self.storages[memory] = torch.zeros(memory.nbytes, dtype=torch.uint8).untyped_storage()
             self.memories[id(self.storages[memory])] = memory
-        tensor: Tensor = torch.empty(0, dtype=value.dtype)
-        return tensor.set_(self.storages[memory], value.offset, value.shape, value.strides)
+        return value.tensor_in(self.storages[memory])
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if (meaning := meaning_of_primitive(func)) is None:

@@ -117,7 +117,8 @@ def lower_elementwise(call: Call) -> list[Statement] | None:
 
 @lowers("sin", "cos")
 def _wave(name: str, out: View, x: View) -> Statements:
-    return as_one_row(f"sines<{out.size}, {int(name == 'cos')}>(p0, p1);", out, x)
+    plain = f"for (long i = 0; i < {out.size}; i++) p0[i] = __builtin_{name}(p1[i]);"
+    return as_one_row(f"sines<{out.size}, {int(name == 'cos')}>(p0, p1);", out, x, plain=plain)
 
 
 def _expression_of(call: Call) -> str | None:

@@ -41,9 +41,11 @@ def _gather(name: str, out: View, x: View, dim: int, index: View, **_: Any) -> S
     (axis,) = axes_of(x, dim)
     if name == "index_select" and axis == 0 and _has_long_rows(x) and _has_long_rows(out):
         start = f"&{{1}} + checked({{2}}, {x.shape[0]}) * {x.strides[0]}"
-        line = f"__builtin_memcpy(&{{0}}, {start}, {out.size // index.size * x.dtype.itemsize});"
+        length = out.size // index.size
+        line = f"__builtin_memcpy(&{{0}}, {start}, {length * x.dtype.itemsize});"
+        plain = f"for (long k = 0; k < {length}; k++) (&{{0}})[k] = ({start})[k];"
         rows = replace(out, shape=index.shape, strides=out.strides[:1])
-        return [loop(index.shape, line, rows, replace(x, shape=(), strides=()), index)]
+        return [loop(index.shape, line, rows, replace(x, shape=(), strides=()), index, plain=plain)]
     if name == "index_select":
         index = index.with_new_axes([other for other in range(len(x.shape)) if other != axis])
     first, element = _indexed(x, axis, out.shape, 1)

@@ -5,7 +5,7 @@ from typing import Any
 
 from rl_runner.native.lower.indexing import counting
 from rl_runner.native.lower.rules import Statements, lowers
-from rl_runner.native.lower.statements import Statement, assign, loop, summed
+from rl_runner.native.lower.statements import C_TYPES, Statement, assign, loop, summed
 from rl_runner.native.lower.windows import Windows, channels_last, temporary_like
 from rl_runner.native.trace.graph import View
 
@@ -38,9 +38,10 @@ def _max_pool(
         for side, n in enumerate("yx")
     )
     # As in torch, the first of equals counts, and the last NaN.
+    kind = C_TYPES[x.dtype]
     line = (
-        f"auto best = {{2}}; long found = -1; {ys} {xs} {{{{ "
-        f"auto value = (&{{2}})[y * {x.strides[1]} + x * {x.strides[2]}]; "
+        f"{kind} best = {{2}}; long found = -1; {ys} {xs} {{{{ "
+        f"{kind} value = (&{{2}})[y * {x.strides[1]} + x * {x.strides[2]}]; "
         "bool is_better = (found < 0) | (value > best) | (value != value); "
         f"best = is_better ? value : best; found = is_better ? y * {x.shape[2]} + x : found; }}}} "
         "{0} = best; {1} = found;"

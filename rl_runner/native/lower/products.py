@@ -17,6 +17,7 @@ _FACTORS = {
 }
 _GRADIENTS = {"threshold_backward": ("MASK", "self"), "tanh_backward": ("SLOPE", "output")}
 _NARROW = 8  # fewer columns than this cannot fill a vector
+_MOST_PLAIN_SUMS = 8  # they wait for no other, and fit any processor's registers
 
 Axis = list[tuple[int, int]]
 """The lengths and strides of some of a tensor's axes, which count as one. The last runs fastest."""
@@ -59,6 +60,51 @@ def _axis_type(axes: Axis) -> str:
 
 def _length(axes: Axis) -> int:
     return math.prod(side for side, _ in axes)
+
+
+def _place(*indices: tuple[str, Axis]) -> str:
+    """The expression for an element's place, from its index along each axis."""
+    terms = []
+    for index, axes in indices:
+        for position, (side, step) in enumerate(axes):
+            inner = _length(axes[position + 1 :])
+            term = index + f" / {inner}" * (inner > 1) + f" % {side}" * (position > 0)
+            terms += [f"{term} * {step}"] if side > 1 and step else []
+    return " + ".join(terms) or "0"
+
+
+def _in_plain_loops(start: str, finish: str, *matrices: Matrices) -> str:
+    """What `Products.statement` does, for a few neighbouring columns at a time."""
+    out, left, *_ = matrices
+    layers, rows, columns = map(_length, (out.layers, out.rows, out.columns))
+    width = max(count for count in range(1, _MOST_PLAIN_SUMS + 1) if columns % count == 0)
+
+    def element(operand: int, row: str, column: str) -> str:
+        _, *axes = matrices[operand]
+        return f"p{operand}[{_place(*zip(('layer', row, column), axes, strict=True))}]"
+
+    sums = {f"sum{n}": f"(column + {n})" if n else "column" for n in range(width)}
+    terms, stores = [], []
+    for name, column in sums.items():
+        terms.append(f"{name} += factor * {element(2, 'k', column)};")
+        other = element(3, "row", column)
+        total = f"{name} + {other}" if start == "BIAS" else name
+        finished = {
+            "PLAIN": total,
+            "RELU": f"larger({total}, 0)",
+            "MASK": f"{other} <= 0 ? 0 : {total}",
+            "SLOPE": f"{total} * (1 - {other} * {other})",
+        }[finish]
+        stores.append(f"{element(0, 'row', column)} {'+=' if start == 'KEPT' else '='} {finished};")
+    outer = {"layer": layers, "row": rows}
+    return (
+        "using T = float; "
+        + "".join(f"for (long {i} = 0; {i} < {n}; {i}++) " for i, n in outer.items() if n > 1)
+        + f"for (long column = 0; column < {columns}; column += {width}) {{ "
+        f"float {', '.join(f'{name} = 0' for name in sums)}; "
+        f"for (long k = 0; k < {_length(left.columns)}; k++) {{ "
+        f"float factor = {element(1, 'row', 'k')}; {' '.join(terms)} }} {' '.join(stores)} }}"
+    )
 
 
 class Products:
@@ -106,7 +152,8 @@ class Products:
         scratch = View(self._scratch, torch.float32, (size,), (1,))
         views = [each.view for each in matrices]
         body = f"Stack<{stack}, Product<{arguments}>>::run(p0, p1, p2, p3, p4);"
-        return Statement(body, [*views, scratch], [out.view.memory])
+        plain = _in_plain_loops(start, finish, *matrices)
+        return Statement(body, [*views, scratch], [out.view.memory], plain=plain)
 
     def absorb_activation(
         self, position: int, out: View, may_mask: bool

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from rl_runner.native.lower.rules import Statements, axes_of, lowers
-from rl_runner.native.lower.statements import Statement, assign, fold, loop, summed
+from rl_runner.native.lower.statements import C_TYPES, Statement, assign, fold, loop, summed
 from rl_runner.native.trace.graph import View
 
 _MEAN, _SUM = 1, 2  # torch's codes for a loss's reduction
@@ -57,7 +57,7 @@ def _position_of_extreme(
     # From the last to the first, so that the first of equals stays. A NaN counts as extreme.
     search = (
         f"long long found = 0; UNROLLED for (long k = {x.shape[axis] - 1}; k >= 0; k--) {{{{ "
-        f"auto value = (&{{1}})[k * {x.strides[axis]}]; "
+        f"{C_TYPES[x.dtype]} value = (&{{1}})[k * {x.strides[axis]}]; "
         "found = (value == {2}) | (value != value) ? k : found; }} {0} = found;"
     )
     found = loop(positions.shape, search, positions, x.narrow(axis, 0, 1), extreme)
@@ -157,7 +157,8 @@ def _loss_backward(
 def _dot(name: str, out: View, x: View, tensor: View) -> Statements:
     if out.dtype != torch.float32 or {x.strides, tensor.strides} != {(1,)}:
         return None
-    return [Statement(f"*p0 = dot<{x.size}>(p1, p2);", [out, x, tensor], [out.memory])]
+    plain = f"p0[0] = 0; for (long i = 0; i < {x.size}; i++) p0[0] += p1[i] * p2[i];"
+    return [Statement(f"*p0 = dot<{x.size}>(p1, p2);", [out, x, tensor], [out.memory], plain=plain)]
 
 
 @lowers("cumsum")
@@ -166,7 +167,7 @@ def _running_sum(name: str, out: View, x: View, dim: int, **_: Any) -> Statement
         return None
     (axis,) = axes_of(x, dim)
     line = (
-        f"auto total = {{0}} = {{1}}; for (long k = 1; k < {x.shape[axis]}; k++) "
+        f"{C_TYPES[out.dtype]} total = {{0}} = {{1}}; for (long k = 1; k < {x.shape[axis]}; k++) "
         f"(&{{0}})[k * {out.strides[axis]}] = total += (&{{1}})[k * {x.strides[axis]}];"
     )
     first = out.narrow(axis, 0, 1)
@@ -182,4 +183,16 @@ def _sort(
     (axis,), views = axes_of(x, dim), (values, positions, x)
     sizes = ", ".join(map(str, (x.shape[axis], int(descending), *(v.strides[axis] for v in views))))
     firsts = [view.narrow(axis, 0, 1) for view in views]
-    return [loop(firsts[0].shape, f"sort<{sizes}>(&{{0}}, &{{1}}, &{{2}});", *firsts, written=2)]
+    line, kind = f"sort<{sizes}>(&{{0}}, &{{1}}, &{{2}});", C_TYPES[x.dtype]
+    low, high = ("own", "other") if descending else ("other", "own")
+    plain = (
+        f"for (long k = 0; k < {x.shape[axis]}; k++) {{{{ long place = 0; "
+        f"{kind} own = (&{{2}})[k * {x.strides[axis]}]; "
+        f"for (long n = 0; n < {x.shape[axis]}; n++) {{{{ "
+        f"{kind} other = (&{{2}})[n * {x.strides[axis]}]; "
+        "bool is_equal = other == own || (other != other && own != own); "
+        f"place += is_equal ? n < k : {low} < {high} || {high} != {high}; }}}} "
+        f"(&{{0}})[place * {values.strides[axis]}] = own; "
+        f"(&{{1}})[place * {positions.strides[axis]}] = k; }}}}"
+    )
+    return [loop(firsts[0].shape, line, *firsts, written=2, plain=plain)]

@@ -42,6 +42,8 @@ class Statement:
     """About how long all its parts take."""
     condition: View | None = None
     """It is skipped unless this is true."""
+    plain: str | None = None
+    """The same work in ordinary loops, for C, where `body` leans on a template of C++."""
 
     def memories(self) -> list[Memory]:
         return [item.memory for item in (*self.operands, self.condition) if isinstance(item, View)]
@@ -79,20 +81,28 @@ def assign(
     return Assignment(line, [out.squeezed(), *spread], [out.memory])
 
 
-def as_one_row(body: str, out: View, x: View, *numbers: float) -> list[Statement]:
+def as_one_row(
+    body: str, out: View, x: View, *numbers: float, plain: str | None = None
+) -> list[Statement]:
     """`body` fills p0 from p1, which hold all of `out` and `x` without gaps and in out's dtype."""
     row, result = (View.contiguous("temporary", out.shape, out.dtype) for _ in range(2))
-    whole = Statement(body, [result, row, *numbers], [result.memory])
+    whole = Statement(body, [result, row, *numbers], [result.memory], plain=plain)
     return [assign(row, "{0}", x), whole, assign(out, "{0}", result)]
 
 
-def loop(shape: Sequence[int], line: str, *operands: Operand, written: int = 1) -> Statement:
+def loop(
+    shape: Sequence[int], line: str, *operands: Operand, written: int = 1, plain: str | None = None
+) -> Statement:
     """`line` at each index of `shape`, with {0}, {1}, ... the broadcast operands' elements.
 
     The first `written` operands are written to. One that is broadcast accumulates.
     """
     nest = _Nest(shape, operands, written)
-    return nest.statement(f"{nest.loops(len(nest.axes))}{{ {line.format(*nest.elements)} }}")
+
+    def nested(text: str) -> str:
+        return f"{nest.loops(len(nest.axes))}{{ {text.format(*nest.elements)} }}"
+
+    return nest.statement(nested(line), plain and nested(plain))
 
 
 def fold(
@@ -103,15 +113,16 @@ def fold(
     total, value = nest.elements[0], _of_elements(term, operands).format(*nest.elements)
     kind, depth = f"using T = {C_TYPES[out.dtype]}; ", len(nest.axes)
     side, steps = nest.axes[-1] if nest.axes else (1, [0])
+    plain = f"{kind}{nest.loops(depth)}{total} = {how}<T>({total}, {value});"
     if steps[0] or side < _PARTIAL_TOTALS:
-        body = f"{kind}{nest.loops(depth)}{total} = {how}<T>({total}, {value});"
-    else:  # a compiler may not reorder a sum, so it is written in an order that fills vectors
-        body = (
-            f"{kind}{nest.loops(depth - 1, unrolls=False)}{total} = {how}<T>({total}, "
-            f"folded<T, {how}<T>, {side}, {_PARTIAL_TOTALS}>("
-            f"[&](long i{depth - 1}) {{ return {value}; }}));"
-        )
-    return nest.statement(body)
+        return nest.statement(plain)
+    # A compiler may not reorder a sum, so it is written in an order that fills vectors.
+    body = (
+        f"{kind}{nest.loops(depth - 1, unrolls=False)}{total} = {how}<T>({total}, "
+        f"folded<T, {how}<T>, {side}, {_PARTIAL_TOTALS}>("
+        f"[&](long i{depth - 1}) {{ return {value}; }}));"
+    )
+    return nest.statement(body, plain)
 
 
 def summed(out: View, term: str, *operands: View) -> list[Statement]:
@@ -163,8 +174,8 @@ class _Nest:
             self._in_a_part = -(-_ELEMENTS_IN_A_PART * self.axes[0][0] // size)
             self.parts = -(-self.axes[0][0] // self._in_a_part)
 
-    def statement(self, body: str) -> Statement:
-        return Statement(body, self.operands, self.writes, self.parts, self.cycles)
+    def statement(self, body: str, plain: str | None = None) -> Statement:
+        return Statement(body, self.operands, self.writes, self.parts, self.cycles, plain=plain)
 
     def loops(self, depth: int, unrolls: bool = True) -> str:
         heads = [

@@ -140,43 +140,18 @@ class Program:
 
     def _in_torch(self, call: Call) -> Callable[[], None]:
         if any(view.memory.kind == "input" for view in call.views()):  # which move
-            return lambda: self._bound(call)()
-        return self._bound(call)
-
-    def _bound(self, call: Call) -> Callable[[], None]:
-        def resolve(value: Any) -> Any:
-            if isinstance(value, list):
-                return [resolve(item) for item in value]
-            return self._tensor(value) if isinstance(value, View) else value
-
-        given = {name: resolve(value) for name, value in call.arguments.items()}
-        arguments = call.views()
-        targets = [None if view in arguments else resolve(view) for view in call.results]
-        condition = resolve(call.condition)
-
-        def run() -> None:
-            if condition is not None and not condition:
-                return
-            with torch.set_grad_enabled(call.with_grad):
-                result = call.operation(**given)
-            results = result if isinstance(result, tuple | list) else [result]
-            for target, tensor in zip(targets, results, strict=True):
-                if target is not None:
-                    target.copy_(tensor)
-
-        return run
+            return lambda: call.in_torch(self._tensor)()
+        return call.in_torch(self._tensor)
 
     def _tensor(self, view: View) -> Tensor:
-        memory, offset = view.memory, view.offset
+        memory = view.memory
         if memory.kind == "temporary":
-            storage = self.arena.untyped_storage()
-            offset += self.code.offsets[memory] // view.dtype.itemsize
-        elif memory.kind == "state":
-            storage = self.storages[memory]
-        else:
-            given = self.passed[self.code.inputs.index(memory)]
-            storage, offset = given.untyped_storage(), offset + int(given.storage_offset())
-        return torch.empty(0, dtype=view.dtype).set_(storage, offset, view.shape, view.strides)
+            start = self.code.offsets[memory] // view.dtype.itemsize
+            return view.tensor_in(self.arena.untyped_storage(), start)
+        if memory.kind == "state":
+            return view.tensor_in(self.storages[memory])
+        given = self.passed[self.code.inputs.index(memory)]
+        return view.tensor_in(given.untyped_storage(), int(given.storage_offset()))
 
 
 def _out_of_range() -> IndexError:

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import torch
+from torch import Tensor
 
 from rl_runner.core.randomness import Sample, Stream
 from rl_runner.core.torch_internals import schema_of
@@ -52,6 +53,11 @@ class View:
         """Whether it has no gaps, and its last axis runs fastest."""
         own = self.squeezed()
         return own.strides == View.contiguous("temporary", own.shape, self.dtype).strides
+
+    def tensor_in(self, storage: torch.UntypedStorage, start: int = 0) -> Tensor:
+        """Given that its memory begins `start` elements into the storage."""
+        empty = torch.empty(0, dtype=self.dtype)
+        return empty.set_(storage, start + self.offset, self.shape, self.strides)
 
     def broadcast_to(self, shape: Sequence[int]) -> "View":
         own = [
@@ -104,6 +110,8 @@ class Call:
     """Whether it must give torch's very bits."""
     condition: View | None = None
     """Nothing depends on its results unless this is true."""
+    place: str = ""
+    """Where it was made, for a message."""
 
     @cached_property
     def name(self) -> str:
@@ -123,6 +131,35 @@ class Call:
         declared = schema_of(self.operation).arguments
         names = [item.name for item in declared if item.alias_info and item.alias_info.is_write]
         return _views_in(map(self.arguments.get, names))
+
+    def targets(self) -> list[View]:
+        return [*filter(None, self.results), *self.written()]
+
+    def in_torch(self, tensor_of: Callable[[View], Tensor]) -> Callable[[], None]:
+        """A function that has torch carry it out, on the tensors that stand for its views."""
+        given = {name: with_views(tensor_of, value) for name, value in self.arguments.items()}
+        arguments = self.views()
+        targets = [None if v in arguments else with_views(tensor_of, v) for v in self.results]
+        condition = with_views(tensor_of, self.condition)
+
+        def run() -> None:
+            if condition is not None and not condition:
+                return
+            with torch.set_grad_enabled(self.with_grad):
+                result = self.operation(**given)
+            results = result if isinstance(result, tuple | list) else [result]
+            for target, tensor in zip(targets, results, strict=True):
+                if target is not None:
+                    target.copy_(tensor)
+
+        return run
+
+
+def with_views(function: Callable[[View], Any], value: Any) -> Any:
+    """An argument or a list of them, with what the function gives in place of each View."""
+    if isinstance(value, list):
+        return [with_views(function, item) for item in value]
+    return function(value) if isinstance(value, View) else value
 
 
 def _views_in(values: Iterable[Any]) -> list[View]:

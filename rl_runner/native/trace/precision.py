@@ -23,7 +23,7 @@ def mark_exact(graph: Graph) -> None:
     returned = {view.memory for view in graph.outputs if view.shape}  # not a metric
     needed: set[Memory] = set()
     for call in reversed(list(_apart_from_weights(graph))):
-        targets = {view.memory for view in _targets(call)}
+        targets = {view.memory for view in call.targets()}
         outlives = any(memory.kind == "state" or memory in returned for memory in targets)
         if _jumps(call) or needed & targets or (outlives and call.author == "user"):
             call.is_exact = True
@@ -39,7 +39,7 @@ def _apart_from_weights(graph: Graph) -> Iterator[Call]:
         floats = [view.memory for view in _sources(call) if view.dtype.is_floating_point]
         are_learned = [memory.holds_weights or memory in learned for memory in floats]
         if any(are_learned) and (all(are_learned) or call.name not in _JOINS):
-            learned.update(view.memory for view in _targets(call))
+            learned.update(view.memory for view in call.targets())
         elif call.author != "env":
             yield call
 
@@ -47,14 +47,10 @@ def _apart_from_weights(graph: Graph) -> Iterator[Call]:
 def _jumps(call: Call) -> bool:
     if not any(view.dtype.is_floating_point for view in _sources(call)):
         return False
-    is_whole = any(not view.dtype.is_floating_point for view in _targets(call))
+    is_whole = any(not view.dtype.is_floating_point for view in call.targets())
     return is_whole or call.name in _STEPS or bool(call.arguments.get("rounding_mode"))
 
 
 def _sources(call: Call) -> list[View]:
     takes_only_a_shape = call.name.endswith("_like") or call.name.startswith("new_")
     return [] if takes_only_a_shape else call.views()
-
-
-def _targets(call: Call) -> list[View]:
-    return [*filter(None, call.results), *call.written()]

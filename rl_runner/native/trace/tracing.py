@@ -28,12 +28,17 @@ _FROM_LISTS = (torch.tensor, torch.as_tensor, torch.asarray, Tensor.new_tensor, 
 _REBINDING_DATA = Tensor.data.__set__  # type: ignore[attr-defined]
 
 
-def trace(function: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[Graph, Any]:
-    """Run `function` once, and undo its effects on tensors. Returns the graph and its result."""
+def trace(
+    function: Callable[..., Any], arguments: tuple[Any, ...], place: Callable[[], str] = str
+) -> tuple[Graph, Any]:
+    """Run `function` once, and undo its effects on tensors. Returns the graph and its result.
+
+    `place` is asked at each operation where that is being made.
+    """
     inputs: list[Tensor] = []
     collect_tensors(arguments, inputs, [])
     copies = [tensor.clone(memory_format=torch.contiguous_format) for tensor in inputs]
-    recorder = Recorder(copies)
+    recorder = Recorder(copies, place)
     of_draws, of_conditions = DRAW_TRACER.set(recorder.draw), CONDITION_TRACER.set(recorder.only_if)
     try:
         with _StayInTorch(), recorder:
@@ -94,8 +99,9 @@ def _lists_tensors(value: Any) -> bool:
 
 
 class Recorder(OperationWatcher):
-    def __init__(self, inputs: list[Tensor]) -> None:
+    def __init__(self, inputs: list[Tensor], place: Callable[[], str] = str) -> None:
         super().__init__()
+        self._place = place
         self.graph = Graph(generators=[torch.default_generator])
         self.generator_state = torch.get_rng_state()
         self.memories: dict[int, Memory] = {}
@@ -150,7 +156,7 @@ class Recorder(OperationWatcher):
             raise UntraceableError(f"it uses {schema.name}, which returns lists in a tuple")
         views = [self.view(t, "temporary") if isinstance(t, Tensor) else None for t in items]
         call = Call(func, arguments, views, torch.is_grad_enabled(), _author())
-        call.condition = self._condition
+        call.condition, call.place = self._condition, self._place()
         # Views are read off each tensor as it is used, so the calls that make them are not needed.
         read = {view.memory for view in call.views()}
         only_aliases = not schema.is_mutable and all(v and v.memory in read for v in views)
