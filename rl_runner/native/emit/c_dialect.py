@@ -89,6 +89,7 @@ class Dialect:
         text = re.sub(r"\bT\((\d+\.\d+)\)", r"\1f", text)
         text = re.sub(r"\bT\b", kind, text.replace("T(", "(T)("))
         text = re.sub(rf"\b({'|'.join(_NARROWED)})\b", lambda match: _NARROWED[match[0]], text)
+        text = re.sub(r"(\([^()]*[<>=][^()]*\)) \| ", r"\1 || ", text)  # `|` was for vectors' sake
         # Only a float can be NaN, and compilers warn of any other that is compared with itself.
         whole = re.findall(r"\b(?:int|short|char|policy_bool) (\w+)", text)
         text = re.sub(

@@ -12,7 +12,10 @@ from rl_runner.native.trace.nesting import UntraceableError
 
 
 def frozen(graph: Graph) -> Graph:
-    """What no input bears on is worked out now. Its state is copies of just what it reads."""
+    """What no input bears on is worked out now. Its state is copies of just what it reads.
+
+    No input may be a double.
+    """
     calls = _needed(graph)
     varying = _varying(calls, graph.inputs)
     storage_of = cache(_storage_of)
