@@ -31,7 +31,7 @@ from tests.quick import named
 
 pytestmark = pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
 
-VECTOR, LEVER, LARGEST = Box(-3, 3, (3,)), Box(-2, 2, (1,)), np.finfo(np.float32).max
+VECTOR, LEVER = Box(-3, 3, (3,)), Box(-2, 2, (1,))
 ENVS = {"discrete": "CartPole-v1", "bounded": "Pendulum-v1"}
 
 
@@ -126,10 +126,12 @@ class Layers(nn.Module):
         self.line, self.table = nn.Conv1d(2, 3, 5, stride=2), nn.Embedding(3, 8)
         self.attention = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
         self.lstm, self.wide = nn.LSTM(8, 5, batch_first=True), nn.Linear(5, 5).double()
+        self.gru = nn.GRUCell(5, 4)
 
     def forward(self, observations):
         rows = self.attention(observations[:, 0] + self.table((observations[:, 1, 0] > 0).long()))
         recalled = self.wide(self.lstm(rows[:, :3])[0][:, -1].double()).sin().float()
+        recalled = self.gru(recalled) * (recalled[:, :4].isfinite() * (recalled[:, 1:] > 0))
         parts = [self.convolution(observations), self.line(observations[:, :, 0]), recalled]
         return torch.cat([part.flatten(1) for part in parts], dim=1)
 
@@ -170,7 +172,7 @@ def test_any_space_and_network_is_inside_the_header(tmp_path, name):
 
 
 def test_an_input_that_is_far_from_zero_keeps_its_accuracy(tmp_path):
-    kelvins = Box(-LARGEST, LARGEST, (2,), np.float64)
+    kelvins = Box(-np.inf, np.inf, (2,), np.float64)
     algorithm = build("td3", kelvins, normalize_observations=True)
     moments = algorithm.preprocessor.moments
     moments.mean.fill_(294.0100001), moments.variance.fill_(0.002**2)
@@ -222,7 +224,7 @@ def test_a_program_of_a_c_file_and_a_cpp_file(tmp_path, macros):
     export_policy(build("td3"), tmp_path, "c")
     sources = {
         "other.c": "int other(void) { return policy_self_test(); }",
-        "main.cpp": 'extern "C" int other(void);\nint main() { return other() + policy_self_test(); }',
+        "main.cpp": 'extern "C" int other(); int main() { return other() + policy_self_test(); }',
     }
     for (name, text), macro in zip(sources.items(), macros, strict=True):
         start = f"#define POLICY_{macro}\n" + '#include "policy.h"\n' * 2
@@ -334,6 +336,8 @@ def test_the_manuals_program_gives_the_action_of_a_trained_agent(cli):
     assert "It gave the agent's actions" in outcome.stderr
     Path("main.c").write_text(example("c-export", "int main", "c"))
     printed = output_of("sh", "-c", example("c-export", "main.c", "sh"))
+    exec(example("c-export", "export_policy"), {})
+    assert "torque, from -2 to 2" in Path("firmware/policy.h").read_text()
     agent, env = rl_runner.load("swing"), gym.make("Pendulum-v1")
     assert float(printed) == pytest.approx(agent.predict(np.float32([1, 0, 0.5]))[0], abs=1e-4)
     ours = Compiled(Path("swing/export/policy.h").absolute())

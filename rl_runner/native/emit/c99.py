@@ -54,7 +54,7 @@ class PlainC(Schedule):
         # An array for each type, since C lets no memory be read as two.
         for dtype in dict.fromkeys(t for memory, t in dtypes.items() if memory.kind == "temporary"):
             self._define_arena(dtype, {memory for memory, own in dtypes.items() if own == dtype})
-        ending = []
+        ending: list[str] = []
         for view, name in zip(self.outputs, outputs, strict=True):
             own = f"next_{name}" if name in inputs else name
             self._starts[view.memory] = own, 0

@@ -83,6 +83,8 @@ class Dialect:
             return literal(number, "int" if float(number).is_integer() else "float")
 
         text = re.sub(r"\b(UN)?ROLLED |<T>| \* 1\b(?!\.)", "", text)
+        if kind == "policy_bool":
+            text = re.sub(rf"(= T\({_ELEMENT}\)) \* ", r"\1 && ", text)
         text = re.sub(rf"\bT\(({_ELEMENT})\)", converted, text)
         text = re.sub(r"\bp\d+\b", passed, text)
         text = re.sub(r"(?<=[+-] )1\.0f \* ", "", text)  # torch's `alpha`

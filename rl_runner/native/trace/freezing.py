@@ -43,7 +43,8 @@ def frozen(graph: Graph) -> Graph:
 
     calls = []
     for call in kept:
-        calls.append(single := _converted(call, converted))
+        *copies, single = _apart_from_its_result(_converted(call, converted))
+        calls += [*copies, single]
         if call.name in ("add", "sub") and _is_wide_constant(call.arguments["other"], varying):
             calls += _with_the_rest(single, tensor_of(call.arguments["other"]))
     return Graph(graph.inputs, calls, list(map(converted, graph.outputs)))
@@ -53,7 +54,7 @@ def _needed(graph: Graph) -> list[Call]:
     """The calls that the outputs depend on."""
     if graph.draws:
         raise UntraceableError("it draws random numbers")
-    needed, calls = {view.memory for view in graph.outputs}, []
+    needed, calls = {view.memory for view in graph.outputs}, list[Call]()
     for call in reversed(graph.calls):
         if any(view.memory in needed for view in call.targets()):
             calls.insert(0, call)
@@ -127,6 +128,21 @@ def _converted(call: Call, function: Callable[[View], View]) -> Call:
         for name, value in call.arguments.items()
     }
     return replace(call, arguments=arguments, results=with_views(function, call.results))
+
+
+def _apart_from_its_result(call: Call) -> list[Call]:
+    """No lowering reads one part of a tensor while it changes another, as torch's GRU does."""
+    calls, written = [], call.written()
+
+    def copied(view: View) -> View:
+        if view in written or all(view.memory is not out.memory for out in written):
+            return view
+        copy = View.contiguous("temporary", view.shape, view.dtype)
+        calls.append(Call(torch.ops.aten.clone.default, {"self": view}, [copy]))
+        return copy
+
+    call = _converted(call, copied)
+    return [*calls, call]
 
 
 def _is_wide_constant(value: object, varying: set[Memory]) -> bool:
