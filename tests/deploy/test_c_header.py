@@ -257,6 +257,7 @@ def test_names_are_listed_and_no_text_breaks_out_of_the_comment(tmp_path):
         export_policy(algorithm, tmp_path, "c", names=(texts, ["power"]))
 
 
+@pytest.mark.slow
 def test_a_wrong_category_or_byte_counts_as_the_nearest(tmp_path):
     space = Tuple([Discrete(3, start=1), Box(0, 255, (1,), np.uint8)])
     act = Compiled(export_policy(build("td3", space), tmp_path, "c")).act
@@ -317,6 +318,7 @@ def test_the_self_test_notices_a_changed_weight(tmp_path):
     assert Compiled(header).library.policy_self_test() > 0
 
 
+@pytest.mark.slow
 def test_without_a_compiler_the_command_says_that_nothing_was_compared(cli, monkeypatch):
     run = cli.train("algo=dqn env=cartpole compile=false")
     monkeypatch.setenv("CC", "no-such-compiler")
