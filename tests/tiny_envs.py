@@ -103,12 +103,10 @@ class ShortOrLong(Clock):
 
 SOLVED = 0.85
 TASKS = {"discrete": "tests.tiny_envs:Choose", "bounded": "tests.tiny_envs:Aim"}
-ALGORITHMS = [spec.name for spec in list_algorithm_specs()]
+ONLINE_SPECS = [spec for spec in list_algorithm_specs() if not spec.algorithm.needs_data]
+ALGORITHMS = [spec.name for spec in ONLINE_SPECS]
 ALGORITHMS_AND_KINDS = [
-    (spec.name, kind)
-    for spec in list_algorithm_specs()
-    for kind in TASKS
-    if kind in spec.action_kinds
+    (spec.name, kind) for spec in ONLINE_SPECS for kind in TASKS if kind in spec.action_kinds
 ]
 # Each algorithm with its settings, and XQC once for each norm, whose state and code differ.
 VARIANTS = {algo: (algo, {}) for algo in ALGORITHMS if algo != "xqc"} | {

@@ -100,6 +100,7 @@ SettingsT = TypeVar("SettingsT", bound=ContinuousSettings)
 class ContinuousAlgorithm(OneStepAlgorithm[SettingsT]):
     """An actor and an ensemble of critics. Each of the two has an encoder of its own, if any."""
 
+    settings_class: type = ContinuousSettings
     action_kinds = ("bounded",)
     can_imitate = True
     actor: Any

@@ -26,12 +26,12 @@ class CQLSettings(DQNSettings):
     def defaults_for(cls, task: Task, chosen: Any) -> dict[str, Any]:
         defaults = super().defaults_for(task, chosen)
         if chosen.get("normalize_rewards", True):  # values are then near 1, and their gaps small
-            defaults["conservatism"] = 0.01
+            defaults["conservatism"] = 0.03
         if task.has_images:
             return defaults
         width = 64 if task.is_small else 256
-        # More steps would sum the rewards of whatever played the data.
-        return defaults | {"hidden_sizes": (width, width), "learning_rate": 1e-3, "n_step": 1}
+        own = {"hidden_sizes": (width, width), "learning_rate": 1e-3, "layer_norm": False}
+        return defaults | own | {"n_step": 1}  # more would sum the rewards of the data's play
 
     def search_space(self) -> dict[str, Any]:
         return super().search_space() | {"conservatism": Range(1e-3, 3.0, is_log=True)}

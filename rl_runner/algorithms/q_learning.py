@@ -26,6 +26,8 @@ from rl_runner.models.distributions import any_allowed, best_allowed
 from rl_runner.models.q_networks import MLPQNetwork
 from rl_runner.models.targets import frozen_copy, move_toward
 
+_SHARE_OF_IMITATION = 0.1  # more bends the values so far that they do not recover
+
 
 @dataclass(frozen=True, kw_only=True)
 class QLearningSettings(OffPolicySettings):
@@ -47,6 +49,8 @@ class QLearningSettings(OffPolicySettings):
         defaults = super().defaults_for(task, chosen)
         if task.has_images:
             return defaults
+        if task.has_data:
+            defaults["layer_norm"] = True  # which bounds the values of actions that the data lacks
         is_long = task.total_timesteps >= 10_000
         if is_long and not {"train_frequency", "gradient_steps"} & chosen.keys():
             defaults |= {"train_frequency": 32, "gradient_steps": 4}  # each round costs time
@@ -167,7 +171,7 @@ class QLearning(OneStepAlgorithm[SettingsT]):
         results = self.compute_loss(batch, noise)
         loss = loss_in(results, "loss")
         if self.imitation is not None:
-            loss = loss + self.imitation * self.gap_to_the_data(batch).mean()
+            loss = loss + _SHARE_OF_IMITATION * self.imitation * self.gap_to_the_data(batch).mean()
         self.optimizer.minimize(loss)
         return without_priorities(detached(results))
 

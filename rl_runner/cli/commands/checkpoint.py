@@ -90,7 +90,10 @@ def export_checkpoint(request: Request) -> None:
     plan = plan_from_checkpoint(checkpoint, config_of(checkpoint, device="cpu"))
     algorithm = with_its_policy(plan, checkpoint)
     folder = (run_dir or path.parent) / "export"
-    file = export_policy(algorithm, folder, request.keys.get("export_format", "onnx"))
+    columns = plan.config.data_settings.observation, plan.config.data_settings.action
+    is_flat = len(plan.env.observations.leaves) == 1 and not plan.env.observations.is_masked
+    kind, names = request.keys.get("export_format", "onnx"), columns if is_flat else ((), ())
+    file = export_policy(algorithm, folder, kind, names)
     say(f"Wrote {file}")
     is_header = file.suffix == ".h"
     if is_header and find_c_compiler() is None:
