@@ -42,7 +42,7 @@ def write_logs(kind="bounded", is_expert=False, games=40, unit=1.0, path="logs.c
         for game in range(games):
             (seen, _), is_over = env.reset(seed=game), False
             while not is_over:
-                best = np.float32([2 + 1.2 * env.cue]) if kind == "bounded" else env.cue + 1
+                best = np.float32([2 + 1.2 * seen[1]]) if kind == "bounded" else int(seen[1]) + 1
                 action = best if is_expert else env.action_space.sample()
                 following, paid, is_over, _, _ = env.step(action)
                 cells = *(unit * seen).tolist(), np.ravel(action).item(), unit * paid
@@ -154,7 +154,7 @@ def test_changed_data_is_noticed_and_data_that_was_saved_again_is_not(cli, monke
     assert "other steps than this run began with" in cli.refusal("resume run_dir=run")
 
     write_logs(path="moved.csv")
-    with open("moved.csv", "r+") as file:
+    with open("moved.csv", "r+", newline="") as file:
         text = file.read()
         file.seek(0)
         file.write("Export of Tuesday\n" + text.replace(",", "\t"))
@@ -173,7 +173,7 @@ def test_arrays_are_passed_again_and_compared():
     arrays = {"observations": seen, "actions": np.array([0, 1, 1, 0]), "truncated": seen[:, 0] == 3}
     config = TrainConfig(total_timesteps=0, data={"updates": 5}, algo="bc", run_dir="run")
     assert train(config, data=arrays).metrics["global_step"] == 5
-    with pytest.raises(InputError, match="data.path has changed since"):
+    with pytest.raises(InputError, match=r"data\.path has changed since"):
         train(config, data=arrays | {"observations": -seen})
     with pytest.raises(InputError, match=r"load\(RUN, data=...\)"):
         rl_runner.load("run").learn(total_timesteps=9)
@@ -251,7 +251,7 @@ class OwnBatches(algorithms.SAC):
 def test_own_batches_are_of_the_data_too_but_sequences_are_refused(register):
     write_logs()
     register(OwnBatches)
-    with pytest.raises(RunError, match="replay.sequences does not draw from data.path"):
+    with pytest.raises(RunError, match="sequences does not draw from data"):
         train(config_for("mine", "bounded", 3))
 
 

@@ -80,7 +80,10 @@ def dataset_for(
                 "This run's data are arrays, which have to be passed in Python, as in "
                 "rl_runner.load(RUN, data=...)."
             )
-        return _usable(read_dataset(settings, given.data, layouts, kinds, is_masked))  # type: ignore[arg-type]
+        arrays: Any = given.data
+        return _usable(
+            read_dataset(replace(settings, path=None), arrays, layouts, kinds, is_masked)
+        )
     of_reading = replace(settings, updates=None, share=0, imitation=0)
     spaces = [space_to_data(each.space) for each in layouts] if layouts else sorted(kinds)
     if (key := repr((of_reading, digest_of_data(config, None), spaces, is_masked))) not in _LATEST:
