@@ -23,6 +23,7 @@ from rl_runner.core.batches import ReplayBatch
 from rl_runner.core.tensors import Observations
 from rl_runner.errors import InputError
 from rl_runner.models.distributions import any_allowed, best_allowed
+from rl_runner.models.modules import evaluating
 from rl_runner.models.q_networks import MLPQNetwork
 from rl_runner.models.targets import frozen_copy, move_toward
 
@@ -145,7 +146,8 @@ class QLearning(OneStepAlgorithm[SettingsT]):
 
     def gap_to_the_data(self, batch: ReplayBatch) -> Tensor:
         """[batch]: how far the soft maximum of the allowed actions' values is above the batch's."""
-        values, mask = self.network(batch.observations), self.mask_in(batch.observations)
+        with evaluating(self.network):  # or noisy layers would draw noise of their own
+            values, mask = self.network(batch.observations), self.mask_in(batch.observations)
         allowed = values if mask is None else values.masked_fill(~mask, -torch.inf)
         return allowed.logsumexp(dim=1) - values.gather(1, batch.actions[:, None]).squeeze(1)
 

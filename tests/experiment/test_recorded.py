@@ -21,7 +21,7 @@ from tests.manual import example
 from tests.quick import named
 from tests.tiny_envs import ALGORITHMS_AND_KINDS, SOLVED, TASKS, Aim, Choose, is_on_policy
 
-pytestmark = pytest.mark.usefixtures("workdir", "unoptimised")
+pytestmark = pytest.mark.usefixtures("workdir")
 
 COLUMNS = {"observation": ["stage", "cue", "score"], "action": ["answer"], "reward": "paid"}
 COLUMNS |= {"episode": "game", "terminated": "over"}
@@ -129,7 +129,7 @@ RESUMES += [("sac", "bounded", 24, True), ("rainbow", "discrete", 24, True)]
     ("algo", "kind", "steps", "is_native"),
     named(RESUMES, [("bc", "discrete", 0, True), ("dqn", "discrete", 24, False)]),
 )
-def test_a_stopped_run_resumes_exactly(algo, kind, steps, is_native, monkeypatch):
+def test_a_stopped_run_resumes_exactly(algo, kind, steps, is_native, monkeypatch, unoptimised):
     write_logs(kind)
     config = partial(config_for, algo, kind, total_timesteps=steps, compile=is_native)
     whole = train_through(config())
@@ -171,6 +171,7 @@ def test_changed_data_is_noticed_and_data_that_was_saved_again_is_not(cli, monke
 def test_arrays_are_passed_again_and_compared():
     seen = np.float32([[0], [1], [2], [3]])
     arrays = {"observations": seen, "actions": np.array([0, 1, 1, 0]), "truncated": seen[:, 0] == 3}
+    arrays["terminated"] = np.zeros(4)
     config = TrainConfig(total_timesteps=0, data={"updates": 5}, algo="bc", run_dir="run")
     assert train(config, data=arrays).metrics["global_step"] == 5
     with pytest.raises(InputError, match=r"data\.path has changed since"):
@@ -282,7 +283,7 @@ def test_sweeps_reports_and_studies(cli):
     assert cli(f"-m algo=bc,iql {KEYS} {small} seed=1,2 run_dir=alone").status == 0
     with open("alone/report/summary.md") as file:
         text = file.read()
-    assert "eval_action_error in the last" in text
+    assert r"eval\_action\_error in the last" in text
     assert "The lowest on each env is bold" in text
 
     line = f"-m algo=bc,iql,random {AIM} {KEYS} {small} total_timesteps=0 seed=1,2 run_dir=played"
