@@ -147,7 +147,7 @@ class Algorithm(Generic[SettingsT]):
 
     def actor_layout(self) -> ObservationLayout:
         """Of what the network that acts takes in."""
-        hidden = getattr(self.settings, "critic_only", ())
+        hidden = getattr(self.settings, "keys_for_critics", ())
         return without_keys(self.observation_layout.plain, hidden)
 
     def build_encoder(self) -> tuple[nn.Module | None, int]:

@@ -125,7 +125,7 @@ class OnPolicyAlgorithm(StochasticPolicy[SettingsT]):
 
     def build_critic_layers(self, inputs: int, outputs: int) -> nn.Module:
         """What only the critic sees has met no hidden layer yet."""
-        sizes = self.settings.hidden_sizes if self.settings.critic_only else self._own_sizes
+        sizes = self.settings.hidden_sizes if self.settings.keys_for_critics else self._own_sizes
         return self._layers(inputs, *sizes, outputs)
 
     def build_optimizer(self, network: nn.Module) -> Any:

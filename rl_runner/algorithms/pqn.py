@@ -15,7 +15,7 @@ from rl_runner.core.batches import RolloutBatch
 from rl_runner.models import MLPQNetwork, epsilon_greedy
 
 _OF_AN_ACTOR = ("ent_coef", "log_std_init", "orthogonal_init", "noise_color")
-_OF_A_CRITIC = ("vf_coef", "critic_learning_rate", "critic_only")
+_OF_A_CRITIC = ("vf_coef", "critic_learning_rate", "critic_only", "central_critic")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,7 +15,7 @@ from rl_runner.models.encoders import (
     convolved_leaves,
 )
 from rl_runner.models.layers.mlp import Activation
-from rl_runner.spaces import ActionLayout, ObservationLayout
+from rl_runner.spaces import STATE_KEY, ActionLayout, ObservationLayout
 
 Reasons = dict[str, str]
 """By a setting's name."""
@@ -160,12 +160,13 @@ class AlgorithmSettings(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class ActorCriticSettings(AlgorithmSettings):
-    meaning_of_weights = (*AlgorithmSettings.meaning_of_weights, "critic_only")
+    meaning_of_weights = (*AlgorithmSettings.meaning_of_weights, "critic_only", "central_critic")
 
     critic_learning_rate: float | None = setting(
         None, "the critics' step size; null: learning_rate", at_least=0
     )
     critic_only: tuple[str, ...] = setting((), "keys of a Dict observation that only critics see")
+    central_critic: bool = setting(False, "with several agents, critics also see the env's state()")
     noise_color: float = setting(
         0.0, "exploration noise: 0 is white, 1 pink and 2 red", at_least=0, at_most=2
     )
@@ -174,3 +175,7 @@ class ActorCriticSettings(AlgorithmSettings):
         super().__post_init__()
         if self.critic_learning_rate is not None and not self.learning_rate:
             raise InputError("algo.critic_learning_rate needs an algo.learning_rate above 0.")
+
+    @property
+    def keys_for_critics(self) -> tuple[str, ...]:
+        return *self.critic_only, *[STATE_KEY] * self.central_critic

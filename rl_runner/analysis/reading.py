@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from rl_runner.config.keys import flatten
+from rl_runner.config.opponent_names import opponent_names
 from rl_runner.config.report_settings import RETURN, UPDATES, ReportSettings
 from rl_runner.config.train_config import NO_ENV
 from rl_runner.errors import InputError
@@ -202,7 +203,7 @@ def _read_curve(run: RunRecord, settings: ReportSettings) -> None:
             run.seconds = row["wall_time"]
     run.curve = _curve_in(rows, settings.x, settings.y)
     names = dict.fromkeys(key.split(".")[1] for key in run.settings if key.startswith("scenarios."))
-    for name in names:
+    for name in [*names, *list(opponent_names(run.settings.get("opponents") or ()))[1:]]:
         if curve := _curve_in(rows, settings.x, f"{settings.y}/{name}"):
             run.scenario_curves[name] = curve
 

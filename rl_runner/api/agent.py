@@ -17,8 +17,7 @@ from rl_runner.envs.making.factory import GivenData, GivenEnv, GivenEnvs
 from rl_runner.errors import InputError
 from rl_runner.experiment.checks.glancing import Glances
 from rl_runner.experiment.checks.probing import require_evaluation_fits
-from rl_runner.experiment.compilation import evaluator_for
-from rl_runner.experiment.evaluating import evaluation_seed
+from rl_runner.experiment.evaluating import evaluation_seed, evaluator_for
 from rl_runner.experiment.launch import finished_result, launch
 from rl_runner.experiment.planning import Plan, make_plan, plan_from_checkpoint
 from rl_runner.experiment.predicting import act_on

@@ -15,6 +15,7 @@ from rl_runner.config.hidden_settings import (
     with_secrets_of,
 )
 from rl_runner.config.keys import flatten, merge
+from rl_runner.config.opponent_names import opponent_names
 from rl_runner.config.report_settings import is_a_loss
 from rl_runner.config.sb3_names import advice_from_sb3
 from rl_runner.config.settings import Settings, setting
@@ -28,7 +29,8 @@ GIVEN_IN_PYTHON = "<env>"
 NO_ENV = "<no env>"
 LOCATION_KEYS = ("output_dir", "run_dir")
 _NOT_STORED = (*LOCATION_KEYS, "preset")
-_EVALUATION_METRICS = ("return_mean", "return_std", "length_mean", "success_rate")
+_RATES = ("success_rate", "win_rate", "draw_rate", "loss_rate")
+_EVALUATION_METRICS = ("return_mean", "return_std", "length_mean", *_RATES)
 _SECTION_FIELDS = ("algo", "env_id", "algo_kwargs", "env_kwargs")
 
 
@@ -87,6 +89,10 @@ class TrainConfig(Settings):
     eval_random: bool = setting(True, "at the end, play the evaluation's episodes at random too")
     scenarios: dict[str, Any] = setting({}, "more evaluation envs, as scenarios.NAME.KEY=VALUE")
     randomize: dict[str, Any] = setting({}, "randomize.ATTRIBUTE=[low,high]: drawn each episode")
+    agent_ids: bool = setting(False, "with several agents, each also sees which one it is")
+    opponents: tuple[str, ...] = setting(
+        ("random",), "whom a game's evaluation plays: random, module:Controller or a run"
+    )
     stop_at: dict[str, Any] = setting({}, "finish when an evaluation reaches stop_at.METRIC=VALUE")
     best_by: str = setting(
         "eval_return_mean", "the metric that chooses best.pt; -METRIC: its lowest"
@@ -142,6 +148,10 @@ class TrainConfig(Settings):
         object.__setattr__(self, "scenarios", checked_scenarios(self.scenarios))
         object.__setattr__(self, "randomize", checked_ranges(self.randomize))
         DataSettings.checked_values(self.data)
+        if not self.opponents:
+            raise InputError("opponents needs at least one, such as random.")
+        if clash := self.scenarios.keys() & self.further_opponents:
+            raise InputError(f"{min(clash)} names both a scenario and one of the opponents.")
         if self.preset not in (None, "paper"):
             raise InputError(
                 f'TrainConfig takes only preset="paper", and not {self.preset!r}. For the others, '
@@ -172,7 +182,7 @@ class TrainConfig(Settings):
         known += [name] * (is_a_loss(name) and bool(self.data))
         metric, _, scenario = name.rpartition("/")
         if metric in known and name not in known:
-            if scenario in self.scenarios:
+            if scenario in [*self.scenarios, *self.further_opponents]:
                 return
             advice = did_you_mean(scenario, self.scenarios, f"{metric}/", only_if_near=True)
             raise InputError(
@@ -224,6 +234,11 @@ class TrainConfig(Settings):
         """`overrides` are in the command line's shape. Where the run is written is not kept."""
         keys = with_secrets_of(values_by_place(overrides), self._keys())
         return self.from_keys(merge(keys, overrides))
+
+    @property
+    def further_opponents(self) -> list[str]:
+        """The names of all but the first, which are as scenarios."""
+        return list(opponent_names(self.opponents))[1:]
 
     @property
     def has_no_env(self) -> bool:

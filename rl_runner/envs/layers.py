@@ -1,5 +1,6 @@
 """An env as its layers: the wrappers, outermost first, and then the env itself."""
 
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,11 +11,26 @@ OF_PLAIN_ENVS = (gym.vector.SyncVectorEnv, gym.vector.AsyncVectorEnv)
 
 def layers_of(env: Any) -> Iterator[tuple[str, Any]]:
     names: list[str] = []
-    while isinstance(env, gym.Wrapper | gym.vector.VectorWrapper):
+    while (inner := _inside(env)) is not None:
         names.append(name := type(env).__name__)
         yield name + "'" * (names.count(name) - 1), env
-        env = env.env
+        env = inner
     yield "env", env
+
+
+def pettingzoo_classes() -> tuple[type, ...]:
+    """ParallelEnv and AECEnv. Until something has imported them, no env can be one."""
+    package = sys.modules.get("pettingzoo")
+    return () if package is None else (package.ParallelEnv, package.AECEnv)
+
+
+def _inside(env: Any) -> Any:
+    if isinstance(env, gym.Wrapper | gym.vector.VectorWrapper):
+        return env.env
+    if isinstance(env, classes := pettingzoo_classes()):
+        held = (vars(env).get(name) for name in ("env", "aec_env"))
+        return next((each for each in held if isinstance(each, classes)), None)
+    return None
 
 
 def time_limit_of(env: Any) -> int | None:
@@ -31,7 +47,10 @@ def layers_in(env: Any, inside_too: bool = False) -> list[Any]:
 
 def holder_of(env: Any, name: str) -> Any:
     """The outermost layer that has such an attribute, or None."""
-    return next((layer for layer in layers_in(env) if hasattr(layer, name)), None)
+    *wrappers, base = layers_in(env)
+    # PettingZoo's wrappers show the attributes of what they wrap, but would keep a new value.
+    own = [w for w in wrappers if not isinstance(w, pettingzoo_classes()) or name in dir(w)]
+    return next((layer for layer in [*own, base] if hasattr(layer, name)), None)
 
 
 def all_have(base: Any, name: str) -> bool:

@@ -38,6 +38,9 @@ class Actor:
     def forget(self, ended: Any) -> None:
         """The envs that this index picks begin new episodes."""
 
+    def reseed(self, seed: int) -> None:
+        """Inside `playing`: its draws start again."""
+
     @contextmanager
     def playing(self, begin_step: Callable[[Any], Any]) -> Iterator[Act]:
         """Round one evaluation. Gives `act`, followed by the envs' `begin_step`."""
@@ -71,10 +74,13 @@ class PolicyActor(Actor):
         if self.state is not None:
             self.state[ended] = 0
 
+    def reseed(self, seed: int) -> None:
+        self.stream = Stream(seed, "evaluation actions", self.device)
+
     @contextmanager
     def playing(self, begin_step: Callable[[Any], Any]) -> Iterator[Act]:
         self.policy, self.begin_step, self._routine.changes = self.algorithm.policy, begin_step, 0
-        self.stream = Stream(self.config.seed, "evaluation actions", self.device)
+        self.reseed(self.config.seed)
         with self.policy.frozen():
             yield self.act
 

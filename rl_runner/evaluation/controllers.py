@@ -34,9 +34,12 @@ class RandomActor(Actor):
         self.layout, self.actions, self.seed = layout, actions, seed
         self.decoder = decoder_for(actions)
 
+    def reseed(self, seed: int) -> None:
+        self.generator = Stream(seed, "evaluation actions").generator
+
     @contextmanager
     def playing(self, begin_step: Callable[[Any], Any]) -> Iterator[Act]:
-        self.generator = Stream(self.seed, "evaluation actions").generator
+        self.reseed(self.seed)
         with super().playing(begin_step) as act:
             yield act
 

@@ -3,7 +3,9 @@
 import math
 from collections.abc import Callable, Generator, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import gymnasium as gym
@@ -17,10 +19,12 @@ from rl_runner.envs.episodes import Episode, as_reward
 from rl_runner.envs.groups.batched import BatchedEnvs
 from rl_runner.envs.groups.choosing import info_reader, opened_batch
 from rl_runner.envs.groups.stepping import EnvGroup, Step
-from rl_runner.envs.layers import time_limit_of
+from rl_runner.envs.layers import holder_of, time_limit_of
 from rl_runner.envs.making.factory import Recipe
+from rl_runner.envs.making.teams import seats_in, team_in
 from rl_runner.errors import RunError
 from rl_runner.evaluation.actors import Act, Actor
+from rl_runner.evaluation.matches import Match, Opponent
 from rl_runner.evaluation.scores import summarize
 from rl_runner.evaluation.witnesses import Transition, Witness, unrounded
 from rl_runner.native.runtime.threads import working_threads
@@ -35,9 +39,17 @@ class AbandonedError(Exception):
 
 class Evaluator:
     def __init__(
-        self, actor: Actor, layout: ObservationLayout, config: TrainConfig, recipe: Recipe
+        self,
+        actor: Actor,
+        layout: ObservationLayout,
+        config: TrainConfig,
+        recipe: Recipe,
+        opponent: Opponent | None = None,
     ) -> None:
-        """The actor gets observations as rows of `layout`."""
+        """The actor gets observations as rows of `layout`. A game needs an `opponent`."""
+        if opponent is not None and config.eval_episodes % 2:  # as many from each seat
+            config = replace(config, eval_episodes=config.eval_episodes + 1)
+        self.opponent = opponent
         self.actor, self.layout, self.config, self.recipe = actor, layout, config, recipe
         self.backend, self.watch = actor.backend, Watch(recipe)
 
@@ -58,6 +70,9 @@ class Evaluator:
         if self.recipe.is_batched:
             with self._alone(), opened_batch(self.recipe, info_reader(self.config)) as envs:
                 self._play_a_batch(envs)
+        elif self.opponent is not None:
+            own = opened or self.recipe.opened
+            self._play_copies(partial(self.opponent.facing, own, self.recipe.count))
         else:
             self._play_copies(opened or self.recipe.opened)
         return summarize([self._episodes[number] for number in sorted(self._episodes)])
@@ -95,29 +110,31 @@ class Evaluator:
         first_actions = list[Any]()
         with ExitStack() as stack:
             envs = [stack.enter_context(opened(number)) for number in numbers]
-            players = list(map(partial(self._play, first_actions), envs, numbers))
+            seats, play = seats_in(envs[0]), self._play_a_team if team_in(envs[0]) else self._play
+            players = list(map(partial(play, first_actions), envs, numbers))
             seen = {index: first for index, (first, _) in enumerate(map(next, players))}
             outside = self.watch.look(envs[0])
-            self.actor.start(len(envs))
+            self.actor.start(len(envs) * seats)
             while seen:
-                playing, observations = list(seen), list(seen.values())
-                rows = _stacked(self.layout, observations)
+                playing = [index * seats + seat for index in seen for seat in range(seats)]
+                rows = _stacked(self.layout, observations := list(chain(*seen.values())))
                 self.actor.see(observations)
-                for index, action in zip(playing, act(self._checked(rows), playing), strict=False):
+                actions = act(self._checked(rows), playing)
+                for index, first in zip(list(seen), range(0, len(rows), seats), strict=True):
                     try:
-                        seen[index], is_new = players[index].send(action)
+                        seen[index], new = players[index].send(actions[first : first + seats])
                     except StopIteration:
                         del seen[index]
                     else:
-                        if is_new:
-                            self.actor.forget([index])
+                        if new:
+                            self.actor.forget([index * seats + seat for seat in new])
             changes = set(outside.changes() if outside else ())
         return bool(first_actions) and self.watch.must_play_again(
             changes, self._seed_of(0), first_actions
         )
 
     def _play(self, actions: list[Any], env: gym.Env, number: int) -> Generator[Any, Any, None]:
-        """Yields each observation, with whether it begins an episode, and is sent actions.
+        """Yields what each seat sees, with the seats that begin anew, and is sent their actions.
 
         `actions` gets those of episode 0.
         """
@@ -130,7 +147,7 @@ class Evaluator:
             if witness is not None:
                 after = _stacked(self._witnessed, [observation])
             while not ended and length < max_steps:
-                action = yield observation, length == 0
+                (action,) = yield [observation], [] if length else [0]
                 if episode == 0:
                     actions.append(action.copy())
                 if witness is not None:
@@ -146,6 +163,42 @@ class Evaluator:
                     ends = bool(terminated), bool(truncated), not ended and length == max_steps
                     move = before, chosen, as_reward(reward), after
                     witness.see(Transition(episode, length - 1, *move, *ends, info or {}))
+            outcome = {"return": total, "length": length, "cut": not ended}
+            outcome |= env.outcome() if isinstance(env, Match) else {}
+            self._episodes[episode] = outcome | reader.finish(of_infos, info)
+
+    def _play_a_team(
+        self, actions: list[Any], env: gym.Env, number: int
+    ) -> Generator[Any, Any, None]:
+        """As `_play`. The witness sees the step of each agent that has acted."""
+        config, names = self.config, holder_of(env, "seat_of").names
+        max_steps = config.eval_max_steps or time_limit_of(env) or DEFAULT_MAX_STEPS
+        reader, of_infos = info_reader(config), Episode()
+        for episode in range(number, config.eval_episodes, self.recipe.count):
+            team, info = env.reset(seed=self._seed_of(episode))
+            total, length, ended = 0.0, 0, False
+            while not ended and length < max_steps:
+                joined = zip(team.present, team.acted, strict=True)
+                new = [seat for seat, (now, before) in enumerate(joined) if now and not before]
+                before: Any = self._witness and _stacked(self._witnessed, team.observations)
+                chosen = yield team.observations, new
+                if episode == 0:
+                    actions.append(chosen.copy())
+                team, reward, terminated, truncated, info = env.step(chosen.copy())
+                total, length, ended = total + float(reward), length + 1, terminated or truncated
+                if not math.isfinite(total):
+                    raise RunError(f"the evaluation env gave a reward of {reward}")
+                reader.add(of_infos, info)
+                if self._witness is None:
+                    continue
+                after = _stacked(self._witnessed, team.following)
+                for seat in np.flatnonzero(team.acted).tolist():
+                    own = slice(seat, seat + 1)
+                    move = before[own], np.array(chosen[seat]), team.rewards[seat], after[own]
+                    ends = team.terminated[seat], team.truncated[seat] or bool(truncated)
+                    is_cut = not any(ends) and length == max_steps
+                    step = Transition(episode, length - 1, *move, *ends, is_cut, team.infos[seat])
+                    self._witness.see(step._replace(agent=str(names[seat])))
             outcome = {"return": total, "length": length, "cut": not ended}
             self._episodes[episode] = outcome | reader.finish(of_infos, info)
 

@@ -24,6 +24,8 @@ def summarize(episodes: list[Episode]) -> dict[str, float]:
         metrics["eval_episodes_cut"] = cut
     if (rate := success_rate(episodes)) is not None:
         metrics["eval_success_rate"] = rate
+    for name in ("win", "draw", "loss") if "win" in episodes[0] else ():
+        metrics[f"eval_{name}_rate"] = fmean(episode[name] for episode in episodes)
     for name in sorted({key for episode in episodes for key in episode if key.startswith("info_")}):
         metrics[f"eval_{name}_mean"] = fmean(e[name] for e in episodes if name in e)
     return metrics
@@ -68,6 +70,9 @@ def _remarks(metrics: dict[str, float]) -> str:
     text = ""
     if "eval_success_rate" in metrics:
         text += f", success {100 * metrics['eval_success_rate']:.4g}%"
+    if "eval_win_rate" in metrics:
+        for name, word in (("win", "won"), ("draw", "drawn"), ("loss", "lost")):
+            text += f", {100 * metrics[f'eval_{name}_rate']:.4g}% {word}"
     if "eval_episodes_cut" in metrics:
         text += f", {metrics['eval_episodes_cut']} cut at the step cap (eval_max_steps)"
     for name in metrics:  # a misspelt name must not pass for a cost of 0

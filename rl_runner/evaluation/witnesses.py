@@ -29,6 +29,8 @@ class Transition(NamedTuple):
     """The env would have gone on, and the evaluation's step cap has ended the episode."""
     info: dict[str, Any]
     """The env may change it at its next step, so copy what is to be kept."""
+    agent: str | None = None
+    """In a team, whose step it is. The ends are then its own, and `step` is the env's."""
 
     @property
     def is_last(self) -> bool:

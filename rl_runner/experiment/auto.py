@@ -43,6 +43,8 @@ def _table(config: TrainConfig, env: Glance, features: Collection[str]) -> list[
         ("her" in features and kind == "discrete", "dqn", _FEATURES["her"].cause),
         ("her" in features and kind == "bounded", "sac", _FEATURES["her"].cause),
         ("action_mask" in features, "ppo", _FEATURES["action_mask"].cause),
+        (env.is_a_game, "ppo", "two take turns in the env"),
+        (env.seats > 1, "ppo", f"the env has {env.seats} agents"),
         (env.is_batched, "ppo", "the env steps its copies in a batch"),
         (config.num_envs >= _MANY_ENVS, "ppo", f"there are {config.num_envs} envs"),
         (bool(images), "ppo", "the observations have images"),

@@ -20,9 +20,7 @@ from rl_runner.envs.making.factory import Recipe
 from rl_runner.envs.tensor_env import TensorEnv
 from rl_runner.errors import InputError
 from rl_runner.evaluation.actors import PolicyActor
-from rl_runner.evaluation.controlled import Controlled
-from rl_runner.evaluation.evaluator import Evaluator, beginning_of
-from rl_runner.evaluation.scenarios import ScenarioEvaluator
+from rl_runner.evaluation.evaluator import beginning_of
 from rl_runner.experiment.checks.probing import Probe
 from rl_runner.native.guards.python_reads import leaving_no_trace
 from rl_runner.native.runtime.backends import NativeBackend, RehearsalBackend
@@ -125,7 +123,7 @@ def _rehearse(
                         return rehearsal.obstacle
             if config.has_no_env:
                 return rehearsal.obstacle or ""
-            actor, count = PolicyActor(stand_in, config, rehearsal), recipes[1].count
+            actor, count = PolicyActor(stand_in, config, rehearsal), recipes[1].count * env.seats
             with _stand_in_envs(recipes[1]) as envs, actor.playing(beginning_of(envs)) as act:
                 actor.start(count)
                 act(BlankCollector(envs, count, env.observations).observations, slice(None))
@@ -143,17 +141,6 @@ def _stand_in_envs(recipe: Recipe | None) -> Iterator[EnvGroup]:
     with opened_batch(recipe) as envs:
         envs.reset(range(envs.count))
         yield envs
-
-
-def evaluator_for(algorithm: Algorithm, config: TrainConfig, recipe: Recipe) -> Evaluator:
-    """It acts natively if training does, or did, and this machine can."""
-    compiler = find_compiler() if config.compile is True and config.device == "cpu" else None
-    actor = (
-        algorithm.actor(config)
-        if isinstance(algorithm, Controlled)
-        else PolicyActor(algorithm, config, NativeBackend(compiler) if compiler else None)
-    )
-    return ScenarioEvaluator(actor, algorithm.observation_layout, config, recipe)
 
 
 def build_kernels(compilation: Compilation, reporter: Reporter) -> None:

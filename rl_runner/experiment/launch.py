@@ -14,8 +14,9 @@ from rl_runner.config.train_config import TrainConfig
 from rl_runner.config.yaml_files import require_recordable
 from rl_runner.core.devices import keep_freed_memory, working_on
 from rl_runner.core.randomness import seeded_globals, stream_seed
-from rl_runner.envs.groups.choosing import batched_envs, info_reader
-from rl_runner.envs.groups.stepping import EnvGroup, NoEnvs, PlainEnvs
+from rl_runner.envs.groups.choosing import batched_envs, group_of_copies, info_reader
+from rl_runner.envs.groups.games import Versus
+from rl_runner.envs.groups.stepping import EnvGroup, NoEnvs
 from rl_runner.envs.making.factory import NONE_GIVEN, GivenEnvs
 from rl_runner.errors import InputError, RunError, cause_of, lack_of_room
 from rl_runner.experiment.announcing import announce
@@ -25,7 +26,8 @@ from rl_runner.experiment.checks.probing import (
     require_spaces_unchanged,
 )
 from rl_runner.experiment.checks.recorded import forget_data, require_data_unchanged
-from rl_runner.experiment.compilation import build_kernels, evaluator_for, running_natively
+from rl_runner.experiment.compilation import build_kernels, running_natively
+from rl_runner.experiment.evaluating import evaluator_for
 from rl_runner.experiment.exactness import doubts_about
 from rl_runner.experiment.planning import Plan
 from rl_runner.experiment.resuming import allowed_changes, changes_since, stored_config
@@ -36,6 +38,7 @@ from rl_runner.experiment.staleness import (
     require_same_run,
 )
 from rl_runner.experiment.watched_workers import WatchedShare, WatchedWorkers
+from rl_runner.native.runtime.backends import NativeBackend
 from rl_runner.native.runtime.threads import working_threads
 from rl_runner.storage.checkpoints import read_checkpoint
 from rl_runner.storage.folder import RunFolder, findings_in
@@ -51,6 +54,7 @@ from rl_runner.training.findings.review import Review
 from rl_runner.training.held_out import HeldOut
 from rl_runner.training.loop import DataFirst, Trainer
 from rl_runner.training.reporter import Pace, Reporter
+from rl_runner.training.self_play import SelfPlay
 from rl_runner.training.snapshots import load_algorithm
 from rl_runner.training.supervisor import Supervisor
 from rl_runner.training.trainers import trainer_for
@@ -99,7 +103,8 @@ def launch(
         evaluation = None if config.has_no_env else plan.recipe("evaluation")
         survey = Survey(config, plan.given, callbacks)
         unloaded = require_loaded_as_on_disk(survey)
-        envs = _training_envs(plan)
+        evaluator = evaluator_for(algorithm, config, evaluation) if evaluation else None
+        envs = _training_envs(plan, algorithm)
         stack.enter_context(watch.with_deadline(envs.process_ids))
         stack.enter_context(closing(envs))
         envs.open()
@@ -108,9 +113,10 @@ def launch(
             envs.judge = stack.enter_context(spare)  # type: ignore[method-assign,assignment]
         if evaluation and config.eval_interval and not evaluation.is_gymnasiums:
             require_room_for_evaluation(evaluation)
-        collector = Collector(envs, config.num_envs, algorithm.observation_layout, config.seed)
+        rows = plan.env.in_rows(config)
+        collector = Collector(envs, rows.num_envs, algorithm.observation_layout, config.seed)
         dataset, held_out = _split(plan)
-        trainer = trainer_for(algorithm, collector, config, plan.env.frame_stack, dataset=dataset)
+        trainer = trainer_for(algorithm, collector, rows, plan.env.frame_stack, dataset=dataset)
 
         with staying_in_this_folder():  # which may be one that an env has chosen
             os.chdir(home)
@@ -121,10 +127,9 @@ def launch(
             edited = _start(folder, plan, trainer, changes, survey, checkpoint is not None)
             writer = stack.enter_context(closing(MetricWriter(folder, config)))
         review: Review | HeldOut
-        if evaluation is None:
+        if evaluator is None:
             review = HeldOut(algorithm, held_out, cast(DataFirst, trainer).scale)
         else:
-            evaluator = evaluator_for(algorithm, config, evaluation)
             review = Review(config, algorithm, evaluator, lambda: not watch.received)
             if evaluator.backend is not None:
                 evaluator.backend.note = folder.log
@@ -173,19 +178,25 @@ def _news_of(run: Supervisor, pace: Pace) -> dict[str, Any]:
     }
 
 
-def _training_envs(plan: Plan) -> EnvGroup:
+def _training_envs(plan: Plan, algorithm: Algorithm) -> EnvGroup:
     if plan.config.is_offline:
         return NoEnvs()
     config, recipe = plan.config, plan.recipe("training")
     read_info = info_reader(config)._replace(kept=plan.spec.algorithm.reads_info)
     if recipe.is_batched:
         return batched_envs(recipe, read_info)
-    kind = WatchedShare if config.env_workers else PlainEnvs
-    make = partial(kind, recipe, plan.env.observations, read_info)
-    if config.env_workers == 0:
-        return make(range(config.num_envs))
-    seeds = [stream_seed(config.seed, "worker globals", n) for n in range(config.env_workers)]
-    return WatchedWorkers(make, config.num_envs, seeds)
+    make = partial(group_of_copies(recipe), recipe, plan.env.observations, read_info)
+    envs: EnvGroup
+    if config.env_workers:
+        seeds = [stream_seed(config.seed, "worker globals", n) for n in range(config.env_workers)]
+        watched: Any = partial(WatchedShare, make)
+        envs = WatchedWorkers(watched, config.num_envs, seeds, plan.env.seats)
+    else:
+        envs = make(range(config.num_envs))
+    if not (recipe.is_a_game and algorithm.learns):
+        return envs
+    compiler = plan.compilation.compiler
+    return Versus(envs, SelfPlay(algorithm, config, NativeBackend(compiler) if compiler else None))
 
 
 def _start(

@@ -105,7 +105,6 @@ def _checked_plan(config: TrainConfig, runs_here: bool, given: GivenEnvs) -> Pla
     spec, settings = get_algorithm_spec(config.algo), _settings_of(config)
     config = _resolved(config, settings)  # all that follows reads the values that the run uses
     config.require_secrets()
-    settings.require_fit(config.num_envs)
     configured_callbacks(config)
     if config.logger is not None:
         require_extra(config.logger, f"logger={config.logger}", config.logger)
@@ -121,8 +120,10 @@ def _checked_plan(config: TrainConfig, runs_here: bool, given: GivenEnvs) -> Pla
         env = _probed(config, spec, recipes[0])
         layouts = env.observations, env.actions
         dataset = dataset_for(config, given, spec.action_kinds, layouts) if config.data else None
-    require_settings_that_work(config, spec, settings, env)
-    needs = estimate_memory(config, settings, env)
+    rows = env.in_rows(config)
+    settings.require_fit(rows.num_envs)
+    require_settings_that_work(rows, spec, settings, env)
+    needs = estimate_memory(rows, settings, env)
     if dataset is not None:
         require_rewards(dataset, spec)
         needs |= memory_of_data(dataset, settings)
@@ -132,11 +133,11 @@ def _checked_plan(config: TrainConfig, runs_here: bool, given: GivenEnvs) -> Pla
     device = _device_for(env, "cpu" if is_for_another_gpu else config.device)
     env = probe_both_envs(config, recipes, env) if recipes else env
     if runs_here and spec.algorithm.learns:
-        require_sound_code(config, spec, settings, env, device)
+        require_sound_code(rows, spec, settings, env, device)
     compilation = Compilation()
-    if runs_here and is_wanted(config, settings, env, device):
+    if runs_here and is_wanted(rows, settings, env, device):
         build = partial(_build, spec, settings, env, config.seed, device)
-        compilation = prepare(config, env, device, build, recipes)
+        compilation = prepare(rows, env, device, build, recipes)
     is_native = compilation.compiler is not None
     threads = config.threads if is_native else config.least_threads
     config = replace(config, device=device, threads=threads, compile=is_native)

@@ -9,7 +9,7 @@ from gymnasium.spaces import Dict
 from rl_runner.algorithms.base import Algorithm
 from rl_runner.core.randomness import Stream
 from rl_runner.errors import InputError
-from rl_runner.spaces import MASK_KEY, UnfitMaskError, joined_mask
+from rl_runner.spaces import MASK_KEY, OWN_KEY, UnfitMaskError, joined_mask
 
 
 def act_on(
@@ -63,6 +63,8 @@ def _rows_of(algorithm: Algorithm, observation: Any, mask: Any) -> tuple[np.ndar
 
 def _with_blanks_for_critics(algorithm: Algorithm, observation: Any) -> dict[str, Any]:
     layout, seen = algorithm.observation_layout.plain, algorithm.actor_layout()
+    if not isinstance(observation, Mapping):  # which a central critic's state has made one
+        observation = {OWN_KEY: observation}
     rows, is_single = seen.to_batch(observation)
     blank = layout.lowest(len(rows))
     blanks = layout.join([blank[name][0 if is_single else ...] for name in blank.dtype.names or ()])

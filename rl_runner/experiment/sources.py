@@ -7,15 +7,18 @@ import time
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
+from rl_runner.config.opponent_names import is_a_run
 from rl_runner.config.train_config import AUTO, TrainConfig
 from rl_runner.datasets.digests import digest_of_data
 from rl_runner.envs.making.factory import NONE_GIVEN, GivenEnvs, recipe_for
 from rl_runner.envs.making.scenario import PHASES, named_scenario, scenario_for
 from rl_runner.errors import InputError
 from rl_runner.registry import get_algorithm_spec
+from rl_runner.storage.folder import RunFolder
 from rl_runner.storage.sources import reads, user_code
 from rl_runner.storage.sources.definitions import SCRIPT, Definitions, is_users_class, users_folders
 from rl_runner.storage.sources.reads import ABSENT, file_digest, watch_files
@@ -62,6 +65,8 @@ class Survey:
         self.config, self.given, self.home = config, given, os.getcwd()
         keys = config.to_keys()
         self._settings = list(_texts_in([keys["env"], keys["algo"], keys["scenarios"]]))
+        for run in filter(is_a_run, config.opponents):
+            self._settings += [run, str(RunFolder(run).checkpoint("last"))]
         self.callbacks = {
             f"the callback {type(each).__name__}": each
             for each in callbacks
@@ -70,6 +75,7 @@ class Survey:
         self._roots = [
             *given.envs.items(),
             ("", [keys["env"], keys["algo"], keys["callbacks"], keys["scenarios"]]),
+            ("", keys["opponents"]),
             *self.callbacks.items(),
         ]
         with suppress(InputError):  # a finished run is still known by its files
@@ -77,6 +83,8 @@ class Survey:
                 self._roots.append(("", get_algorithm_spec(config.algo).source))
             for phase in PHASES:  # which imports what registers the env
                 recipe_for(scenario_for(config, phase), given)
+            for name in filterfalse(is_a_run, config.opponents):
+                get_algorithm_spec(name)
             for name in config.scenarios:
                 recipe_for(named_scenario(config, name), given)
         self.definitions = self.definitions_now()

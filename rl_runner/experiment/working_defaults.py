@@ -130,8 +130,10 @@ def _working_defaults(
     """`values`, and those that follow from them."""
     kept = settings_to_keep(spec.settings, parent)
     chosen = spec.settings.checked_values(kept | _declared_by_the_user(spec) | dict(values))
+    if env.is_a_game and env.offers_a_mask and hasattr(spec.settings, MASK_KEY):
+        chosen.setdefault(MASK_KEY, True)  # or both players would lose by forbidden moves
     observations = env.plain_observations(chosen.get("action_mask") is True)
-    budget = config.total_timesteps, config.num_envs
+    budget = config.total_timesteps, config.num_envs * env.seats
     draws = getattr(spec.algorithm, "draw_batch", None) is not OffPolicyAlgorithm.draw_batch
     is_stepwise = draws or bool(spec.algorithm.reads_info)
     task = Task(

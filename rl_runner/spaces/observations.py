@@ -15,6 +15,9 @@ from rl_runner.spaces.host_arrays import as_arrays
 from rl_runner.spaces.leaves import Leaf, UnfitObservationError
 from rl_runner.spaces.serialization import without_generators
 
+OWN_KEY, AGENT_KEY, STATE_KEY = "observation", "agent", "state"
+"""Of what one of several agents sees, where its seat or the env's state is added."""
+
 
 class ObservationLayout:
     """With several leaves a row is a NumPy record, so buffers index any space in one way."""
@@ -95,9 +98,6 @@ class ObservationLayout:
         for name, part in zip(self.dtype.names or (), parts, strict=True):
             rows[name] = part
         return rows
-
-    def is_stored_as(self, row: bytes, observation: Any) -> bool:
-        return self.stack([observation]).tobytes() == row
 
     def find_non_finite(self, rows: np.ndarray) -> tuple[int, str] | None:
         """The first row with a NaN or an infinity, and text such as `nan in observation[2]`."""

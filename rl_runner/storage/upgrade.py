@@ -71,12 +71,15 @@ ADDED_KEYS: list[AddedKey] = [
         for name, value in (
             ("critic_learning_rate", None),
             ("critic_only", []),
+            ("central_critic", False),
             ("noise_color", 0.0),
         )
         for beside in ("algo.gae_lambda", "algo.critic_arch")
     ),
     AddedKey("keep_checkpoints", False, beside="seed"),
     AddedKey("data", {}, beside="seed"),
+    AddedKey("agent_ids", False, beside="seed"),
+    AddedKey("opponents", ["random"], beside="seed"),
 ]
 
 

@@ -18,8 +18,7 @@ from rl_runner.analysis.recordings.recorder import recording
 from rl_runner.config.keys import flatten
 from rl_runner.errors import cause_of
 from rl_runner.evaluation.evaluator import AbandonedError
-from rl_runner.experiment.compilation import evaluator_for
-from rl_runner.experiment.evaluating import plan_to_evaluate
+from rl_runner.experiment.evaluating import evaluator_for, plan_to_evaluate
 from rl_runner.experiment.restoring import with_its_policy
 from rl_runner.experiment.sources import SourceKeeper, Survey
 from rl_runner.storage.atomic import write_text

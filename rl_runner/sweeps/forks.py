@@ -7,7 +7,7 @@ from concurrent.futures import Future, ProcessPoolExecutor
 from typing import Any
 
 import cloudpickle
-from joblib import parallel  # type: ignore[import-untyped]
+from joblib import parallel
 
 from rl_runner.system.machine import available_cores
 from rl_runner.system.processes import signal_at_parents_death

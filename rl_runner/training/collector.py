@@ -90,10 +90,9 @@ class Collector:
 
     def state_dict(self) -> dict[str, Any]:
         state = self._state_at_closing or self.envs.state_dict()
-        return {
+        return state | {
             "global_step": self.global_step,
             "observations": array_state(self.observations),
-            "globals": state["globals"],
             "envs": [_converted(env, np.ndarray, torch.from_numpy) for env in state["envs"]],
             "late_attributes": self._late_attributes,
         }
@@ -102,9 +101,7 @@ class Collector:
         self.global_step = state["global_step"]
         load_array_state(self.observations, state["observations"])
         envs = [_converted(env, torch.Tensor, lambda t: t.numpy().copy()) for env in state["envs"]]
-        found = self.envs.load_state_dict(
-            {"envs": envs, "globals": state["globals"]}, self.observations
-        )
+        found = self.envs.load_state_dict(state | {"envs": envs}, self.observations)
         self.astray[:] = [env.is_astray for env in found]
         self.changed = sorted({n for env in found if not env.is_astray for n in env.changed})
         self.hidden = sorted({n for env in found if not env.is_astray for n in env.hidden})

@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from rl_runner import load
-from rl_runner.experiment.compilation import evaluator_for
+from rl_runner.experiment.evaluating import evaluator_for
 from rl_runner.storage.checkpoints import read_checkpoint
 from rl_runner.storage.folder import RunFolder
 from rl_runner.training.findings.review import Review

@@ -122,7 +122,8 @@ def _panels(study: Study) -> dict[str, list[Group]]:
             start = f"scenarios.{name}."
             keys = [key for key in group.settings if key.startswith(start)]
             changes = ", ".join(f"{key.removeprefix(start)}={group.text(key)}" for key in keys)
-            panels[group.env, f": {name} ({changes})"].append(_in_scenario(group, name))
+            title = f": {name} ({changes})" if changes else f": against {name}"
+            panels[group.env, title].append(_in_scenario(group, name))
     return {"".join(key): panels[key] for key in sorted(panels, key=lambda key: key[0])}
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from itertools import chain, islice
+from itertools import chain, count, islice
 from pathlib import Path
 from typing import Any, BinaryIO
 from zipfile import ZIP_DEFLATED, ZipFile
@@ -38,10 +38,21 @@ class Recorder(Witness):
         if self.steps is not None:
             self.steps.spool.close()
         self.steps = Steps(layout, self.actions, self.path.parent)
+        self._lives, self._numbers = dict[Any, tuple[int, int]](), count()
 
     def see(self, transition: Transition) -> None:
         assert self.steps is not None
-        self.steps.add(transition)
+        self.steps.add(transition if transition.agent is None else self._in_its_life(transition))
+
+    def _in_its_life(self, step: Transition) -> Transition:
+        """From where an agent joins to where it leaves, its steps are an episode of their own."""
+        who = step.episode, step.agent
+        is_new = who not in self._lives
+        number, first = (next(self._numbers), step.step) if is_new else self._lives.pop(who)
+        if not step.is_last:
+            self._lives[who] = number, first
+        info = {**step.info, "agent": step.agent, "team_episode": step.episode}
+        return step._replace(episode=number, step=step.step - first, info=info)
 
     def of_scenario(self, name: str) -> "Recorder":
         path = self.path.with_stem(f"{self.path.stem}-{name}")
@@ -146,11 +157,11 @@ def _write_arrays(file: BinaryIO, steps: Steps) -> None:
     with ZipFile(file, "w", ZIP_DEFLATED, compresslevel=1) as archive:
         for episode, outcome in sorted(steps.episodes.items()):
             for part, more in large:
-                first, count = steps.spool.arrays(episode, 0)[part.name], outcome.length + more
-                shape = (count, *first.shape)
+                first, length = steps.spool.arrays(episode, 0)[part.name], outcome.length + more
+                shape = (length, *first.shape)
                 header = {"descr": first.dtype.str, "fortran_order": False, "shape": shape}
                 name = f"{part.name}-episode{episode}.npy"
                 with archive.open(name, "w", force_zip64=True) as member:
                     np.lib.format.write_array_header_1_0(member, header)
-                    for step in range(count):
+                    for step in range(length):
                         member.write(steps.spool.arrays(episode, step)[part.name].tobytes())

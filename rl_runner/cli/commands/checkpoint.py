@@ -14,8 +14,7 @@ from rl_runner.deploy.export import CHECKED_OBSERVATIONS, export_policy, ports_o
 from rl_runner.deploy.video import Studio, prepare_rendering
 from rl_runner.errors import InputError
 from rl_runner.evaluation.scores import describe_evaluation
-from rl_runner.experiment.compilation import evaluator_for
-from rl_runner.experiment.evaluating import plan_to_evaluate, was_chosen_by_its_score
+from rl_runner.experiment.evaluating import evaluator_for, plan_to_evaluate, was_chosen_by_its_score
 from rl_runner.experiment.planning import plan_from_checkpoint
 from rl_runner.experiment.restoring import with_its_policy
 from rl_runner.storage.checkpoints import find_checkpoint, read_checkpoint

@@ -8,7 +8,7 @@ import gymnasium as gym
 import numpy as np
 
 from rl_runner.envs.episodes import OldApiError, as_reward, unpacked
-from rl_runner.envs.layers import layers_in
+from rl_runner.envs.layers import layers_in, pettingzoo_classes
 from rl_runner.envs.making.adapters import Masks
 from rl_runner.envs.restoring.inner_state import own_states
 from rl_runner.envs.restoring.outside import go_back
@@ -48,11 +48,17 @@ def check_contract(
         observation, info = unpacked(env.reset(seed=0), 2)
         require_a_choice(layout, again := layout.stack([observation]), "its reset")
     yield from doubts(first, again, Masks(env).is_offered(observation, info), layout, name)
+    with leaving_to_training(may_raise), naming_the_fault(env, name):
+        action = ActionLayout(env.action_space).trial(1, layout.masks_in(again))[0]
+        observation, reward, *_ = unpacked(env.step(action), 5)
+        layout.stack([observation]), as_reward(reward), own_states(env)
+
+
+@contextmanager
+def leaving_to_training(may_raise: bool) -> Iterator[None]:
+    """An error of the env's own, if it `may_raise`."""
     try:
-        with naming_the_fault(env, name):
-            action = ActionLayout(env.action_space).trial(1, layout.masks_in(again))[0]
-            observation, reward, *_ = unpacked(env.step(action), 5)
-            layout.stack([observation]), as_reward(reward), own_states(env)
+        yield
     except Exception as error:
         if isinstance(error, InputError) or not may_raise:
             raise
@@ -100,7 +106,8 @@ def naming_the_fault(env: Any, name: str) -> Iterator[None]:
 
 def _old_method_in(env: Any) -> str | None:
     """Wrappers trip over one in words of their own, so each layer is tried, the innermost first."""
-    for layer in reversed(layers_in(env, inside_too=True)):
+    layers = layers_in(env, inside_too=True)
+    for layer in [] if isinstance(layers[-1], pettingzoo_classes()) else reversed(layers):
         try:
             if hasattr(layer, "unwrapped"):  # which a tensor env lacks
                 signature_of(layer.reset).bind(seed=0, options=None)

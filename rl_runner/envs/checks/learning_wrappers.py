@@ -99,7 +99,8 @@ def _wrappers_of(env: Any) -> Iterator[tuple[Any, bool]]:
 
 def _is_unknown(layer: Any) -> bool:
     calls_a_function = type(layer) in (TransformObservation, TransformReward)
-    return calls_a_function or not type(layer).__module__.startswith(("gymnasium.", "rl_runner."))
+    known = ("gymnasium.", "pettingzoo.", "rl_runner.")
+    return calls_a_function or not type(layer).__module__.startswith(known)
 
 
 def _outputs_after(player: Player, scripts: Sequence[Script]) -> list[list[dict[str, int]]]:

@@ -10,14 +10,24 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rl_runner.envs.checks.batches import check_batch, doubts_about_later_seeds, forgets_its_seed
-from rl_runner.envs.checks.contract import check_contract
+from rl_runner.envs.checks.contract import (
+    check_contract,
+    doubts,
+    leaving_to_training,
+    naming_the_fault,
+    require_a_choice,
+)
 from rl_runner.envs.checks.seeding import ResetTrial
 from rl_runner.envs.episodes import as_reward
 from rl_runner.envs.groups.choosing import opened_batch, take_step
+from rl_runner.envs.layers import holder_of, layers_in
+from rl_runner.envs.making.adapters import MaskReader, Masks
+from rl_runner.envs.making.agents import Agents
 from rl_runner.envs.making.factory import Recipe
+from rl_runner.envs.making.teams import Seats, Team, seats_in
 from rl_runner.envs.restoring.inner_state import held_by
 from rl_runner.envs.restoring.outside import Outside, go_back, mark_of_name
-from rl_runner.spaces import ActionLayout, ObservationLayout
+from rl_runner.spaces import ActionLayout, ObservationLayout, layout_for
 from rl_runner.system.generators import bookmark_of, global_generators, is_generator
 
 _STEPS_AT_ANY_COST, _STEPS_DRAWN_AT_ONCE = 4, 32
@@ -99,7 +109,7 @@ class Player:
         """What a Recipe holds as `borrowed`, and warnings."""
         # With a seed, the reset after a lost life would start a new game.
         if recipe.scenario.phase == "training" and recipe.wrappers.atari is None:
-            trial = ResetTrial(self.env, self.layout.stack, self._shared)
+            trial = ResetTrial(self.env, self.rows_of, self._shared)
             with suppress(Exception):  # training will meet it, and say more
                 if trial.needs_seeds(lambda: self.play(Script(0, 2))):
                     return trial.borrowed(), ()
@@ -114,7 +124,21 @@ class Player:
         return (repr(as_reward(reward)), bool(terminated)), bool(terminated or truncated)
 
     def rows(self) -> np.ndarray:
-        return self.layout.stack([self.observation])
+        return self.rows_of(self.observation)
+
+    def rows_of(self, observation: Any) -> np.ndarray:
+        return self.layout.stack([observation])
+
+    def offers_masks(self) -> bool:
+        return Masks(self.env).find(*self.env.reset(seed=0)) is not None
+
+    def obey_masks(self) -> None:
+        """From now on, although its env was made without them."""
+        self.layout = layout_for(self.layout.space, self.actions, True)
+        if agents := [each for each in layers_in(self.env) if isinstance(each, Agents)]:
+            agents[0].view.is_masked = True
+        else:
+            self.env = MaskReader(self.env)
 
     def _mark_draws(self) -> Callable[[], None]:
         named = filter(is_generator, (vars(holder).get(name) for holder, name in self._names))
@@ -129,6 +153,37 @@ class Player:
         while True:
             drawn = self.actions.trial(_STEPS_DRAWN_AT_ONCE * self.count, None, generator)
             yield from drawn.reshape(-1, self.count, *drawn.shape[1:])
+
+
+class TeamPlayer(Player):
+    """Of a parallel env, with a row for each seat."""
+
+    def __init__(self, env: Any, layout: ObservationLayout, actions: ActionLayout) -> None:
+        super().__init__(env, layout, actions)
+        self.count = seats_in(env)
+
+    def check(self, name: str, may_raise: bool) -> Iterator[str]:
+        with naming_the_fault(self.env, name):
+            marks = list(map(bookmark_of, global_generators().values()))
+            self.reset(0)
+            first = self.rows()
+            go_back(marks)
+            offers_masks = self.offers_masks()
+            require_a_choice(self.layout, again := self.rows(), "its reset")
+        yield from doubts(first, again, offers_masks, self.layout, name)
+        with leaving_to_training(may_raise), naming_the_fault(self.env, name):
+            self.step(self.actions.trial(self.count, self.layout.masks_in(again)))
+            self.rows()
+
+    def step(self, actions: np.ndarray) -> tuple[Any, bool]:
+        return super().step(actions.reshape(1, self.count, *self.actions.env_shape))
+
+    def rows_of(self, observation: Seats) -> np.ndarray:
+        return self.layout.stack(observation.observations)
+
+    def offers_masks(self) -> bool:
+        self.reset(0)
+        return holder_of(self.env, "offers_masks").offers_masks
 
 
 class GroupPlayer(Player):
@@ -157,6 +212,13 @@ class GroupPlayer(Player):
     def rows(self) -> np.ndarray:
         return self._rows
 
+    def offers_masks(self) -> bool:
+        self.reset(0)
+        return bool(self.envs.offers_masks)
+
+    def obey_masks(self) -> None:
+        self.layout = self.envs.layout = layout_for(self.layout.space, self.actions, True)
+
 
 @contextmanager
 def opened_player(recipe: Recipe) -> Iterator[Player]:
@@ -165,7 +227,7 @@ def opened_player(recipe: Recipe) -> Iterator[Player]:
             yield GroupPlayer(envs, envs.layout, envs.actions)
     else:
         with recipe.opened() as env:
-            yield Player(env, *recipe.layouts_of(env))
+            yield (TeamPlayer if recipe.kind is Team else Player)(env, *recipe.layouts_of(env))
 
 
 @contextmanager

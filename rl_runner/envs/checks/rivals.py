@@ -9,7 +9,7 @@ from rl_runner.config.train_config import TrainConfig
 from rl_runner.envs.checks.copies import NoRoomError, explain, find_sharing
 from rl_runner.envs.checks.playing import GroupPlayer, Player, opened_player
 from rl_runner.envs.episodes import InfoReader
-from rl_runner.envs.groups.stepping import PlainEnvs
+from rl_runner.envs.groups.choosing import group_of_copies
 from rl_runner.envs.groups.worker_pool import WorkerEnvs
 from rl_runner.envs.making.factory import Recipe
 from rl_runner.envs.making.scenario import scenarios_are_alike
@@ -59,7 +59,8 @@ def _is_beside_evaluation(config: TrainConfig) -> bool:
 @contextmanager
 def _in_a_worker(recipe: Recipe) -> Iterator[Player]:
     with opened_player(recipe) as model:
-        layout, actions = model.layout, model.actions
-    with closing(WorkerEnvs(partial(PlainEnvs, recipe, layout, InfoReader()), 1, [0])) as envs:
+        layout, actions, seats = model.layout, model.actions, model.count
+    make = partial(group_of_copies(recipe), recipe, layout, InfoReader())
+    with closing(WorkerEnvs(make, 1, [0], seats)) as envs:
         envs.open()
         yield GroupPlayer(envs, layout, actions)

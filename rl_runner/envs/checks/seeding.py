@@ -28,7 +28,7 @@ _SEEN = "observation"
 
 
 class ResetTrial:
-    """Resets an env that has had a seed before. `stack` makes an array of observations."""
+    """Resets an env that has had a seed before. `stack` makes an array of an observation."""
 
     def __init__(self, env: gym.Env, stack: Any, shared: Sequence[Any]) -> None:
         self.env, self.stack, self.shared = env, stack, shared
@@ -92,7 +92,7 @@ class ResetTrial:
             observation, _ = self.env.reset(seed=seed)
         after = {path: generator_state(each) for path, each in self._generators().items()}
         touched = {path: after.get(path) for path in differing(before, after)}
-        return touched | {_SEEN: self.stack([observation]).tobytes()}
+        return touched | {_SEEN: self.stack(observation).tobytes()}
 
     def _generators(self) -> dict[str, Any]:
         items = held_by(self.env, without=self.tables)

@@ -1,4 +1,4 @@
-"""Which group steps a recipe's batched env."""
+"""Which group steps a recipe's envs."""
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -9,10 +9,14 @@ from rl_runner.config.train_config import TrainConfig
 from rl_runner.core.tensors import to_tensors
 from rl_runner.envs.episodes import InfoReader
 from rl_runner.envs.groups.batched import BatchedEnvs
-from rl_runner.envs.groups.stepping import EnvGroup, Step
+from rl_runner.envs.groups.games import GameEnvs
+from rl_runner.envs.groups.stepping import EnvGroup, PlainEnvs, Step
+from rl_runner.envs.groups.teams import TeamEnvs
 from rl_runner.envs.groups.tensor import TensorEnvs
 from rl_runner.envs.groups.vector import VectorEnvs
 from rl_runner.envs.making.factory import Recipe
+from rl_runner.envs.making.teams import Team
+from rl_runner.envs.making.turns import Turns
 from rl_runner.envs.tensor_env import TensorEnv
 from rl_runner.spaces import as_arrays
 
@@ -21,6 +25,12 @@ NO_INFO = InfoReader()
 
 def info_reader(config: TrainConfig) -> InfoReader:
     return InfoReader(config.log_info, config.success_key)
+
+
+def group_of_copies(recipe: Recipe) -> type[PlainEnvs]:
+    """For an env that is not batched."""
+    kinds: dict[type, type[PlainEnvs]] = {Team: TeamEnvs, Turns: GameEnvs}
+    return kinds.get(recipe.kind, PlainEnvs)
 
 
 def batched_envs(recipe: Recipe, read_info: InfoReader) -> BatchedEnvs:

@@ -52,13 +52,16 @@ class EnvGroup:
     """It resets each env by itself when an episode ends."""
 
     count: int
+    """Of its rows."""
+    seats = 1
+    """The rows of each env."""
     env: Any
     process_ids: Sequence[int] = ()
     tensor_env: Any = None
     can_run_ahead = False
     """Whether its moves tell `as_seen` what is acted on next, so that many can be made at once."""
     may_skip = False
-    """Whether an env may spend a step on a reset."""
+    """Whether an env may spend a step on a reset, or an agent be absent."""
     ranges: Mapping[str, Range] = {}
     """Of the attributes that are drawn for each episode. Known once it is open."""
     _judge: Judge
@@ -121,7 +124,8 @@ class PlainEnvs(EnvGroup):
         self, recipe: Recipe, layout: ObservationLayout, read_info: InfoReader, numbers: range
     ) -> None:
         """`numbers` are those of its envs among all of the run."""
-        self.recipe, self.layout, self.read_info, self.numbers = recipe, layout, read_info, numbers
+        self.recipe, self.layout, self.read_info = recipe, layout, read_info
+        self.numbers: Sequence[int] = numbers
         self.count, self._none_ended = len(numbers), np.zeros(len(numbers), bool)
         self._opened = ExitStack()
 
@@ -144,9 +148,10 @@ class PlainEnvs(EnvGroup):
 
     def reset(self, seeds: Sequence[int | None]) -> np.ndarray:
         rows = self.layout.empty(len(seeds))
-        for index, seed in enumerate(seeds):
-            if seed is not None:
-                rows[index] = self._stack([self.envs[index].reset(seed)], index)[0]
+        for env, first in zip(self.envs, range(0, len(seeds), self.seats), strict=True):
+            if (seed := seeds[first]) is not None:
+                seen = self._seen_in(env.reset(seed))
+                rows[first : first + self.seats] = self._stack(seen, first)
         return rows
 
     def step(self, actions: np.ndarray) -> Step:
@@ -176,19 +181,26 @@ class PlainEnvs(EnvGroup):
         return {"envs": [state_of(env) | outside for env in self.envs], "globals": [drawn]}
 
     def load_state_dict(self, state: dict[str, Any], rows: np.ndarray) -> list[Restored]:
-        found = [
-            bring_back(env, saved, partial(self.layout.is_stored_as, rows[n : n + 1].tobytes()))
-            for n, (env, saved) in enumerate(zip(self.envs, state["envs"], strict=True))
-        ]
+        each = zip(self.envs, state["envs"], np.split(rows, len(self.envs)), strict=True)
+        found = [bring_back(env, saved, partial(self._shows, own)) for env, saved, own in each]
         set_globals(state["globals"])
         lost = self._outside.unlike(state["envs"][0]["outside"])
-        return [each._replace(changed=[*each.changed, *lost]) for each in found]
+        found = [own._replace(changed=[*own.changed, *lost]) for own in found]
+        return [own for own in found for _ in range(self.seats)]
+
+    def _seen_in(self, observation: Any) -> Sequence[Any]:
+        """What each of an env's seats sees."""
+        return [observation]
+
+    def _shows(self, rows: np.ndarray, observation: Any) -> bool:
+        return self.layout.stack(self._seen_in(observation)).tobytes() == rows.tobytes()
 
     def _stack(self, observations: Sequence[Any], first: int = 0) -> np.ndarray:
         try:
             return self.layout.stack(observations)
         except UnfitObservationError as error:
-            raise RunError(f"env {self.numbers[first + error.index]} gave {error}") from None
+            number = self.numbers[(first + error.index) // self.seats]
+            raise RunError(f"env {number} gave {error}") from None
 
 
 def global_states() -> dict[str, Any]:

@@ -5,7 +5,7 @@ import subprocess
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Any
 
 import cloudpickle
@@ -20,11 +20,15 @@ _SECONDS_TO_CLOSE = 5
 
 
 class WorkerEnvs(EnvGroup):
-    def __init__(self, make: Callable[[range], EnvGroup], count: int, seeds: Sequence[int]) -> None:
-        """One worker for each of `seeds`, which are for their global generators."""
+    def __init__(
+        self, make: Callable[[range], EnvGroup], count: int, seeds: Sequence[int], seats: int = 1
+    ) -> None:
+        """`count` envs, and a worker for each of `seeds`, which are for their global generators."""
         edges = [count * index // len(seeds) for index in range(len(seeds) + 1)]
-        self.shares = [slice(edges[index], edges[index + 1]) for index in range(len(seeds))]
-        self.make, self.count, self.seeds = make, count, seeds
+        self.numbers = [range(first, end) for first, end in pairwise(edges)]
+        self.shares = [slice(own.start * seats, own.stop * seats) for own in self.numbers]
+        self.make, self.count, self.seeds, self.seats = make, count * seats, seeds, seats
+        self.may_skip = seats > 1
         command = python_command("rl_runner.envs.groups.worker", "serve")
         pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         # Each leads a session, so that it can be ended with all that its envs have started.
@@ -34,22 +38,21 @@ class WorkerEnvs(EnvGroup):
         self.process_ids = [worker.pid for worker in self.workers]
 
     def open(self) -> None:
-        orders = (cloudpickle.dumps((self.make, range(s.start, s.stop))) for s in self.shares)
+        orders = (cloudpickle.dumps((self.make, own)) for own in self.numbers)
         self.ranges = self._exchange(list(zip(self.seeds, orders, strict=True)))[0]
 
     def reset(self, seeds: Sequence[int | None]) -> np.ndarray:
         return np.concatenate(self._exchange([("reset", (seeds[s],)) for s in self.shares]))
 
     def step(self, actions: np.ndarray) -> Step:
-        steps = self._exchange([("step", (actions[share],)) for share in self.shares])
-        each: Any = Step._make(zip(*steps, strict=True))
-        arrays = each.next_observations, each.rewards, each.terminated, each.truncated
-        after, rewards, terminated, truncated = map(np.concatenate, arrays)
-        extras = None if steps[0].extras is None else np.concatenate(each.extras)
-        if not any(each.any_ended):
-            return Step(after, rewards, terminated, truncated, after, extras=extras)
-        rows, ended = np.concatenate(each.observations), list(chain(*each.episodes))
-        return Step(after, rewards, terminated, truncated, rows, True, ended, extras=extras)
+        return _joined(self._exchange([("step", (actions[share],)) for share in self.shares]))
+
+    def move(self, envs: np.ndarray, actions: np.ndarray) -> tuple[Step | None, np.ndarray]:
+        """As that of games."""
+        requests = [("move", (envs[share], actions[share])) for share in self.shares]
+        steps, waiting = zip(*self._exchange(requests), strict=True)
+        made = [step for step in steps if step is not None]
+        return _joined(made) if made else None, np.concatenate(waiting)
 
     def judge(self, name: str, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray | None:
         return self._exchange([("judge", (name, achieved, desired))])[0]
@@ -63,8 +66,9 @@ class WorkerEnvs(EnvGroup):
 
     def load_state_dict(self, state: dict[str, Any], rows: np.ndarray) -> list[Restored]:
         requests = []
-        for n, share in enumerate(self.shares):
-            own = {"envs": state["envs"][share], "globals": state["globals"][n : n + 1]}
+        for n, (numbers, share) in enumerate(zip(self.numbers, self.shares, strict=True)):
+            envs = state["envs"][numbers.start : numbers.stop]
+            own = {"envs": envs, "globals": state["globals"][n : n + 1]}
             requests.append(("load_state_dict", (own, rows[share])))
         return [restored for some in self._exchange(requests) for restored in some]
 
@@ -98,3 +102,16 @@ class WorkerEnvs(EnvGroup):
                 raise failure
             results.append(value)
         return results
+
+
+def _joined(steps: Sequence[Step]) -> Step:
+    each: Any = Step._make(zip(*steps, strict=True))
+    arrays = each.next_observations, each.rewards, each.terminated, each.truncated
+    after, rewards, terminated, truncated = map(np.concatenate, arrays)
+    extras = None if steps[0].extras is None else np.concatenate(each.extras)
+    if not any(each.any_ended):
+        return Step(after, rewards, terminated, truncated, after, extras=extras)
+    rows, ended, skipped = np.concatenate(each.observations), list(chain(*each.episodes)), None
+    if any(own is not None for own in each.skipped):
+        skipped = ~np.concatenate([step.columns()["valid"] for step in steps])
+    return Step(after, rewards, terminated, truncated, rows, True, ended, skipped, extras)

@@ -1,6 +1,6 @@
 """The outermost wrappers: a mask goes beside its observation, and mixed actions come flat."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from copy import deepcopy
 from typing import Any
 
@@ -9,8 +9,9 @@ import numpy as np
 from gymnasium.vector import VectorEnv
 
 from rl_runner.envs.layers import all_have, layers_in
+from rl_runner.envs.making.agents import mask_in
 from rl_runner.errors import InputError, RunError
-from rl_runner.spaces import MASK_KEY, ActionLayout, joined_mask
+from rl_runner.spaces import ActionLayout, joined_mask
 from rl_runner.system.generators import seed_global
 
 
@@ -34,8 +35,7 @@ class Masks:
         """None if there is none."""
         if self.method is not None:
             return self.method()
-        holders = (each for each in (info, observation) if isinstance(each, Mapping))
-        return next((holder[MASK_KEY] for holder in holders if MASK_KEY in holder), None)
+        return mask_in(observation, info)
 
     def read(self, observation: Any, info: Any, count: int | None = None) -> Any:
         """As one flat array, or with `count` as a row for each of so many envs."""

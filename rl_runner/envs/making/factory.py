@@ -17,15 +17,18 @@ from rl_runner.config.hidden_settings import require_secrets
 from rl_runner.config.keys import merge
 from rl_runner.config.train_config import GIVEN_IN_PYTHON, NO_ENV, TrainConfig
 from rl_runner.envs.episodes import RewardKeeper, ScoreKeeper
-from rl_runner.envs.layers import time_limit_of
+from rl_runner.envs.layers import pettingzoo_classes, time_limit_of
 from rl_runner.envs.making.adapters import adapted, space_of
+from rl_runner.envs.making.agents import Agents
 from rl_runner.envs.making.atari_vector import with_whole_scores
 from rl_runner.envs.making.copy_names import copy_name, with_name
 from rl_runner.envs.making.extras import extra_of, naming_clashes_of_versions, prepare_extra
 from rl_runner.envs.making.keyword_arguments import as_declared, fault_in, parameters_of, slips_in
 from rl_runner.envs.making.lookup import find_source, kind_of
 from rl_runner.envs.making.scenario import Scenario, named_scenario, naming_the_scenario
+from rl_runner.envs.making.turns import Turns
 from rl_runner.envs.making.wrappers import Wrappers
+from rl_runner.envs.making.zoo import Registered, adapter_for
 from rl_runner.envs.tensor_env import TensorEnv
 from rl_runner.errors import InputError
 from rl_runner.spaces import ActionLayout, ObservationLayout, layout_for
@@ -62,7 +65,7 @@ class GivenEnvs(NamedTuple):
         if config.data and config.env_id == GIVEN_IN_PYTHON and not self.envs:
             return replace(config, env_id=NO_ENV)
         is_shared = self.evaluation in (None, self.training)
-        if is_shared and isinstance(self.training, gym.Env | VectorEnv) and not config.is_offline:
+        if is_shared and _is_an_env(self.training) and not config.is_offline:
             config = replace(config, eval_interval=config.eval_interval or 0)  # they take turns
         if self.training is not None:
             name = _name_of(self.training) if config.env_id == GIVEN_IN_PYTHON else config.env_id
@@ -109,11 +112,19 @@ class Recipe:
 
     @property
     def is_batched(self) -> bool:
-        return self.kind is not gym.Env
+        return not issubclass(self.kind, gym.Env)
+
+    @property
+    def is_of_agents(self) -> bool:
+        return issubclass(self.kind, Agents)
+
+    @property
+    def is_a_game(self) -> bool:
+        return self.kind is Turns
 
     @property
     def is_one_object(self) -> bool:
-        return isinstance(self.source, gym.Env | VectorEnv)
+        return _is_an_env(self.source)
 
     @property
     def count(self) -> int:
@@ -169,7 +180,8 @@ class Recipe:
                 if isinstance(self.source, EnvSpec):
                     prepare_extra(self.source)
                 makers = {VectorEnv: self._make_vector, TensorEnv: self._make_of_tensors}
-                env = makers.get(self.kind, self._make_base)(kwargs)
+                plain = self._make_of_agents if self.is_of_agents else self._make_base
+                env = makers.get(self.kind, plain)(kwargs)
             except gym.error.DependencyNotInstalled as error:
                 raise InputError(f"{self.scenario.id} needs a package: {error}") from None
             except TypeError as error:
@@ -182,6 +194,8 @@ class Recipe:
                 raise
             if self.is_batched:
                 return self.wrappers.apply(RewardKeeper(env), None) if self.wrappers.custom else env
+            if self.is_of_agents:
+                return ScoreKeeper(env)
             return adapted(self.wrappers.apply(ScoreKeeper(env), limit), self.scenario.is_masked)
 
     def value_of(self, name: str) -> Any:
@@ -204,6 +218,8 @@ class Recipe:
         creator = source = self.source
         if isinstance(source, EnvSpec):
             creator = source.vector_entry_point if self.is_batched else source.entry_point
+        if isinstance(source, Registered):
+            return source.creator()
         if self.is_one_object:
             return lambda: source
         if isinstance(source, TensorEnv):  # a copy, so that a curriculum leaves evaluation alone
@@ -222,6 +238,8 @@ class Recipe:
                 f"{self.scenario.id} gave a {type(env).__name__}, not a gymnasium.Env."
                 + " Make it with a `def` that is annotated `-> VectorEnv` or `-> TensorEnv`."
                 * isinstance(env, VectorEnv | TensorEnv)
+                + " Make it with a `def` that is annotated `-> ParallelEnv` or `-> AECEnv`."
+                * isinstance(env, pettingzoo_classes())
             )
         if limit is not None and (inner := time_limit_of(env)) and not 0 < limit <= inner:
             raise InputError(
@@ -229,6 +247,20 @@ class Recipe:
                 f"{inner} steps that {self.scenario.id} has already."
             )
         return env if limit in (None, -1) else gym.wrappers.TimeLimit(env, limit)
+
+    def _make_of_agents(self, kwargs: dict[str, Any]) -> gym.Env:
+        limit, creator = kwargs.pop("max_episode_steps"), self.creator()
+        if limit is not None and (limit == -1 or self.is_a_game):
+            raise InputError(
+                f"{self.scenario.key('max_episode_steps')}={limit} cannot be applied: "
+                f"{self.scenario.id} keeps its own time limit."
+            )
+        env = creator(**as_declared(creator, kwargs))
+        if adapter_for(type(env)) is not self.kind:
+            wanted = "an AECEnv" if self.is_a_game else "a ParallelEnv"
+            raise InputError(f"{self.scenario.id} gave a {type(env).__name__}, and not {wanted}.")
+        env = self.kind(env, self.scenario)
+        return env if limit is None else gym.wrappers.TimeLimit(env, limit)
 
     def _make_vector(self, kwargs: dict[str, Any]) -> Any:
         if (limit := kwargs["max_episode_steps"]) is None:
@@ -282,7 +314,8 @@ def recipe_for(scenario: Scenario, given: GivenEnvs = NONE_GIVEN) -> Recipe:
             "from the command line, name a factory for it: env.id=module:function."
         )
     source = find_source(scenario) if source is None else source
-    if not (callable(source) or isinstance(source, EnvSpec | gym.Env | VectorEnv | TensorEnv)):
+    is_known = isinstance(source, EnvSpec | Registered | TensorEnv)
+    if not (callable(source) or is_known or _is_an_env(source)):
         raise InputError(
             f"env must be a gymnasium.Env or a function that makes one, not {source!r}. "
             "An id goes into the config, as env_id."
@@ -293,6 +326,7 @@ def recipe_for(scenario: Scenario, given: GivenEnvs = NONE_GIVEN) -> Recipe:
             f"{scenario.key('wrappers')} cannot wrap {scenario.id}, which is a TensorEnv. "
             "Write a subclass of it."
         )
+    _require_fit_for_agents(scenario, issubclass(kind, Agents))
     wrappers = Wrappers.from_section(
         scenario.wrappers, VectorWrapper if kind is VectorEnv else gym.Wrapper
     )
@@ -307,6 +341,23 @@ def recipe_for(scenario: Scenario, given: GivenEnvs = NONE_GIVEN) -> Recipe:
         )
     folder = FOLDERS_LEFT_BY_IMPORTS.get(scenario.id.partition(":")[0], os.getcwd())
     return Recipe(scenario, source, wrappers, folder, kind)
+
+
+def _is_an_env(source: Any) -> bool:
+    return isinstance(source, (gym.Env, VectorEnv, *pettingzoo_classes()))
+
+
+def _require_fit_for_agents(scenario: Scenario, is_of_agents: bool) -> None:
+    asked = {"agent_ids": scenario.has_agent_ids, "algo.central_critic": scenario.has_state}
+    if not is_of_agents and (keys := [key for key in asked if asked[key]]):
+        raise InputError(f"{keys[0]} is for PettingZoo's envs, and {scenario.id} is not one.")
+    if is_of_agents and any(scenario.wrappers.values()):
+        raise InputError(
+            f"{scenario.key('wrappers')} takes Gymnasium's wrappers, and {scenario.id} is of "
+            "PettingZoo. Wrap it in a function of your own, and name that as env.id."
+        )
+    if is_of_agents and scenario.has_goals:
+        raise InputError(f"algo.her is for one agent, and {scenario.id} is of PettingZoo.")
 
 
 def scenario_recipes(config: TrainConfig, evaluation: Recipe) -> dict[str, Recipe]:

@@ -10,6 +10,8 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
 
+from rl_runner.envs.layers import pettingzoo_classes
+from rl_runner.envs.making import zoo
 from rl_runner.envs.making.extras import register_atari_if_needed
 from rl_runner.envs.making.keyword_arguments import meaning_of, parameters_of
 from rl_runner.envs.making.scenario import Scenario
@@ -31,7 +33,7 @@ _PACKAGES = {
 }
 
 
-def find_source(scenario: Scenario) -> EnvSpec | Callable[..., Any]:
+def find_source(scenario: Scenario) -> EnvSpec | zoo.Registered | Callable[..., Any]:
     key = scenario.key("id")
     module_name, _, name = scenario.id.rpartition(":")
     own = []
@@ -40,23 +42,28 @@ def find_source(scenario: Scenario) -> EnvSpec | Callable[..., Any]:
         if hasattr(module, name) and name not in gym.registry:
             function = getattr(module, name)
             if inspect.isfunction(function) or hasattr(function, "__wrapped__"):
-                return _checked_factory(function, f"{key}: {scenario.id}")
-            if isinstance(function, type) and issubclass(function, VectorEnv | TensorEnv):
+                place = f"{key}: {scenario.id}"
+                return zoo.registered_for(function) or _checked_factory(function, place)
+            if isinstance(function, type) and issubclass(function, _kinds()[1:]):
                 return function
             env_class: Any = import_class(scenario.id, gym.Env, key)
             return EnvSpec("own-env", entry_point=env_class)
         own = [n for n, item in vars(module).items() if n[0].isupper() or inspect.isfunction(item)]
     if name not in gym.registry:
         register_atari_if_needed(name)
+    if name not in gym.registry and (of_pettingzoo := zoo.registered(name)):
+        return of_pettingzoo
     if name not in gym.registry:
         raise InputError(f"{key}: there is no env {scenario.id}. {_advice(name, key, own)}")
     return gym.registry[name]
 
 
 def kind_of(source: Any, scenario: Scenario) -> type:
-    """Which of the three kinds of env it makes: gym.Env, VectorEnv or TensorEnv."""
+    """Which kind of env it makes: gym.Env, VectorEnv or TensorEnv, or a Team or Turns."""
     kind: type
-    if isinstance(source, EnvSpec):
+    if isinstance(source, zoo.Registered):
+        kind = source.kind
+    elif isinstance(source, EnvSpec):
         wants_vector = scenario.is_vectorized or source.entry_point is None
         kind = VectorEnv if wants_vector and source.vector_entry_point is not None else gym.Env
     else:
@@ -64,9 +71,14 @@ def kind_of(source: Any, scenario: Scenario) -> type:
         count = parameters_of(source).get("num_envs") if callable(source) else None
         unannotated = VectorEnv if count and count.default is count.empty else gym.Env
         kind = next((each for each in _KINDS if issubclass(made, each)), unannotated)
-    if scenario.is_vectorized and kind is gym.Env:
+        kind = zoo.adapter_for(made) or kind
+    if scenario.is_vectorized and issubclass(kind, gym.Env):
         raise InputError(f"vectorized=true, but {scenario.id} has no vector entry point.")
     return kind
+
+
+def _kinds() -> tuple[type, ...]:
+    return *_KINDS, *pettingzoo_classes()
 
 
 def _annotated_result(function: Any) -> type | None:
@@ -81,7 +93,7 @@ def _annotated_result(function: Any) -> type | None:
 
 def _checked_factory(function: Any, place: str) -> Callable[..., Any]:
     """By its annotation, before it is called: a config must not be able to call just anything."""
-    if not issubclass(_annotated_result(function) or object, _KINDS):
+    if not issubclass(_annotated_result(function) or object, _kinds()):
         raise InputError(
             f"{place} is a function, and is called only if it is annotated to return an env, as in "
             f"`def {function.__name__}(...) -> gymnasium.Env:`."
@@ -103,7 +115,9 @@ def _advice(name: str, key: str, own: list[str]) -> str:
         return f"Its package has to be imported first. Write: {key}={package}:{name}" + wrapper * (
             package == "minigrid"
         )
-    near = did_you_mean(name, versions or [*gym.registry, *own], only_if_near=not versions)
+    near = did_you_mean(
+        name, versions or [*gym.registry, *zoo.registered_ids(), *own], only_if_near=not versions
+    )
     return (
         f"{near}\nAn env of your own is written module:Class or module:function, and an id that a "
         "package registers is written package:Id."

@@ -34,6 +34,9 @@ class Scenario:
     has_goals: bool = False
     ranges: Mapping[str, Any] = field(default_factory=dict)
     """`randomize`, in training."""
+    has_agent_ids: bool = False
+    has_state: bool = False
+    """These two are for several agents."""
     name: str = ""
     """In `scenarios`, from where the `named_keys` came."""
     named_keys: frozenset[str] = frozenset()
@@ -74,6 +77,8 @@ def scenario_for(config: TrainConfig, phase: Phase) -> Scenario:
         config.algo_kwargs.get("action_mask") is True,
         is_training and config.algo_kwargs.get("her") is not None,
         config.randomize if is_training else {},
+        config.agent_ids,
+        config.algo_kwargs.get("central_critic") is True,
     )
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
-from rl_runner.envs.layers import holder_of, layers_of
+from rl_runner.envs.layers import holder_of, layers_of, pettingzoo_classes
 from rl_runner.envs.making.copy_names import has_copy_name
 from rl_runner.errors import RunError
 from rl_runner.system.generators import generator_state, is_generator, set_generator_state
@@ -94,7 +94,9 @@ def plain_state_of_wrappers(env: gym.Env) -> dict[str, Any]:
         (f"{name}.{key}", value) for name, layer in layers for key, value in vars(layer).items()
     ]
     for path, value in pending:
-        is_no_data = isinstance(value, gym.Env | gym.vector.VectorEnv | gym.Space)
+        is_no_data = isinstance(
+            value, (gym.Env, gym.vector.VectorEnv, gym.Space, *pettingzoo_classes())
+        )
         if is_no_data or callable(value) or path.rpartition(".")[2] in _DESCRIPTIONS:
             continue
         try:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rl_runner.envs.making.randomizing import Randomized
+from rl_runner.envs.making.teams import seats_in, team_in
 from rl_runner.envs.restoring.inner_state import (
     Start,
     describe,
@@ -161,8 +162,8 @@ def _play_again(tracked: TrackedEnv, state: dict[str, Any], numbers: dict[str, A
     tracked.first_numbers = tracked.first_numbers or numbers_in(held_by(env))
     tracked.begin(Stretch(start, is_seeded, opaque))
     set_attributes(0)
-    layout = ActionLayout(env.action_space)
-    actions = state["actions"].view(layout.env_dtype).reshape(-1, *layout.env_shape)
+    layout, seats = ActionLayout(env.action_space), [seats_in(env)] if team_in(env) else []
+    actions = state["actions"].view(layout.env_dtype).reshape(-1, *seats, *layout.env_shape)
     for count, action in enumerate(actions, start=1):
         observation, _, _, _, restart = tracked.step(action)
         observation = observation if restart is None else restart.observation

@@ -12,6 +12,7 @@ import gymnasium as gym
 
 from rl_runner.envs.episodes import Episode, InfoReader, ScoreKeeper, as_reward, score_of
 from rl_runner.envs.layers import layers_in
+from rl_runner.envs.making.turns import Turns
 from rl_runner.envs.restoring.inner_state import (
     Start,
     emulator_state,
@@ -59,6 +60,7 @@ class TrackedEnv:
     def __init__(self, env: gym.Env, read_info: InfoReader) -> None:
         self.env, self.read_info = env, read_info
         self.keeper = next(each for each in layers_in(env) if isinstance(each, ScoreKeeper))
+        self.turns = next((each for each in layers_in(env) if isinstance(each, Turns)), None)
         self.needs_replay = not has_own_state(env.unwrapped)
         self.seed = 0
         self.attributes: dict[str, Any] = {}
@@ -112,7 +114,7 @@ class TrackedEnv:
         return self.wrapped_score if math.isnan(self.keeper.score) else self.keeper.score
 
     def _restart(self, info: dict[str, Any]) -> Restart:
-        episode = score_of(self.score, self.length)
+        episode = score_of(self.score, self.length if self.turns is None else self.turns.moves)
         episode |= self.read_info.finish(dict(self.info_totals), info)  # the game may go on
         stretch, following = self.stretches[-1], list[Stretch]()
         is_full = self.needs_replay and stretch.steps + self.length >= _LEAST_STEPS_IN_A_STRETCH

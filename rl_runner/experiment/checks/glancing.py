@@ -21,9 +21,9 @@ from rl_runner.envs.checks.playing import (
 from rl_runner.envs.groups.choosing import take_step
 from rl_runner.envs.groups.goals import Judge, require_a_goal_env
 from rl_runner.envs.layers import all_have, layers_in, time_limit_of
-from rl_runner.envs.making.adapters import MaskReader, Masks
 from rl_runner.envs.making.factory import NONE_GIVEN, GivenEnvs, Recipe, recipe_for
 from rl_runner.envs.making.scenario import scenario_for
+from rl_runner.envs.making.teams import seats_in
 from rl_runner.envs.restoring.outside import Outside
 from rl_runner.experiment.checks.goal_probing import try_goals
 from rl_runner.experiment.checks.recorded import dataset_for
@@ -42,6 +42,8 @@ class Glance(NamedTuple):
     offers_a_mask: bool = False
     has_goals: bool = False
     """Hindsight can serve it."""
+    seats: int = 1
+    is_a_game: bool = False
 
     def plain_observations(self, is_masked: bool) -> ObservationLayout:
         return layout_for(self.observations.space, self.actions, is_masked).plain
@@ -94,8 +96,10 @@ def _glance(recipe: Recipe, may_play: bool, asks_for_goals: bool) -> Glance:
     offers_a_mask = has_goals = False
     with seeded_globals(0, "probe"), _opened(recipe) as player:
         layout, length = player.layout, _declared_limit(player.env, recipe)
+        agents = seats_in(player.env), recipe.is_a_game
+        may_play &= not recipe.is_a_game  # whose steps are the moves of both
         with suppress(Exception):
-            offers_a_mask = bool(player.actions.counts) and _offers_a_mask(player)
+            offers_a_mask = bool(player.actions.counts) and player.offers_masks()
         if length is None and may_play and recipe.wrappers.atari is None:
             with suppress(Exception, SystemExit):  # training will meet it, and say more
                 length = _length_in_play(player, offers_a_mask)
@@ -104,7 +108,8 @@ def _glance(recipe: Recipe, may_play: bool, asks_for_goals: bool) -> Glance:
                 require_a_goal_env(layout.space, Judge(player.env), recipe.scenario.id)
                 has_goals = True
     has_goals = has_goals and _goals_hold(recipe, layout, player.actions, offers_a_mask)
-    return Glance(layout, player.actions, recipe.is_batched, length, offers_a_mask, has_goals)
+    facts = recipe.is_batched, length, offers_a_mask, has_goals
+    return Glance(layout, player.actions, *facts, *agents)
 
 
 @contextmanager
@@ -127,17 +132,10 @@ def _declared_limit(env: Any, recipe: Recipe) -> int | None:
     return min((int(n) for n in limits if isinstance(n, Integral) and int(n) > 0), default=None)
 
 
-def _offers_a_mask(player: Player) -> bool:
-    if isinstance(player, GroupPlayer):
-        player.reset(0)
-        return bool(player.envs.offers_masks)
-    return Masks(player.env).find(*player.env.reset(seed=0)) is not None
-
-
 def _length_in_play(player: Player, is_masked: bool) -> int | None:
     """The one length at which episodes are cut, or at which two or more all end."""
     if is_masked:  # a forbidden action might end an episode, or raise
-        player.layout = layout_for(player.layout.space, player.actions, True)
+        player.obey_masks()
     play = _play_together if isinstance(player, GroupPlayer) else _play_in_turn
     endings, longest_unfinished = play(player)
     cut = {each.length for each in endings if each.is_truncated}
@@ -147,8 +145,6 @@ def _length_in_play(player: Player, is_masked: bool) -> int | None:
 
 def _play_in_turn(player: Player) -> tuple[list[_Ending], int]:
     """The episodes that ended, and the steps of the one that did not."""
-    if player.layout.is_masked:
-        player.env = MaskReader(player.env)
     endings, left = list[_Ending](), MOST_STEPS
     for seed in count():
         _, *steps = player.moves(Script(seed, left))
@@ -163,7 +159,6 @@ def _play_in_turn(player: Player) -> tuple[list[_Ending], int]:
 
 def _play_together(player: Any) -> tuple[list[_Ending], int]:
     envs, generator, endings = player.envs, np.random.default_rng(0), []
-    envs.layout = player.layout
     rows = envs.reset(range(envs.count))
     for _ in range(MOST_STEPS):
         actions = envs.actions.trial(envs.count, envs.layout.masks_in(rows), generator)

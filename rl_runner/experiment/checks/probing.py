@@ -25,6 +25,7 @@ from rl_runner.envs.groups.goals import Judge, require_a_goal_env
 from rl_runner.envs.layers import layers_in
 from rl_runner.envs.making.factory import Recipe, scenario_recipes
 from rl_runner.envs.making.scenario import naming_the_scenario, scenarios_are_alike
+from rl_runner.envs.making.teams import seats_in
 from rl_runner.envs.making.wrappers import frame_stack_of
 from rl_runner.errors import InputError
 from rl_runner.experiment.checks.goal_probing import try_goals
@@ -56,8 +57,14 @@ class Probe:
     class_name: str = ""
     notes: tuple[str, ...] = ()
     """What a run says as it starts."""
+    seats: int = 1
+    """The agents that each env has rows for."""
     is_of_data: bool = False
     """There was no env, so its actions may span only what the data has."""
+
+    def in_rows(self, config: TrainConfig) -> TrainConfig:
+        """For what sizes batches, to which each agent is an env."""
+        return replace(config, num_envs=config.num_envs * self.seats) if self.seats > 1 else config
 
     def informed(self, recipe: Recipe) -> Recipe:
         if recipe.scenario.phase == "training":
@@ -189,6 +196,7 @@ def _probe(recipe: Recipe, checks: bool, may_raise: bool = False) -> Probe:
         learners=tuple(learners),
         holds_plain_copies=isinstance(base, SyncVectorEnv),
         class_name=type(base).__name__,
+        seats=seats_in(env),
     )
 
 

@@ -20,6 +20,7 @@ _OF_TRAINING_ENVS = ("env_workers", "randomize")
 _OF_ANY_ENV = (
     *("num_envs", "vectorized", "scenarios", "stop_at", "log_info", "success_key"),
     *("eval_episodes", "eval_deterministic", "eval_epsilon", "eval_max_steps", "env_kwargs"),
+    *("agent_ids", "opponents"),
 )
 _FEWEST_STEPS = 2
 _LATEST: dict[str, Dataset] = {}

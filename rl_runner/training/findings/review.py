@@ -62,7 +62,7 @@ class Review:
     def _play_again(self, actor: Actor) -> tuple[dict[str, float], Play]:
         """Without the scenarios, which are not judged."""
         own, tally = self.evaluator, self._tally()
-        evaluator = Evaluator(actor, own.layout, self.config, own.recipe)
+        evaluator = Evaluator(actor, own.layout, self.config, own.recipe, own.opponent)
         evaluator.watch = own.watch  # which has tried the env's copies already
         return evaluator.evaluate(self.keep_going, witness=tally), tally.play()
 
@@ -85,9 +85,9 @@ class Review:
             has_a_parent=config.init_from is not None,
             budget=config.budget_key,
             is_greedy=config.eval_deterministic and not config.eval_epsilon,
-            trains_as_evaluated=scenarios_are_alike(config) and not differs,
+            trains_as_evaluated=scenarios_are_alike(config) and not (differs or recipe.is_a_game),
             time_limit=recipe.value_of("max_episode_steps"),
-            takes_a_time_limit=not (recipe.is_batched or recipe.is_one_object),
+            takes_a_time_limit=not (recipe.is_batched or recipe.is_one_object or recipe.is_a_game),
             **(
                 _of_a_learner(self.algorithm, config)
                 if self.algorithm.learns

@@ -49,12 +49,13 @@ class Tally(Witness):
         }
         self.rewards, self.at_bounds = _Spans(["reward"]), np.zeros(self.bounds.shape)
         self.returns, self.lengths = defaultdict[int, float](float), dict[int, int]()
-        self.cut, self.waiting = 0, list[Transition]()
+        self.cut, self.waiting = set[int](), list[Transition]()
 
     def see(self, transition: Transition) -> None:
         self.returns[transition.episode] += transition.reward
         self.lengths[transition.episode] = transition.step + 1
-        self.cut += transition.cut
+        if transition.cut:
+            self.cut.add(transition.episode)
         self.waiting.append(transition)
         if len(self.waiting) == _STEPS_AT_ONCE:
             self._add_up()
@@ -72,7 +73,7 @@ class Tally(Witness):
                 Bound(self.action_names[self.bounded[n]], self.bounds[side, n], shares[side, n])
                 for n, side in sides
             ],
-            self.cut,
+            len(self.cut),
         )
 
     def _add_up(self) -> None:

@@ -1,0 +1,1 @@
+id: classic/connect_four-v3

@@ -1,0 +1,1 @@
+id: classic/tictactoe-v3
