@@ -59,7 +59,7 @@ class ContinuousSettings(OffPolicySettings, ActorCriticSettings):
             "learning_rate": 2e-3,
             "learning_rate_schedule": "linear",
             "tau": 0.02,
-            "learning_starts": min(task.total_timesteps // 10, 1000 if task.is_small else 2000),
+            "learning_starts": task.learning_starts(1000 if task.is_small else 2000),
         }
 
     def search_space(self) -> SearchSpace:

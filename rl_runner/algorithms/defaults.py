@@ -40,6 +40,10 @@ class Task(NamedTuple):
         """A power of two, so that minibatches hold whole sequences."""
         return max(1 << (max(together // self.num_envs, 1).bit_length() - 1), least)
 
+    def learning_starts(self, most: int) -> int:
+        """Beside data, replay needs only enough steps to fill its share of a batch."""
+        return min(self.total_timesteps // 10, 100 if self.has_data else most)
+
     def n_step(self, wanted: int, chosen: Values) -> int:
         """Hindsight relabels single steps, and replay must hold that many of each env."""
         held = chosen.get("buffer_capacity", wanted * self.num_envs) // self.num_envs

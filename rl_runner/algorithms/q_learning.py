@@ -62,7 +62,7 @@ class QLearningSettings(OffPolicySettings):
             "n_step": task.n_step(4, chosen),
             "target_update_interval": 200,
             "double": True,
-            "learning_starts": min(task.total_timesteps // 10, cls.learning_starts),
+            "learning_starts": task.learning_starts(cls.learning_starts),
         }
 
     def search_space(self) -> SearchSpace:

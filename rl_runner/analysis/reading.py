@@ -15,7 +15,7 @@ import numpy as np
 
 from rl_runner.config.keys import flatten
 from rl_runner.config.opponent_names import opponent_names
-from rl_runner.config.report_settings import RETURN, UPDATES, ReportSettings
+from rl_runner.config.report_settings import ACTION_ERROR, RETURN, UPDATES, ReportSettings
 from rl_runner.config.train_config import NO_ENV
 from rl_runner.errors import InputError
 from rl_runner.storage.folder import RunFolder, findings_in
@@ -23,6 +23,7 @@ from rl_runner.storage.manifest import MANIFEST_NAME, read_manifest
 from rl_runner.storage.study_file import is_in_a_trial
 
 _IDENTITY = {"algo.name": str, "env.id": str, "seed": int}
+_WITHOUT_AN_ENV = " (no env)"
 _DEFAULTS = ReportSettings()
 
 
@@ -61,7 +62,7 @@ class RunRecord:
 
     @property
     def has_no_env(self) -> bool:
-        return self.settings.get("env.id") == NO_ENV
+        return str(self.settings.get("env.id")).endswith(_WITHOUT_AN_ENV)
 
     @property
     def limits(self) -> dict[str, float]:
@@ -99,6 +100,19 @@ def read_folders(roots: Sequence[Path], settings: ReportSettings = _DEFAULTS) ->
                 run.name = _name(root.absolute(), around) + f"/{run.name}" * (not is_root)
             runs.setdefault(os.path.realpath(run.folder or root / run.name), run)
     return list(runs.values())
+
+
+def read_for_a_report(
+    roots: Sequence[Path], settings: ReportSettings = _DEFAULTS
+) -> tuple[list[RunRecord], ReportSettings]:
+    """Runs without an env have no return. If there are no others, their error takes its place."""
+    runs = read_folders(roots, settings)
+    if settings.y == RETURN and {run.has_no_env for run in runs if run.settings} == {True}:
+        return read_for_a_report(roots, replace(settings, y=ACTION_ERROR))
+    for run in runs:
+        if run.has_no_env and run.status == "finished" and math.isnan(run.score):
+            run.status, run.reason = "not measured", "It had no env, and so has no return."
+    return runs, settings
 
 
 def read_runs(root: Path, settings: ReportSettings = _DEFAULTS) -> list[RunRecord]:
@@ -158,6 +172,8 @@ def _read_run(path: Path, name: str, settings: ReportSettings) -> RunRecord:
         if run.status == "finished":
             if not (run.has_no_env or _is_number(record["metrics"].get(RETURN))):
                 raise InputError("run.json has no last evaluation.")
+            if run.has_no_env and settings.score == RETURN:
+                return run
             if not _is_number(score := record["metrics"].get(settings.score)):
                 return replace(run, status="not measured", reason=f"It has no {settings.score}.")
             run.score = float(score)
@@ -179,6 +195,8 @@ def read_settings(folder: RunFolder) -> dict[str, Any]:
     for key, kind in _IDENTITY.items():
         if not isinstance(settings.get(key), kind):
             raise InputError(f"config.yaml has no {key}.")
+    if settings["env.id"] == NO_ENV:  # runs on other data are no rivals
+        settings["env.id"] = f"{settings.get('data.path')}{_WITHOUT_AN_ENV}"
     return settings
 
 

@@ -1,7 +1,6 @@
 """A report's files, from the runs in some folders."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,10 +13,10 @@ from rl_runner.analysis.formats import csv_text, to_csv, to_html, to_latex, to_m
 from rl_runner.analysis.grouping import group_runs, text_of
 from rl_runner.analysis.letters import advice_for_latex
 from rl_runner.analysis.other_tools import read_extra
-from rl_runner.analysis.reading import RunRecord, read_folders, rows_of
+from rl_runner.analysis.reading import RunRecord, read_for_a_report, rows_of
 from rl_runner.analysis.tables import Table, build_tables
 from rl_runner.config.keys import flatten
-from rl_runner.config.report_settings import ACTION_ERROR, RETURN, ReportSettings
+from rl_runner.config.report_settings import RETURN, ReportSettings
 from rl_runner.errors import InputError, did_you_mean
 from rl_runner.storage.atomic import atomic_writer
 from rl_runner.storage.paths import make_folder
@@ -54,10 +53,7 @@ def write_report(
     if not places and settings != _DEFAULTS:
         raise InputError("report.* is for a study's runs on fresh seeds, and this one has none.")
     if places or not tables:
-        runs = read_folders(places or roots, settings)
-        if settings.y == RETURN and {run.has_no_env for run in runs if run.settings} == {True}:
-            settings = replace(settings, y=ACTION_ERROR)
-            runs = read_folders(places or roots, settings)
+        runs, settings = read_for_a_report(places or roots, settings)
         _require_logged(runs, settings)
         extra = read_extra(settings, {run.settings["env.id"] for run in runs if run.settings})
         grouped = group_runs([*runs, *extra], settings.new_names, settings.pool_code)

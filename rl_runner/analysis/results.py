@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from rl_runner.analysis.grouping import group_runs, name_of
-from rl_runner.analysis.reading import read_folders, rows_of
-from rl_runner.config.report_settings import RETURN, ReportSettings
+from rl_runner.analysis.reading import read_folders, read_for_a_report, rows_of
+from rl_runner.config.report_settings import RETURN
 from rl_runner.errors import InputError
 from rl_runner.storage.paths import user_path
 
@@ -77,4 +77,5 @@ def curve_figure(folder: Path) -> "Figure":
     """The curves that a report on `folder` would show."""
     from rl_runner.analysis.figures.learning_curves import figure_of_curves  # Matplotlib is slow
 
-    return figure_of_curves(group_runs(read_folders([folder])), ReportSettings())
+    runs, settings = read_for_a_report([folder])
+    return figure_of_curves(group_runs(runs), settings)

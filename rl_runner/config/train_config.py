@@ -87,6 +87,9 @@ class TrainConfig(Settings):
         None, "env steps that cut an evaluation episode; null: its limit, else 27,000", at_least=1
     )
     eval_random: bool = setting(True, "at the end, play the evaluation's episodes at random too")
+    recorded_seed: int | None = setting(
+        None, "a seed whose episodes evaluation avoids; null: that of a recording in data.path"
+    )
     scenarios: dict[str, Any] = setting({}, "more evaluation envs, as scenarios.NAME.KEY=VALUE")
     randomize: dict[str, Any] = setting({}, "randomize.ATTRIBUTE=[low,high]: drawn each episode")
     agent_ids: bool = setting(False, "with several agents, each also sees which one it is")

@@ -93,7 +93,8 @@ class Evaluator:
         return rows
 
     def _seed_of(self, episode: int) -> int:
-        return stream_seed(self.config.seed, "evaluation", episode)
+        seed = seed_of_episodes(self.config.seed, self.config.recorded_seed)
+        return stream_seed(seed, "evaluation", episode)
 
     def _play_copies(self, opened: Any) -> None:
         numbers = list(range(self.recipe.count))
@@ -243,6 +244,11 @@ class Evaluator:
                     episodes[first + index] = outcome | envs.info_so_far(index)
         if not all(math.isfinite(episode["return"]) for episode in episodes.values()):
             raise RunError("the evaluation env gave a reward that is not finite")
+
+
+def seed_of_episodes(seed: int, recorded_seed: int | None) -> int:
+    """A policy that has learned from an evaluation's recording may know its episodes by heart."""
+    return stream_seed(seed, "unrecorded episodes") if seed == recorded_seed else seed
 
 
 def beginning_of(envs: EnvGroup) -> Callable[[Any], Any]:

@@ -1,5 +1,6 @@
 """`init_from`: the trained weights that a new run starts from."""
 
+import re
 from collections.abc import Iterator, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, fields
@@ -36,7 +37,7 @@ _SHAPING = (
     "recurrent",
     "recurrent_size",
 )
-_CRITIC = "network.critic."
+_NOT_CLONED = re.compile(r"^network\.critic\.|\.log_std$")
 _SCALING = ("gamma", "normalize_rewards", "robust_scaling")
 
 
@@ -64,14 +65,14 @@ class Parent:
         others = [part for part, _ in parts.values() if not any(part is own for own in within)]
         twins = [(part, own) for part in others for own in within if _is_copy_of(part, own)]
         saved = self.policy
-        if not any(key.startswith(_CRITIC) for key in saved):  # as a clone has none
-            saved = {k: v for k, v in policy.state_dict().items() if k.startswith(_CRITIC)} | saved
+        if is_a_clone(self.settings):
+            saved = saved | {k: v for k, v in policy.state_dict().items() if _NOT_CLONED.search(k)}
         self._load("policy", policy, saved, algorithm)
         for twin, original in twins:  # a target network, for which the checkpoint may have nothing
             twin.load_state_dict(original.state_dict())
-        for name, (part, saved) in parts.items():
-            if saved is not None and part is not acting:
-                self._load(name, part, saved, algorithm)
+        for name, (part, state) in parts.items():
+            if state is not None and part is not acting:
+                self._load(name, part, state, algorithm)
         algorithm.preprocessor.meet_new_envs()
 
     def _require_same_meaning(self, algorithm: Algorithm, env: Probe) -> None:
@@ -85,7 +86,7 @@ class Parent:
                     f"env has {ours}. Their bounds may differ, but not their shapes."
                 )
         theirs, ours = (space_to_data(each.actions.space) for each in (self.env, env))
-        if (self.env.is_of_data or env.is_of_data) and theirs != ours:
+        if self.env.is_of_data and theirs != ours:
             raise InputError(
                 f"init_from: the actions of {self.path} span {self.env.actions.space}, and this "
                 f"run's {env.actions.space}, so the same weights would act otherwise. Give both "
@@ -137,22 +138,36 @@ def read_parent(config: TrainConfig) -> Parent | None:
         (checkpoint["policy"], trainer["algorithm"], {"scaler": trainer["picker"].get("scaler")})
     )
     env, settings = Probe.from_checkpoint(checkpoint), checkpoint["config"]["algo"]
+    _require_same_columns(config, checkpoint["config"]["data"])
     return Parent(path, checkpoint["global_step"], env, settings, *state)
 
 
-def settings_of_parent(config: TrainConfig) -> dict[str, Any]:
-    """Its algo.* values and name. Once it is gone, a run that has begun has them itself."""
+def keys_of_parent(config: TrainConfig) -> dict[str, Any]:
+    """Its config, if it has one. Once it is gone, a run that has begun has what it took itself."""
     if config.init_from is None:
         return {}
     path = user_path(config.init_from)
     if not path.exists() and config.run_dir is not None and has_a_checkpoint(config):
         path = user_path(config.run_dir)
     if path.is_dir() and (folder := RunFolder(path)).config_path.is_file():
-        stored = folder.read_config()  # which is quicker than a checkpoint with its replay
-        return {"name": stored.algo, **stored.algo_kwargs}
+        return folder.read_config().to_keys()  # which is quicker than a checkpoint with its replay
     if not path.exists():  # which planning refuses
         return {}
-    return read_checkpoint(find_checkpoint(path) if path.is_dir() else path)["config"]["algo"]
+    return read_checkpoint(find_checkpoint(path) if path.is_dir() else path)["config"]
+
+
+def spaces_handed_down(config: TrainConfig, parent: Parent | None) -> Probe | None:
+    """A run without an env takes its parent's, since other data would span other actions."""
+    if parent is None and config.init_from is not None:
+        return Probe.from_checkpoint(read_checkpoint(find_checkpoint(config.run_dir)))
+    return None if parent is None else parent.env
+
+
+def _require_same_columns(config: TrainConfig, theirs: Mapping[str, Any]) -> None:
+    for key in ("observation", "action"):
+        before, now = (list(each.get(key, ())) for each in (theirs, config.data))
+        if before != now and sorted(before) == sorted(now):
+            raise InputError(f"init_from: its data.{key} is {before}, and {now} is another order.")
 
 
 def settings_to_keep(
@@ -161,7 +176,7 @@ def settings_to_keep(
     """The parent's values without which its weights would not fit, or mean something else."""
     names = {*_SHAPING, *_SCALING, *settings.meaning_of_weights} & parent.keys()
     if is_a_clone(parent):
-        names -= BCSettings.refused.keys()
+        names = names - BCSettings.refused.keys() | {"log_std_init"}
     return {item.name: parent[item.name] for item in fields(settings) if item.name in names}
 
 

@@ -33,7 +33,7 @@ from rl_runner.experiment.memory import (
     memory_of_networks,
     require_memory,
 )
-from rl_runner.experiment.parents import Parent, read_parent
+from rl_runner.experiment.parents import Parent, read_parent, spaces_handed_down
 from rl_runner.experiment.working_defaults import naming_the_way_out, worked_out
 from rl_runner.registry import AlgorithmSpec, get_algorithm_spec, list_algorithm_specs
 from rl_runner.spaces import ActionLayout
@@ -112,7 +112,10 @@ def _checked_plan(config: TrainConfig, runs_here: bool, given: GivenEnvs) -> Pla
     parent = read_parent(config)
     dataset: Dataset | None
     if config.has_no_env:
-        recipes, dataset = [], dataset_for(config, given, spec.action_kinds)
+        kept = spaces_handed_down(config, parent)
+        spaces = (kept.observations, kept.actions) if kept else None
+        with naming_the_way_out("Without an env, a run has the spaces of init_from." * bool(kept)):
+            recipes, dataset = [], dataset_for(config, given, spec.action_kinds, spaces)
         env = Probe(dataset.observation_layout, dataset.action_layout, is_of_data=True)
         _require_fit(config, spec, env.actions)
     else:

@@ -9,10 +9,12 @@ from rl_runner.algorithms.defaults import Task
 from rl_runner.algorithms.off_policy import OffPolicyAlgorithm
 from rl_runner.config.keys import differences
 from rl_runner.config.train_config import AUTO, TrainConfig
+from rl_runner.datasets.sources.finding import description_of
 from rl_runner.errors import InputError
+from rl_runner.evaluation.evaluator import seed_of_episodes
 from rl_runner.experiment.auto import Choice, choose
 from rl_runner.experiment.checks.glancing import Glance, Glances
-from rl_runner.experiment.parents import settings_of_parent, settings_to_keep
+from rl_runner.experiment.parents import keys_of_parent, settings_to_keep
 from rl_runner.models.modules import is_shipped
 from rl_runner.registry import AlgorithmSpec, ControllerSpec, get_algorithm_spec
 from rl_runner.spaces import MASK_KEY
@@ -41,10 +43,13 @@ def worked_out(
     origin, is_auto = config.origin, config.algo == AUTO
     if not is_auto and isinstance(spec := get_algorithm_spec(config.algo), ControllerSpec):
         return _for_a_controller(config, spec, glances)
+    of_parent = {} if origin.is_stored and not is_auto else keys_of_parent(config)
+    if not origin.is_stored and config.recorded_seed is None:
+        config = replace(config, recorded_seed=_recorded_seed(config, of_parent))
     takes_defaults = config.preset_in_force is None and not origin.is_stored
     if not is_auto and not (takes_defaults and _lacks_a_value(config)):
         return config
-    parent = settings_of_parent(config)
+    parent = of_parent.get("algo", {})
     # The length of an episode serves only gamma.
     may_play = takes_defaults and "gamma" not in {**config.algo_kwargs, **parent}
     env = glances.at(config, may_play, is_auto)
@@ -52,6 +57,8 @@ def worked_out(
         return config
     choice = choose(config, env, parent, searched) if env and is_auto else Choice(config.algo)
     spec = get_algorithm_spec(choice.name)
+    if is_auto and spec.name == "bc" and config.total_timesteps == TrainConfig.total_timesteps:
+        config = replace(config, total_timesteps=0)
     otherwise = f"{choice.account} algo=NAME chooses another. {choice.way_out}".strip()
     with naming_the_way_out(otherwise if is_auto else ""):
         values = {**choice.turned_on, **spec.settings.checked_values(config.algo_kwargs)}
@@ -71,8 +78,18 @@ def worked_out(
     return replace(config, algo=spec.name, algo_kwargs=derived | config.algo_kwargs, origin=origin)
 
 
+def _recorded_seed(config: TrainConfig, of_parent: Mapping[str, Any]) -> int | None:
+    if played := description_of(config.data.get("path")).get("config"):
+        return seed_of_episodes(played["seed"], played.get("recorded_seed"))
+    return of_parent.get("recorded_seed")
+
+
 def _for_a_controller(config: TrainConfig, spec: ControllerSpec, glances: Glances) -> TrainConfig:
     """It is given the env's mask if it asks for one, and nothing that only training can use."""
+    if config.has_no_env:
+        raise InputError(f"{spec.name} learns nothing from data, so it needs an env. Add env.id.")
+    if config.data and config.recorded_seed is None:  # so that it meets the learners' episodes
+        config = replace(config, recorded_seed=_recorded_seed(config, {}))
     values, origin = spec.settings.checked_values(config.algo_kwargs), config.origin
     if (mask := spec.settings.mask_parameter()) and MASK_KEY not in values:
         env = glances.at(config, may_play=False, asks_for_goals=False)
@@ -130,8 +147,10 @@ def _working_defaults(
     """`values`, and those that follow from them."""
     kept = settings_to_keep(spec.settings, parent)
     chosen = spec.settings.checked_values(kept | _declared_by_the_user(spec) | dict(values))
-    if env.is_a_game and env.offers_a_mask and hasattr(spec.settings, MASK_KEY):
-        chosen.setdefault(MASK_KEY, True)  # or both players would lose by forbidden moves
+    # Both players of a game would lose by forbidden moves, and data shows nothing of those.
+    needs_masks = env.offers_a_mask and (env.is_a_game or config.has_no_env)
+    if needs_masks and hasattr(spec.settings, MASK_KEY):
+        chosen.setdefault(MASK_KEY, True)
     observations = env.plain_observations(chosen.get("action_mask") is True)
     budget = config.total_timesteps, config.num_envs * env.seats
     draws = getattr(spec.algorithm, "draw_batch", None) is not OffPolicyAlgorithm.draw_batch

@@ -78,6 +78,7 @@ ADDED_KEYS: list[AddedKey] = [
     ),
     AddedKey("keep_checkpoints", False, beside="seed"),
     AddedKey("data", {}, beside="seed"),
+    AddedKey("recorded_seed", None, beside="seed"),
     AddedKey("agent_ids", False, beside="seed"),
     AddedKey("opponents", ["random"], beside="seed"),
 ]

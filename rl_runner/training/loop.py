@@ -15,7 +15,6 @@ from rl_runner.training.collector import Collector
 from rl_runner.training.learners import FromReplay, Learner
 from rl_runner.training.sources import Source
 
-_UPDATES_IN_A_ROUND = 20
 _STEPS_FOR_STATISTICS = 500
 _SHARE_WITH_IMITATION = 0.25
 _PARTS = ("source", "store", "picker", "learner")
@@ -38,6 +37,11 @@ class Trainer:
     stride: int = 0
     """The steps that its source would give in one call, which the log does not break up."""
     step: int = field(default=0, init=False)
+
+    @property
+    def has_learned_ahead(self) -> bool:
+        """It has made all the updates that come before its first step, and there were some."""
+        return False
 
     def begin(self) -> None:
         """A new run's start. A resumed one loads its state instead."""
@@ -86,9 +90,14 @@ class DataFirst(Trainer):
     scale: RewardScale | None
     data_updates: int
     imitation: float
+    updates_in_a_round: int
     made: int = field(default=0, init=False)
     """Of the `data_updates`."""
     _due: int = field(default=0, init=False)
+
+    @property
+    def has_learned_ahead(self) -> bool:
+        return 0 < self.made == self.data_updates
 
     def begin(self) -> None:
         super().begin()
@@ -128,9 +137,9 @@ class DataFirst(Trainer):
 
     def _take_a_round(self, until: int) -> None:
         """Schedules move only between whole rounds, so it is of no account where one is cut."""
-        start = self.made - self.made % _UPDATES_IN_A_ROUND
+        start = self.made - self.made % self.updates_in_a_round
         self.algorithm.advance(start, self._progress_at(start))
-        self._due = min(start + _UPDATES_IN_A_ROUND, until) - self.made
+        self._due = min(start + self.updates_in_a_round, until) - self.made
         self.made += self._due
 
     def _progress_at(self, updates: int) -> float:

@@ -99,7 +99,8 @@ class Supervisor:
                 if self.signals:
                     raise AbandonedError
                 self._turn()
-                if collector.global_step >= self._next_step or time.monotonic() >= self._next_look:
+                is_due = not 0 < collector.global_step < self._next_step
+                if is_due or time.monotonic() >= self._next_look:
                     self._do_what_is_due()
             journal.episodes.flush(self.step)
             if journal.logged_at != self.step or not self.metrics:
@@ -255,9 +256,13 @@ class Supervisor:
     def _do_what_is_due(self) -> None:
         """Each is due by when it was last done, so what a stop cut short is done on resuming."""
         config, step, now = self.config, self.step, time.monotonic()
-        if crossings(self._log_interval, self.journal.logged_at, step):
+        is_ahead = not step and self.trainer.has_learned_ahead
+        if crossings(self._log_interval, self.journal.logged_at, step) or (
+            is_ahead and not self.metrics
+        ):
             self._log()
-        if crossings(config.eval_interval or 0, self.evaluated_at, step):
+        is_first = is_ahead and config.eval_interval and self.best is None
+        if is_first or crossings(config.eval_interval or 0, self.evaluated_at, step):
             self._evaluate()
         if crossings(config.checkpoint_interval, self.saved_at, step) or now >= self._next_save:
             self.save()

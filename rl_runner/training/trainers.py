@@ -1,5 +1,6 @@
 """The parts that the training loop is made of, for each kind of algorithm."""
 
+import math
 import sys
 from functools import partial
 from typing import Any
@@ -36,6 +37,8 @@ from rl_runner.training.learners import (
 )
 from rl_runner.training.loop import DataFirst, DataOnly, Trainer
 from rl_runner.training.sources import EnvSource, NoSteps
+
+_MOST_UPDATES_IN_A_ROUND = 20
 
 
 def trainer_for(
@@ -115,6 +118,8 @@ def _off_policy(
     parts = store, *_learning_from(WithData(steps, recorded, data.share), algorithm)
     of_data: dict[str, Any] = {"dataset": dataset, "scale": steps.scale}
     of_data |= {"data_updates": data.updates, "imitation": data.imitation}
+    interval = getattr(settings, "target_update_interval", 0)  # which must fall between two rounds
+    of_data["updates_in_a_round"] = math.gcd(_MOST_UPDATES_IN_A_ROUND, interval)
     if config.is_offline:
         return DataOnly(algorithm, NoSteps(), *parts, config.length, clock=collector, **of_data)
     return DataFirst(algorithm, source, *parts, total_steps, **of_data)

@@ -87,6 +87,10 @@ def test_without_an_env_it_reports_held_out_losses_and_no_return(cli):
     assert metrics["eval_action_error"] < 0.2
     assert rl_runner.load(run.path).predict([0, 0.5, 0]) == pytest.approx([2.6], abs=0.15)
 
+    assert rl_runner.load_results(run.path).runs[0]["status"] == "finished"
+    assert "another order" in cli.refusal(
+        f"algo=bc {KEYS} data.observation=[cue,stage,score] init_from={run.path}"
+    )
     assert "had no env" in cli.refusal(f"eval run_dir={run.path}")
     played = cli.evaluate(f"run_dir={run.path} env.id={TASKS['bounded']}")
     assert played["eval_return_mean"] > SOLVED
@@ -204,6 +208,9 @@ AIM = f"env.id={TASKS['bounded']}"
         (f"algo=td3_bc {KEYS} algo.exploration_noise=0.3", "since total_timesteps is 0"),
         (f"algo=bc {KEYS} algo.gamma=0.5", "cloning, which looks at no reward"),
         (f"algo=cql {AIM} {KEYS}", "These algorithms fit: sac, "),
+        (f"algo=random {KEYS}", "so it needs an env"),
+        (f"algo=bc {KEYS} best_by=eval_length_mean", "evaluated by held-out losses"),
+        (f"algo=bc {AIM} {KEYS} best_by=-eval_loss", "evaluated by its episodes"),
         (f"tune algo=iql {KEYS}", "so it needs an env"),
     ],
 )
@@ -226,6 +233,51 @@ def test_auto_chooses_by_the_data(cli, kind, line, algo):
     assert cli.resolve(f"{KEYS} {line}")["algo"]["name"] == algo
 
 
+@pytest.mark.slow
+def test_evaluation_never_meets_the_episodes_of_a_recording(cli):
+    def cues_of(run):
+        path = cli(f"eval run_dir={run.path} record=true").result["recording"]
+        with open(path) as file:
+            return path, {row["observation[1]"] for row in csv.DictReader(file)} - {"0.0"}
+
+    path, recorded = cues_of(cli(f"algo=random {AIM}").run)
+    clone = cli(f"algo=bc {AIM} data.path={path} data.updates=2").run
+    child = cli.train(f"algo=ppo {AIM} init_from={clone.path} eval_episodes=10")
+    assert len(recorded) == 10
+    assert recorded.isdisjoint(cues_of(clone)[1])
+    assert cues_of(child)[1] == cues_of(clone)[1]
+
+
+@pytest.mark.slow
+def test_a_recordings_masks_are_obeyed_without_an_env(cli):
+    played = cli("algo=random env.id=Taxi-v4 eval_episodes=1").run
+    assert cli(f"eval run_dir={played.path} record=true").status == 0
+    for algo in ("auto", "bc"):
+        run = cli(f"algo={algo} data.path={played.path} data.updates=2").run
+        assert run.config["algo"]["action_mask"]
+
+
+@pytest.mark.slow
+def test_new_logs_go_on_from_a_run_without_an_env_in_its_spaces(cli):
+    write_logs()
+    parent = cli(f"algo=td3 {KEYS} data.updates=2").run
+    write_logs(games=5)
+    child = cli(f"algo=td3 {KEYS} data.updates=2 init_from={parent.path}").run
+    assert child.checkpoint()["action_space"] == parent.checkpoint()["action_space"]
+    assert cli(f"resume run_dir={child.path} data.updates=4").run.record["exact"]
+    assert "error" in rl_runner.TrainResult(child.path, None, {}).figure().axes[0].get_ylabel()
+    assert cli(f"{AIM} {KEYS} data.reward=null data.updates=2").run.config["total_timesteps"] == 0
+
+
+def test_a_target_network_follows_its_interval_on_data_too(monkeypatch):
+    write_logs("discrete")
+    moved = []
+    monkeypatch.setattr(algorithms.CQL, "update_target", lambda q: moved.append(q.gradient_steps))
+    own = {"target_update_interval": 6, "hidden_sizes": [4], "batch_size": 4}
+    train(config_for("cql", "discrete", 20, algo_kwargs=own, eval_interval=0))
+    assert moved == [6, 12, 18]
+
+
 class Watching(Callback):
     def __init__(self):
         self.seen = []
@@ -237,7 +289,10 @@ class Watching(Callback):
 def test_online_it_never_plays_at_random_and_imitation_fades(monkeypatch):
     write_logs()
     monkeypatch.delattr(algorithms.OffPolicyAlgorithm, "act_randomly")
-    train(config_for("td3", "bounded", 3, total_timesteps=20), [watching := Watching()])
+    config = config_for("td3", "bounded", 3, total_timesteps=20)
+    run = RunFiles(train(config, [watching := Watching()]).run_dir)
+    assert [row["global_step"] for row in run.rows("eval_return_mean")] == [0, 20]
+    assert run.values("total_gradient_steps")[0] == 3
     steps, weights = zip(*watching.seen, strict=True)
     assert steps == (0, 0, 0, *range(3, 21))
     assert weights == pytest.approx([1, 1, 1, 0.6, 0.4, 0.2, *[0] * 15], abs=1e-6)

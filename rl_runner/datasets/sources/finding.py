@@ -1,8 +1,11 @@
 """Which kind of data a path holds."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
+
+import yaml
 
 from rl_runner.config.data_settings import DataSettings
 from rl_runner.datasets.source import Layouts, Source
@@ -43,6 +46,15 @@ def source_for(
         _refuse_keys(settings, _COLUMN_KEYS, why, ", or use a copy of the CSV file by itself")
         return recording_source(path, layouts, is_masked)
     return columns_source(path, settings, layouts, is_masked)
+
+
+def description_of(path: str | None) -> dict[str, Any]:
+    """That of the recording at `path`. Empty for other data, and for a fault that reading names."""
+    with suppress(InputError, OSError, TypeError, ValueError, yaml.YAMLError):
+        found = user_path(path or "")
+        table = _only_recording_in(found) if path and found.is_dir() else found
+        return dict(yaml.safe_load(table.with_suffix(ABOUT).read_text(encoding="utf-8")))
+    return {}
 
 
 def _refuse_keys(settings: DataSettings, keys: tuple[str, ...], why: str, other: str = "") -> None:

@@ -11,6 +11,7 @@ import numpy as np
 
 from rl_runner.config.train_config import AUTO, TrainConfig
 from rl_runner.core.randomness import seeded_globals
+from rl_runner.datasets.sources.finding import description_of
 from rl_runner.envs.checks.playing import (
     GroupPlayer,
     Player,
@@ -29,7 +30,7 @@ from rl_runner.experiment.checks.goal_probing import try_goals
 from rl_runner.experiment.checks.recorded import dataset_for
 from rl_runner.experiment.sources import Survey
 from rl_runner.registry import get_algorithm_spec
-from rl_runner.spaces import ActionLayout, ObservationLayout, layout_for
+from rl_runner.spaces import MASK_KEY, ActionLayout, ObservationLayout, layout_for
 
 MOST_STEPS = 200
 
@@ -88,7 +89,8 @@ def _glance_at_data(config: TrainConfig, given: GivenEnvs) -> Glance | None:
     data = dataset_for(config, given, spec.action_kinds)
     lengths = np.diff(np.flatnonzero(~data.valid), prepend=-1) - 1
     limit = int(lengths.max()) if np.count_nonzero(data.truncated) > 1 else None
-    return Glance(data.observation_layout, data.action_layout, episode_length=limit)
+    has_masks = bool(description_of(config.data["path"]).get(MASK_KEY))
+    return Glance(data.observation_layout, data.action_layout, False, limit, has_masks)
 
 
 def _glance(recipe: Recipe, may_play: bool, asks_for_goals: bool) -> Glance:

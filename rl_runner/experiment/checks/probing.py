@@ -159,6 +159,7 @@ def _require_like_spaces(trained: Probe, found: Probe, recipe: Recipe) -> None:
     for name, (expected, space, essence) in pairs.items():
         if essence(expected) != essence(space):
             keys = "its keys" if recipe.scenario.name else "env.evaluation or env.training"
+            keys = "the env or the data" if trained.is_of_data else keys
             raise InputError(
                 f"The evaluation env's {name} space is {space}, but the agent is trained for "
                 f"{expected}. Change {keys} so that they agree."

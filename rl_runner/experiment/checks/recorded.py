@@ -7,6 +7,7 @@ from typing import Any
 from rl_runner.algorithms.bc import BC
 from rl_runner.algorithms.off_policy import OffPolicyAlgorithm
 from rl_runner.config.data_settings import GIVEN_ARRAYS, DataSettings
+from rl_runner.config.report_settings import is_a_loss
 from rl_runner.config.train_config import TrainConfig
 from rl_runner.data.dataset import Dataset
 from rl_runner.datasets.digests import digest_of_data
@@ -54,6 +55,10 @@ def require_a_use_for_data(config: TrainConfig, spec: AlgorithmSpec) -> None:
         raise InputError("With total_timesteps=0 and data.updates=0 there is nothing to do.")
     if not kind.can_imitate and data.imitation != DataSettings.imitation:
         raise InputError(f"data.imitation has no effect on {spec.name}. Leave it out.")
+    is_of_held_out = is_a_loss(config.best_by.removeprefix("-"))
+    if is_of_held_out != config.has_no_env and config.best_by != TrainConfig.best_by:
+        own = "held-out losses, as in -eval_action_error" if config.has_no_env else "its episodes"
+        raise InputError(f"best_by={config.best_by}: this run is evaluated by {own}.")
     if config.is_offline:
         _require_nothing_for_envs(config)
 

@@ -1,5 +1,6 @@
 """Names that the config relies on, and that the env's infos have not had so far."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from rl_runner.config.train_config import TrainConfig
@@ -17,7 +18,8 @@ class Absences:
     def warnings_after(self, evaluation: Mapping[str, float]) -> Iterator[str]:
         """Each is given once."""
         for name in self.metrics - evaluation.keys():
-            yield f"The evaluation has no {name}, since no episode's info had that key."
+            cause = ", since no episode's info had that key"
+            yield f"The evaluation has no {name}{cause * bool(re.search('_info_|success', name))}."
         self.metrics.clear()
         self.look_in([evaluation], "eval_info_{}_max_mean")
         while self.infos:
