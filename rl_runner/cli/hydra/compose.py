@@ -30,6 +30,7 @@ from rl_runner.cli.hydra.hydra_internals import (
 from rl_runner.cli.hydra.layering import (
     advice_on_presets,
     require_some_effect,
+    shipped_algorithm,
     shipped_preset,
     with_both_lists_of_wrappers,
 )
@@ -175,6 +176,8 @@ class Composer(ConfigLoaderImpl):
             if self.file_keys is None and not preset and "preset" not in typed:
                 advice = advice_on_presets(keys)
         passed_down = section_in((self.file_keys or {}) if self.repeats_a_run else shipped, "algo")
+        if keys.get("data") and self.file_keys is None:  # on which TD3's noise may fall idle
+            passed_down = shipped_algorithm(name) | passed_down
         inherited = {key: value for key, value in passed_down.items() if f"algo.{key}" not in typed}
         origin = Origin(preset, inherited, is_stored=self.repeats_a_run)
         return Request(mode, keys, origin, is_literal, advice)

@@ -25,13 +25,25 @@ def shipped_preset(name: str) -> dict[str, Any]:
     return merge(keys, own)
 
 
+def shipped_algorithm(name: str) -> dict[str, Any]:
+    """The algo.* keys in the group file of this algorithm, or of its shipped base."""
+    file = CONF_DIR / "algo" / f"{_shipped_name(name)}.yaml"
+    keys = yaml.safe_load(file.read_text()) if file.is_file() else {}
+    return keys.get("algo", keys)
+
+
+def _shipped_name(name: str) -> str:
+    if ":" not in name:
+        return name
+    from rl_runner.registry import shipped_base_of
+
+    return str(shipped_base_of(name))
+
+
 def advice_on_presets(keys: Mapping[str, Any]) -> str:
     """For a run without one: those for its algorithm on an env file with the same id."""
     flat, presets = flatten(keys), group_options("preset")
-    if ":" in (name := str(flat.get("algo.name", AUTO))):
-        from rl_runner.registry import shipped_base_of
-
-        name = str(shipped_base_of(name))
+    name = _shipped_name(str(flat.get("algo.name", AUTO)))
     for file in sorted((CONF_DIR / "env").glob("*.yaml"), reverse=True):
         preset = f"{'ppo' if name == AUTO else name}_{file.stem}"
         if preset in presets and yaml.safe_load(file.read_text()).get("id", "") == flat.get(

@@ -107,12 +107,13 @@ class Agents(gym.Wrapper):
         return self.seats[agent]
 
     def _state_space(self, name: str) -> gym.Space:
-        try:
-            self.env.reset(seed=0)
+        self.env.reset(seed=0)
+        try:  # the base class fails in its own way if there is no metadata
             state = np.asarray(self.env.state(), np.float32)
-        except (NotImplementedError, TypeError, ValueError):
+        except (AttributeError, NotImplementedError, TypeError, ValueError) as error:
             raise InputError(
-                f"algo.central_critic needs the env's state() as an array, which {name} lacks."
+                f"algo.central_critic needs the env's state() as an array, and that of {name} "
+                f"raised {error!r}."
             ) from None
         return spaces.Box(-np.inf, np.inf, state.shape)
 

@@ -52,8 +52,6 @@ def require_settings_that_work(
             idle[name] = f"your build_optimizer never reads self.settings.{name}"
     values, defaults = settings.to_mapping(), {item.name: item.default for item in fields(settings)}
     unasked = {**config.origin.inherited, **config.origin.derived}
-    if config.is_offline:  # which TD3's group file sets
-        unasked.setdefault("exploration_noise", 0.1)
     doubts = misnamed_hooks(spec.algorithm, spec.name) | {
         name: f"algo.{name} has no effect, since {reason}. Leave algo.{name} out."
         for name, reason in idle.items()
