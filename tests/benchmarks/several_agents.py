@@ -1,6 +1,6 @@
 """The presets for several agents. `python -m tests.benchmarks.several_agents [ROW ...]`
 
-The row `sb3` is Stable-Baselines3's PPO on simple_spread through SuperSuit, which must be installed.
+The row `sb3` is Stable-Baselines3 on simple_spread through SuperSuit, which must be installed.
 """
 
 import json
@@ -32,7 +32,7 @@ def ours(name, seed):
 
 
 def stable_baselines(seed):
-    """With its defaults and 8 copies, as in PettingZoo's tutorials. A step is one agent's here too."""
+    """PPO with its defaults, on 8 copies. A step is that of one agent here too."""
     import supersuit
     import torch
     from mpe2.simple_spread_v4 import parallel_env
