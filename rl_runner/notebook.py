@@ -14,7 +14,7 @@ from rl_runner.analysis.reading import read_runs
 from rl_runner.config.report_settings import RETURN
 from rl_runner.config.train_config import TrainConfig
 from rl_runner.core.digits import score_text
-from rl_runner.envs.making.factory import GivenEnvs
+from rl_runner.envs.making.given import GivenEnvs
 from rl_runner.errors import InputError
 from rl_runner.evaluation.scores import describe_evaluation
 from rl_runner.storage.folder import RunFolder

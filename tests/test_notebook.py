@@ -17,7 +17,7 @@ import pytest
 from matplotlib.image import imread
 
 from rl_runner import A2C, Callback, RunError, TrainConfig, train
-from rl_runner.envs.making.factory import NONE_GIVEN
+from rl_runner.envs.making.given import NONE_GIVEN
 from rl_runner.notebook import Panel
 from rl_runner.storage.folder import RunFolder
 from tests.conftest import RunFiles

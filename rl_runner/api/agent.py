@@ -13,7 +13,7 @@ from rl_runner.config.keys import nest
 from rl_runner.config.train_config import AUTO, TrainConfig
 from rl_runner.core.devices import torch_threads
 from rl_runner.core.randomness import Stream
-from rl_runner.envs.making.factory import GivenData, GivenEnv, GivenEnvs
+from rl_runner.envs.making.given import GivenData, GivenEnv, GivenEnvs
 from rl_runner.errors import InputError
 from rl_runner.experiment.checks.glancing import Glances
 from rl_runner.experiment.checks.probing import require_evaluation_fits

@@ -6,7 +6,7 @@ from typing import Any
 
 from rl_runner.api.agent import Agent
 from rl_runner.config.train_config import TrainConfig
-from rl_runner.envs.making.factory import GivenData, GivenEnv
+from rl_runner.envs.making.given import GivenData, GivenEnv
 from rl_runner.training.callbacks import Callback, TrainResult
 
 

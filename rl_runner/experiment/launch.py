@@ -17,7 +17,7 @@ from rl_runner.core.randomness import seeded_globals, stream_seed
 from rl_runner.envs.groups.choosing import batched_envs, group_of_copies, info_reader
 from rl_runner.envs.groups.games import Versus
 from rl_runner.envs.groups.stepping import EnvGroup, NoEnvs
-from rl_runner.envs.making.factory import NONE_GIVEN, GivenEnvs
+from rl_runner.envs.making.given import NONE_GIVEN, GivenEnvs
 from rl_runner.errors import InputError, RunError, cause_of, lack_of_room
 from rl_runner.experiment.announcing import announce
 from rl_runner.experiment.checks.goal_probing import spare_judge
@@ -251,7 +251,7 @@ def _take_up(
 ) -> None:
     if checkpoint is None:  # an earlier attempt may have left rows, and a best.pt
         run.writer.load_state_dict({})
-        run.put_policies_back()
+        run.kept.put_back(0)
         run.trainer.begin()
         return
     run.load_state_dict(checkpoint)

@@ -13,12 +13,19 @@ from rl_runner.config.hidden_settings import require_secrets
 from rl_runner.config.train_config import AUTO, TrainConfig
 from rl_runner.core.devices import choose_device, torch_threads
 from rl_runner.data.dataset import Dataset
-from rl_runner.envs.making.factory import NONE_GIVEN, GivenEnvs, Recipe, recipe_for
+from rl_runner.envs.making.factory import Recipe, recipe_for
+from rl_runner.envs.making.given import NONE_GIVEN, GivenEnvs
 from rl_runner.envs.making.scenario import PHASES, Phase, scenario_for
 from rl_runner.envs.making.wrappers import with_wrapper_defaults
 from rl_runner.envs.tensor_env import TensorEnv
 from rl_runner.errors import InputError
 from rl_runner.experiment.checks.glancing import Glances, GlancesIfPossible
+from rl_runner.experiment.checks.memory import (
+    estimate_memory,
+    memory_of_data,
+    memory_of_networks,
+    require_memory,
+)
 from rl_runner.experiment.checks.probing import Probe, probe_both_envs, probe_training_env
 from rl_runner.experiment.checks.recorded import (
     dataset_for,
@@ -27,12 +34,6 @@ from rl_runner.experiment.checks.recorded import (
 )
 from rl_runner.experiment.checks.vetting import require_settings_that_work, require_sound_code
 from rl_runner.experiment.compilation import Compilation, is_wanted, prepare
-from rl_runner.experiment.memory import (
-    estimate_memory,
-    memory_of_data,
-    memory_of_networks,
-    require_memory,
-)
 from rl_runner.experiment.parents import Parent, read_parent, spaces_handed_down
 from rl_runner.experiment.working_defaults import naming_the_way_out, worked_out
 from rl_runner.registry import AlgorithmSpec, get_algorithm_spec, list_algorithm_specs

@@ -14,7 +14,8 @@ from typing import Any
 from rl_runner.config.opponent_names import is_a_run
 from rl_runner.config.train_config import AUTO, TrainConfig
 from rl_runner.datasets.digests import digest_of_data
-from rl_runner.envs.making.factory import NONE_GIVEN, GivenEnvs, recipe_for
+from rl_runner.envs.making.factory import recipe_for
+from rl_runner.envs.making.given import NONE_GIVEN, GivenEnvs
 from rl_runner.envs.making.scenario import PHASES, named_scenario, scenario_for
 from rl_runner.errors import InputError
 from rl_runner.registry import get_algorithm_spec

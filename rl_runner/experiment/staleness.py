@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from rl_runner.config.train_config import TrainConfig
-from rl_runner.envs.making.factory import NONE_GIVEN, GivenEnvs
+from rl_runner.envs.making.given import NONE_GIVEN, GivenEnvs
 from rl_runner.errors import InputError
 from rl_runner.experiment.planning import make_plan
 from rl_runner.experiment.sources import SourceKeeper, Survey, code_on_disk

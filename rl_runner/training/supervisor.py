@@ -3,7 +3,6 @@
 import math
 import time
 from copy import deepcopy
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,9 +16,8 @@ from rl_runner.core.randomness import GlobalGenerators
 from rl_runner.envs.episodes import Episode
 from rl_runner.errors import RunError
 from rl_runner.evaluation.evaluator import AbandonedError
-from rl_runner.evaluation.scores import describe_evaluation, goal_reached, merit
+from rl_runner.evaluation.scores import describe_evaluation, goal_reached
 from rl_runner.native.runtime.backends import NativeBackend
-from rl_runner.storage.checkpoints import write_checkpoint
 from rl_runner.storage.folder import RunFolder
 from rl_runner.storage.metrics import MetricWriter
 from rl_runner.system.credentials import with_settings_filled
@@ -28,6 +26,7 @@ from rl_runner.training.callbacks import CollectResult, Hooks, Progress, TrainRe
 from rl_runner.training.collector import Collector
 from rl_runner.training.findings.review import Review
 from rl_runner.training.held_out import HeldOut
+from rl_runner.training.keeping import KeptPolicies, write_into
 from rl_runner.training.logs.absences import Absences
 from rl_runner.training.logs.episode_log import EpisodeLog
 from rl_runner.training.logs.journal import Journal, speed_since
@@ -40,7 +39,7 @@ from rl_runner.training.weights import WeightWatch
 _SECONDS_BETWEEN_TICKS = 0.2
 _SECONDS_BETWEEN_SAVES = 60
 _TRAINING_PER_SAVING = 21  # which keeps saving under 5% of the time
-_SAVED_ATTRIBUTES = ("best", "evaluated_at", "stop_reason")
+_SAVED_ATTRIBUTES = ("evaluated_at", "stop_reason")
 
 
 class Supervisor:
@@ -67,7 +66,7 @@ class Supervisor:
         episodes = EpisodeLog(self._write_row, collector.envs)
         self.journal, self.stopwatch = Journal(self._write_row, episodes), Stopwatch(collector)
         self._log_interval = config.log_interval and max(config.log_interval, trainer.stride)
-        self.best: dict[str, Any] | None = None
+        self.kept = KeptPolicies(folder, self.algorithm, config)
         self.evaluated_at = self.saved_at = 0
         self.stop_reason: str | None = None
         self._run_dir = folder.path  # looked up now and then: it costs a call of the system
@@ -105,7 +104,7 @@ class Supervisor:
             journal.episodes.flush(self.step)
             if journal.logged_at != self.step or not self.metrics:
                 self._log()
-            if self.evaluated_at != self.step or self.best is None:
+            if self.evaluated_at != self.step or self.kept.best is None:
                 self.collector.close_envs()
                 self._evaluate()
         except AbandonedError:
@@ -116,7 +115,7 @@ class Supervisor:
         self.save()
         self.folder.set_status("finished", self.step, self.metrics, self.stop_reason)
         with self.stopwatch.evaluating():
-            found = self.review.conclude(self.folder, self.best, self.note)
+            found = self.review.conclude(self.folder, self.kept.best, self.note)
         self.folder.record["time_shares"] = self.stopwatch.shares()
         last = self.folder.checkpoint("last")
         return TrainResult(self.folder.path, last, dict(self.metrics), found)
@@ -129,7 +128,7 @@ class Supervisor:
         self.watch.be_patient(True)
         self.weights.require_sound()
         checkpoint = policy_snapshot(self.algorithm, self.config, self.step) | self.state_dict()
-        self._write_checkpoint("last", checkpoint)
+        write_into(self.folder, "last", checkpoint)
         self.saved_at = self.folder.record["checkpoint_step"] = self.step
         self.folder.record["time_shares"] = self.stopwatch.shares()
         self.folder.set_status("running", self.step, self.metrics)
@@ -148,6 +147,7 @@ class Supervisor:
             "native": self.backend.history() if self.backend else {"changes": 0, "obstacle": None},
             "run": {
                 **self.journal.state_dict(),
+                "best": self.kept.best,
                 **{name: getattr(self, name) for name in _SAVED_ATTRIBUTES},
             },
         }
@@ -166,20 +166,10 @@ class Supervisor:
         own = deepcopy(state["run"])  # so that nothing keeps the checkpoint's file mapped
         self.journal.load_state_dict(own)
         vars(self).update({name: own[name] for name in _SAVED_ATTRIBUTES})
-        self.saved_at = self._collected_at = self.step
+        self.kept.best, self.saved_at, self._collected_at = own["best"], self.step, self.step
         if not self.writer.load_state_dict(state["writer"]):
             self.warn("metrics.jsonl has lost rows that it held at the checkpoint.")
-        self.put_policies_back()
-
-    def put_policies_back(self) -> None:
-        """Those that were written after the step that the run goes on from are not its own."""
-        for step in self.folder.kept_steps():
-            if step > self.evaluated_at:
-                self.folder.checkpoint(str(step)).unlink()
-        if self.best is None:
-            self.folder.checkpoint("best").unlink(missing_ok=True)
-        else:
-            self._write_checkpoint("best", self.best)
+        self.kept.put_back(self.evaluated_at)
 
     def note(self, text: str) -> None:
         self.folder.log(text)
@@ -197,9 +187,6 @@ class Supervisor:
     def _pass_on_news(self) -> None:
         for is_warning, text in self.writer.tracker.news() if self.writer.tracker else ():
             (self.warn if is_warning else self.note)(text)
-
-    def _write_checkpoint(self, name: str, contents: dict[str, Any]) -> None:
-        self.folder.write(lambda: write_checkpoint(self.folder.checkpoint(name), contents))
 
     def _on_native_change(self, text: str) -> None:
         self.warn(f"step {self.step:,}: {text}")
@@ -261,7 +248,7 @@ class Supervisor:
             is_ahead and not self.metrics
         ):
             self._log()
-        is_first = is_ahead and config.eval_interval and self.best is None
+        is_first = is_ahead and config.eval_interval and self.kept.best is None
         if is_first or crossings(config.eval_interval or 0, self.evaluated_at, step):
             self._evaluate()
         if crossings(config.checkpoint_interval, self.saved_at, step) or now >= self._next_save:
@@ -304,22 +291,12 @@ class Supervisor:
         self.journal.add_evaluation(self.step, row)
         for warning in self._absences.warnings_after(row):
             self.warn(warning)
-        self._keep_policy(row)
+        self.kept.consider(self.step, row)
         limits = self.algorithm.settings.limits()
         self.note(f"step {self.step:,}: {describe_evaluation(row, limits)}")
         if (reason := goal_reached(row, self.config, limits)) and self.stop_reason is None:
             self._request_stop(reason)
         self._call("on_eval_end", dict(row))
-
-    def _keep_policy(self, row: dict[str, float]) -> None:
-        snapshot = partial(policy_snapshot, self.algorithm, self.config, self.step)
-        rank = partial(merit, config=self.config, limits=self.algorithm.settings.limits())
-        if self.config.keep_checkpoints:
-            self._write_checkpoint(str(self.step), snapshot())
-        # Of equally good policies the later has had more training, so it takes the place.
-        if self.best is None or rank(row) >= rank(self.best["metrics"]):
-            self.best = deepcopy(snapshot()) | {"metrics": row}
-            self._write_checkpoint("best", self.best)
 
     def _write_row(self, row: dict[str, float], step: int) -> None:
         self.writer.write(step, seconds := self.journal.seconds, row)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from rl_runner import InputError, TrainConfig, train
-from rl_runner.envs.making.factory import GivenEnvs
+from rl_runner.envs.making.given import GivenEnvs
 from rl_runner.experiment.checks.glancing import MOST_STEPS, Glances
 from rl_runner.experiment.planning import with_defaults
 from tests.experiment.glanced_envs import Curriculum, Shift

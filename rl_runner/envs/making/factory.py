@@ -1,21 +1,19 @@
 """From a scenario to an env, or to an error that names the key at fault."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.vector import VectorEnv, VectorWrapper
 
-from rl_runner.config.data_settings import GIVEN_ARRAYS
 from rl_runner.config.hidden_settings import require_secrets
-from rl_runner.config.keys import merge
-from rl_runner.config.train_config import GIVEN_IN_PYTHON, NO_ENV, TrainConfig
+from rl_runner.config.train_config import NO_ENV, TrainConfig
 from rl_runner.envs.episodes import RewardKeeper, ScoreKeeper
 from rl_runner.envs.layers import pettingzoo_classes, time_limit_of
 from rl_runner.envs.making.adapters import adapted, space_of
@@ -23,6 +21,7 @@ from rl_runner.envs.making.agents import Agents
 from rl_runner.envs.making.atari_vector import with_whole_scores
 from rl_runner.envs.making.copy_names import copy_name, with_name
 from rl_runner.envs.making.extras import extra_of, naming_clashes_of_versions, prepare_extra
+from rl_runner.envs.making.given import NONE_GIVEN, GivenEnvs, is_an_env
 from rl_runner.envs.making.keyword_arguments import as_declared, fault_in, parameters_of, slips_in
 from rl_runner.envs.making.lookup import find_source, kind_of
 from rl_runner.envs.making.scenario import Scenario, named_scenario, naming_the_scenario
@@ -39,44 +38,6 @@ from rl_runner.system.imports import (
 )
 
 _OPEN_ENVS: set[int] = set()
-
-GivenEnv = gym.Env | VectorEnv | TensorEnv | Callable[..., Any] | None
-GivenData = Mapping[str, Any] | str | os.PathLike | None
-
-
-class GivenEnvs(NamedTuple):
-    """What was passed in Python, as `env`, `eval_env` and `data`."""
-
-    training: GivenEnv = None
-    evaluation: GivenEnv = None
-    data: GivenData = None
-
-    @property
-    def envs(self) -> dict[str, GivenEnv]:
-        """Those that were passed, by their argument."""
-        both = {"env": self.training, "eval_env": self.evaluation}
-        return {name: env for name, env in both.items() if env is not None}
-
-    def named_in(self, config: TrainConfig) -> TrainConfig:
-        """The config as it is recorded: its ids say that the envs cannot be made from it."""
-        if self.data is not None:
-            path = self.data if isinstance(self.data, str | os.PathLike) else GIVEN_ARRAYS
-            config = replace(config, data=config.data | {"path": os.fspath(path)})
-        if config.data and config.env_id == GIVEN_IN_PYTHON and not self.envs:
-            return replace(config, env_id=NO_ENV)
-        is_shared = self.evaluation in (None, self.training)
-        if is_shared and _is_an_env(self.training) and not config.is_offline:
-            config = replace(config, eval_interval=config.eval_interval or 0)  # they take turns
-        if self.training is not None:
-            name = _name_of(self.training) if config.env_id == GIVEN_IN_PYTHON else config.env_id
-            config = replace(config, env_id=f"<{name.strip('<>')}>")
-        if self.evaluation is None:
-            return config
-        own = {"id": f"<{_name_of(self.evaluation)}>"}
-        return replace(config, env_kwargs=merge(config.env_kwargs, {"evaluation": own}))
-
-
-NONE_GIVEN = GivenEnvs()
 
 
 @dataclass(frozen=True)
@@ -124,7 +85,7 @@ class Recipe:
 
     @property
     def is_one_object(self) -> bool:
-        return _is_an_env(self.source)
+        return is_an_env(self.source)
 
     @property
     def count(self) -> int:
@@ -315,7 +276,7 @@ def recipe_for(scenario: Scenario, given: GivenEnvs = NONE_GIVEN) -> Recipe:
         )
     source = find_source(scenario) if source is None else source
     is_known = isinstance(source, EnvSpec | Registered | TensorEnv)
-    if not (callable(source) or is_known or _is_an_env(source)):
+    if not (callable(source) or is_known or is_an_env(source)):
         raise InputError(
             f"env must be a gymnasium.Env or a function that makes one, not {source!r}. "
             "An id goes into the config, as env_id."
@@ -341,10 +302,6 @@ def recipe_for(scenario: Scenario, given: GivenEnvs = NONE_GIVEN) -> Recipe:
         )
     folder = FOLDERS_LEFT_BY_IMPORTS.get(scenario.id.partition(":")[0], os.getcwd())
     return Recipe(scenario, source, wrappers, folder, kind)
-
-
-def _is_an_env(source: Any) -> bool:
-    return isinstance(source, (gym.Env, VectorEnv, *pettingzoo_classes()))
 
 
 def _require_fit_for_agents(scenario: Scenario, is_of_agents: bool) -> None:
@@ -389,11 +346,3 @@ def _time_limit(scenario: Scenario) -> int | None:
         key = scenario.key("max_episode_steps")
         raise InputError(f"{key} must be a whole number above 0, or -1 for none, not {limit!r}.")
     return int(limit)
-
-
-def _name_of(env: Any) -> str:
-    if isinstance(env, TensorEnv):
-        return type(env).__name__
-    if isinstance(env, gym.Env | VectorEnv):
-        return env.unwrapped.spec.id if env.unwrapped.spec else type(env.unwrapped).__name__
-    return getattr(env, "__name__", "env").replace("<lambda>", "env")

@@ -22,7 +22,8 @@ from rl_runner.envs.checks.playing import (
 from rl_runner.envs.groups.choosing import take_step
 from rl_runner.envs.groups.goals import Judge, require_a_goal_env
 from rl_runner.envs.layers import all_have, layers_in, time_limit_of
-from rl_runner.envs.making.factory import NONE_GIVEN, GivenEnvs, Recipe, recipe_for
+from rl_runner.envs.making.factory import Recipe, recipe_for
+from rl_runner.envs.making.given import NONE_GIVEN, GivenEnvs
 from rl_runner.envs.making.scenario import scenario_for
 from rl_runner.envs.making.teams import seats_in
 from rl_runner.envs.restoring.outside import Outside

@@ -12,7 +12,7 @@ from rl_runner.config.train_config import TrainConfig
 from rl_runner.data.dataset import Dataset
 from rl_runner.datasets.digests import digest_of_data
 from rl_runner.datasets.reading import read_dataset
-from rl_runner.envs.making.factory import GivenEnvs
+from rl_runner.envs.making.given import GivenEnvs
 from rl_runner.errors import InputError
 from rl_runner.registry import AlgorithmSpec
 from rl_runner.spaces import ActionKind, ActionLayout, ObservationLayout, space_to_data
