@@ -28,7 +28,7 @@ def shipped_preset(name: str) -> dict[str, Any]:
 def shipped_algorithm(name: str) -> dict[str, Any]:
     """The algo.* keys in the group file of this algorithm, or of its shipped base."""
     file = CONF_DIR / "algo" / f"{_shipped_name(name)}.yaml"
-    keys = yaml.safe_load(file.read_text()) if file.is_file() else {}
+    keys: Any = yaml.safe_load(file.read_text()) if file.is_file() else {}
     return keys.get("algo", keys)
 
 
