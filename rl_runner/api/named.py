@@ -110,39 +110,37 @@ def train(
     return Agent(config, env=env, eval_env=eval_env, data=data).learn(callbacks)
 
 
-def train_ppo(config: TrainConfig, callbacks: Sequence[Callback] = (), **given: Any) -> TrainResult:
-    return PPO(config, **given).learn(callbacks)
+def train_ppo(config: TrainConfig, callbacks: Sequence[Callback] = (), **envs: Any) -> TrainResult:
+    return PPO(config, **envs).learn(callbacks)
 
 
-def train_a2c(config: TrainConfig, callbacks: Sequence[Callback] = (), **given: Any) -> TrainResult:
-    return A2C(config, **given).learn(callbacks)
+def train_a2c(config: TrainConfig, callbacks: Sequence[Callback] = (), **envs: Any) -> TrainResult:
+    return A2C(config, **envs).learn(callbacks)
 
 
-def train_dqn(config: TrainConfig, callbacks: Sequence[Callback] = (), **given: Any) -> TrainResult:
-    return DQN(config, **given).learn(callbacks)
+def train_dqn(config: TrainConfig, callbacks: Sequence[Callback] = (), **envs: Any) -> TrainResult:
+    return DQN(config, **envs).learn(callbacks)
 
 
 def train_noisy_dqn(
-    config: TrainConfig, callbacks: Sequence[Callback] = (), **given: Any
+    config: TrainConfig, callbacks: Sequence[Callback] = (), **envs: Any
 ) -> TrainResult:
-    return NoisyDQN(config, **given).learn(callbacks)
+    return NoisyDQN(config, **envs).learn(callbacks)
 
 
 def train_rainbow(
-    config: TrainConfig, callbacks: Sequence[Callback] = (), **given: Any
+    config: TrainConfig, callbacks: Sequence[Callback] = (), **envs: Any
 ) -> TrainResult:
-    return Rainbow(config, **given).learn(callbacks)
+    return Rainbow(config, **envs).learn(callbacks)
 
 
-def train_sac(config: TrainConfig, callbacks: Sequence[Callback] = (), **given: Any) -> TrainResult:
-    return SAC(config, **given).learn(callbacks)
+def train_sac(config: TrainConfig, callbacks: Sequence[Callback] = (), **envs: Any) -> TrainResult:
+    return SAC(config, **envs).learn(callbacks)
 
 
-def train_td3(config: TrainConfig, callbacks: Sequence[Callback] = (), **given: Any) -> TrainResult:
-    return TD3(config, **given).learn(callbacks)
+def train_td3(config: TrainConfig, callbacks: Sequence[Callback] = (), **envs: Any) -> TrainResult:
+    return TD3(config, **envs).learn(callbacks)
 
 
-def train_ddpg(
-    config: TrainConfig, callbacks: Sequence[Callback] = (), **given: Any
-) -> TrainResult:
-    return DDPG(config, **given).learn(callbacks)
+def train_ddpg(config: TrainConfig, callbacks: Sequence[Callback] = (), **envs: Any) -> TrainResult:
+    return DDPG(config, **envs).learn(callbacks)

@@ -54,7 +54,7 @@ class Origin(NamedTuple):
     """The class that was given as `algo`, by the name that stands for it."""
 
 
-_NO_ORIGIN = Origin()
+_NO_ORIGIN, _NO_DATA = Origin(), DataSettings(updates=0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -254,6 +254,8 @@ class TrainConfig(Settings):
 
     @property
     def data_settings(self) -> DataSettings:
+        if not self.data:
+            return _NO_DATA
         settings = DataSettings.from_mapping(self.data)
         if settings.updates is not None:
             return settings

@@ -44,7 +44,7 @@ def worked_out(
     if not is_auto and isinstance(spec := get_algorithm_spec(config.algo), ControllerSpec):
         return _for_a_controller(config, spec, glances)
     of_parent = {} if origin.is_stored and not is_auto else keys_of_parent(config)
-    if not origin.is_stored and config.recorded_seed is None:
+    if not origin.is_stored and config.recorded_seed is None and (config.data or of_parent):
         config = replace(config, recorded_seed=_recorded_seed(config, of_parent))
     takes_defaults = config.preset_in_force is None and not origin.is_stored
     if not is_auto and not (takes_defaults and _lacks_a_value(config)):

@@ -63,7 +63,7 @@ class HeldOut:
         error = folder.record["metrics"][ACTION_ERROR]
         if error > _HARDLY_BETTER and isinstance(self.algorithm, BC):
             note(
-                "The policy tells the held-out actions hardly better than a constant does. They "
+                "The policy matches the held-out actions hardly better than a constant does. They "
                 "may depend on something that its observation lacks."
             )
         folder.record |= {"findings": [], "random_play": None}
