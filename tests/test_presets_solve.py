@@ -5,6 +5,7 @@ from statistics import mean, median
 import pytest
 
 from rl_runner import load, load_config, train
+from tests.benchmarks import several_agents
 
 CASES = [
     *((algo, "cartpole", 475) for algo in ("ppo", "a2c", "dqn")),
@@ -54,6 +55,17 @@ def scores_of(algo, env, goal, seeds, episodes):
     alarms = [f"{run.run_dir}: {finding}" for run in met for finding in run.findings]
     assert not alarms, "\n".join(alarms)
     return scores, max(run.metrics["global_step"] for run in runs)
+
+
+@pytest.mark.scores
+@pytest.mark.parametrize(
+    ("env", "low", "high"),
+    [("simple_spread", -55, 0), ("tictactoe", 0, 0.02), ("connect_four", 0.95, 1)],
+)
+def test_the_median_seed_of_several_agents_meets_the_goal(env, low, high):
+    pytest.importorskip("pettingzoo")
+    scores = [several_agents.ours(env, seed)[0] for seed in several_agents.SEEDS]
+    assert low <= median(scores) <= high
 
 
 @pytest.mark.scores

@@ -13,6 +13,8 @@ from tests.tiny_envs import is_on_policy
 GAMES = {"atari", "breakout", "pong"}
 DISCRETE = {*GAMES, "acrobot", "cartpole", "lunar_lander", "mountain_car", "taxi"}
 DISCRETE |= {"bit_flipping", "cartpole_no_velocity", "cartpole_tensor"}
+OF_AGENTS = {"connect_four", "simple_spread", "tictactoe"}
+DISCRETE |= OF_AGENTS
 BRIEFLY = "total_timesteps=8 eval_max_steps=2 threads=1 algo.hidden_sizes=[4]"
 PAIRS = list(product(group_options("algo"), group_options("env")))
 QUICK = [
@@ -36,9 +38,16 @@ QUICK = [
 def test_a_pair_runs_or_names_the_algorithms_that_fit(cli, algo, env):
     line = f"algo={algo} env={env} num_envs=1 {BRIEFLY}"
     line += " env.id=ALE/Seaquest-v5" * (env == "atari")
+    if env in OF_AGENTS:
+        pytest.importorskip("pettingzoo")
+    if algo != "auto" and get_algorithm_spec(algo).algorithm.needs_data:
+        assert "learns from recorded steps" in cli.refusal(line)
+        return
     if algo == "random":
         outcome = cli.small(line.replace(" algo.hidden_sizes=[4]", ""))
-        assert outcome.result["metrics"]["eval_episodes"] == 1
+        assert outcome.result["metrics"]["eval_episodes"] == 1 + (
+            env in OF_AGENTS - {"simple_spread"}
+        )
         return
     if algo == "ppo_lagrangian" and env.endswith("_tensor"):
         assert "a tensor env has no info" in cli.refusal(line)

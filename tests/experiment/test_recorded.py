@@ -352,9 +352,12 @@ def test_sweeps_reports_and_studies(cli):
     write_logs(games=41)
     assert "data.path has changed" in cli.refusal(line)
 
-    line = f"tune algo=iql {AIM} {KEYS} {small} tune.trials=2 seed=1 run_dir=study"
+    line = f"tune algo=td3_bc {AIM} {KEYS} {small} tune.trials=2 seed=1 run_dir=study"
     assert cli(f"{line} tune.test_seeds=[5]").status == 0
     assert rl_runner.load_config("--config", "study/best.yaml").length == 40
+    with open("study/trials.csv") as file:
+        searched = file.readline()
+    assert ("value_weight" in searched, "exploration_noise" in searched) == (True, False)
 
 
 @pytest.mark.slow

@@ -24,7 +24,7 @@ HEATER = "env.id=tests.training.ailing_envs:Heater"
 SMALL = "algo.hidden_sizes=[4] compile=false eval_interval=0 eval_episodes=4"
 PPO = f"algo=ppo algo.num_steps=20 algo.minibatch_size=20 algo.update_epochs=1 {SMALL} {HEATER}"
 PPO += " total_timesteps=40"
-LEARNERS = [spec for spec in list_algorithm_specs() if spec.algorithm.learns]
+LEARNERS = [spec for spec in list_algorithm_specs() if not spec.algorithm.needs_data]
 
 
 def config(line=""):

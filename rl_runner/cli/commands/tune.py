@@ -154,7 +154,8 @@ def _new_file(
     config = replace(with_defaults(config), eval_interval=config.eval_interval, seed=seeds[0])
     if not space:
         settings = get_algorithm_spec(config.algo).settings.from_mapping(config.algo_kwargs)
-        shipped = {f"algo.{name}": own for name, own in settings.search_space().items()}
+        idle = getattr(settings, "for_env_steps", ()) if config.is_offline else ()
+        shipped = {f"algo.{n}": own for n, own in settings.search_space().items() if n not in idle}
         space = {key: own for key, own in shipped.items() if key not in map(key_of, fixed)}
     if not space:
         raise InputError("Every setting of the search space has been given a value.")
