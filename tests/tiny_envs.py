@@ -172,9 +172,7 @@ def where_known(algo, settings):
         "xqc": {"critic_hidden_sizes": None, "gradient_steps": 1, "policy_delay": 2},
     }
     known = get_algorithm_spec(algo).settings
-    refused = {"crossq": ["tau"], "rainbow": ["loss"], "xqc": ["loss"], "pqn": known.refused}.get(
-        algo, ()
-    )
+    refused = {*known.refused, *(["loss"] if algo in ("rainbow", "xqc") else [])}
     own = {k: v for k, v in settings.items() if hasattr(known, k) and k not in refused}
     return small.get(algo, {}) | own
 

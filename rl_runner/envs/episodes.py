@@ -110,6 +110,16 @@ def as_reward(reward: Any) -> float:
         ) from None
 
 
+class TeamInfo(dict[Any, Any]):
+    """The infos by agent. Any other key gives the sum over the agents that have it."""
+
+    def __missing__(self, key: str) -> Any:
+        found = [info[key] for info in self.values() if isinstance(info, Mapping) and key in info]
+        if not found:
+            raise KeyError(key)
+        return TeamInfo(enumerate(found)) if isinstance(found[0], Mapping) else sum(found)
+
+
 class InfoReader(NamedTuple):
     """An episode's metrics from its infos. Each env has `totals` of its own, a dict."""
 
@@ -153,6 +163,9 @@ def info_numbers(
     """`is_success` and the named numbers in an episode's last info."""
     keys = {"is_success": success_key, **{f"info_{name}": name for name in names}} if info else {}
     found = {metric: _number_in(info, name) for metric, name in keys.items()}
+    if isinstance(info, TeamInfo) and success_key not in info:  # all who say must have succeeded
+        said = (_number_in(own, success_key) for own in info.values() if isinstance(own, Mapping))
+        found["is_success"] = min((each for each in said if each is not None), default=None)
     return {metric: number for metric, number in found.items() if number is not None}
 
 

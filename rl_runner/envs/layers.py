@@ -50,7 +50,13 @@ def holder_of(env: Any, name: str) -> Any:
     *wrappers, base = layers_in(env)
     # PettingZoo's wrappers show the attributes of what they wrap, but would keep a new value.
     own = [w for w in wrappers if not isinstance(w, pettingzoo_classes()) or name in dir(w)]
+    own = [w for w in own if not _adapts_agents(w)]
     return next((layer for layer in [*own, base] if hasattr(layer, name)), None)
+
+
+def _adapts_agents(layer: Any) -> bool:
+    """Then it is ours, and its names are not the user's."""
+    return isinstance(layer, gym.Wrapper) and isinstance(layer.env, pettingzoo_classes())
 
 
 def all_have(base: Any, name: str) -> bool:

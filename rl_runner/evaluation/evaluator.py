@@ -19,7 +19,8 @@ from rl_runner.envs.episodes import Episode, as_reward
 from rl_runner.envs.groups.batched import BatchedEnvs
 from rl_runner.envs.groups.choosing import info_reader, opened_batch
 from rl_runner.envs.groups.stepping import EnvGroup, Step
-from rl_runner.envs.layers import holder_of, time_limit_of
+from rl_runner.envs.layers import time_limit_of
+from rl_runner.envs.making.agents import agents_in
 from rl_runner.envs.making.factory import Recipe
 from rl_runner.envs.making.teams import seats_in, team_in
 from rl_runner.errors import RunError
@@ -172,7 +173,7 @@ class Evaluator:
         self, actions: list[Any], env: gym.Env, number: int
     ) -> Generator[Any, Any, None]:
         """As `_play`. The witness sees the step of each agent that has acted."""
-        config, names = self.config, holder_of(env, "seat_of").names
+        config, names = self.config, agents_in(env).names
         max_steps = config.eval_max_steps or time_limit_of(env) or DEFAULT_MAX_STEPS
         reader, of_infos = info_reader(config), Episode()
         for episode in range(number, config.eval_episodes, self.recipe.count):

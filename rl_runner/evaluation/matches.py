@@ -1,5 +1,6 @@
 """A game against one opponent, as a plain env that an evaluation plays from both seats in turn."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import count
@@ -7,17 +8,19 @@ from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.spaces import Discrete
 
 from rl_runner.core.randomness import stream_seed
 from rl_runner.envs.checks.contract import require_a_choice
 from rl_runner.envs.groups.stepping import EnvGroup
-from rl_runner.envs.making.agents import View
+from rl_runner.envs.making.agents import View, mask_in
 from rl_runner.envs.making.turns import turns_in
 from rl_runner.evaluation.actors import Act, Actor
 from rl_runner.spaces import STATE_KEY, ObservationLayout
 
 
 class Opponent(NamedTuple):
+    name: str
     make: Callable[[], Actor]
     view: View
     layout: ObservationLayout
@@ -70,10 +73,17 @@ class Match(gym.Wrapper):
         return observation, paid, terminated, truncated, info
 
     def _move(self) -> Any:
-        _, view, layout = self.opponent
+        *_, view, layout = self.opponent
         state = view.added.get(STATE_KEY)  # which only its critic would see
         blank = None if state is None else np.zeros(state.shape or ())
-        seen = view.seen(*self.game.given, self.game.mover, blank, is_over=False)
+        seen = view.seen(*(given := self.game.given()), self.game.mover, blank, is_over=False)
         require_a_choice(layout, rows := layout.stack([seen]), "the evaluation env")
         self.actor.see([seen])
-        return self.act(rows, [0])[0]
+        (action,), mask, space = self.act(rows, [0]), mask_in(*given), self.action_space
+        if mask is not None and isinstance(space, Discrete) and not mask[action - space.start]:
+            warnings.warn(
+                f"The opponent {self.opponent.name} makes moves that the mask forbids, so the "
+                "games against it may be won for nothing.",
+                stacklevel=1,
+            )
+        return action

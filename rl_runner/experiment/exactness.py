@@ -49,9 +49,9 @@ def _about_the_envs(
     collector = run.collector
     if isinstance(collector.envs, BatchedEnvs) and collector.astray.any():
         yield "the vector env does not save itself with a state_dict, and starts fresh episodes"
-    elif astray := int(np.sum(collector.astray)):
+    elif astray := round(np.mean(collector.astray) * run.config.num_envs):  # a team has many rows
         yield (
-            f"{astray} of {collector.num_envs} envs did not play their episodes again as before, "
+            f"{astray} of {run.config.num_envs} envs did not play their episodes again as before, "
             "and go on from a fresh one"
         )
     if collector.changed:

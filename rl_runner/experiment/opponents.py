@@ -47,7 +47,7 @@ def _of_a_rule(name: str, config: TrainConfig, game: Turns) -> Opponent:
     view = game.view_with(False, {}, is_masked)
     rule: Any = spec.build((view.space, game.action_space), settings, config.seed, "cpu")
     make = partial(rule.actor, replace(config, eval_epsilon=0))
-    return Opponent(make, view, rule.observation_layout)
+    return Opponent(name, make, view, rule.observation_layout)
 
 
 def _of_a_run(name: str, config: TrainConfig, game: Turns) -> Opponent:
@@ -68,4 +68,4 @@ def _of_a_run(name: str, config: TrainConfig, game: Turns) -> Opponent:
         raise InputError(f"opponents: {name} was trained for other spaces than this game's.")
     algorithm = with_its_policy(plan, checkpoint)
     acting = replace(plan.config, eval_deterministic=False, eval_epsilon=0)
-    return Opponent(partial(PolicyActor, algorithm, acting, None), view, layout)
+    return Opponent(name, partial(PolicyActor, algorithm, acting, None), view, layout)

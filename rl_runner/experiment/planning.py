@@ -122,6 +122,10 @@ def _checked_plan(config: TrainConfig, runs_here: bool, given: GivenEnvs) -> Pla
     else:
         recipes = [recipe_for(scenario_for(config, phase), given) for phase in PHASES]
         env = _probed(config, spec, recipes[0])
+        if env.seats > 1 and settings.limits():
+            raise InputError(
+                f"{spec.name} limits the costs of one agent, and {config.env_id} is a team."
+            )
         layouts = env.observations, env.actions
         dataset = dataset_for(config, given, spec.action_kinds, layouts) if config.data else None
     rows = env.in_rows(config)

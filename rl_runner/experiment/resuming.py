@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from rl_runner.config.keys import differences
+from rl_runner.config.opponent_names import is_a_run, opponent_names
 from rl_runner.config.train_config import TrainConfig
 from rl_runner.errors import InputError
 from rl_runner.experiment.planning import with_defaults
@@ -73,6 +74,11 @@ def allowed_changes(before: TrainConfig, after: TrainConfig) -> dict[str, str]:
             f"Only {', '.join(_changeable_keys(before))} may change. "
             "For anything else, start a new run with --config RUN/config.yaml."
         )
+    if next(iter(opponent_names(before.opponents))) != next(iter(opponent_names(after.opponents))):
+        raise InputError(
+            f"The first of the opponents ({changes['opponents']}) gives the run its score. It may "
+            "move, but must keep its name."
+        )
     if after.length < before.length:
         raise InputError(f"{before.budget_key} ({changes[before.budget_key]}) can only be raised.")
     return changes
@@ -91,8 +97,9 @@ def changes_since(checkpoint: Mapping[str, Any], path: Path, config: TrainConfig
 
 
 def _changeable_keys(config: TrainConfig) -> list[str]:
-    """The data may move, since its steps are compared."""
-    return [config.budget_key, *["data.path"] * bool(config.data), *_CHANGEABLE_KEYS]
+    """The data and the opponents may move, since their files are compared."""
+    movable = {"data.path": config.data, "opponents": any(map(is_a_run, config.opponents))}
+    return [config.budget_key, *filter(movable.get, movable), *_CHANGEABLE_KEYS]
 
 
 def _may_change(key: str, config: TrainConfig) -> bool:

@@ -1,8 +1,11 @@
 """PettingZoo's teams and games: their transitions by hand, and whole runs on them."""
 
 import csv
+import os
+import shutil
 from contextlib import closing, contextmanager
 from functools import partial
+from importlib import import_module
 
 import gymnasium as gym
 import numpy as np
@@ -27,7 +30,7 @@ pettingzoo = pytest.importorskip("pettingzoo")
 from tests.envs import tiny_agents  # noqa: E402
 
 pytestmark = pytest.mark.usefixtures("workdir")
-HERE = tiny_agents.__name__
+HERE, TIC_TAC_TOE = tiny_agents.__name__, "pettingzoo.classic.tictactoe.tictactoe"
 
 
 @contextmanager
@@ -54,8 +57,9 @@ def transitions_of(envs, rows, actions):
     return [one for one, is_valid in zip(found, columns["valid"], strict=True) if is_valid], step
 
 
-def test_agents_who_join_and_leave_give_their_own_transitions():
-    with group_of("Relay", kept=("cost",)) as envs:
+@pytest.mark.parametrize("slip", [None, "lingers"])
+def test_agents_who_join_and_leave_give_their_own_transitions(slip):
+    with group_of("Relay", kept=("cost",), env_kwargs={"slip": slip}) as envs:
         found, step = transitions_of(envs, envs.reset([0, 0, 0]), [1, 0, 1])
         assert found == [(0, [0, 0], 1.1, [1, 0], "end"), (1, [0, 10], 1.0, [1, 10], "")]
         assert step.extras.tolist() == [[1], [1], [0]]
@@ -66,7 +70,7 @@ def test_agents_who_join_and_leave_give_their_own_transitions():
         assert found == [(1, [2, 10], 3.0, [3, 10], "cut"), (2, [2, 20], 3.1, [3, 20], "cut")]
     (episode,) = step.episodes
     assert (episode["episode_return"], episode["episode_length"]) == (pytest.approx(12.3), 3)
-    assert episode["info_cost_sum"] == 6
+    assert (episode["info_cost_sum"], episode["is_success"]) == (6, 0)  # b alone has succeeded
     assert step.observations[:2].tolist() == [[0, 0], [0, 10]]
 
 
@@ -166,7 +170,7 @@ RUNS = {
     "game in workers": ("ppo", "Nim", {"env_workers": 2, "num_envs": 3}),
     "native team": ("ppo", "Relay", {"compile": True}),
     "native game": ("ppo", "Nim", {"compile": True}),
-    "costs": ("ppo_lagrangian", "Relay", {"algo_kwargs": {"cost_limit": 1}}),
+    "bonus": ("ppo_rnd", "Relay", {}),
     "spread": ("ppo", "Relay", {"env_id": "mpe/simple_spread-v4"}),
     "tic-tac-toe": ("ppo", "Nim", {"env_id": "classic/tictactoe-v3"}),
 }
@@ -184,6 +188,14 @@ def test_a_stopped_run_resumes_exactly(way, unoptimised):
     if "workers" in way:
         here = train_through(config_for(algo, name, **fields | {"env_workers": 0}))
         assert here.weights() == whole.weights()
+
+
+@pytest.mark.slow
+def test_a_game_that_saves_itself_and_reuses_an_array_resumes_exactly():
+    train_until(stopped := config_for("ppo", "SavedNim", "stopped"), 75)
+    resumed = train_through(stopped)
+    assert resumed.record["exact"], resumed.record["resumes"]
+    assert resumed.weights() == train_through(config_for("ppo", "SavedNim")).weights()
 
 
 def test_self_play_faces_its_latest_self_half_of_the_time_and_keeps_ten_earlier_ones():
@@ -231,9 +243,42 @@ def test_an_attribute_reaches_the_env_below_pettingzoos_wrappers():
     assert min(RunFiles(train(config, [Paying()]).run_dir).values("episode_return")) > 600
 
 
+def test_the_adapters_own_names_hide_none_of_the_envs():
+    with group_of("Nim", partial(Versus, opponent=TakingOne())) as envs:
+        envs.reset([seed_for(0)])
+        envs.set_attribute("moves", 7)  # which this env adds to the toll
+        assert envs.step(np.array([0])).rewards.tolist() == [7]
+
+
+@pytest.mark.parametrize(
+    ("name", "slip", "message"),
+    [
+        ("Nim", "hoards", r"last\(\) paid \w+ -?0.5, and `rewards` had -?0.[27]5"),
+        ("Nim", "forgets", r"last\(\) paid first 0, and `rewards` had 0.25"),
+        ("Relay", "insists", "wants an action for 'a', who has finished"),
+    ],
+)
+def test_an_env_that_breaks_pettingzoos_rules_is_told_which(name, slip, message):
+    own = {"slip": slip} | ({"toll": 0.25} if name == "Nim" else {})
+    config = TrainConfig(env_id=f"{HERE}:{name}", env_kwargs=own)
+    with recipe_for(scenario_for(config, "training")).opened() as env:
+        env.reset(seed=0)
+        with pytest.raises(RunError, match=message):
+            [env.step(0 if name == "Nim" else np.zeros(3, int)) for _ in range(4)]
+
+
+def test_scores_that_mean_nothing_are_warned_of(cli):
+    assert "add up to 0" in cli(f"algo=random env.id={HERE}:Relay env.slip=rivals").stderr
+    assert "add up to 0" not in cli(f"algo=random env.id={HERE}:Relay").stderr
+    with pytest.warns(UserWarning, match="TakesTwo makes moves that the mask forbids"):
+        line = f"algo=random env.id={HERE}:Nim env.slip=lenient env.stones=3"
+        cli(f"{line} opponents=[{HERE}:TakesTwo]")
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [
+        ("Relay algo=ppo_lagrangian", "limits the costs of one agent"),
         ("Relay env.slip=spaces", "a has Box(-99.0, 99.0, (2,), float32) and c has"),
         ("Relay env.slip=vanishes", "a left the env, and was neither terminated nor truncated"),
         ("Relay opponents=[rules:Best]", "opponents is for games of two"),
@@ -260,6 +305,7 @@ def test_in_python_an_env_is_a_class_an_object_or_an_annotated_function():
     config = TrainConfig(algo="a2c", total_timesteps=30, eval_episodes=1)
     for env in (tiny_agents.Relay, tiny_agents.Relay(), wrapped_relay):
         assert train(config, env=env).metrics["eval_length_mean"] == 3
+    assert "eval_win_rate" in train(config, env=import_module(TIC_TAC_TOE).env).metrics
     with pytest.raises((InputError, RunError), match="annotated `-> ParallelEnv`"):
         train(config, env=lambda: tiny_agents.Relay())
 
@@ -297,6 +343,19 @@ def test_a_sweep_of_games_against_a_run(cli):
     assert result.result["metrics"]["eval_episodes"] == 2
     assert cli(f"resume run_dir={rival.path} total_timesteps=300").status == 0
     assert "rival/checkpoints/last.pt has changed" in cli.refusal("resume run_dir=sweep")
+
+
+@pytest.mark.slow
+def test_a_run_goes_on_after_its_opponents_have_moved_or_gone(cli):
+    for name in ("rival", "extra"):
+        cli.train(f"env.id={HERE}:Nim run_dir={name}")
+    cli.train(f"env.id={HERE}:Nim run_dir=run opponents=[rival,extra]")
+    os.renames("rival", "elsewhere/rival")
+    shutil.rmtree("extra")
+    longer = "resume run_dir=run total_timesteps=300"
+    assert "must keep its name" in cli.refusal(f"{longer} opponents=[random]")
+    outcome = cli(f"{longer} opponents=[elsewhere/rival]")
+    assert outcome.status == 0, outcome.stderr
 
 
 @pytest.mark.scores

@@ -38,13 +38,18 @@ class Relay(ParallelEnv):
         return self.seen_by(self.agents), {agent: {} for agent in self.agents}
 
     def step(self, actions):
-        assert list(actions) == self.agents
+        assert list(actions) == [agent for agent in self.agents if not self.steps or agent != "a"]
+        if self.slip == "insists":
+            actions = {agent: actions[agent] for agent in self.agents}
         self.steps += 1
         rewards = {agent: self.steps + own / 10 + self.bonus for agent, own in actions.items()}
         ended = {agent: agent == "a" and self.slip != "vanishes" for agent in actions}
         cut = dict.fromkeys(actions, self.steps == 3)
-        self.agents = ["b", "c"] * (self.steps < 3)
-        infos = {agent: {"cost": 1.0} for agent in actions}
+        if self.slip == "rivals":
+            rewards = dict(zip(actions, (1, -1), strict=True))
+        self.agents = [*"a" * (self.slip in ("lingers", "insists")), "b", "c"] * (self.steps < 3)
+        ended |= {"a": True} if "a" in self.agents else {}
+        infos = {agent: {"cost": 1.0, "is_success": agent == "b"} for agent in actions}
         return self.seen_by({*actions, *self.agents}), rewards, ended, cut, infos
 
     def seen_by(self, agents):
@@ -119,7 +124,8 @@ class Nim(AECEnv):
 
     possible_agents = ("first", "second")
 
-    def __init__(self, stones=4, toll=0.0, players=2, render_mode=None):
+    def __init__(self, stones=4, toll=0.0, players=2, slip=None, render_mode=None):
+        self.slip, self.moves = slip, 0  # a name that our adapter has too
         self.first_stones, self.toll, self.render_mode = stones, toll, render_mode
         self.possible_agents = ["first", "second", "third"][:players]
 
@@ -130,7 +136,8 @@ class Nim(AECEnv):
         return Discrete(2)
 
     def observe(self, agent):
-        return {"observation": self.stones, "action_mask": np.int8(np.array(self.stones) >= [1, 2])}
+        stones = max(self.stones, 0)
+        return {"observation": stones, "action_mask": np.int8(np.array(stones) >= [1, 2])}
 
     def render(self):
         return np.full((16, 16, 3), 40 * self.stones, np.uint8)
@@ -146,12 +153,36 @@ class Nim(AECEnv):
         if self.terminations[mover := self.agent_selection]:
             return self._was_dead_step(action)
         self.stones -= int(action) + 1
-        assert self.stones >= 0
-        other, is_over = "second" if mover == "first" else "first", self.stones == 0
-        self._cumulative_rewards[mover] = 0
-        self.rewards = {mover: float(is_over), other: self.toll - is_over}
+        assert self.stones >= 0 or self.slip == "lenient"
+        other, is_over = "second" if mover == "first" else "first", self.stones <= 0
+        self._cumulative_rewards[mover] *= self.slip == "hoards"
+        self.rewards = {mover: float(is_over), other: self.toll + self.moves - is_over}
         self.terminations, self.agent_selection = dict.fromkeys(self.agents, is_over), other
-        self._accumulate_rewards()
+        if self.slip != "forgets":
+            self._accumulate_rewards()
+
+
+class SavedNim(Nim):
+    """It shows one array again and again."""
+
+    def observation_space(self, agent):
+        return Dict(observation=Box(0, 9, (1,)), action_mask=Box(0, 1, (2,), "i1"))
+
+    def observe(self, agent):
+        self.shown = vars(self).get("shown", np.zeros(1, np.float32))
+        self.shown[:] = self.stones
+        return super().observe(agent) | {"observation": self.shown}
+
+    def state_dict(self):
+        return {name: value for name, value in vars(self).items() if name != "shown"}
+
+    def load_state_dict(self, state):
+        vars(self).update(state)
+
+
+class TakesTwo(Controller):
+    def act(self, observation):
+        return 1
 
 
 class TakesOne(Controller):

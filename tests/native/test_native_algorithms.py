@@ -102,7 +102,9 @@ def practise(algorithm, algo, turns=range(5)):
         else:
             following, discounts = algorithm.prepare(rows).flip(0), 0.9 * (returns < 1)
             weights = returns.sigmoid() if algorithm.settings.prioritization() else None
-            batch = ReplayBatch(observations, chosen, rewards, following, discounts, weights)
+            # Cloning its own actions has no gradient, and Adam magnifies noise.
+            shown = chosen.flip(0) if algo == "bc" else chosen
+            batch = ReplayBatch(observations, shown, rewards, following, discounts, weights)
         outputs.append((chosen, algorithm.to_env(batch.actions), algorithm.update(batch)))
         algorithm.advance(ROWS * (turn + 1), turn / 10)
     return outputs, tensors_in(algorithm.state_dict())

@@ -20,9 +20,9 @@ from rl_runner.envs.checks.contract import (
 from rl_runner.envs.checks.seeding import ResetTrial
 from rl_runner.envs.episodes import as_reward
 from rl_runner.envs.groups.choosing import opened_batch, take_step
-from rl_runner.envs.layers import holder_of, layers_in
+from rl_runner.envs.layers import layers_in
 from rl_runner.envs.making.adapters import MaskReader, Masks
-from rl_runner.envs.making.agents import Agents
+from rl_runner.envs.making.agents import Agents, agents_in
 from rl_runner.envs.making.factory import Recipe
 from rl_runner.envs.making.teams import Seats, Team, seats_in
 from rl_runner.envs.restoring.inner_state import held_by
@@ -172,8 +172,23 @@ class TeamPlayer(Player):
             require_a_choice(self.layout, again := self.rows(), "its reset")
         yield from doubts(first, again, offers_masks, self.layout, name)
         with leaving_to_training(may_raise), naming_the_fault(self.env, name):
-            self.step(self.actions.trial(self.count, self.layout.masks_in(again)))
+            if self._rewards_cancel():
+                yield (
+                    f"The rewards of the agents in {name} add up to 0. A run reports their sum, "
+                    "which then shows no progress. For a game of two, name its AECEnv."
+                )
+
+    def _rewards_cancel(self) -> bool:
+        """In a trial episode, in which some are paid."""
+        is_paid, deadline = False, time.monotonic() + 1
+        for _ in islice(self.moves(Script(0, _STEPS_DRAWN_AT_ONCE)), 1, None):
             self.rows()
+            if sum(rewards := self.observation.rewards):
+                return False
+            is_paid |= any(rewards)
+            if time.monotonic() > deadline:
+                break
+        return is_paid
 
     def step(self, actions: np.ndarray) -> tuple[Any, bool]:
         return super().step(actions.reshape(1, self.count, *self.actions.env_shape))
@@ -183,7 +198,7 @@ class TeamPlayer(Player):
 
     def offers_masks(self) -> bool:
         self.reset(0)
-        return holder_of(self.env, "offers_masks").offers_masks
+        return agents_in(self.env).offers_masks
 
 
 class GroupPlayer(Player):

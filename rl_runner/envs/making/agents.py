@@ -7,6 +7,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+from rl_runner.envs.layers import layers_in
 from rl_runner.envs.making.scenario import Scenario
 from rl_runner.errors import InputError, RunError
 from rl_runner.spaces import (
@@ -116,6 +117,10 @@ class Agents(gym.Wrapper):
                 f"raised {error!r}."
             ) from None
         return spaces.Box(-np.inf, np.inf, state.shape)
+
+
+def agents_in(env: Any) -> Agents:
+    return next(layer for layer in layers_in(env) if isinstance(layer, Agents))
 
 
 def _shared_space(env: Any, role: str, name: str) -> gym.Space:

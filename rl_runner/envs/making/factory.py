@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
+from inspect import isfunction
 from typing import Any
 
 import gymnasium as gym
@@ -27,7 +28,7 @@ from rl_runner.envs.making.lookup import find_source, kind_of
 from rl_runner.envs.making.scenario import Scenario, named_scenario, naming_the_scenario
 from rl_runner.envs.making.turns import Turns
 from rl_runner.envs.making.wrappers import Wrappers
-from rl_runner.envs.making.zoo import Registered, adapter_for
+from rl_runner.envs.making.zoo import Registered, adapter_for, registered_for
 from rl_runner.envs.tensor_env import TensorEnv
 from rl_runner.errors import InputError
 from rl_runner.spaces import ActionLayout, ObservationLayout, layout_for
@@ -275,6 +276,7 @@ def recipe_for(scenario: Scenario, given: GivenEnvs = NONE_GIVEN) -> Recipe:
             "from the command line, name a factory for it: env.id=module:function."
         )
     source = find_source(scenario) if source is None else source
+    source = (isfunction(source) and registered_for(source)) or source
     is_known = isinstance(source, EnvSpec | Registered | TensorEnv)
     if not (callable(source) or is_known or is_an_env(source)):
         raise InputError(

@@ -96,7 +96,7 @@ def _checked_factory(function: Any, place: str) -> Callable[..., Any]:
     if not issubclass(_annotated_result(function) or object, _kinds()):
         raise InputError(
             f"{place} is a function, and is called only if it is annotated to return an env, as in "
-            f"`def {function.__name__}(...) -> gymnasium.Env:`."
+            f"`def {function.__name__}(...) -> gymnasium.Env:`, or ParallelEnv or AECEnv."
         )
     return function
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rl_runner.envs.episodes import as_reward
+from rl_runner.envs.episodes import TeamInfo, as_reward
 from rl_runner.envs.layers import layers_in
 from rl_runner.envs.making.agents import Agents, mask_in
 from rl_runner.errors import RunError
@@ -26,21 +26,11 @@ class Seats(NamedTuple):
     infos: list[Any]
 
 
-class TeamInfo(dict[Any, Any]):
-    """The infos by agent. Any other key gives the sum over the agents that have it."""
-
-    def __missing__(self, key: str) -> Any:
-        found = [info[key] for info in self.values() if isinstance(info, Mapping) and key in info]
-        if not found:
-            raise KeyError(key)
-        return TeamInfo(enumerate(found)) if isinstance(found[0], Mapping) else sum(found)
-
-
 class Team(Agents):
     """It takes a row of actions for each seat, pays the agents' sum, and ends when all have."""
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
-        observations, infos = _dicts(self.env.reset(seed=seed, options=options), 2)
+        observations, infos = _dicts(self.env.reset(seed=seed), 2)
         count = len(self.names)
         self.present = [False] * count
         self.offers_masks = any(
@@ -52,8 +42,17 @@ class Team(Agents):
         return seats, TeamInfo(infos)
 
     def step(self, actions: np.ndarray) -> Any:
-        own = {agent: self.view.done(actions[self.seat_of(agent)]) for agent in self.env.agents}
-        observations, rewards, terminated, truncated, infos = _dicts(self.env.step(own), 5)
+        listed = {agent: self.seat_of(agent) for agent in self.env.agents}
+        own = {agent: self.view.done(actions[n]) for agent, n in listed.items() if self.present[n]}
+        try:
+            result = self.env.step(own)
+        except KeyError as error:
+            if not listed.keys() - own.keys() >= {*error.args} > set():
+                raise
+            raise RunError(
+                f"the env wants an action for {error}, who has finished. Take it out of `agents`"
+            ) from None
+        observations, rewards, terminated, truncated, infos = _dicts(result, 5)
         seats = self._seats(observations, rewards, terminated, truncated, infos)
         is_over = not any(seats.present)
         is_cut = is_over and any(seats.truncated)
@@ -63,7 +62,7 @@ class Team(Agents):
     def _seats(
         self, observations: Any, rewards: Any, terminations: Any, truncations: Any, infos: Any
     ) -> Seats:
-        acted, listed, state = self.present, set(self.env.agents), self.state()
+        acted, listed, state = self.present, set(getattr(self.env, "agents", ())), self.state()
         rows = []
         for seat, (agent, has_acted) in enumerate(zip(self.names, acted, strict=True)):
             is_ended, is_cut = bool(terminations.get(agent)), bool(truncations.get(agent))
