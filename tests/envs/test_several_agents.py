@@ -270,8 +270,8 @@ def test_an_env_that_breaks_pettingzoos_rules_is_told_which(name, slip, message)
 def test_scores_that_mean_nothing_are_warned_of(cli):
     assert "add up to 0" in cli(f"algo=random env.id={HERE}:Relay env.slip=rivals").stderr
     assert "add up to 0" not in cli(f"algo=random env.id={HERE}:Relay").stderr
+    line = f"algo=random env.id={HERE}:Nim env.slip=lenient env.stones=3"
     with pytest.warns(UserWarning, match="TakesTwo makes moves that the mask forbids"):
-        line = f"algo=random env.id={HERE}:Nim env.slip=lenient env.stones=3"
         cli(f"{line} opponents=[{HERE}:TakesTwo]")
 
 

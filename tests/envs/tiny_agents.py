@@ -174,7 +174,7 @@ class SavedNim(Nim):
         return super().observe(agent) | {"observation": self.shown}
 
     def state_dict(self):
-        return {name: value for name, value in vars(self).items() if name != "shown"}
+        return {k: v for k, v in vars(self).items() if k not in ("shown", "_np_random")}
 
     def load_state_dict(self, state):
         vars(self).update(state)
