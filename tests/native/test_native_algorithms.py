@@ -103,7 +103,7 @@ def practise(algorithm, algo, turns=range(5)):
             following, discounts = algorithm.prepare(rows).flip(0), 0.9 * (returns < 1)
             weights = returns.sigmoid() if algorithm.settings.prioritization() else None
             # Cloning its own actions has no gradient, and Adam magnifies noise.
-            shown = chosen[[0] * ROWS] if algo == "bc" else chosen
+            shown = chosen[[1] + [0] * (ROWS - 1)] if algo == "bc" else chosen
             batch = ReplayBatch(observations, shown, rewards, following, discounts, weights)
         outputs.append((chosen, algorithm.to_env(batch.actions), algorithm.update(batch)))
         algorithm.advance(ROWS * (turn + 1), turn / 10)
