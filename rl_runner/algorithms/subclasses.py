@@ -82,12 +82,17 @@ def misnamed_hooks(algorithm: type[Algorithm], name: str) -> Reasons:
 
 
 @contextmanager
-def striking_what_is_read(names: Reasons, kind: type) -> Iterator[None]:
-    """Takes each attribute out of `names` that a user's code reads from an instance of `kind`."""
+def striking_what_is_read(names: Reasons, kind: type, *of_ours: str) -> Iterator[None]:
+    """Takes each attribute out of `names` that a user's code reads from an instance of `kind`.
+
+    For those `of_ours`, a read by an update of ours counts too.
+    """
     read: Any = kind.__getattribute__
 
     def striking(instance: Any, name: str) -> Any:
-        if not sys._getframe(1).f_globals.get("__name__", "").startswith("rl_runner."):
+        reader = sys._getframe(1).f_globals.get("__name__", "")
+        is_an_update = reader.startswith(f"{__package__}.") and reader != Algorithm.__module__
+        if (name in of_ours and is_an_update) or not reader.startswith("rl_runner."):
             names.pop(name, None)
         return read(instance, name)
 

@@ -286,6 +286,24 @@ class Watching(Callback):
         self.seen.append((progress.global_step, progress.algorithm.imitation.item()))
 
 
+class Inheriting(algorithms.TD3):
+    pass
+
+
+class Forgetting(algorithms.TD3):
+    def update_actor_and_targets(self, batch):
+        metrics = self.compute_actor_loss(batch)
+        self.actor_optimizer.minimize(metrics["actor_loss"])
+        return {}
+
+
+def test_a_weight_of_imitation_that_a_users_update_never_reads_is_refused():
+    write_logs()
+    train(config_for(f"{__name__}:Inheriting", updates=2, data={"imitation": 2}))
+    with pytest.raises(InputError, match=r"your update never reads self\.imitation"):
+        train(config_for(f"{__name__}:Forgetting", updates=2, data={"imitation": 2}))
+
+
 def test_online_it_never_plays_at_random_and_imitation_fades(monkeypatch):
     write_logs()
     monkeypatch.delattr(algorithms.OffPolicyAlgorithm, "act_randomly")

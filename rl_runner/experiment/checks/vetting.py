@@ -13,6 +13,7 @@ from rl_runner.algorithms.optimizer_log import optimizers_in
 from rl_runner.algorithms.settings import AlgorithmSettings, Reasons
 from rl_runner.algorithms.subclasses import misnamed_hooks, require_declared, striking_what_is_read
 from rl_runner.algorithms.torch_optimizers import FromTorch
+from rl_runner.config.data_settings import DataSettings
 from rl_runner.config.train_config import TrainConfig
 from rl_runner.core.devices import torch_threads
 from rl_runner.core.randomness import seeded_globals
@@ -59,9 +60,11 @@ def require_settings_that_work(
     }
     if doubts and is_shipped(spec.algorithm):
         raise InputError(next(iter(doubts.values())))
+    if config.data_settings.imitation != DataSettings.imitation and not is_shipped(spec.algorithm):
+        doubts["imitation"] = "data.imitation has no effect: your update never reads self.imitation"
     if doubts:  # the user's own code may have a use for them
         with (
-            striking_what_is_read(doubts, spec.algorithm),
+            striking_what_is_read(doubts, spec.algorithm, "imitation"),
             striking_what_is_read(doubts, spec.settings),
         ):
             _rehearse(config, spec, values, env, "cpu", doubts)
