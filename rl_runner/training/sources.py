@@ -30,7 +30,14 @@ class Source:
 
 
 class NoSteps(Source):
-    """For a run that takes none in an env."""
+    """For a run that takes none in an env. Any envs that it has are started all the same."""
+
+    def __init__(self, collector: Collector | None = None) -> None:
+        self.collector = collector
+
+    def begin(self) -> None:
+        if self.collector is not None:
+            self.collector.start_episodes(np.ones(self.collector.num_envs, bool))
 
     def state_dict(self) -> dict[str, Any]:
         return {}

@@ -50,7 +50,8 @@ def trainer_for(
     dataset: Dataset | None = None,
 ) -> Trainer:
     if not algorithm.learns:
-        return Trainer(algorithm, NoSteps(), Store(1, 1), Picker(), Learner(), total_steps=0)
+        source = NoSteps(collector)
+        return Trainer(algorithm, source, Store(1, 1), Picker(), Learner(), total_steps=0)
     algorithm.meet_envs(config.num_envs)
     if isinstance(algorithm, OnPolicyAlgorithm):
         return _on_policy(algorithm, collector, config)
