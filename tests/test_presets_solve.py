@@ -60,7 +60,7 @@ def scores_of(algo, env, goal, seeds, episodes):
 @pytest.mark.scores
 @pytest.mark.parametrize(
     ("env", "low", "high"),
-    [("simple_spread", -55, 0), ("tictactoe", 0, 0.02), ("connect_four", 0.95, 1)],
+    [("simple_spread", -53, 0), ("tictactoe", 0, 0.02), ("connect_four", 0.95, 1)],
 )
 def test_the_median_seed_of_several_agents_meets_the_goal(env, low, high):
     pytest.importorskip("pettingzoo")

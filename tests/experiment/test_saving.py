@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from rl_runner import train
+from rl_runner.training import keeping
 from rl_runner.training import supervisor as supervision
 from rl_runner.training.collector import Collector
 from tests.experiment.interruptions import ROOT, walk_config
@@ -37,7 +38,7 @@ def test_the_timer_saves_within_five_minutes_and_takes_under_a_twentieth(
     workdir, monkeypatch, seconds_to_save
 ):
     clock, saved_at = SimpleNamespace(now=0.0), []
-    step, write = Collector.step, supervision.write_checkpoint
+    step, write = Collector.step, keeping.write_checkpoint
 
     def slow_step(collector, actions):
         clock.now += 10
@@ -51,7 +52,7 @@ def test_the_timer_saves_within_five_minutes_and_takes_under_a_twentieth(
 
     monkeypatch.setattr(supervision, "time", SimpleNamespace(monotonic=lambda: clock.now))
     monkeypatch.setattr(Collector, "step", slow_step)
-    monkeypatch.setattr(supervision, "write_checkpoint", slow_write)
+    monkeypatch.setattr(keeping, "write_checkpoint", slow_write)
     train(walk_config("a2c", "run", total_timesteps=480, eval_interval=0))
     assert clock.now > 1200
     assert max(later - earlier for earlier, later in pairwise([0, *saved_at])) <= 300
