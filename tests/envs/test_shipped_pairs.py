@@ -52,6 +52,9 @@ def test_a_pair_runs_or_names_the_algorithms_that_fit(cli, algo, env):
     if algo == "ppo_lagrangian" and env.endswith("_tensor"):
         assert "a tensor env has no info" in cli.refusal(line)
         return
+    if (algo, env) == ("ppo_lagrangian", "simple_spread"):
+        assert "limits the costs of one agent" in cli.refusal(line)
+        return
     if algo == "auto":
         algo = cli.resolve(line)["algo"]["name"]
     elif ("discrete" if env in DISCRETE else "bounded") not in get_algorithm_spec(
