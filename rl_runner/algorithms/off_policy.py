@@ -29,7 +29,6 @@ class OffPolicySettings(AlgorithmSettings):
         *("her", "her_goals", "epsilon_start", "epsilon_end", "exploration_fraction"),
         *("exploration_noise", "noise_type", "noise_color", "ou_theta", "ou_dt"),
     )
-    """Those of any subclass that do nothing in a run on data alone."""
 
     hidden_sizes: tuple[int, ...] = (256, 256)
     batch_size: int = setting(256, "transitions in a gradient step", at_least=1)

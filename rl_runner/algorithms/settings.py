@@ -55,6 +55,8 @@ class AlgorithmSettings(Settings):
     """Under other values of these, a network's weights would mean something else."""
     refused: ClassVar[Mapping[str, str]] = {}
     """Inherited settings that must keep their defaults, each with what it does not apply to."""
+    for_env_steps: ClassVar[tuple[str, ...]] = ()
+    """Those of it or of any subclass that do nothing in a run on data alone."""
 
     learning_rate: float = setting(3e-4, "the optimiser's step size", at_least=0)
     learning_rate_schedule: Schedule = setting("constant", SCHEDULE_MEANING)

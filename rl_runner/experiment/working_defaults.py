@@ -161,7 +161,7 @@ def _working_defaults(
     proposed = spec.settings.defaults_for(task, chosen)
     idle = spec.settings.from_mapping(proposed | chosen).idle_settings(observations, env.actions)
     unused = {*idle, *spec.algorithm.left_to_the_update}
-    unused.update(getattr(spec.settings, "for_env_steps", ()) if config.is_offline else ())
+    unused.update(spec.settings.for_env_steps if config.is_offline else ())
     return {key: value for key, value in proposed.items() if key not in unused} | chosen
 
 

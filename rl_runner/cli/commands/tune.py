@@ -154,7 +154,7 @@ def _new_file(
     config = replace(with_defaults(config), eval_interval=config.eval_interval, seed=seeds[0])
     if not space:
         settings = get_algorithm_spec(config.algo).settings.from_mapping(config.algo_kwargs)
-        idle = getattr(settings, "for_env_steps", ()) if config.is_offline else ()
+        idle = settings.for_env_steps if config.is_offline else ()
         shipped = {f"algo.{n}": own for n, own in settings.search_space().items() if n not in idle}
         space = {key: own for key, own in shipped.items() if key not in map(key_of, fixed)}
     if not space:

@@ -42,7 +42,7 @@ def require_settings_that_work(
     if _has_begun(config):
         return
     idle = settings.idle_settings(env.observations.plain, env.actions)
-    for name in getattr(settings, "for_env_steps", ()) if config.is_offline else ():
+    for name in settings.for_env_steps if config.is_offline else ():
         idle |= {name: "total_timesteps is 0"} if hasattr(settings, name) else {}
     for name in spec.algorithm.left_to_the_update:
         idle[name] = (

@@ -159,7 +159,7 @@ def _of_a_learner(algorithm: Algorithm, config: TrainConfig) -> dict[str, Any]:
     settings, values = algorithm.settings, algorithm.settings.to_mapping()
     spaces = algorithm.observation_layout.plain, algorithm.action_layout
     idle = {*settings.idle_settings(*spaces), *algorithm.left_to_the_update}
-    idle.update(getattr(settings, "for_env_steps", ()) if config.is_offline else ())
+    idle.update(settings.for_env_steps if config.is_offline else ())
     idle.update(settings.refused)
     task = Task(*spaces, None, config.total_timesteps, config.num_envs)
     rollout = values.get("num_steps", 0) * config.num_envs
